@@ -1,0 +1,1 @@
+"""Recompute two papers on probing."""

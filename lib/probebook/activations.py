@@ -1,0 +1,123 @@
+"""The activation file: one model on one data set, as safetensors. See the manual's file formats."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from probebook.errors import ProbebookError, first_line
+from probebook.storage import write_atomically
+
+FORMAT_VERSION = 1
+UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Activations:
+    """`states[part]` is `(pairs, templates, 2, layers, d)`, for the layers in `layers[part]`.
+
+    `zero_shot` is `(pairs, templates, 2)`: each answer's log-probability, NaN where not asked.
+    """
+
+    states: dict[str, NDArray[np.float32]]
+    layers: dict[str, list[int]]
+    labels: NDArray[np.int8]
+    train: NDArray[np.bool_]
+    rows: NDArray[np.int64]
+    hashes: list[str]
+    answer_order: NDArray[np.int16]
+    zero_shot: NDArray[np.float32] | None
+    provenance: dict[str, Any]
+
+    @property
+    def default_part(self) -> str:
+        return "decoder" if "decoder" in self.states else "encoder"
+
+    def select(self, part: str | None = None, layer: int | None = None) -> NDArray[np.float32]:
+        """One layer as `(pairs, templates, 2, d)`: by default the decoder's last stored one."""
+        part = part or self.default_part
+        if part not in self.states:
+            raise ProbebookError(f"The file has no {part} states, only {list(self.states)}.")
+        if layer is not None and layer not in self.layers[part]:
+            raise ProbebookError(f"The file has no layer {layer}, only {self.layers[part]}.")
+        return self.states[part][..., -1 if layer is None else self.layers[part].index(layer), :]
+
+    def save(self, path: Path, *, half: bool = False) -> None:
+        """Write the file; with `half`, the states are rounded to float16."""
+        tensors: dict[str, NDArray[Any]] = {
+            "labels": self.labels,
+            "train": self.train,
+            "rows": self.rows,
+            "hashes": np.array([list(bytes.fromhex(text)) for text in self.hashes], np.uint8),
+            "answer_order": self.answer_order,
+        }
+        if self.zero_shot is not None:
+            tensors["zero_shot"] = self.zero_shot
+        for part, states in self.states.items():
+            scale = _half_scale(states) if half else np.ones((states.shape[-2], 1), np.float32)
+            tensors[part] = (states / scale).astype(np.float16 if half else np.float32)
+            tensors[f"{part}_scale"] = scale
+        tensors = {name: np.ascontiguousarray(values) for name, values in tensors.items()}
+        header = {"format_version": FORMAT_VERSION, "layers": self.layers, **self.provenance}
+        header["checksum"] = _checksum(header, tensors)
+        # One entry, because safetensors writes several in an order that changes from run to run.
+        metadata = {"probebook": json.dumps(header, sort_keys=True)}
+        write_atomically(path, safetensors.numpy.save(tensors, metadata))
+
+    @classmethod
+    def load(cls, path: Path) -> "Activations":
+        if not path.is_file():
+            raise ProbebookError(f"There is no file {path}.")
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                header = json.loads((file.metadata() or {})["probebook"])
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except KeyError:
+            raise ProbebookError(f"{path} was not written by `probebook extract`.") from None
+        except (safetensors.SafetensorError, ValueError) as error:
+            raise ProbebookError(
+                f"{path} is damaged or is not an activation file ({first_line(error)})."
+            ) from None
+        if header.get("format_version") != FORMAT_VERSION:
+            raise ProbebookError(
+                f"{path} has format version {header.get('format_version')}, and this probebook "
+                f"reads version {FORMAT_VERSION}. Upgrade probebook."
+            )
+        if header.pop("checksum", None) != _checksum(header, tensors):
+            raise ProbebookError(f"{path} is damaged: its checksum does not match its contents.")
+        del header["format_version"]
+        layers = header.pop("layers")
+        return cls(
+            states={part: tensors[part] * tensors[f"{part}_scale"] for part in layers},
+            layers=layers,
+            labels=tensors["labels"],
+            train=tensors["train"],
+            rows=tensors["rows"],
+            hashes=[row.tobytes().hex() for row in tensors["hashes"]],
+            answer_order=tensors["answer_order"],
+            zero_shot=tensors.get("zero_shot"),
+            provenance=header,
+        )
+
+
+def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Per layer, the power of two that puts its largest value just inside float16's range.
+
+    Dividing by it is exact. It saves T5's inner layers from overflow, and small values from zero.
+    """
+    largest = np.abs(states).max(axis=(0, 1, 2, 4))
+    return np.array([[2.0 ** (math.frexp(value)[1] - 15)] for value in largest], np.float32)
+
+
+def _checksum(header: dict[str, Any], tensors: dict[str, NDArray[Any]]) -> str:
+    total = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+    for name, values in sorted(tensors.items()):
+        total.update(f"{name} {values.dtype} {values.shape}".encode() + values.tobytes())
+    return total.hexdigest()

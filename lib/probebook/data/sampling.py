@@ -1,0 +1,89 @@
+"""Choose the pairs to extract, and split them into training and test pairs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probebook.data.pairs import Pair
+from probebook.data.source import Source
+from probebook.errors import ProbebookError
+
+TRAIN_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Pairs and their split. Of the `examined` rows, `too_long` were left out for their length."""
+
+    source: Source
+    seed: int
+    pairs: list[Pair]
+    train: NDArray[np.bool_]
+    examined: int
+    too_long: int
+
+
+def draw(source: Source, *, size: int | None, seed: int, fits: Callable[[Pair], bool]) -> Sample:
+    """`size` random pairs, balanced over classes and labels; or, for None, every row in order."""
+    if size is None:
+        pairs = list(filter(fits, source.pairs(seed)))
+        examined, too_long = len(source.rows), len(source.rows) - len(pairs)
+        if not pairs:
+            raise ProbebookError(f"All {examined} rows are too long. Raise --max-tokens.")
+    else:
+        pairs, examined, too_long = _balanced(source, size, seed, fits)
+    return Sample(source, seed, pairs, _split(pairs, seed), examined, too_long)
+
+
+def _shuffled(count: int, seed: int) -> Iterable[int]:
+    # NumPy freezes RandomState's stream, so a seed means the same sample in every version.
+    return map(int, np.random.RandomState(seed).permutation(count))
+
+
+def _stratum(pair: Pair) -> tuple[int, int] | None:
+    """The right answer, and the side that it is on."""
+    return None if pair.label is None else (pair.order[pair.label], pair.label)
+
+
+def _balanced(
+    source: Source, size: int, seed: int, fits: Callable[[Pair], bool]
+) -> tuple[list[Pair], int, int]:
+    classes = len(source.recipe.answers)
+    if all(pair.label is None for pair in source.pairs(seed)):
+        room: Counter[tuple[int, int] | None] = Counter({None: size})
+    elif classes > 2:
+        room = Counter((k // 2 % classes, k % 2) for k in range(size))
+    else:
+        room = Counter(((k + source.recipe.swap) % 2, k % 2) for k in range(size))
+    pairs, examined, too_long = [], 0, 0
+    for index in _shuffled(len(source.rows), seed):
+        pair = source.pair(index, seed)
+        if not room[_stratum(pair)]:
+            continue
+        examined += 1
+        if not fits(pair):
+            too_long += 1
+            continue
+        room[_stratum(pair)] -= 1
+        pairs.append(pair)
+        if len(pairs) == size:
+            return pairs, examined, too_long
+    raise ProbebookError(
+        f"{source.name} fills only {len(pairs)} places in a balanced sample of {size} pairs "
+        f"({len(source.rows)} rows, {too_long} too long). Ask for fewer with --pairs."
+    )
+
+
+def _split(pairs: Sequence[Pair], seed: int) -> NDArray[np.bool_]:
+    """A random 60% of each stratum trains. Copies of one text stay on the same side."""
+    strata = {pair.texts: _stratum(pair) for pair in pairs}
+    room = {key: round(TRAIN_SHARE * count) for key, count in Counter(strata.values()).items()}
+    texts, trains = list(strata), {}
+    for index in _shuffled(len(texts), seed):
+        stratum = strata[texts[index]]
+        trains[texts[index]] = room[stratum] > 0
+        room[stratum] -= 1
+    return np.array([trains[pair.texts] for pair in pairs])

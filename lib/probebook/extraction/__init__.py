@@ -1,0 +1,1 @@
+"""From text to hidden states. Only this stage imports transformers."""

@@ -1,0 +1,86 @@
+"""Run items of like length together, under a token budget that shrinks when memory runs out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from probebook.errors import ProbebookError
+
+Outputs = dict[str, Tensor]
+
+# On a CPU larger batches are no faster, and pad more.
+_BUDGETS = {"cpu": 2048, "mps": 4096, "cuda": 16384}
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
+
+
+def progress_bar(tokens: int, title: str, done: int = 0) -> tqdm:
+    """Counts tokens, not texts, so that the time left is right although texts come sorted."""
+    return tqdm(
+        total=tokens, initial=done, desc=title, unit=" tokens", unit_scale=True, delay=1, smoothing=0
+    )
+
+
+def longest_first(lengths: Sequence[int]) -> list[int]:
+    """Longest first, so that a lack of memory shows at the start of a run."""
+    return sorted(range(len(lengths)), key=lambda k: -lengths[k])
+
+
+def gather(pieces: Sequence[Mapping[str, Tensor]], order: Sequence[int]) -> Outputs:
+    """Join results that were computed in `order`, and put them back in the items' order."""
+    inverse = torch.tensor(order).argsort()
+    return {name: torch.cat([piece[name] for piece in pieces])[inverse] for name in pieces[0]}
+
+
+@dataclass
+class Batcher:
+    """`budget` is the most tokens in a batch, padding included. One item always makes a batch."""
+
+    budget: int
+
+    @classmethod
+    def for_device(cls, device: torch.device) -> "Batcher":
+        return cls(_BUDGETS.get(device.type, _BUDGETS["cpu"]))
+
+    def run(
+        self,
+        forward: Callable[[list[Any]], Outputs],
+        items: Sequence[Any],
+        lengths: Sequence[int],
+        bar: tqdm,
+    ) -> Outputs:
+        order, pieces, start = longest_first(lengths), [], 0
+        while start < len(order):
+            longest = lengths[order[start]]
+            batch = order[start : start + max(self.budget // longest, 1)]
+            try:
+                piece = forward([items[k] for k in batch])
+            except (RuntimeError, MemoryError) as error:
+                if not _is_out_of_memory(error):
+                    raise
+                if len(batch) == 1:
+                    raise ProbebookError(
+                        f"Out of memory on a single input of {longest} tokens. "
+                        "Try the dtype bfloat16, shorter texts or a smaller model."
+                    ) from None
+                self.budget = longest * len(batch) // 2
+                continue
+            if not all(values.isfinite().all() for values in piece.values()):
+                raise ProbebookError(
+                    "The model gave states that are NaN or infinite. "
+                    "float16 overflows in many models: use the dtype float32 or bfloat16."
+                )
+            pieces.append(piece)
+            start += len(batch)
+            bar.update(sum(lengths[k] for k in batch))
+        return gather(pieces, order)
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """CUDA has an exception of its own; MPS and the CPU say it in a RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        words in str(error) for words in _OUT_OF_MEMORY
+    )

@@ -1,0 +1,39 @@
+"""Record the activations that ship with the book."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from probebook import recorded
+from probebook.data.benchmarks import BENCHMARKS
+from probebook.data.sampling import Sample, draw
+from probebook.data.source import open_source
+from probebook.extraction.model import Model
+from probebook.extraction.pairs import extract_pairs, fits
+
+
+def recorded_sample(data: str, data_dir: Path | None) -> Sample:
+    """The sample of `data` that serves every model, so it must fit every tokenizer."""
+    source = open_source(data, data_dir=data_dir)
+    names = [recording.model for recording in recorded.RECORDINGS if recording.data == data]
+    models = [Model(name, revision=recorded.REVISIONS[name]) for name in names]
+    size = recorded.PAIRS if data in BENCHMARKS else None
+    return draw(source, size=size, seed=recorded.SEED, fits=fits(models, recorded.MAX_TOKENS))
+
+
+def record(
+    recordings: Sequence[recorded.Recording], out: Path, data_dir: Path | None
+) -> Iterator[Path]:
+    """Write each recording into `out`, and yield its path when it is complete."""
+    samples = {
+        data: recorded_sample(data, data_dir) for data in {recording.data for recording in recordings}
+    }
+    for recording in recordings:
+        activations = extract_pairs(
+            Model(recording.model, revision=recorded.REVISIONS[recording.model]),
+            samples[recording.data],
+            max_tokens=recorded.MAX_TOKENS,
+            layer=recording.layer,
+            parts=recording.parts,
+        )
+        activations.save(out / recording.file_name, half=True)
+        yield out / recording.file_name

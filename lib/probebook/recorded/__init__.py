@@ -1,0 +1,47 @@
+"""The activations behind the published book: which ones there are, and where they lie."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+
+T5 = "google/flan-t5-base"
+DEBERTA = "cross-encoder/nli-deberta-v3-small"
+GPT_NEO = "EleutherAI/gpt-neo-125m"
+FIGURE_1 = "google-t5/t5-base"
+SMALL = "google/flan-t5-small"
+
+REVISIONS = {
+    T5: "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
+    DEBERTA: "fa2804872c3b4bd748f38c0185cc85775361e735",
+    GPT_NEO: "21def0189f5705e2521767faed922f1f15e7d7db",
+    FIGURE_1: "a9723ea7f1b39c1eae772870f3b547bf6ef7e6c1",
+    SMALL: "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab",
+}
+DATASETS = ("boolq", "amazon_polarity", "rte", "ag_news", "imdb")
+PAIRS = 1000
+MAX_TOKENS = 256
+SEED = 0
+
+
+@dataclass(frozen=True)
+class Recording:
+    model: str
+    data: str
+    parts: tuple[str, ...] = ()
+    layer: int | str = -1
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.model.partition('/')[2]}--{self.data}.safetensors"
+
+    @property
+    def path(self) -> Path:
+        return FOLDER / self.file_name
+
+
+RECORDINGS = (
+    Recording(SMALL, "reviews", layer="all"),
+    Recording(FIGURE_1, "boolq", parts=("decoder",)),
+    *(Recording(model, data) for data in DATASETS for model in (T5, DEBERTA, GPT_NEO)),
+)
