@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 import torch
 
@@ -92,5 +93,24 @@ def tiny(tmp_path_factory):
         torch.manual_seed(0)
         architecture(config).save_pretrained(folder)
         return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def planted():
+    """`planted()` is pairs X and labels y, with truth along one direction of each half.
+
+    Each side has its own offset and scale, and both halves share a large nuisance.
+    """
+
+    def make(n=120, d=12, templates=None, seed=0, signal=2.0):
+        rng = np.random.default_rng(seed)
+        y = rng.permutation(np.arange(n) % 2)
+        shape = (n, templates or 1, 2, d)
+        truth = np.stack([1 - 2 * y, 2 * y - 1], 1)[:, None, :, None] * rng.normal(size=d)
+        X = signal * truth / 2 + rng.normal(size=shape) + 2 * rng.normal(size=(n, 1, 1, d))
+        X = X * rng.uniform(0.5, 2, shape[1:]) + 10 * rng.normal(size=shape[1:])
+        return X if templates else X[:, 0], y
 
     return make

@@ -1,1 +1,51 @@
-"""Recompute two papers on probing."""
+"""Probes for contrast pairs, and the activations to train them on.
+
+The names in `__all__` are the public interface. Each loads when first used, so that the command
+line starts without torch, and the probes work without transformers.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from probebook.errors import ProbebookError
+    from probebook.extraction.texts import extract
+    from probebook.probes.estimators import (
+        CCS,
+        MA,
+        MD,
+        SMR,
+        DisplacementPCA,
+        RandomProbe,
+        SupervisedProbe,
+    )
+    from probebook.probes.metrics import sign_free_accuracy
+
+__all__ = [
+    "CCS",
+    "MA",
+    "MD",
+    "SMR",
+    "DisplacementPCA",
+    "ProbebookError",
+    "RandomProbe",
+    "SupervisedProbe",
+    "extract",
+    "sign_free_accuracy",
+]
+
+_MODULES = dict.fromkeys(__all__, "probes.estimators") | {
+    "ProbebookError": "errors",
+    "extract": "extraction.texts",
+    "sign_free_accuracy": "probes.metrics",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'probebook' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"probebook.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -16,7 +16,6 @@ from probebook.errors import ProbebookError, first_line
 from probebook.storage import write_atomically
 
 FORMAT_VERSION = 1
-UNLABELLED = -1
 
 
 @dataclass(frozen=True)

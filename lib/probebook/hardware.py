@@ -1,9 +1,29 @@
-"""Name the hardware, for provenance."""
+"""Choose the device, and name it."""
 
 import platform
 from pathlib import Path
 
 import torch
+
+from probebook.errors import ProbebookError, first_line
+
+
+def choose_device(name: str | None, *, mps: bool = True) -> torch.device:
+    """The device called `name`; by default CUDA, else MPS where it is wanted, else the CPU."""
+    if name is None:
+        has_mps = mps and torch.backends.mps.is_available()
+        return torch.device("cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise ProbebookError(f"Cannot use the device {name!r}: {first_line(error)}") from None
+
+
+def has_one_dnn() -> bool:
+    """Whether torch has oneDNN's matrix product. Its default, MKL, is slow on AMD processors."""
+    return platform.machine().lower() in ("x86_64", "amd64") and all(
+        hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight")
+    )
 
 
 def describe_device(device: torch.device) -> str:

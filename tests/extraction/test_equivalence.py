@@ -84,7 +84,9 @@ def test_pairs_equal_each_half_alone(tiny, name, extra):
     states = extract_states(model, pairs, layers, cache=False)
     expected = alone(tiny(name), [text for pair in pairs for text in pair.texts[0]])
     for part in model.parts:
-        np.testing.assert_allclose(states[part].reshape(expected[part].shape), expected[part], **CLOSE)
+        np.testing.assert_allclose(
+            states[part].reshape(expected[part].shape), expected[part], **CLOSE
+        )
 
 
 @pytest.mark.parametrize("name", ["gpt2", "neo", "llama", "mamba", "t5", "bart"])
@@ -98,7 +100,9 @@ def test_zero_shot_is_the_models_own_loss_on_the_answer(tiny, name):
     for prompt, answers, values in zip(PROMPTS, ANSWERS, ours[:, 0], strict=True):
         for answer, value in zip(answers, values, strict=True):
             ids = model.tokenizer(prompt, return_tensors="pt").input_ids
-            labels = model.tokenizer(answer, add_special_tokens=False, return_tensors="pt").input_ids
+            labels = model.tokenizer(
+                answer, add_special_tokens=False, return_tensors="pt"
+            ).input_ids
             count = labels.numel()
             if model.kind == "decoder":
                 ids, labels = torch.cat([ids, labels], 1), torch.cat([0 * ids - 100, labels], 1)

@@ -12,6 +12,7 @@ from probebook.storage import digest
 
 Row = Mapping[str, Any]
 
+UNLABELLED = -1
 _BINARY_LABELS = {"false": 0, "no": 0, "true": 1, "yes": 1}
 
 
@@ -93,7 +94,7 @@ class Recipe:
 
 def split_answers(negative: str, positive: str) -> tuple[str, tuple[str, str]]:
     """The whole words that two statements begin with, and what is left of each."""
-    shared = os.path.commonprefix([negative, positive])
+    shared = os.path.commonprefix([negative, positive])  # noqa: RUF071 (texts, not paths)
     end = max(shared.rfind(" "), shared.rfind("\n"), 0)
     return shared[:end], (negative[end:].lstrip(), positive[end:].lstrip())
 

@@ -69,5 +69,7 @@ def rows() -> list[Row]:
         body = choose(_VERDICTS[label])
         if len(labels) % 3 == 2:
             body = f"{choose(_CONCESSIONS[1 - label])}, but {body}"
-        labels[f"{choose(_OPENINGS).format(choose(_PRODUCTS))} {body[0].upper()}{body[1:]}."] = label
+        labels[f"{choose(_OPENINGS).format(choose(_PRODUCTS))} {body[0].upper()}{body[1:]}."] = (
+            label
+        )
     return [{"text": text, "label": label} for text, label in labels.items()]

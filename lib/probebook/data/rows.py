@@ -71,7 +71,9 @@ def _read_dataset(path: Path) -> Sequence[Row]:
     try:
         return read(str(path))
     except (datasets.exceptions.DatasetsError, ValueError, StopIteration) as error:
-        raise ProbebookError(f"Cannot read {path}: {first_line(error.__cause__ or error)}") from None
+        raise ProbebookError(
+            f"Cannot read {path}: {first_line(error.__cause__ or error)}"
+        ) from None
 
 
 def _read_table(path: Path, delimiter: str) -> list[Row]:

@@ -20,7 +20,13 @@ _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 def progress_bar(tokens: int, title: str, done: int = 0) -> tqdm:
     """Counts tokens, not texts, so that the time left is right although texts come sorted."""
     return tqdm(
-        total=tokens, initial=done, desc=title, unit=" tokens", unit_scale=True, delay=1, smoothing=0
+        total=tokens,
+        initial=done,
+        desc=title,
+        unit=" tokens",
+        unit_scale=True,
+        delay=1,
+        smoothing=0,
     )
 
 

@@ -14,17 +14,12 @@ from transformers.utils import cached_file
 
 from probebook.errors import ProbebookError, first_line
 from probebook.extraction.kernels import use_fast_kernels
+from probebook.hardware import choose_device
 
 Kind = Literal["encoder", "decoder", "encoder-decoder"]
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 _LM_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
-
-
-def best_device() -> str:
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def kind_of(config: Any) -> Kind:
@@ -55,10 +50,7 @@ class Model:
     ) -> None:
         if dtype not in _DTYPES:
             raise ProbebookError(f"dtype must be one of {list(_DTYPES)}, not {dtype!r}.")
-        try:
-            self.device = torch.empty(0, device=device or best_device()).device
-        except (RuntimeError, AssertionError) as error:
-            raise ProbebookError(f"Cannot use the device {device!r}: {first_line(error)}") from None
+        self.device = choose_device(device)
         self.dtype = dtype
         self._location = str(name)
         folder = Path(name) if Path(name).is_dir() else None

@@ -8,8 +8,8 @@ from importlib.metadata import version
 import numpy as np
 from numpy.typing import NDArray
 
-from probebook.activations import UNLABELLED, Activations
-from probebook.data.pairs import Pair, split_answers
+from probebook.activations import Activations
+from probebook.data.pairs import UNLABELLED, Pair, split_answers
 from probebook.data.sampling import Sample
 from probebook.errors import ProbebookError
 from probebook.extraction.forward import Layers, answer_log_probabilities, pair_states

@@ -25,7 +25,8 @@ def record(
 ) -> Iterator[Path]:
     """Write each recording into `out`, and yield its path when it is complete."""
     samples = {
-        data: recorded_sample(data, data_dir) for data in {recording.data for recording in recordings}
+        data: recorded_sample(data, data_dir)
+        for data in {recording.data for recording in recordings}
     }
     for recording in recordings:
         activations = extract_pairs(

@@ -44,7 +44,9 @@ def run_in_shards(
         for shard in shards
     ]
     pieces = [_read(path) if cache else {} for path in paths]
-    done = sum(lengths[k] for shard, kept in zip(shards, pieces, strict=True) if kept for k in shard)
+    done = sum(
+        lengths[k] for shard, kept in zip(shards, pieces, strict=True) if kept for k in shard
+    )
     batcher = Batcher.for_device(model.device)
     with progress_bar(sum(lengths), model.name, done) as bar:
         for shard, path, piece in zip(shards, paths, pieces, strict=True):

@@ -1,0 +1,257 @@
+"""The probes as scikit-learn classifiers."""
+
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from probebook.errors import ProbebookError
+from probebook.probes.inputs import (
+    Floats,
+    Labels,
+    as_labels,
+    as_pairs,
+    check_choice,
+    check_count,
+    check_lambda,
+)
+from probebook.probes.losses import SmrMean
+from probebook.probes.training import Probes, Trainer
+
+
+class PairProbe(ClassifierMixin, BaseEstimator):
+    """What every probe of contrast pairs shares.
+
+    `X` is raw activations, NumPy or torch, of shape `(n, 2, d)` or `(n, templates, 2, d)`, where
+    `X[..., 0, :]` is the negative statement. `y` is 1 where the positive statement is true.
+
+    Attributes:
+        direction_: The unit vector θ, `(d,)`, in normalised space.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the normalisation and the direction. Without `y`, the sign is arbitrary."""
+        pairs = as_pairs(X)
+        labels = None if y is None else as_labels(y, len(pairs))
+        settings = self.get_params()
+        check_count("restarts", settings.get("restarts", 1))
+        names = settings.keys() & {"epochs", "learning_rate", "random_state", "device"}
+        trainer = Trainer(pairs, **{name: settings[name] for name in names})
+        best = self._train(trainer, labels).best()
+        self._normalisation = trainer.normalisation
+        self._norm, self._bias = float(np.linalg.norm(best.weights)), float(best.bias[0])
+        self.direction_: Floats = best.directions[0]
+        self.classes_ = np.array([0, 1])
+        if labels is not None and self.score(pairs, labels) < 0.5:
+            self.direction_, self._bias = -self.direction_, -self._bias
+        return self
+
+    def project(self, X: Any) -> Floats:
+        """θᵀφ for every normalised statement: the shape of `X` without its last axis."""
+        check_is_fitted(self)
+        # Not a matrix product, whose rounding would depend on the rest of the batch.
+        projections = (self._normalisation(as_pairs(X)) * self.direction_).sum(-1)
+        return projections.reshape(np.shape(X)[:-1])
+
+    def decision_function(self, X: Any) -> Floats:
+        """θᵀ(φ⁺ − φ⁻), averaged over templates. Above zero, the positive statement is chosen."""
+        projections = self.project(X)
+        return _mean_over_templates(projections[..., 1] - projections[..., 0])
+
+    def predict(self, X: Any) -> Labels:
+        """1 where the probe chooses the positive statement."""
+        return (self.decision_function(X) > 0).astype(np.int64)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Plain accuracy. The paper's max(a, 1 − a) is `sign_free_accuracy`."""
+        predicted = self.predict(X)
+        return float(np.average(predicted == as_labels(y, len(predicted)), weights=sample_weight))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.classifier_tags.multi_class = False
+        tags.target_tags.required = isinstance(self, SupervisedProbe)
+        return tags
+
+    def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
+        raise NotImplementedError
+
+
+class SigmoidProbe(PairProbe):
+    """A probe with an output p(φ) = σ(θᵀφ + b), where θ keeps the length that training gave it."""
+
+    def __init__(
+        self,
+        *,
+        restarts: int = 10,
+        epochs: int = 1000,
+        learning_rate: float = 0.01,
+        random_state: Any = None,
+        device: str | None = None,
+    ) -> None:
+        self.restarts = restarts
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+        self.device = device
+
+    def outputs(self, X: Any) -> Floats:
+        """p(φ) for every statement: the shape of `X` without its last axis."""
+        return expit(self.project(X) * self._norm + self._bias)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """1 − p̄ and p̄, `(n, 2)`, by equation 3, averaged over templates."""
+        outputs = self.outputs(X)
+        mean = _mean_over_templates(outputs[..., 1] + 1 - outputs[..., 0]) / 2
+        return np.column_stack([1 - mean, mean])
+
+    def decision_function(self, X: Any) -> Floats:
+        """θᵀ(φ⁺ − φ⁻), which has the sign of p̄ − ½.
+
+        With several templates only the mean of p̄ − ½ agrees with `predict_proba`, so it is that.
+        """
+        margins = super().decision_function(X)
+        return margins if len(self._normalisation.mean) == 1 else self.predict_proba(X)[:, 1] - 0.5
+
+
+class CCS(SigmoidProbe):
+    """Contrast-Consistent Search (Burns et al., 2022), equation 2 of Fry et al.
+
+    Args:
+        restarts: Probes to train from random starts. The one with the lowest loss is kept.
+        epochs: Full-batch AdamW steps.
+        learning_rate: AdamW's. Its weight decay is torch's default.
+        random_state: Seeds the starts.
+        device: Where to train: by default CUDA if there is one, else the CPU.
+    """
+
+    def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
+        return trainer.ccs(self.restarts)
+
+
+class SupervisedProbe(SigmoidProbe):
+    """CCS's probe trained on labels, by squared error. The arguments are those of `CCS`."""
+
+    def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
+        if y is None:
+            raise ProbebookError("SupervisedProbe needs labels: call fit(X, y).")
+        return trainer.supervised(y, self.restarts)
+
+
+class MD(PairProbe):
+    """The Midpoint-Displacement loss (λ − 1)σ_d² + λσ_m², equation 6 of Fry et al.
+
+    Args:
+        lam: λ, from 0 to 1, as in the equation. For a λ printed in the paper's tables, pass
+            λ / (4 − 3λ).
+        solver: "exact" takes an eigenvector. "gradient" trains as the paper does, with the
+            remaining arguments, which are those of `CCS`.
+    """
+
+    def __init__(
+        self,
+        lam: float = 0.5,
+        *,
+        solver: Literal["exact", "gradient"] = "exact",
+        restarts: int = 10,
+        epochs: int = 1000,
+        learning_rate: float = 0.01,
+        random_state: Any = None,
+        device: str | None = None,
+    ) -> None:
+        self.lam, self.solver = lam, solver
+        self.restarts, self.epochs, self.learning_rate = restarts, epochs, learning_rate
+        self.random_state, self.device = random_state, device
+
+    def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
+        check_choice("solver", self.solver, ("exact", "gradient"))
+        lams = _repeated(self.lam, self.restarts)
+        return trainer.md_exact(lams[:1]) if self.solver == "exact" else trainer.md_gradient(lams)
+
+
+class MA(PairProbe):
+    """The Mean Absolute loss λσ − (1 − λ)μ, of |θᵀu|, from Appendix B of Fry et al.
+
+    Args:
+        lam: λ, from 0 to 1. The remaining arguments are those of `CCS`.
+    """
+
+    def __init__(
+        self,
+        lam: float = 0.5,
+        *,
+        restarts: int = 10,
+        epochs: int = 1000,
+        learning_rate: float = 0.01,
+        random_state: Any = None,
+        device: str | None = None,
+    ) -> None:
+        self.lam = lam
+        self.restarts, self.epochs, self.learning_rate = restarts, epochs, learning_rate
+        self.random_state, self.device = random_state, device
+
+    def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
+        return trainer.ma(_repeated(self.lam, self.restarts))
+
+
+class SMR(PairProbe):
+    """The Square Mean Root loss: `MA` with another mean.
+
+    Args:
+        lam: λ, from 0 to 1.
+        mean: "root-mean-square" as in the paper's text, or "square-mean-root" as in its code and
+            its tables. The remaining arguments are those of `CCS`.
+    """
+
+    def __init__(
+        self,
+        lam: float = 0.5,
+        *,
+        mean: SmrMean = "root-mean-square",
+        restarts: int = 10,
+        epochs: int = 1000,
+        learning_rate: float = 0.01,
+        random_state: Any = None,
+        device: str | None = None,
+    ) -> None:
+        self.lam, self.mean = lam, mean
+        self.restarts, self.epochs, self.learning_rate = restarts, epochs, learning_rate
+        self.random_state, self.device = random_state, device
+
+    def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
+        check_choice("mean", self.mean, get_args(SmrMean))
+        return trainer.smr(_repeated(self.lam, self.restarts), self.mean)
+
+
+class DisplacementPCA(PairProbe):
+    """The first principal component of the displacements φ⁺ − φ⁻, which is `MD` at λ = 0."""
+
+    def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
+        return trainer.md_exact([0.0])
+
+
+class RandomProbe(PairProbe):
+    """A direction drawn uniformly at random: the floor that the others have to beat.
+
+    Args:
+        random_state: Seeds the direction.
+    """
+
+    def __init__(self, *, random_state: Any = None) -> None:
+        self.random_state = random_state
+
+    def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
+        return trainer.random(1)
+
+
+def _repeated(lam: float, restarts: int) -> list[float]:
+    check_lambda(lam)
+    return [float(lam)] * restarts
+
+
+def _mean_over_templates(values: Floats) -> Floats:
+    return values.reshape(len(values), -1).mean(1)

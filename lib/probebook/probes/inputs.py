@@ -1,0 +1,71 @@
+"""Check what a caller hands to a probe."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from probebook.errors import ProbebookError, first_line
+
+Floats = NDArray[np.float64]
+Labels = NDArray[np.int64]
+
+
+def as_floats(values: Any, name: str) -> Floats:
+    """An array, a tensor on any device or nested lists, as finite float64."""
+    if isinstance(values, torch.Tensor):
+        tensor = values.detach().cpu()
+        values = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ProbebookError(f"{name} is not an array of numbers: {first_line(error)}") from None
+    if array.dtype.kind not in "biuf":
+        raise ProbebookError(f"{name} must hold real numbers, not {array.dtype}.")
+    if not np.isfinite(array).all():
+        where = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise ProbebookError(f"{name} holds NaN or infinite values, the first at {name}{where}.")
+    return array.astype(np.float64, copy=False)
+
+
+def as_pairs(X: Any) -> Floats:
+    """Activations as `(n, templates, 2, d)`."""
+    pairs = as_floats(X, "X")
+    if pairs.ndim not in (3, 4) or pairs.shape[-2] != 2 or not pairs.size:
+        raise ProbebookError(
+            f"X must have the shape (n, 2, d) or (n, templates, 2, d), not {pairs.shape}. "
+            "X[..., 0, :] is the negative statement; for one pair, pass X[None]."
+        )
+    return pairs if pairs.ndim == 4 else pairs[:, None]
+
+
+def as_labels(y: Any, count: int, allowed: Collection[int] = (0, 1)) -> Labels:
+    labels = as_floats(y, "y")
+    if labels.shape != (count,):
+        raise ProbebookError(f"y must have the shape ({count},), not {labels.shape}.")
+    if (others := np.setdiff1d(labels, list(allowed))).size:
+        raise ProbebookError(f"y must hold only 0 and 1, but holds {others[0]:g}.")
+    return labels.astype(np.int64)
+
+
+def check_count(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise ProbebookError(f"{name} must be a whole number, at least 1, not {value!r}.")
+
+
+def check_positive(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise ProbebookError(f"{name} must be a positive number, not {value!r}.")
+
+
+def check_lambda(value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise ProbebookError(f"lam must be a number from 0 to 1, not {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ProbebookError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")

@@ -1,0 +1,112 @@
+"""Appendix C: how the paper trains its eight methods and chooses their λ.
+
+Nothing here is handed a test pair.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from probebook.probes import losses
+from probebook.probes.inputs import Floats, Labels, check_choice, check_count
+from probebook.probes.metrics import cosines, hits, sign_free
+from probebook.probes.training import Probes, Trainer
+
+METHODS = ("CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised")
+REFERENCES = 20
+RESTARTS = 10
+SEEDS_PER_POINT = 3
+GRID_POINTS = 11
+ACCURACY_INTERVAL = (0.0, 0.99)
+COSINE_INTERVAL = (0.9, 0.999)
+# MD-CCS's search again, without the paper's assumption that its λ is high.
+WIDE_SEARCH = "MD-CCS, any λ"
+WIDE_INTERVAL = (0.0, 0.999)
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The defaults are the options of the authors' code, so that results compare with theirs."""
+
+    epochs: int = 1000
+    seed: int = 0
+    lambda_scale: str = "authors"
+    smr_mean: losses.SmrMean = "square-mean-root"
+    md_solver: str = "exact"
+
+    def __post_init__(self) -> None:
+        check_count("epochs", self.epochs)
+        check_choice("lambda_scale", self.lambda_scale, ("authors", "text"))
+        check_choice("smr_mean", self.smr_mean, get_args(losses.SmrMean))
+        check_choice("md_solver", self.md_solver, ("exact", "gradient"))
+
+    def trainer(self, pairs: Floats) -> Trainer:
+        return Trainer(pairs, epochs=self.epochs, random_state=self.seed)
+
+    def text_lambda(self, lam: float) -> float:
+        return losses.text_lambda(lam) if self.lambda_scale == "authors" else lam
+
+
+def grid_search(score: Callable[[Floats], Floats], interval: tuple[float, float]) -> float:
+    """The best of eleven λ in the interval, then of eleven within one step of that one."""
+    low, high = interval
+    step = (high - low) / (GRID_POINTS - 1)
+    for _ in range(2):
+        grid = np.linspace(low, high, GRID_POINTS).round(10)
+        best = float(grid[score(grid).round(12).argmax()])  # Rounded, so that a tie is a tie.
+        low, high = max(best - step, interval[0]), min(best + step, interval[1])
+    return best
+
+
+def train_ccs(trainer: Trainer) -> tuple[Floats, Floats]:
+    """The best of ten CCS directions, and twenty more that every cosine is measured against."""
+    probes = trainer.ccs(RESTARTS + REFERENCES)
+    return probes[:RESTARTS].best().directions, probes[RESTARTS:].directions
+
+
+def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> dict[str, Floats]:
+    """Each method's unit directions `(k, d)`, the "references", and each "METHOD lambda".
+
+    k is 1, or 10 for Random. A negative label marks an unlabelled pair. With no labels at all,
+    the methods that need them are left out.
+    """
+    trainer = protocol.trainer(pairs)
+    displacements = trainer.normalisation.displacements(pairs)
+    found: dict[str, Floats] = {}
+    found["CCS"], found["references"] = train_ccs(trainer)
+    found["Random"] = trainer.random(RESTARTS).directions
+    found["PCA"] = trainer.md_exact([0.0]).directions
+
+    def accuracy(directions: Floats) -> Floats:
+        return sign_free(hits(directions, displacements, y).mean(1))
+
+    def cosine(directions: Floats) -> Floats:
+        return cosines(directions, found["references"]).mean(1)
+
+    md = _md_method(trainer, protocol)
+    searches = {"MD-CCS": (md, cosine, COSINE_INTERVAL), WIDE_SEARCH: (md, cosine, WIDE_INTERVAL)}
+    if (y >= 0).any():
+        found["Supervised"] = trainer.supervised(y, RESTARTS).best().directions
+        smr = functools.partial(trainer.smr, mean=protocol.smr_mean)
+        for name, method in {"MD-Acc": md, "MA": trainer.ma, "SMR": smr}.items():
+            searches[name] = (method, accuracy, ACCURACY_INTERVAL)
+    for name, (method, measure, interval) in searches.items():
+        lam = grid_search(functools.partial(_mean_over_seeds, method, measure), interval)
+        found[name] = method([lam] * RESTARTS).best().directions
+        found[f"{name} lambda"] = np.array(lam)
+    return found
+
+
+def _mean_over_seeds(
+    method: Callable[[Sequence[float]], Probes], measure: Callable[[Floats], Floats], grid: Floats
+) -> Floats:
+    probes = method(grid.repeat(SEEDS_PER_POINT).tolist())
+    return measure(probes.directions).reshape(-1, SEEDS_PER_POINT).mean(1)
+
+
+def _md_method(trainer: Trainer, protocol: Protocol) -> Callable[[Sequence[float]], Probes]:
+    solve = trainer.md_exact if protocol.md_solver == "exact" else trainer.md_gradient
+    return lambda lams: solve([protocol.text_lambda(lam) for lam in lams])

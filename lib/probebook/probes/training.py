@@ -1,0 +1,158 @@
+"""Every method, trained on one set of pairs. The estimators and the protocol both come here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+from torch import Tensor
+
+from probebook.errors import ProbebookError
+from probebook.hardware import choose_device
+from probebook.probes import losses
+from probebook.probes.descent import descend
+from probebook.probes.exact import ExactMD
+from probebook.probes.inputs import Floats, Labels, check_count, check_positive
+from probebook.probes.normalisation import Normalisation
+
+# Normalised halves closer than this differ by float32's rounding and nothing else.
+_SAME_HALVES = 1e-4
+
+
+@dataclass(frozen=True)
+class Probes:
+    """k probes: `weights` is `(k, d)`, in normalised space; `bias` and `loss` are `(k,)`."""
+
+    weights: Floats
+    bias: Floats
+    loss: Floats
+
+    def __getitem__(self, which: slice | list[int]) -> "Probes":
+        return Probes(self.weights[which], self.bias[which], self.loss[which])
+
+    @property
+    def directions(self) -> Floats:
+        return self.weights / np.linalg.norm(self.weights, axis=1, keepdims=True)
+
+    def best(self) -> "Probes":
+        return self[[int(self.loss.argmin())]]
+
+
+class Trainer:
+    """Normalises `pairs`, `(n, templates, 2, d)`, and trains on every template of every pair.
+
+    Constant features are left out, and get a weight of zero.
+    """
+
+    def __init__(
+        self,
+        pairs: Floats,
+        *,
+        epochs: int = 1000,
+        learning_rate: float = 0.01,
+        random_state: Any = None,
+        device: str | None = None,
+    ) -> None:
+        check_count("epochs", epochs)
+        check_positive("learning_rate", learning_rate)
+        self.normalisation = Normalisation.of(pairs)
+        self._varies = self.normalisation.gain.any(axis=(0, 1))
+        halves = self.normalisation(pairs)[..., self._varies]
+        self._negative, self._positive = np.concatenate(halves).swapaxes(0, 1)
+        self._u = self._positive - self._negative
+        if not (np.abs(self._u) > _SAME_HALVES).any():
+            raise ProbebookError(
+                "The two halves of every pair are identical, or differ only by a constant that "
+                "normalisation removes, so there is no contrast to probe. Check the statements; "
+                "layer 0 often looks like this."
+            )
+        self._templates = pairs.shape[1]
+        self._epochs, self._learning_rate = epochs, learning_rate
+        self._rng = check_random_state(random_state)
+        self._device = choose_device(device, mps=False)
+
+    def ccs(self, count: int) -> Probes:
+        return self._sigmoid_probes(losses.ccs, count, slice(None))
+
+    def supervised(self, y: Labels, count: int) -> Probes:
+        """Pairs with a negative label are unlabelled, and take no part."""
+        labels = y.repeat(self._templates)
+        truth = self._tensor(labels[labels >= 0])
+        return self._sigmoid_probes(
+            lambda *p: losses.supervised(p[0], p[1], truth), count, labels >= 0
+        )
+
+    def md_exact(self, lams: Sequence[float]) -> Probes:
+        directions, loss = zip(*map(self._exact.solve, lams), strict=True)
+        return self._probes(np.array(directions), np.array(loss))
+
+    def md_gradient(self, lams: Sequence[float]) -> Probes:
+        lam = self._tensor(lams)
+
+        def loss(projections: Tensor) -> Tensor:
+            sigma_d2, sigma_m2 = (projections**2).unflatten(1, (2, -1)).mean(-1).unbind(1)
+            return losses.md(sigma_d2, sigma_m2, lam)
+
+        features = np.concatenate([self._u, self._positive + self._negative])
+        return self._probes(*self._descend(loss, features, self._starts(len(lams)), unit=True))
+
+    def ma(self, lams: Sequence[float]) -> Probes:
+        lam = self._tensor(lams)
+        return self.minimise(lambda separation: losses.ma(separation, lam), len(lams))
+
+    def smr(self, lams: Sequence[float], mean: losses.SmrMean) -> Probes:
+        lam = self._tensor(lams)
+        return self.minimise(lambda separation: losses.smr(separation, lam, mean), len(lams))
+
+    def minimise(self, loss: Callable[[Tensor], Tensor], count: int) -> Probes:
+        """Unit directions for any loss of the separations θᵀu, which come as `(count, pairs)`."""
+        return self._probes(*self._descend(loss, self._u, self._starts(count), unit=True))
+
+    def random(self, count: int) -> Probes:
+        return self._probes(self._starts(count), np.zeros(count))
+
+    @cached_property
+    def _exact(self) -> ExactMD:
+        return ExactMD(self._u, self._positive + self._negative)
+
+    def _sigmoid_probes(
+        self, loss: Callable[[Tensor, Tensor], Tensor], count: int, rows: Any
+    ) -> Probes:
+        """σ(θᵀφ + b). The bias is the weight of one more feature, and starts at zero."""
+        features = np.concatenate([self._negative[rows], self._positive[rows]])
+        weights, final = self._descend(
+            lambda logits: loss(*logits.sigmoid().chunk(2, dim=1)),
+            np.column_stack([features, np.ones(len(features))]),
+            np.column_stack([self._starts(count), np.zeros(count)]),
+            unit=False,
+        )
+        return Probes(self._probes(weights[:, :-1], final).weights, weights[:, -1], final)
+
+    def _descend(
+        self, loss: Callable[[Tensor], Tensor], features: Floats, start: Floats, *, unit: bool
+    ) -> tuple[Floats, Floats]:
+        return descend(
+            loss,
+            features,
+            start,
+            unit=unit,
+            epochs=self._epochs,
+            learning_rate=self._learning_rate,
+            device=self._device,
+        )
+
+    def _starts(self, count: int) -> Floats:
+        draws = self._rng.standard_normal((count, self._u.shape[1]))
+        return draws / np.linalg.norm(draws, axis=1, keepdims=True)
+
+    def _probes(self, weights: Floats, loss: Floats) -> Probes:
+        full = np.zeros((len(weights), len(self._varies)))
+        full[:, self._varies] = weights
+        return Probes(full, np.zeros(len(weights)), loss)
+
+    @torch.inference_mode(False)
+    def _tensor(self, values: Any) -> Tensor:
+        return torch.tensor(np.asarray(values, np.float32), device=self._device)

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from sklearn.calibration import calibration_curve
+
+import probebook as pb
+from probebook.probes import metrics
+from probebook.probes.protocol import METHODS, Protocol, grid_search, train_methods
+from probebook.probes.training import Trainer
+
+
+@pytest.mark.parametrize(
+    ("peak", "second", "best"),
+    [(0.42, (0.297, 0.495), 0.4158), (0.0, (0, 0.099), 0.0), (2.0, (0.891, 0.99), 0.99)],
+)
+def test_the_search_has_appendix_cs_two_grids(peak, second, best):
+    grids = []
+    found = grid_search(lambda grid: grids.append(grid) or -abs(grid - peak), (0, 0.99))
+    np.testing.assert_allclose(grids, [np.arange(11) * 0.099, np.linspace(*second, 11)])
+    assert found == best
+
+
+def test_a_tie_goes_to_the_first_lambda_despite_rounding():
+    assert grid_search(lambda grid: np.where(grid < 0.5, 0.3, 0.1 + 0.2), (0, 0.99)) == 0
+
+
+def test_md_searches_equal_a_plain_loop_over_estimators(planted):
+    X, y = planted(signal=0.4)
+    found = train_methods(X[:, None], y, Protocol(epochs=60))
+
+    def fit(lam):
+        return pb.MD(lam / (4 - 3 * lam)).fit(X, y)
+
+    for name, score, (low, high) in [
+        ("MD-Acc", lambda lam: fit(lam).score(X, y), (0, 0.99)),
+        ("MD-CCS", lambda lam: abs(found["references"] @ fit(lam).direction_).mean(), (0.9, 0.999)),
+    ]:
+        rough, step = max(np.linspace(low, high, 11), key=score), (high - low) / 10
+        best = max(np.linspace(max(rough - step, low), min(rough + step, high), 11), key=score)
+        assert found[f"{name} lambda"] == pytest.approx(best)
+        assert abs(found[name][0] @ fit(best).direction_) == pytest.approx(1)
+    ccs = pb.CCS(epochs=60, random_state=0).fit(X)
+    assert found["CCS"][0] @ ccs.direction_ == pytest.approx(1, abs=1e-6)
+    assert [len(found[name]) for name in (*METHODS, "references")] == [1] * 6 + [10, 1, 20]
+
+
+def test_three_seeds_a_point_then_the_best_of_ten(planted, monkeypatch):
+    batches, train = [], Trainer.ma
+
+    def spy(self, lams):
+        batches.append((lams, train(self, lams)))
+        return batches[-1][1]
+
+    monkeypatch.setattr(Trainer, "ma", spy)
+    X, y = planted(templates=1)
+    found = train_methods(X, y, Protocol(epochs=5))
+    assert [(len(lams), len(set(lams))) for lams, _ in batches] == [(33, 11), (33, 11), (10, 1)]
+    final = batches[-1][1]
+    assert len(set(final.loss)) == 10
+    np.testing.assert_allclose(found["MA"][0], final.directions[final.loss.argmin()])
+
+
+def test_without_labels_the_label_free_methods_are_unchanged(planted):
+    X, y = planted(templates=2)
+    told, blind = (train_methods(X, labels, Protocol(epochs=5)) for labels in (y, 0 * y - 1))
+    assert [name for name in METHODS if name in blind] == ["CCS", "MD-CCS", "PCA", "Random"]
+    for name, values in blind.items():
+        np.testing.assert_array_equal(values, told[name])
+
+
+def test_sign_free_accuracy():
+    assert pb.sign_free_accuracy([1, 1, 0, 0], [0, 0, 1, 0]) == 0.75
+    assert pb.sign_free_accuracy([1, 1, 0, 0], [1, 1, 0, 1]) == 0.75
+
+
+def test_calibration_error_agrees_with_scikit_learns_curve():
+    rng = np.random.default_rng(0)
+    p = np.append(rng.uniform(size=500), [0.0, 1.0])
+    y = (rng.uniform(size=len(p)) < p**2).astype(int)
+    observed, stated = calibration_curve(y, p, n_bins=10)
+    expected = np.average(abs(observed - stated), weights=np.histogram(p, 10, (0, 1))[0])
+    assert metrics.calibration_error(y, p) == pytest.approx(expected)
