@@ -12,6 +12,8 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from probebook.data.pairs import UNLABELLED, Pair, Recipe
+from probebook.data.source import Source
 from probebook.errors import ProbebookError, first_line
 from probebook.storage import write_atomically
 
@@ -39,14 +41,43 @@ class Activations:
     def default_part(self) -> str:
         return "decoder" if "decoder" in self.states else "encoder"
 
-    def select(self, part: str | None = None, layer: int | None = None) -> NDArray[np.float32]:
+    def describe(self) -> str:
+        about = self.provenance
+        return (
+            f"{len(self.rows):,} pairs of {about['data']}, {self.train.sum():,} of them for training. "
+            f"Left out as too long: {about['too_long']:,} of the {about['examined']:,} rows examined."
+        )
+
+    def select(self, part: str | None = None, layer: int = -1) -> NDArray[np.float32]:
         """One layer as `(pairs, templates, 2, d)`: by default the decoder's last stored one."""
         part = part or self.default_part
         if part not in self.states:
-            raise ProbebookError(f"The file has no {part} states, only {list(self.states)}.")
-        if layer is not None and layer not in self.layers[part]:
-            raise ProbebookError(f"The file has no layer {layer}, only {self.layers[part]}.")
-        return self.states[part][..., -1 if layer is None else self.layers[part].index(layer), :]
+            raise ProbebookError(f"There are no {part} states, only {list(self.states)}.")
+        stored = self.layers[part]
+        if layer not in stored and not -len(stored) <= layer < 0:
+            raise ProbebookError(f"There is no layer {layer} of the {part}, only {stored}.")
+        return self.states[part][..., layer if layer < 0 else stored.index(layer), :]
+
+    def pairs(self, source: Source) -> list[Pair]:
+        """The pairs behind the states, rebuilt from the rows of `source` and checked by hash."""
+        about = self.provenance
+        recipe = Recipe(tuple(about["templates"]), tuple(about["answers"]), about["swap"])
+        pairs = []
+        for row, expected in zip(self.rows.tolist(), self.hashes, strict=True):
+            pair = (
+                recipe.pair(source.rows[row], row, about["seed"])
+                if row < len(source.rows)
+                else None
+            )
+            if pair is None or pair.hash != expected:
+                raise ProbebookError(
+                    f"Row {row + 1} of {source.name} is not the row that these activations were "
+                    "extracted from."
+                )
+            pairs.append(pair)
+        if [UNLABELLED if pair.label is None else pair.label for pair in pairs] != [*self.labels]:
+            raise ProbebookError(f"The activations' labels are not those of {source.name}.")
+        return pairs
 
     def save(self, path: Path, *, half: bool = False) -> None:
         """Write the file; with `half`, the states are rounded to float16."""
@@ -104,6 +135,18 @@ class Activations:
             zero_shot=tensors.get("zero_shot"),
             provenance=header,
         )
+
+
+def check_destination(path: Path) -> None:
+    """Refuse to replace anything but an activation file."""
+    if path.is_dir() or (path.exists() and path.stat().st_size):
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                (file.metadata() or {})["probebook"]
+        except (safetensors.SafetensorError, KeyError, OSError):
+            raise ProbebookError(
+                f"{path} exists and is not an activation file. Choose another --out."
+            ) from None
 
 
 def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -122,6 +122,10 @@ class Model:
             use_fast_kernels(network)
         return network.to(self.device).eval()
 
+    def unload(self) -> None:
+        """Free the weights. They load again if needed."""
+        vars(self).pop("network", None)
+
     @contextmanager
     def _loading(self) -> Iterator[None]:
         """Silence the report on unused heads, and turn a failure into one line."""

@@ -30,6 +30,8 @@ class PairProbe(ClassifierMixin, BaseEstimator):
 
     Attributes:
         direction_: The unit vector θ, `(d,)`, in normalised space.
+        norm_: The length that training gave θ. Only `outputs` depends on it.
+        bias_: The b of `outputs`; 0 for a probe that has none.
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -42,11 +44,15 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         trainer = Trainer(pairs, **{name: settings[name] for name in names})
         best = self._train(trainer, labels).best()
         self._normalisation = trainer.normalisation
-        self._norm, self._bias = float(np.linalg.norm(best.weights)), float(best.bias[0])
+        self.norm_, self.bias_ = float(np.linalg.norm(best.weights)), float(best.bias[0])
         self.direction_: Floats = best.directions[0]
         self.classes_ = np.array([0, 1])
-        if labels is not None and self.score(pairs, labels) < 0.5:
-            self.direction_, self._bias = -self.direction_, -self._bias
+        return self if labels is None else self.orient(pairs, labels)
+
+    def orient(self, X: Any, y: Any) -> Self:
+        """Reverse the fitted probe if it gets most of these pairs wrong. A few are enough."""
+        if self.score(X, y) < 0.5:
+            self.direction_, self.bias_ = -self.direction_, -self.bias_
         return self
 
     def project(self, X: Any) -> Floats:
@@ -82,7 +88,7 @@ class PairProbe(ClassifierMixin, BaseEstimator):
 
 
 class SigmoidProbe(PairProbe):
-    """A probe with an output p(φ) = σ(θᵀφ + b), where θ keeps the length that training gave it."""
+    """A probe with an output p(φ) = σ(θᵀφ + b)."""
 
     def __init__(
         self,
@@ -101,7 +107,7 @@ class SigmoidProbe(PairProbe):
 
     def outputs(self, X: Any) -> Floats:
         """p(φ) for every statement: the shape of `X` without its last axis."""
-        return expit(self.project(X) * self._norm + self._bias)
+        return expit(self.project(X) * self.norm_ + self.bias_)
 
     def predict_proba(self, X: Any) -> Floats:
         """1 − p̄ and p̄, `(n, 2)`, by equation 3, averaged over templates."""

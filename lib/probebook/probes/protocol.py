@@ -10,9 +10,11 @@ from typing import get_args
 
 import numpy as np
 
+from probebook.errors import ProbebookError
 from probebook.probes import losses
 from probebook.probes.inputs import Floats, Labels, check_choice, check_count
 from probebook.probes.metrics import cosines, hits, sign_free
+from probebook.probes.normalisation import Normalisation
 from probebook.probes.training import Probes, Trainer
 
 METHODS = ("CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised")
@@ -39,12 +41,16 @@ class Protocol:
 
     def __post_init__(self) -> None:
         check_count("epochs", self.epochs)
+        if not 0 <= self.seed < 2**32:
+            raise ProbebookError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}.")
         check_choice("lambda_scale", self.lambda_scale, ("authors", "text"))
         check_choice("smr_mean", self.smr_mean, get_args(losses.SmrMean))
         check_choice("md_solver", self.md_solver, ("exact", "gradient"))
 
-    def trainer(self, pairs: Floats) -> Trainer:
-        return Trainer(pairs, epochs=self.epochs, random_state=self.seed)
+    def trainer(self, pairs: Floats, normalisation: Normalisation | None = None) -> Trainer:
+        return Trainer(
+            pairs, epochs=self.epochs, random_state=self.seed, normalisation=normalisation
+        )
 
     def text_lambda(self, lam: float) -> float:
         return losses.text_lambda(lam) if self.lambda_scale == "authors" else lam

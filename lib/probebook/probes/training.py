@@ -55,10 +55,11 @@ class Trainer:
         learning_rate: float = 0.01,
         random_state: Any = None,
         device: str | None = None,
+        normalisation: Normalisation | None = None,
     ) -> None:
         check_count("epochs", epochs)
         check_positive("learning_rate", learning_rate)
-        self.normalisation = Normalisation.of(pairs)
+        self.normalisation = normalisation or Normalisation.of(pairs)
         self._varies = self.normalisation.gain.any(axis=(0, 1))
         halves = self.normalisation(pairs)[..., self._varies]
         self._negative, self._positive = np.concatenate(halves).swapaxes(0, 1)
@@ -101,15 +102,18 @@ class Trainer:
 
     def ma(self, lams: Sequence[float]) -> Probes:
         lam = self._tensor(lams)
-        return self.minimise(lambda separation: losses.ma(separation, lam), len(lams))
+        return self.minimise(lambda separation: losses.ma(separation, lam), self.random(len(lams)))
 
     def smr(self, lams: Sequence[float], mean: losses.SmrMean) -> Probes:
         lam = self._tensor(lams)
-        return self.minimise(lambda separation: losses.smr(separation, lam, mean), len(lams))
+        return self.minimise(
+            lambda separation: losses.smr(separation, lam, mean), self.random(len(lams))
+        )
 
-    def minimise(self, loss: Callable[[Tensor], Tensor], count: int) -> Probes:
-        """Unit directions for any loss of the separations θᵀu, which come as `(count, pairs)`."""
-        return self._probes(*self._descend(loss, self._u, self._starts(count), unit=True))
+    def minimise(self, loss: Callable[[Tensor], Tensor], start: Probes) -> Probes:
+        """Train `start` on any loss of the separations θᵀu, which come as `(k, pairs)`."""
+        weights = start.weights[:, self._varies]
+        return self._probes(*self._descend(loss, self._u, weights, unit=True))
 
     def random(self, count: int) -> Probes:
         return self._probes(self._starts(count), np.zeros(count))

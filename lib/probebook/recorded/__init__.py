@@ -18,6 +18,7 @@ REVISIONS = {
     FIGURE_1: "a9723ea7f1b39c1eae772870f3b547bf6ef7e6c1",
     SMALL: "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab",
 }
+GRID_MODELS = (T5, DEBERTA, GPT_NEO)
 DATASETS = ("boolq", "amazon_polarity", "rte", "ag_news", "imdb")
 PAIRS = 1000
 MAX_TOKENS = 256
@@ -43,5 +44,9 @@ class Recording:
 RECORDINGS = (
     Recording(SMALL, "reviews", layer="all"),
     Recording(FIGURE_1, "boolq", parts=("decoder",)),
-    *(Recording(model, data) for data in DATASETS for model in (T5, DEBERTA, GPT_NEO)),
+    *(Recording(model, data) for data in DATASETS for model in GRID_MODELS),
 )
+
+
+def find(model: str, data: str) -> Recording | None:
+    return next((r for r in RECORDINGS if (r.model, r.data) == (model, data)), None)

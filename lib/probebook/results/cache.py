@@ -1,0 +1,74 @@
+"""Run slow functions in parallel, and keep their results by their inputs and their code."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import safetensors
+import safetensors.numpy
+import torch
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from probebook import probes
+from probebook.storage import cache_folder, digest, write_atomically
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def cached_map(
+    function: Callable[..., Arrays], calls: Sequence[Sequence[Any]], *, progress: bool = False
+) -> list[Arrays]:
+    """`function(*call)` for each call. Each result is stored as it arrives, so a run resumes.
+
+    A key covers the function's own module and all of `probes/`. So `function` must compute with
+    nothing else of ours.
+    """
+    code = _code_digest(function)
+    paths = [
+        cache_folder("results") / f"{digest([code, [_content(a) for a in call]])}.safetensors"
+        for call in calls
+    ]
+    results = [_read(path) for path in paths]
+    missing = [index for index, result in enumerate(results) if not result]
+    workers = 1 if torch.cuda.is_available() else min(joblib.cpu_count(), max(len(missing), 1))
+    finished = joblib.Parallel(workers, return_as="generator_unordered", max_nbytes=None)(
+        joblib.delayed(_numbered)(index, function, calls[index]) for index in missing
+    )
+    for index, result in tqdm(finished, "Training", len(missing), disable=not progress, delay=1):
+        results[index] = {name: np.array(values, order="C") for name, values in result.items()}
+        content = safetensors.numpy.save(results[index], {"format_version": "1"})
+        write_atomically(paths[index], content)
+    return results
+
+
+def _numbered(
+    index: int, function: Callable[..., Arrays], call: Sequence[Any]
+) -> tuple[int, Arrays]:
+    return index, function(*call)
+
+
+def _code_digest(function: Callable[..., Arrays]) -> list[Any]:
+    files = [Path(inspect.getfile(function)), *sorted(Path(probes.__file__).parent.rglob("*.py"))]
+    libraries = [version(name) for name in ("torch", "numpy", "scipy", "scikit-learn")]
+    return [function.__name__, libraries, [file.read_text("utf-8") for file in files]]
+
+
+def _content(argument: Any) -> Any:
+    """Arguments are arrays, or values such as frozen dataclasses whose repr says everything."""
+    if not isinstance(argument, np.ndarray):
+        return repr(argument)
+    return [str(argument.dtype), argument.shape, hashlib.sha256(argument.tobytes()).hexdigest()]
+
+
+def _read(path: Path) -> Arrays:
+    """Nothing if the file is missing or damaged, so that it is computed again."""
+    try:
+        return safetensors.numpy.load(path.read_bytes())
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return {}
