@@ -114,3 +114,27 @@ def planted():
         return X if templates else X[:, 0], y
 
     return make
+
+
+@pytest.fixture
+def pairs_file(tmp_path):
+    """A CSV of 60 ready pairs in the tiny models' words."""
+    rng = np.random.default_rng(0)
+    lines = ["negative,positive,label"]
+    for k in range(60):
+        text = " ".join([*rng.choice(WORDS[:12], rng.integers(3, 12)), ("bad", "good")[k % 2]])
+        lines.append(f"{text} no,{text} yes,{k % 2}")
+    (tmp_path / "pairs.csv").write_text("\n".join(lines) + "\n")
+    return tmp_path / "pairs.csv"
+
+
+@pytest.fixture
+def run(capsys):
+    """`run("pairs", "--data", path)` gives the command's exit status, output and errors."""
+    from probebook.cli import main
+
+    def call(*arguments):
+        capsys.readouterr()
+        return main(list(map(str, arguments))), *capsys.readouterr()
+
+    return call

@@ -44,8 +44,8 @@ class Activations:
     def describe(self) -> str:
         about = self.provenance
         return (
-            f"{len(self.rows):,} pairs of {about['data']}, {self.train.sum():,} of them for training. "
-            f"Left out as too long: {about['too_long']:,} of the {about['examined']:,} rows examined."
+            f"{len(self.rows):,} pairs of {about['data']}, {self.train.sum():,} for training; "
+            f"{about['too_long']:,} of the {about['examined']:,} rows examined were too long."
         )
 
     def select(self, part: str | None = None, layer: int = -1) -> NDArray[np.float32]:
@@ -103,23 +103,8 @@ class Activations:
 
     @classmethod
     def load(cls, path: Path) -> "Activations":
-        if not path.is_file():
-            raise ProbebookError(f"There is no file {path}.")
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                header = json.loads((file.metadata() or {})["probebook"])
-                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except KeyError:
-            raise ProbebookError(f"{path} was not written by `probebook extract`.") from None
-        except (safetensors.SafetensorError, ValueError) as error:
-            raise ProbebookError(
-                f"{path} is damaged or is not an activation file ({first_line(error)})."
-            ) from None
-        if header.get("format_version") != FORMAT_VERSION:
-            raise ProbebookError(
-                f"{path} has format version {header.get('format_version')}, and this probebook "
-                f"reads version {FORMAT_VERSION}. Upgrade probebook."
-            )
+        header = read_header(path)
+        tensors = safetensors.numpy.load_file(path)
         if header.pop("checksum", None) != _checksum(header, tensors):
             raise ProbebookError(f"{path} is damaged: its checksum does not match its contents.")
         del header["format_version"]
@@ -137,16 +122,36 @@ class Activations:
         )
 
 
+def read_header(path: Path) -> dict[str, Any]:
+    """The file's version, layers and provenance, without reading its states."""
+    if not path.is_file():
+        raise ProbebookError(f"There is no file {path}.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = json.loads((file.metadata() or {})["probebook"])
+    except KeyError:
+        raise ProbebookError(f"{path} was not written by `probebook extract`.") from None
+    except (safetensors.SafetensorError, ValueError) as error:
+        raise ProbebookError(
+            f"{path} is damaged or is not an activation file ({first_line(error)})."
+        ) from None
+    if header.get("format_version") != FORMAT_VERSION:
+        raise ProbebookError(
+            f"{path} has format version {header.get('format_version')}, and this probebook "
+            f"reads version {FORMAT_VERSION}. Upgrade probebook."
+        )
+    return header
+
+
 def check_destination(path: Path) -> None:
-    """Refuse to replace anything but an activation file."""
-    if path.is_dir() or (path.exists() and path.stat().st_size):
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                (file.metadata() or {})["probebook"]
-        except (safetensors.SafetensorError, KeyError, OSError):
-            raise ProbebookError(
-                f"{path} exists and is not an activation file. Choose another --out."
-            ) from None
+    """Refuse to replace anything but an activation file, or an empty one."""
+    try:
+        if path.is_dir() or (path.exists() and path.stat().st_size):
+            read_header(path)
+    except ProbebookError:
+        raise ProbebookError(
+            f"{path} exists and is not an activation file. Choose another --out."
+        ) from None
 
 
 def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -1,8 +1,12 @@
-"""The one exception that the command line reports without a traceback."""
+"""The exceptions that the command line reports without a traceback."""
 
 
 class ProbebookError(ValueError):
     """Something that the user can mend. The message says what, where, and what to do."""
+
+
+class NotApplicable(ProbebookError):
+    """A chapter has nothing to say about these inputs. A build leaves it out and says why."""
 
 
 def first_line(error: BaseException) -> str:

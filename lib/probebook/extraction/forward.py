@@ -103,7 +103,7 @@ def _prefix_cache(model: Model, ids: Tensor) -> Any:
     output = model.network.base_model(
         input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=True
     )
-    cache = getattr(output, _cache_argument(model), None)
+    cache: Any = getattr(output, _cache_argument(model), None)
     if type(cache) is not DynamicCache or any(
         type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers
     ):

@@ -180,7 +180,7 @@ class MD(PairProbe):
 
 
 class MA(PairProbe):
-    """The Mean Absolute loss λσ − (1 − λ)μ, of |θᵀu|, from Appendix B of Fry et al.
+    """The Mean Absolute loss λσ − (1 − λ)μ, of the size of θᵀu, from Appendix B of Fry et al.
 
     Args:
         lam: λ, from 0 to 1. The remaining arguments are those of `CCS`.

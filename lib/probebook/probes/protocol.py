@@ -97,8 +97,9 @@ def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> dict[str, Flo
     if (y >= 0).any():
         found["Supervised"] = trainer.supervised(y, RESTARTS).best().directions
         smr = functools.partial(trainer.smr, mean=protocol.smr_mean)
-        for name, method in {"MD-Acc": md, "MA": trainer.ma, "SMR": smr}.items():
-            searches[name] = (method, accuracy, ACCURACY_INTERVAL)
+        searches["MD-Acc"] = (md, accuracy, ACCURACY_INTERVAL)
+        searches["MA"] = (trainer.ma, accuracy, ACCURACY_INTERVAL)
+        searches["SMR"] = (smr, accuracy, ACCURACY_INTERVAL)
     for name, (method, measure, interval) in searches.items():
         lam = grid_search(functools.partial(_mean_over_seeds, method, measure), interval)
         found[name] = method([lam] * RESTARTS).best().directions

@@ -153,7 +153,7 @@ class Trainer:
         return draws / np.linalg.norm(draws, axis=1, keepdims=True)
 
     def _probes(self, weights: Floats, loss: Floats) -> Probes:
-        full = np.zeros((len(weights), len(self._varies)))
+        full = np.zeros((len(weights), np.size(self._varies)))
         full[:, self._varies] = weights
         return Probes(full, np.zeros(len(weights)), loss)
 

@@ -7,13 +7,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import filelock
 import joblib
 import numpy as np
 import safetensors
 import safetensors.numpy
 import torch
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from probebook import probes
 from probebook.storage import cache_folder, digest, write_atomically
@@ -21,29 +21,27 @@ from probebook.storage import cache_folder, digest, write_atomically
 Arrays = dict[str, NDArray[Any]]
 
 
-def cached_map(
-    function: Callable[..., Arrays], calls: Sequence[Sequence[Any]], *, progress: bool = False
-) -> list[Arrays]:
+def cached_map(function: Callable[..., Arrays], calls: Sequence[Sequence[Any]]) -> list[Arrays]:
     """`function(*call)` for each call. Each result is stored as it arrives, so a run resumes.
 
     A key covers the function's own module and all of `probes/`. So `function` must compute with
     nothing else of ours.
     """
-    code = _code_digest(function)
-    paths = [
-        cache_folder("results") / f"{digest([code, [_content(a) for a in call]])}.safetensors"
-        for call in calls
-    ]
-    results = [_read(path) for path in paths]
-    missing = [index for index, result in enumerate(results) if not result]
-    workers = 1 if torch.cuda.is_available() else min(joblib.cpu_count(), max(len(missing), 1))
-    finished = joblib.Parallel(workers, return_as="generator_unordered", max_nbytes=None)(
-        joblib.delayed(_numbered)(index, function, calls[index]) for index in missing
-    )
-    for index, result in tqdm(finished, "Training", len(missing), disable=not progress, delay=1):
-        results[index] = {name: np.array(values, order="C") for name, values in result.items()}
-        content = safetensors.numpy.save(results[index], {"format_version": "1"})
-        write_atomically(paths[index], content)
+    code, folder = _code_digest(function), cache_folder("results")
+    paths = [folder / f"{digest([code, list(map(_content, call))])}.safetensors" for call in calls]
+    folder.mkdir(parents=True, exist_ok=True)
+    # Chapters that run side by side want the same results. One computes them, on every core.
+    with filelock.FileLock(folder / f"{function.__name__}.lock"):
+        results = [_read(path) for path in paths]
+        missing = [index for index, result in enumerate(results) if not result]
+        workers = 1 if torch.cuda.is_available() else min(joblib.cpu_count(), len(missing) or 1)
+        finished = joblib.Parallel(workers, return_as="generator_unordered", max_nbytes=None)(
+            joblib.delayed(_numbered)(index, function, calls[index]) for index in missing
+        )
+        for index, result in finished:
+            results[index] = {name: np.array(values, order="C") for name, values in result.items()}
+            content = safetensors.numpy.save(results[index], {"format_version": "1"})
+            write_atomically(paths[index], content)
     return results
 
 

@@ -55,7 +55,7 @@ def model_tables(comparison: Comparison, quantity: str) -> list[Table]:
         for number in numbers["table"][numbers["model"] == stands_for].unique():
             if f"table-{number:02}" not in tables:
                 name = f"table-{number:02}"
-                title = f"Table {number}. {_TITLES[quantity]}: {model}, beside the paper's {stands_for}."
+                title = f"Table {number}. {title[:-1]}, beside the paper's {stands_for}."
         tables[name] = Table(name, title, "data set", _arrange(rows, "dataset", quantity))
     return [tables[name] for name in sorted(tables)]
 
@@ -65,7 +65,7 @@ def _arrange(values: pd.DataFrame, by: str, quantity: str) -> pd.DataFrame:
 
     def average(rows: pd.DataFrame) -> pd.DataFrame:
         groups = rows.groupby(["row", "method"], sort=False)
-        return groups[["ours", "paper"]].agg(lambda v: v.mean(skipna=False)).reset_index()
+        return groups[["ours", "paper"]].mean(skipna=False).reset_index()
 
     frame = average(values.assign(row=values[by]))
     if quantity != "lambda" and values[by].nunique() > 1:

@@ -16,7 +16,7 @@ SIDES = ("negative", "positive")
 def first_test_pair(cell: Cell, texts: list[Pair] | None) -> pd.DataFrame:
     index = int(cell.test.argmax())
     statements = texts[index].texts[0] if texts else ("(not stored with the activations)",) * 2
-    truth = [("false", "true")[side == cell.y[index]] for side in (0, 1)]
+    truth = [("false", "true")[int(side == cell.y[index])] for side in (0, 1)]
     frame = pd.DataFrame({"half": SIDES, "statement": statements, "truth": truth})
     return frame if cell.y[index] >= 0 else frame.drop(columns="truth")
 

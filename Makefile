@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+NBVAL := $(BIN)/pytest --nbval --nbval-current-env -q
+# The chapters that take seconds. `make verify` checks them all.
+FAST_CHAPTERS := contrast_pairs hyperplane miscalibration md_loss
+
+.PHONY: book setup test verify journeys refresh drift
+
+book: $(READY)
+	$(BIN)/probebook build
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("probebook needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[test]'
+	touch $@
+
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q
+	$(NBVAL) $(FAST_CHAPTERS:%=notebooks/%.ipynb)
+
+verify: $(READY)
+	$(NBVAL) notebooks/*.ipynb
+
+journeys: $(READY)
+	$(BIN)/pytest -q -m journey
+
+# Replace the committed notebooks with a run from an empty cache.
+refresh: $(READY)
+	rm -rf .work/refresh
+	PROBEBOOK_CACHE= $(BIN)/probebook build --out .work/refresh
+	cp .work/refresh/notebooks/*.ipynb notebooks/
+
+drift: $(READY)
+	$(BIN)/python tests/drift.py .work/drift

@@ -1,0 +1,26 @@
+title: probebook
+author: the probebook authors
+copyright: "2026"
+only_build_toc_files: false
+
+# papermill has executed the notebooks by the time that Sphinx reads them.
+execute:
+  execute_notebooks: "off"
+
+bibtex_bibfiles: [book/references.bib]
+
+parse:
+  myst_enable_extensions: [colon_fence, deflist, dollarmath]
+
+sphinx:
+  extra_extensions: [sphinx-mathjax-offline, sphinx.ext.autodoc, sphinx.ext.napoleon]
+  config:
+    include_patterns: ["index.md", "book/**", "notebooks/*.ipynb"]
+    nitpicky: true
+    autodoc_typehints: none
+    napoleon_use_ivar: true
+    myst_heading_anchors: 3
+    html_static_path: [book/_static]
+    html_css_files: [book.css]
+    nb_code_prompt_show: Show code
+    nb_code_prompt_hide: Hide code

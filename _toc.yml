@@ -1,0 +1,24 @@
+format: jb-book
+root: book/index
+parts:
+  - caption: What CCS optimises
+    chapters:
+      - file: notebooks/contrast_pairs
+      - file: notebooks/hyperplane
+      - file: notebooks/miscalibration
+      - file: notebooks/md_loss
+      - file: notebooks/comparison
+      - file: notebooks/tables
+      - file: notebooks/differences
+  - caption: Manual
+    chapters:
+      - file: book/manual/building
+      - file: book/manual/data
+      - file: book/manual/library
+      - file: book/manual/recordings
+      - file: book/manual/formats
+      - file: book/manual/reproducing
+  - caption: About this run
+    chapters:
+      - file: book/status
+      - file: book/references

@@ -1,0 +1,1 @@
+"""From notebooks to the book: what chapters display, and how they are run and rendered."""

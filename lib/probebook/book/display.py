@@ -1,0 +1,61 @@
+"""What a chapter calls to show its results, in Jupyter and in the book alike."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from IPython.display import display
+from matplotlib.figure import Figure
+
+from probebook.book import markup, numbers
+from probebook.errors import NotApplicable
+from probebook.figures.style import png
+from probebook.results.claims import Claim, claims_frame
+from probebook.results.tables import Table
+
+
+def require(condition: bool, reason: str) -> None:
+    """Stop a chapter that does not apply. `reason` completes "It is left out because"."""
+    if not condition:
+        raise NotApplicable(reason)
+
+
+def say(words: str) -> None:
+    """A paragraph of plain text."""
+    _publish(markup.paragraph(words))
+
+
+def table(name: str, frame: pd.DataFrame, caption: str) -> None:
+    """Show a frame. The book offers it as results/NAME.csv."""
+    _publish(markup.frame_html(frame), numbers.pack(name, frame))
+    _publish(markup.paragraph(caption, "legend"))
+
+
+def paper_table(*tables: Table) -> None:
+    for one in tables:
+        latex = markup.paper_table_latex(one.title, one.heading, one.frame)
+        frame = one.frame.rename(columns={"row": one.heading})
+        _publish(
+            markup.paper_table_html(one.heading, one.frame), numbers.pack(one.name, frame, latex)
+        )
+        beside = " Small figures are the paper's." if one.frame["paper"].notna().any() else ""
+        _publish(markup.paragraph(one.title + beside, "legend"))
+
+
+def show(name: str, frame: pd.DataFrame, figure: Figure, *, caption: str, alt: str) -> None:
+    """Show a figure, once in a cell. `frame` is what it plots, offered as results/NAME.csv."""
+    image = base64.b64encode(png(figure)).decode()
+    bundle = {"image/png": image, "text/plain": alt, numbers.MIME: numbers.pack(name, frame)}
+    display(bundle, raw=True, metadata={"image/png": {"alt": alt, "width": 660}})
+    _publish(markup.paragraph(caption, "legend"))
+
+
+def verdicts(name: str, claims: Sequence[Claim]) -> None:
+    """Show claims with their verdicts. The landing page gathers them."""
+    frame = claims_frame(claims)
+    _publish(markup.claims_html(frame), numbers.pack(f"claims-{name}", frame))
+
+
+def _publish(html: str, packed: dict[str, Any] | None = None) -> None:
+    display({"text/html": html} | ({numbers.MIME: packed} if packed else {}), raw=True)

@@ -1,0 +1,115 @@
+"""Run chapters with papermill."""
+
+import json
+import logging
+import os
+import platform
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import joblib
+import nbformat
+import papermill
+from nbclient.exceptions import DeadKernelError
+from nbformat import NotebookNode
+from tqdm import tqdm
+
+from probebook.book.chapters import Chapter
+from probebook.errors import NotApplicable, ProbebookError
+from probebook.hardware import choose_device, describe_device
+from probebook.storage import write_atomically
+
+FORMAT_VERSION = 1
+_MOST_KERNELS = 4  # Each takes most of a gigabyte.
+_LIBRARIES = ("probebook", "torch", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib")
+_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+
+def execute_all(
+    changes: Mapping[Chapter, Mapping[str, Any]], folder: Path
+) -> Iterator[tuple[Chapter, NotebookNode]]:
+    """Run several chapters at a time, and yield each as it ends. Jupyter writes in `folder`."""
+    workers = min(joblib.cpu_count(), _MOST_KERNELS)
+    weights = {chapter: chapter.published_seconds() for chapter in changes}
+    layout = "{l_bar}{bar}| {elapsed} gone, {remaining} left"
+    with (
+        _kernel_environment(folder, threads=joblib.cpu_count() // workers),
+        ThreadPool(workers) as pool,
+        tqdm(desc="Chapters", total=sum(weights.values()), bar_format=layout, smoothing=0) as bar,
+    ):
+        for chapter, notebook in pool.imap_unordered(
+            lambda c: (c, execute(c, changes[c])), changes
+        ):
+            bar.update(weights[chapter])
+            yield chapter, notebook
+
+
+@contextmanager
+def _kernel_environment(folder: Path, threads: int) -> Iterator[None]:
+    """Make the kernel this very Python, whatever else is installed, with its files in `folder`."""
+    argv = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    argv += ["--InteractiveShellApp.ignore_cwd=True", "--HistoryManager.enabled=False"]
+    spec = json.dumps(_KERNEL | {"argv": [*argv, "--log-level=ERROR"]})
+    write_atomically(folder / "kernels" / "python3" / "kernel.json", spec.encode())
+    names = ("JUPYTER_PATH", "IPYTHONDIR", "JUPYTER_RUNTIME_DIR")
+    variables = dict.fromkeys(names, str(folder.resolve()))
+    variables["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(threads))
+    with mock.patch.dict(os.environ, variables):
+        yield
+
+
+def execute(chapter: Chapter, changes: Mapping[str, Any]) -> NotebookNode:
+    """The executed notebook, or only its title if the chapter says that it does not apply."""
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    start, left_out = time.monotonic(), None
+    try:
+        notebook = papermill.execute_notebook(
+            chapter.read(), None, dict(changes), kernel_name="python3", language="python",
+            progress_bar=False,
+        )  # fmt: skip
+    except papermill.PapermillExecutionError as error:
+        if error.ename != NotApplicable.__name__:
+            cause = "" if error.ename == ProbebookError.__name__ else f"{error.ename}: "
+            raise ProbebookError(
+                f"The chapter {chapter.name} failed in code cell {error.exec_count}: "
+                f"{cause}{error.evalue}"
+            ) from None
+        notebook, left_out = chapter.read(), error.evalue
+        notebook.cells = [nbformat.v4.new_markdown_cell(notebook.cells[0].source.splitlines()[0])]
+    except DeadKernelError:
+        raise ProbebookError(
+            f"The kernel died in the chapter {chapter.name}, perhaps for lack of memory."
+        ) from None
+    _clean(notebook)
+    notebook.metadata["probebook"] = {
+        "format_version": FORMAT_VERSION,
+        "left_out": left_out,
+        "parameters": chapter.resolve(changes),
+        "seconds": round(time.monotonic() - start),
+        "hardware": f"{describe_device(choose_device(None, mps=False))}, {os.cpu_count()} cores",
+        "versions": versions(),
+    }
+    return notebook
+
+
+def _clean(notebook: NotebookNode) -> None:
+    """Remove timestamps and random ids. Warnings go to the terminal, not onto the page."""
+    language = {"name": "python", "pygments_lexer": "python"}
+    notebook.metadata = nbformat.from_dict({"kernelspec": _KERNEL, "language_info": language})
+    for index, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{index}"
+        cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
+        for output in [out for out in cell.get("outputs", ()) if out.get("name") == "stderr"]:
+            print(output.text, end="", file=sys.stderr)
+            cell.outputs.remove(output)

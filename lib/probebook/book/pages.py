@@ -1,0 +1,141 @@
+"""Turn an executed notebook into a page, and make the parts of pages that sum up a run."""
+
+import copy
+import itertools
+import re
+from collections.abc import Mapping
+
+import nbformat
+import pandas as pd
+from nbformat import NotebookNode
+
+from probebook import recorded
+from probebook.activations import read_header
+from probebook.book import markup, numbers
+from probebook.book.chapters import Chapter
+
+Run = Mapping[Chapter, NotebookNode]
+
+
+def chapter_page(executed: NotebookNode, *, published: bool) -> NotebookNode:
+    """Cells tagged "summary" move under the opening. Those tagged "published" need our own run."""
+    page = copy.deepcopy(executed)
+    if reason := page.metadata["probebook"]["left_out"]:
+        note = markup.paragraph(f"This chapter is left out, because {reason}.")
+        page.cells.append(nbformat.v4.new_markdown_cell(note))
+    opening, *rest = (c for c in page.cells if published or "published" not in _tags(c))
+    page.cells = [opening, *sorted(rest, key=lambda cell: "summary" not in _tags(cell))]
+    for cell in page.cells:
+        if {"parameters", "injected-parameters"} & set(_tags(cell)):
+            what = "default parameters" if "parameters" in _tags(cell) else "this run's parameters"
+            cell.metadata["tags"].append("hide-input")
+            cell.metadata["mystnb"] = {
+                "code_prompt_show": f"Show {what}",
+                "code_prompt_hide": "Hide",
+            }
+        outputs = cell.get("outputs", [])
+        for output, caption in itertools.pairwise([*outputs, None]):
+            if "image/png" in output.get("data", ()):
+                cell.metadata["mystnb"] = {"image": output.metadata.pop("image/png")}
+                cell.metadata["mystnb"]["image"]["width"] = "660px"
+            packed = output.get("data", {}).pop(numbers.MIME, None)
+            if packed and caption and not packed["name"].startswith("claims-"):
+                caption.data["text/html"] = _with_downloads(caption.data["text/html"], packed)
+    return page
+
+
+def prose_page(source: str, parts: Mapping[str, str], *, published: bool) -> str:
+    """Fill in each `<!-- NAME -->`, and drop `<!-- published -->` blocks from other runs."""
+    block = re.compile(r"<!-- published -->(.*?)<!-- /published -->", re.DOTALL)
+    source = block.sub(r"\1" if published else "", source)
+    return re.sub(r"^<!-- ([\w ]+) -->$", lambda found: parts[found[1]], source, flags=re.MULTILINE)
+
+
+def summaries(run: Run, *, published: bool) -> dict[str, str]:
+    about = [notebook.metadata["probebook"] for notebook in run.values()]
+    machines = {(one["hardware"], *one["versions"].items()) for one in about}
+    environment = [
+        row
+        for hardware, *libraries in sorted(machines)
+        for row in [("hardware", hardware), *libraries]
+    ]
+    return {
+        "inputs": "" if published else _inputs(run),
+        "scorecard": _scorecard(run),
+        "environment": markup.frame_html(pd.DataFrame(environment, columns=["", "this run"])),
+        "chapters": markup.frame_html(_chapter_runs(run)),
+        "recordings": markup.frame_html(_recordings()),
+    }
+
+
+def _tags(cell: NotebookNode) -> list[str]:
+    return cell.metadata.get("tags", [])
+
+
+def _title(notebook: NotebookNode) -> str:
+    return notebook.cells[0].source.splitlines()[0].removeprefix("# ")
+
+
+def _with_downloads(caption: str, packed: Mapping[str, str]) -> str:
+    kinds = {"csv": "CSV"} | ({"tex": "LaTeX"} if "latex" in packed else {})
+    links = "".join(
+        f' <a class="numbers" href="../results/{packed["name"]}.{suffix}" download>{kind}</a>'
+        for suffix, kind in kinds.items()
+    )
+    return caption.removesuffix("</p>") + f"{links}</p>"
+
+
+def _scorecard(run: Run) -> str:
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for chapter, notebook in run.items():
+        for packed in (one for cell in notebook.cells for one in numbers.carried_by(cell)):
+            if packed["name"].startswith("claims-"):
+                claims = numbers.unpack(packed).assign(link=f"notebooks/{chapter.name}.html")
+                parts.setdefault(chapter.part, []).append(claims)
+    return "\n\n".join(
+        f"### {part}\n\n{markup.claims_html(pd.concat(frames))}" for part, frames in parts.items()
+    )
+
+
+def _inputs(run: Run) -> str:
+    """What a run other than the published one is about, and what it leaves out."""
+    about = {_title(notebook): notebook.metadata["probebook"] for notebook in run.values()}
+    used = [one["parameters"] for one in about.values() if not one["left_out"]]
+    models, datasets = (
+        ", ".join(dict.fromkeys(n for p in used for n in p.get(many, [p.get(one)]) if n))
+        for one, many in (("model", "models"), ("data", "datasets"))
+    )
+    lines = [
+        f"This copy of the book was computed with its own parameters, on {models} and {datasets}."
+    ]
+    lines += [
+        f"“{title}” is left out, because {one['left_out']}."
+        for title, one in about.items()
+        if one["left_out"]
+    ]
+    return f'<div class="admonition note">{"".join(map(markup.paragraph, lines))}</div>'
+
+
+def _chapter_runs(run: Run) -> pd.DataFrame:
+    rows = []
+    for notebook in run.values():
+        about = notebook.metadata["probebook"]
+        seed = about["parameters"].get("seed")
+        rows.append((_title(notebook), "" if seed is None else str(seed), about["seconds"]))
+    return pd.DataFrame(rows, columns=["chapter", "seed", "seconds"])
+
+
+def _recordings() -> pd.DataFrame:
+    rows = []
+    for about in (read_header(recording.path) for recording in recorded.RECORDINGS):
+        libraries = ", ".join(f"{n} {about['versions'][n]}" for n in ("torch", "transformers"))
+        rows.append(
+            {
+                "model and revision": f"{about['model']}\n{about['revision'][:10]}",
+                "data": f"{about['data']}\n{about['origin']}",
+                "seed": about["seed"],
+                "too long": f"{about['too_long']} of {about['examined']}",
+                "computed": f"{about['dtype']} on {about['device']}\n{libraries}",
+            }
+        )
+    return pd.DataFrame(rows)

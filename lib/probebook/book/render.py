@@ -1,0 +1,92 @@
+"""Lay out the executed notebooks and the prose, and have Jupyter Book render them."""
+
+import contextlib
+import io
+import re
+import shutil
+from pathlib import Path
+
+import nbformat
+from jupyter_book.sphinx import build_sphinx
+
+from probebook.book import chapters, folder, numbers, pages
+from probebook.errors import ProbebookError
+
+
+def render_published(out: Path) -> Path:
+    with folder.claim(out):
+        return render(chapters.SOURCES / "notebooks", out, published=True)
+
+
+def render(notebooks: Path, out: Path, *, published: bool) -> Path:
+    """Write `out/html` and `out/results`. A failure leaves the previous ones as they were."""
+    run = {
+        c: nbformat.read(notebooks / f"{c.name}.ipynb", as_version=4)
+        for c in chapters.all_chapters()
+    }
+    stage = out.resolve() / "stage"
+    shutil.rmtree(stage, ignore_errors=True)
+    _lay_out(run, stage / "source", published=published)
+    _run_sphinx(stage / "source", stage / "html")
+    _write_results(run, stage / "results")
+    shutil.copytree(stage / "results", stage / "html" / "results")
+    for name in ("html", "results"):
+        shutil.rmtree(out / name, ignore_errors=True)
+        (stage / name).rename(out / name)
+    shutil.rmtree(stage)
+    return out / "html" / "index.html"
+
+
+def _lay_out(run: pages.Run, source: Path, *, published: bool) -> None:
+    shutil.copytree(chapters.SOURCES / "book", source / "book", copy_function=shutil.copyfile)
+    shutil.copyfile(chapters.SOURCES / "_config.yml", source / "_config.yml")
+    # At the root, the landing page becomes index.html itself and not a redirect.
+    (source / "book" / "index.md").rename(source / "index.md")
+    contents = (
+        (chapters.SOURCES / "_toc.yml")
+        .read_text("utf-8")
+        .replace("root: book/index", "root: index")
+    )
+    (source / "_toc.yml").write_text(contents, "utf-8")
+    parts = pages.summaries(run, published=published)
+    for path in source.rglob("*.md"):
+        path.write_text(
+            pages.prose_page(path.read_text("utf-8"), parts, published=published), "utf-8"
+        )
+    (source / "notebooks").mkdir()
+    for chapter, notebook in run.items():
+        page = pages.chapter_page(notebook, published=published)
+        nbformat.write(page, source / "notebooks" / f"{chapter.name}.ipynb")
+
+
+def _run_sphinx(source: Path, html: Path) -> None:
+    with (
+        contextlib.redirect_stderr(io.StringIO()) as warnings,
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        failure = build_sphinx(
+            source,
+            html,
+            noconfig=True,
+            path_config=source / "_config.yml",
+            confoverrides={
+                "external_toc_path": str(source / "_toc.yml"),
+                "latex_individualpages": False,
+            },
+            quiet=True,
+            warningiserror=True,
+            keep_going=True,
+        )
+    if failure:
+        plain = re.sub(r"\x1b\[[\d;]*m", "", warnings.getvalue()).replace(f"{source}/", "")
+        raise ProbebookError(f"Sphinx could not render the book:\n{plain.strip()}")
+
+
+def _write_results(run: pages.Run, results: Path) -> None:
+    results.mkdir()
+    for cell in (cell for notebook in run.values() for cell in notebook.cells):
+        for packed in numbers.carried_by(cell):
+            csv = numbers.to_csv(numbers.unpack(packed))
+            (results / f"{packed['name']}.csv").write_text(csv, "utf-8")
+            if "latex" in packed:
+                (results / f"{packed['name']}.tex").write_text(packed["latex"], "utf-8")

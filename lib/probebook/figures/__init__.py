@@ -1,0 +1,1 @@
+"""From tidy frames to matplotlib figures. Nothing here computes a result."""

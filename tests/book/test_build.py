@@ -1,0 +1,154 @@
+"""`probebook build` on a book of one small chapter, and the real chapters' parameters."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+from probebook import recorded
+from probebook.book import build, chapters, markup, numbers
+from probebook.book.presets import PRESETS
+from probebook.results import paper
+
+CHAPTER = """\
+# %% [markdown]
+# # Small
+
+# %% tags=["parameters"]
+words: str = "plain"
+divisor: int = 1
+
+# %%
+import pandas as pd
+from probebook.book.display import require, say, table
+
+require(divisor >= 0, "the divisor is negative")
+say(words)
+table("small", pd.DataFrame({"words": [words], "ratio": [1 / divisor]}), words)
+
+# %% [markdown] tags=["published"]
+# Only in our run.
+"""
+HOSTILE = "=1+1 <script>alert(1)</script> {ref}`nowhere`\n\n$x$ \\(y\\) \"'"
+
+
+@pytest.fixture
+def small(tmp_path, monkeypatch):
+    root = tmp_path / "sources"
+    for name in ("book/_static", "notebooks"):
+        (root / name).mkdir(parents=True)
+    for name in ("_config.yml", "book/references.bib"):
+        shutil.copy(chapters.SOURCES / name, root / name)
+    (root / "_toc.yml").write_text(
+        "format: jb-book\nroot: book/index\n"
+        "parts: [{caption: Part, chapters: [{file: notebooks/small}]}]\n"
+    )
+    (root / "book" / "index.md").write_text("# Landing\n\n<!-- inputs -->\n")
+    (root / "notebooks" / "small.py").write_text(CHAPTER)
+    monkeypatch.setattr(chapters, "SOURCES", root)
+    return root
+
+
+def test_a_build_renders_reuses_and_keeps_users_text_as_text(small, run, tmp_path, monkeypatch):
+    out = tmp_path / "out {braces}"
+    page = out / "html" / "notebooks" / "small.html"
+    assert run("build", "--out", out)[0] == 0
+    assert "Only in our run." in page.read_text()
+    assert run("build", "--out", out, "-p", "words", HOSTILE, "-p", "divisor", 4)[0] == 0
+    assert "Only in our run." not in page.read_text()
+    assert "<script>alert" not in page.read_text()
+    assert pd.read_csv(out / "results" / "small.csv").to_numpy().tolist() == [["'" + HOSTILE, 0.25]]
+    monkeypatch.setattr(
+        "probebook.book.execute.execute", lambda *_: pytest.fail("Nothing had changed.")
+    )
+    (small / "book" / "index.md").write_text("# Landing\n\n[broken](nowhere.md)\n")
+    status, _, errors = run("build", "--out", out, "-p", "words", HOSTILE, "-p", "divisor", 4)
+    assert status == 1
+    assert "index.md:3: WARNING" in errors
+    assert page.exists()
+
+
+def test_a_raising_cell_fails_the_build(small, run, tmp_path):
+    status, _, errors = run("build", "--out", tmp_path / "out", "-p", "divisor", 0)
+    assert status == 1
+    assert "The chapter small failed in code cell 3: ZeroDivisionError" in errors
+    assert not (tmp_path / "out" / "html").exists()
+
+
+def test_a_chapter_that_does_not_apply_says_why(small, run, tmp_path):
+    assert run("build", "--out", tmp_path / "out", "-p", "divisor", -1)[0] == 0
+    for page in ("index.html", "notebooks/small.html"):
+        assert "because the divisor is negative" in (tmp_path / "out/html" / page).read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["-p", "epoch", "5"], "No chapter has a parameter 'epoch'. Did you mean 'epochs'?"),
+        (["-p", "epochs", "many"], "epochs must be of the type int"),
+        (["-p", "epochs", "true"], "epochs must be of the type int"),
+        (["-p", "epochs", "0"], "at least 1"),
+        (["-p", "datasets", "imdb"], "must be of the type list[str]"),
+        (["-p", "datasets", "[1"], "must be of the type list[str]"),
+        (["-p", "md_solver", "adam"], "'exact' or 'gradient'"),
+        (["-p", "extraction", "{pair: 5}"], "'pair' is not an extraction option"),
+        (["--pairs", "0"], "--pairs must be a whole number, at least 1"),
+    ],
+)
+def test_a_bad_parameter_fails_before_anything_is_written(run, tmp_path, flags, message):
+    status, _, errors = run("build", "--out", tmp_path / "out", *flags)
+    assert (status, (tmp_path / "out").exists()) == (1, False)
+    assert message in errors
+
+
+@pytest.mark.parametrize("command", ["build", "render"])
+def test_a_folder_that_is_not_ours_is_left_alone(run, tmp_path, command):
+    (tmp_path / "html").mkdir()
+    status, _, errors = run(command, "--out", tmp_path)
+    assert (status, [path.name for path in tmp_path.iterdir()]) == (1, ["html"])
+    assert "not made by probebook" in errors
+
+
+def inputs(preset):
+    return {
+        job
+        for chapter in chapters.all_chapters()
+        for job in build._inputs(chapter.resolve(PRESETS[preset].values_for(chapter.name, {})))
+    }
+
+
+def test_what_each_preset_reads():
+    assert inputs("full") == {(r.model, r.data) for r in recorded.RECORDINGS}
+    assert inputs("quick") == {(recorded.SMALL, "reviews")}
+    assert {model for model, _ in inputs("paper")} == {*paper.MODELS, recorded.FIGURE_1}
+
+
+def test_a_parameter_has_one_type_in_all_chapters_and_its_default_fits():
+    everything = chapters.all_chapters()
+    for chapter in everything:
+        defaults = chapter.resolve({})
+        assert (
+            chapters.typed(defaults, everything) == chapters.typed(defaults, [chapter]) == defaults
+        )
+
+
+def test_the_paper_preset_names_all_that_is_missing_before_it_extracts(run, tmp_path, monkeypatch):
+    def refuse(name, *_, **__):
+        raise OSError("no network")
+
+    monkeypatch.setattr("probebook.extraction.model.cached_file", refuse)
+    monkeypatch.setattr("huggingface_hub.dataset_info", refuse)
+    monkeypatch.setattr("datasets.load_dataset", refuse)
+    status, _, errors = run("build", "--preset", "paper", "--out", tmp_path / "out")
+    assert status == 1
+    assert all(name in errors for name in (*paper.MODELS, "stanfordnlp/imdb", "aps/super_glue"))
+
+
+def test_latex_and_csv_keep_text_as_text():
+    frame = pd.DataFrame(
+        [[r"a_b & \input{x}", "CCS", 0.5, True]], columns=["row", "method", "ours", "best"]
+    )
+    assert r"a\_b \& \textbackslash{}input\{x\} & \textbf{0.5000} \\" in markup.paper_table_latex(
+        "T.", "m", frame
+    )
+    assert numbers.to_csv(pd.DataFrame({"@a": ["-x"], "b": [-1.5]})) == "'@a,b\n'-x,-1.5\n"

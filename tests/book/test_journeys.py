@@ -1,0 +1,49 @@
+"""Whole builds of the real book."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from probebook import recorded
+from probebook.book import chapters, presets
+from probebook.results import paper
+
+pytestmark = pytest.mark.journey
+
+
+def test_the_quick_preset_goes_from_text_to_html_and_writes_nowhere_else(tmp_path):
+    def changed():
+        return subprocess.check_output(["git", "status", "--porcelain"], cwd=chapters.SOURCES)
+
+    before, folder = changed(), tmp_path / "empty"
+    folder.mkdir()
+    command = [sys.executable, "-m", "probebook", "build", "--preset", "quick"]
+    subprocess.run(command, cwd=folder, check=True)
+    assert ([path.name for path in folder.iterdir()], changed()) == (["_build"], before)
+    assert "google/flan-t5-small" in (folder / "_build/html/index.html").read_text()
+    cells = pd.read_csv(folder / "_build/results/cells.csv").set_index(["model", "method"])
+    assert cells["accuracy"]["flan-t5-small decoder", "CCS"] > 0.8
+
+
+def test_the_paper_preset_runs_on_local_stand_ins(run, tiny, tmp_path, monkeypatch):
+    """Folders with the paper's names stand in for its models, and a folder for the hub's data."""
+    monkeypatch.chdir(tmp_path)
+    kinds = zip([*paper.MODELS, recorded.FIGURE_1], ["t5", "deberta", "neo", "t5"], strict=True)
+    for name, kind in kinds:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).symlink_to(tiny(kind))
+    rng = np.random.default_rng(0)
+    columns = ["text", "title", "content", "passage", "question", "premise", "hypothesis"]
+    for data in ("boolq", "rte"):
+        words = (" ".join(rng.choice(["cat", "dog", "sat", "ran", "tree"], 6)) for _ in range(90))
+        rows = [dict.fromkeys(columns, text) | {"label": k % 2} for k, text in enumerate(words)]
+        (tmp_path / f"{data}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert presets.PRESETS["paper"].live
+    flags = ["--data-dir", ".", "--pairs", 60, "-p", "epochs", 20, "--data", "boolq"]
+    status, _, errors = run("build", "--preset", "paper", *flags, "-p", "datasets", "[boolq, rte]")
+    assert status == 0, errors
+    assert len(pd.read_csv("_build/results/cells.csv")) == 4 * 2 * 8

@@ -1,0 +1,94 @@
+"""The guard on the committed notebooks can fail, and fails for the right reasons."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pandas as pd
+import pytest
+
+from probebook.book import chapters, numbers
+from probebook.book.regression import Rule, changes
+
+NOTEBOOKS = chapters.SOURCES / "notebooks"
+RULES = [Rule("chaotic", 0.2, rows=["MA"]), Rule("stable", 0.01)]
+
+
+def moved(then, now):
+    return [change.where for change in changes([then], [now], RULES) if not change.tolerated]
+
+
+def figure(ccs=0.5, ma=0.5, name="MA", pixels="a"):
+    frame = pd.DataFrame({"method": ["CCS", name], "accuracy": [ccs, ma]})
+    return {"data": {"image/png": pixels, numbers.MIME: numbers.pack("t", frame)}}
+
+
+def test_a_figure_is_judged_by_its_numbers():
+    assert moved(figure(), figure(0.4999, 0.65, pixels="b")) == []
+    assert moved(figure(), figure(ccs=0.52)) == ["t, row 1 (CCS), accuracy"]
+    assert moved(figure(), figure(ma=float("nan"))) == ["t, row 2 (MA), accuracy"]
+    assert moved(figure(), figure(name="SMR")) == ["t, row 2 (MA), method"]
+    assert moved(figure(), {"text": "0.5"}) == ["the kinds of output"]
+
+
+@pytest.mark.parametrize(
+    ("now", "passes"),
+    [("holds at 0.499, 20", True), ("holds at 0.520, 20", False), ("fails at 0.500, 20", False),
+     ("holds at −0.500, 20", False), ("holds at 0.500, 19", False)],
+)  # fmt: skip
+def test_text_is_judged_by_its_words_and_numbers(now, passes):
+    assert (moved({"text": "holds at 0.500, 20"}, {"text": now}) == []) == passes
+
+
+def test_each_notebook_is_a_chapter_and_matches_its_source():
+    listed = chapters.all_chapters()
+    assert {path.stem for path in NOTEBOOKS.glob("*.ipynb")} == {c.name for c in listed}
+    for chapter in listed:
+        committed = nbformat.read(NOTEBOOKS / f"{chapter.name}.ipynb", 4)
+        source, executed = (
+            [
+                (cell.cell_type, cell.source, cell.metadata.get("tags", []))
+                for cell in notebook.cells
+            ]
+            for notebook in (chapter.read(), committed)
+        )
+        assert source == executed, f"{chapter.name}.ipynb is out of date: run `make refresh`."
+        assert all(cell.get("execution_count", 1) for cell in committed.cells)
+
+
+@pytest.fixture
+def nbval(tmp_path):
+    """Runs nbval on a copy of one chapter, against a copy of the library."""
+    for name in ("conftest.py", "tolerances.toml", "contrast_pairs.ipynb"):
+        shutil.copy(NOTEBOOKS / name, tmp_path)
+    library = tmp_path / "lib" / "probebook"
+    shutil.copytree(chapters.SOURCES / "lib" / "probebook", library, copy_function=os.symlink)
+
+    def call():
+        command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "-x"]
+        environment = os.environ | {"PYTHONPATH": str(library.parent)}
+        return subprocess.run(
+            [*command, "contrast_pairs.ipynb"], cwd=tmp_path, env=environment, text=True,
+            capture_output=True,
+        )  # fmt: skip
+
+    return call
+
+
+def test_nbval_fails_when_a_loss_is_changed(nbval, tmp_path):
+    path = tmp_path / "lib" / "probebook" / "probes" / "losses.py"
+    source = path.read_text()
+    path.unlink()  # It is a link to the real one.
+    path.write_text(source.replace("consistency + confidence", "consistency + confidence / 2"))
+    result = nbval()
+    assert result.returncode == 1
+    assert "example-steps, row" in result.stdout
+
+
+def test_nbval_fails_on_an_unexecuted_notebook(nbval, tmp_path):
+    nbformat.write(chapters.Chapter("contrast_pairs", "").read(), tmp_path / "contrast_pairs.ipynb")
+    result = nbval()
+    assert result.returncode == 1
+    assert "never executed" in result.stdout
