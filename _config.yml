@@ -13,8 +13,19 @@ parse:
   myst_enable_extensions: [colon_fence, deflist, dollarmath]
 
 sphinx:
-  extra_extensions: [sphinx-mathjax-offline, sphinx.ext.autodoc, sphinx.ext.napoleon]
   config:
+    # In place of Jupyter Book's own list, which adds scripts for outside services.
+    extensions:
+      - jupyter_book
+      - myst_nb
+      - sphinx-mathjax-offline
+      - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
+      - sphinx_book_theme
+      - sphinx_copybutton
+      - sphinx_external_toc
+      - sphinx_togglebutton
+    html_context: {default_mode: auto}
     include_patterns: ["index.md", "book/**", "notebooks/*.ipynb"]
     nitpicky: true
     autodoc_typehints: none

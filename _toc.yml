@@ -10,6 +10,13 @@ parts:
       - file: notebooks/comparison
       - file: notebooks/tables
       - file: notebooks/differences
+  - caption: Gaussian Process Probes
+    chapters:
+      - file: notebooks/beta_gp
+      - file: notebooks/representations
+      - file: notebooks/uncertainty
+      - file: notebooks/learning_the_prior
+      - file: notebooks/two_papers
   - caption: Manual
     chapters:
       - file: book/manual/building

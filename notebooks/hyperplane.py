@@ -68,11 +68,12 @@ show(
 # halves lie on one side of the hyperplane, so the hyperplane must be wrong about one of them.
 
 # %% tags=["remove-input"]
+statements = hyperplane.statements(cell, ccs, test=True)
 show(
     "pairs-and-rules",
     statements[["half", "question's label", "projection"]],
     figures.pairs_and_rules(statements, boundary),
-    caption=f"Only in the grey squares can the two rules disagree. Training pairs of {cell.title}.",
+    caption=f"Only in the grey squares can the two rules disagree. Test pairs of {cell.title}.",
     alt="A scatter plot of each pair's positive projection against its negative projection, with "
     "the diagonal, and two grey squares where both halves are on one side of the hyperplane.",
 )
@@ -84,6 +85,11 @@ table(
     "The share of statements judged rightly, with 95% intervals over test pairs. The parallel "
     "hyperplane has the offset that does best on the training labels.",
 )
+
+# %% [markdown] tags=["published"]
+# As in the paper, the hyperplane does not separate the statements. But here the displacement rule
+# does hardly any better. On this cell the colours mix because the probe is weak, and the picture is
+# no evidence that CCS succeeds where a hyperplane fails.
 
 # %% tags=["summary", "remove-input"]
 verdicts("hyperplane", [hyperplane.claim(cell, ccs)])

@@ -113,7 +113,7 @@ show(
     "along-lambda",
     probes.drop(columns=["sigma_m", "sigma_d"]),
     figures.along_lambda(probes),
-    caption=f"λ decides how like CCS the MD direction is. {cell.title}, with λ on {scale}. Cosines "
+    caption=f"λ decides how like CCS the MD direction is: {cell.title}, with λ on {scale}. Cosines "
     "are to twenty CCS probes, and the dashed line is their own mean.",
     alt="The cosine between MD and CCS, and MD's test accuracy where there are labels, against "
     "lambda. Horizontal lines mark CCS and random directions.",

@@ -91,7 +91,7 @@ show(
     "rescaled",
     rescaled,
     figures.confidence_by_scale(rescaled),
-    caption=f"One direction gives almost any confidence. Test pairs of {cells[-1].title}.",
+    caption=f"Confidence follows the length of θ, and accuracy does not. Test pairs of {cells[-1].title}.",
     alt="Mean confidence and accuracy against the factor on the probe's weights. Confidence rises "
     "from one half towards one.",
 )

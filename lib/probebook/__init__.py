@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from probebook.errors import ProbebookError
-    from probebook.extraction.texts import extract
+    from probebook.extraction.plain import extract
+    from probebook.gpp.estimator import GPP
     from probebook.probes.estimators import (
         CCS,
         MA,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CCS",
+    "GPP",
     "MA",
     "MD",
     "SMR",
@@ -35,8 +37,9 @@ __all__ = [
 ]
 
 _MODULES = dict.fromkeys(__all__, "probes.estimators") | {
+    "GPP": "gpp.estimator",
     "ProbebookError": "errors",
-    "extract": "extraction.texts",
+    "extract": "extraction.plain",
     "sign_free_accuracy": "probes.metrics",
 }
 

@@ -1,23 +1,17 @@
 """The activation file: one model on one data set, as safetensors. See the manual's file formats."""
 
-import hashlib
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from probebook.data.pairs import UNLABELLED, Pair, Recipe
 from probebook.data.source import Source
-from probebook.errors import ProbebookError, first_line
-from probebook.storage import write_atomically
-
-FORMAT_VERSION = 1
+from probebook.errors import ProbebookError
+from probebook.tensorfile import ACTIVATIONS
 
 
 @dataclass(frozen=True)
@@ -94,20 +88,11 @@ class Activations:
             scale = _half_scale(states) if half else np.ones((states.shape[-2], 1), np.float32)
             tensors[part] = (states / scale).astype(np.float16 if half else np.float32)
             tensors[f"{part}_scale"] = scale
-        tensors = {name: np.ascontiguousarray(values) for name, values in tensors.items()}
-        header = {"format_version": FORMAT_VERSION, "layers": self.layers, **self.provenance}
-        header["checksum"] = _checksum(header, tensors)
-        # One entry, because safetensors writes several in an order that changes from run to run.
-        metadata = {"probebook": json.dumps(header, sort_keys=True)}
-        write_atomically(path, safetensors.numpy.save(tensors, metadata))
+        ACTIVATIONS.write(path, {"layers": self.layers, **self.provenance}, tensors)
 
     @classmethod
     def load(cls, path: Path) -> "Activations":
-        header = read_header(path)
-        tensors = safetensors.numpy.load_file(path)
-        if header.pop("checksum", None) != _checksum(header, tensors):
-            raise ProbebookError(f"{path} is damaged: its checksum does not match its contents.")
-        del header["format_version"]
+        header, tensors = ACTIVATIONS.read(path)
         layers = header.pop("layers")
         return cls(
             states={part: tensors[part] * tensors[f"{part}_scale"] for part in layers},
@@ -122,38 +107,6 @@ class Activations:
         )
 
 
-def read_header(path: Path) -> dict[str, Any]:
-    """The file's version, layers and provenance, without reading its states."""
-    if not path.is_file():
-        raise ProbebookError(f"There is no file {path}.")
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {})["probebook"])
-    except KeyError:
-        raise ProbebookError(f"{path} was not written by `probebook extract`.") from None
-    except (safetensors.SafetensorError, ValueError) as error:
-        raise ProbebookError(
-            f"{path} is damaged or is not an activation file ({first_line(error)})."
-        ) from None
-    if header.get("format_version") != FORMAT_VERSION:
-        raise ProbebookError(
-            f"{path} has format version {header.get('format_version')}, and this probebook "
-            f"reads version {FORMAT_VERSION}. Upgrade probebook."
-        )
-    return header
-
-
-def check_destination(path: Path) -> None:
-    """Refuse to replace anything but an activation file, or an empty one."""
-    try:
-        if path.is_dir() or (path.exists() and path.stat().st_size):
-            read_header(path)
-    except ProbebookError:
-        raise ProbebookError(
-            f"{path} exists and is not an activation file. Choose another --out."
-        ) from None
-
-
 def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:
     """Per layer, the power of two that puts its largest value just inside float16's range.
 
@@ -161,10 +114,3 @@ def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:
     """
     largest = np.abs(states).max(axis=(0, 1, 2, 4))
     return np.array([[2.0 ** (math.frexp(value)[1] - 15)] for value in largest], np.float32)
-
-
-def _checksum(header: dict[str, Any], tensors: dict[str, NDArray[Any]]) -> str:
-    total = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
-    for name, values in sorted(tensors.items()):
-        total.update(f"{name} {values.dtype} {values.shape}".encode() + values.tobytes())
-    return total.hexdigest()

@@ -82,6 +82,8 @@ def parser() -> argparse.ArgumentParser:
     record.add_argument("--out", required=True, type=Path, metavar="FOLDER")
     record.add_argument("names", nargs="*", metavar="NAME", help="only the files that contain NAME")
 
+    record.add_argument("--shapes", type=Path, metavar="FILE", help="the real 3dshapes.h5")
+
     audit = command("audit")
     audit.add_argument(
         "files", nargs="*", type=Path, metavar="FILE", help="default: the recordings"

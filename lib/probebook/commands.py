@@ -39,10 +39,10 @@ def pairs(arguments: Namespace) -> None:
 
 def extract(arguments: Namespace) -> None:
     """Write a model's activations on a data set."""
-    from probebook.activations import check_destination
+    from probebook.tensorfile import ACTIVATIONS
 
     options = ExtractionOptions(**_given_options(arguments))
-    check_destination(arguments.out)
+    ACTIVATIONS.check_destination(arguments.out)
     from probebook.extraction.jobs import extract_all
 
     job = (arguments.model, arguments.data)
@@ -70,16 +70,19 @@ def compare(arguments: Namespace) -> None:
 def record(arguments: Namespace) -> None:
     """Extract the activations that ship with the book again."""
     from probebook.extraction.record import record
+    from probebook.vision.record import record_fashion, record_scenes
 
-    chosen = [
-        recording
-        for recording in recorded.RECORDINGS
-        if any(name in recording.file_name for name in arguments.names or [""])
-    ]
+    names = [*(r.file_name for r in recorded.RECORDINGS), recorded.SCENES, recorded.FASHION]
+    chosen = [name for name in names if any(part in name for part in arguments.names or [""])]
     if not chosen:
-        names = ", ".join(recording.file_name for recording in recorded.RECORDINGS)
         raise ProbebookError(f"No recording matches {arguments.names}. They are {names}.")
-    for path in record(chosen, arguments.out, arguments.data_dir and Path(arguments.data_dir)):
+    folder = arguments.data_dir and Path(arguments.data_dir)
+    if recorded.SCENES in chosen:
+        print(record_scenes(arguments.out, arguments.shapes), flush=True)
+    if recorded.FASHION in chosen:
+        print(record_fashion(arguments.out, folder), flush=True)
+    texts = [recording for recording in recorded.RECORDINGS if recording.file_name in chosen]
+    for path in record(texts, arguments.out, folder):
         print(path, flush=True)
 
 

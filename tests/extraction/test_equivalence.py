@@ -8,7 +8,7 @@ import transformers
 from probebook.data.pairs import Pair
 from probebook.extraction.model import Model
 from probebook.extraction.pairs import extract_answers, extract_states
-from probebook.extraction.texts import extract
+from probebook.extraction.plain import extract
 
 KINDS = {
     **dict.fromkeys(["bert", "roberta", "deberta"], "encoder"),

@@ -109,7 +109,7 @@ def test_half_precision_neither_overflows_nor_flushes(extract, size):
         (lambda content: b"", "damaged"),
         (lambda content: content[:-999] + bytes([content[-999] ^ 1]) + content[-998:], "checksum"),
         (lambda content: content.replace(b'"seed\\": 0', b'"seed\\": 1'), "checksum"),
-        (lambda content: safetensors.torch.save({"X": torch.ones(1)}), "not written by"),
+        (lambda content: safetensors.torch.save({"X": torch.ones(1)}), "not an activation file"),
     ],
 )
 def test_a_damaged_file_is_refused(extract, damage, message):
@@ -121,7 +121,9 @@ def test_a_damaged_file_is_refused(extract, damage, message):
 
 def test_a_file_from_a_later_version_is_refused(extract, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(format_module, "FORMAT_VERSION", 99)
+        later.setattr(
+            format_module, "ACTIVATIONS", dataclasses.replace(format_module.ACTIVATIONS, version=99)
+        )
         path = extract()
     with pytest.raises(pb.ProbebookError, match=r"version 99.*Upgrade"):
         Activations.load(path)

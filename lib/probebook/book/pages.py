@@ -10,9 +10,9 @@ import pandas as pd
 from nbformat import NotebookNode
 
 from probebook import recorded
-from probebook.activations import read_header
 from probebook.book import markup, numbers
 from probebook.book.chapters import Chapter
+from probebook.tensorfile import ACTIVATIONS, EMBEDDINGS
 
 Run = Mapping[Chapter, NotebookNode]
 
@@ -127,14 +127,18 @@ def _chapter_runs(run: Run) -> pd.DataFrame:
 
 def _recordings() -> pd.DataFrame:
     rows = []
-    for about in (read_header(recording.path) for recording in recorded.RECORDINGS):
+    headers = [ACTIVATIONS.header(recording.path) for recording in recorded.RECORDINGS]
+    headers += [EMBEDDINGS.header(recorded.FOLDER / n) for n in (recorded.SCENES, recorded.FASHION)]
+    for about in headers:
         libraries = ", ".join(f"{n} {about['versions'][n]}" for n in ("torch", "transformers"))
         rows.append(
             {
                 "model and revision": f"{about['model']}\n{about['revision'][:10]}",
                 "data": f"{about['data']}\n{about['origin']}",
                 "seed": about["seed"],
-                "too long": f"{about['too_long']} of {about['examined']}",
+                "too long": "{too_long} of {examined}".format(**about)
+                if "examined" in about
+                else "",
                 "computed": f"{about['dtype']} on {about['device']}\n{libraries}",
             }
         )

@@ -28,7 +28,9 @@ class Preset:
 
 PRESETS = {
     "full": Preset(),
-    "quick": Preset({"model": recorded.SMALL, "data": reviews.NAME, "epochs": 200}, live=True),
+    "quick": Preset(
+        {"model": recorded.SMALL, "data": reviews.NAME, "epochs": 200, "repeats": 3}, live=True
+    ),
     "paper": Preset(
         {"model": paper.UNIFIEDQA, "models": list(paper.MODELS)},
         {"hyperplane": {"model": recorded.FIGURE_1}, "differences": {"model": paper.DEBERTA}},

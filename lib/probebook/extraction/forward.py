@@ -125,7 +125,7 @@ def _shared_length(first: Tokens, second: Tokens) -> int:
 
 def _log_probability(logits: Tensor, ids: Tensor, counted: Tensor) -> Tensor:
     """Per row, the sum of log p(token | the tokens before it) over the `counted` tokens."""
-    counted = counted[:, 1:]
+    ids, counted = ids.to(logits.device), counted[:, 1:].to(logits.device)
     each = torch.zeros(counted.shape, device=logits.device)
     each[counted] = -torch.nn.functional.cross_entropy(
         logits[:, :-1][counted].float(), ids[:, 1:][counted], reduction="none"
@@ -145,8 +145,9 @@ def _pad(model: Model, texts: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
 
 
 def _pick(hidden_states: Sequence[Tensor], layers: Sequence[int], position: Tensor) -> Tensor:
-    rows = torch.arange(len(position), device=position.device)
-    return torch.stack([hidden_states[k][rows, position] for k in layers], 1).float().cpu()
+    """Indices on the CPU serve layers on any device."""
+    where = torch.arange(len(position)), position.cpu()
+    return torch.stack([hidden_states[k][where].float().cpu() for k in layers], 1)
 
 
 def _start_token(model: Model) -> int:

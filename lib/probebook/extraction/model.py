@@ -1,24 +1,23 @@
-"""Load a model and its tokenizer, and find out what kind of model it is."""
+"""A language model and its tokenizer, and what kind of model it is."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import functools
+import json
+import threading
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
 import transformers
 from transformers.models.auto import modeling_auto
-from transformers.utils import cached_file
 
-from probebook.errors import ProbebookError, first_line
-from probebook.extraction.kernels import use_fast_kernels
-from probebook.hardware import choose_device
+from probebook.data.pairs import split_answers
+from probebook.errors import ProbebookError
+from probebook.extraction.batching import Batcher
+from probebook.extraction.checkpoint import Checkpoint
 
 Kind = Literal["encoder", "decoder", "encoder-decoder"]
 
-_DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 _LM_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
 
@@ -37,38 +36,25 @@ def kind_of(config: Any) -> Kind:
     return "decoder" if causal else "encoder"
 
 
-class Model:
-    """A hub model or a local folder. The weights load when first needed."""
+class Model(Checkpoint):
+    """The weights load when first needed. `options` are those of `Checkpoint`."""
 
-    def __init__(
-        self,
-        name: str | Path,
-        *,
-        revision: str | None = None,
-        device: str | None = None,
-        dtype: str = "float32",
-    ) -> None:
-        if dtype not in _DTYPES:
-            raise ProbebookError(f"dtype must be one of {list(_DTYPES)}, not {dtype!r}.")
-        self.device = choose_device(device)
-        self.dtype = dtype
-        self._location = str(name)
-        folder = Path(name) if Path(name).is_dir() else None
-        self.name = folder.resolve().name if folder else str(name)
-        with self._loading():
-            config_file = cached_file(self._location, "config.json", revision=revision)
-            # A hub file is cached under its commit, so the config, tokenizer and weights all
-            # come from that commit even if the branch moves meanwhile.
-            self.revision = _hash_files(folder) if folder else Path(config_file).parent.name
-            self._options = {"revision": self.revision, "trust_remote_code": False}
-            self.config = transformers.AutoConfig.from_pretrained(self._location, **self._options)
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-                self._location, **self._options
-            )
+    def __init__(self, name: str | Path, *, chat_template: bool = False, **options: Any) -> None:
+        super().__init__(name, **options)
+        self.tokenizer = self.load(transformers.AutoTokenizer)
+        if chat_template and not self.tokenizer.chat_template:
+            raise ProbebookError(f"{self.name} has no chat template. Leave out --chat-template.")
+        self.chat_template, self._options = chat_template, options
+        self.batcher, self.lock = Batcher.for_device(self.device), threading.Lock()
         self.kind = kind_of(self.config)
         self.has_lm_head = self.kind != "encoder" and any(
             architecture.endswith(_LM_HEADS) for architecture in self.config.architectures or ()
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the name travels to a worker, which loads the model once for all its tasks."""
+        options = self._options | {"revision": self.revision, "chat_template": self.chat_template}
+        return _shared_model, (self.location, json.dumps(options))
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -103,6 +89,20 @@ class Model:
         encoded = self.tokenizer(list(texts), add_special_tokens=special, verbose=False)
         return encoded["input_ids"]
 
+    def tokenize_pair(self, halves: Sequence[str]) -> list[list[int]]:
+        """Under a chat template the user asks, and the assistant's turn stops after the answer."""
+        if not self.chat_template:
+            return self.tokenize(halves)
+        question, answers = split_answers(*halves)
+        chats = [
+            [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+            for answer in answers
+        ]
+        texts = self.tokenizer.apply_chat_template(
+            chats, tokenize=False, continue_final_message=True
+        )
+        return self.tokenize(texts, special=False)
+
     @cached_property
     def network(self) -> Any:
         if not self.has_lm_head:
@@ -111,42 +111,16 @@ class Model:
             auto = transformers.AutoModelForCausalLM
         else:
             auto = transformers.AutoModelForSeq2SeqLM
-        with self._loading():
-            network, report = auto.from_pretrained(
-                self._location, dtype=_DTYPES[self.dtype], output_loading_info=True, **self._options
-            )
-        # transformers fills missing weights with noise. Only a pooler's do not reach the states.
-        if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-            raise ProbebookError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}.")
-        if self.device.type == "cpu" and self.dtype == "float32":
-            use_fast_kernels(network)
-        return network.to(self.device).eval()
+        return self.load_network(auto)
 
     def unload(self) -> None:
         """Free the weights. They load again if needed."""
         vars(self).pop("network", None)
 
-    @contextmanager
-    def _loading(self) -> Iterator[None]:
-        """Silence the report on unused heads, and turn a failure into one line."""
-        verbosity = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()
-        try:
-            yield
-        except (OSError, ValueError) as error:
-            raise ProbebookError(
-                f"Cannot load the model {self._location!r}: {first_line(error)}"
-            ) from None
-        finally:
-            transformers.logging.set_verbosity(verbosity)
 
-
-def _hash_files(folder: Path) -> str:
-    """A local model's revision: a hash of the files that transformers can read."""
-    total = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
-        is_weights = path.suffix in (".safetensors", ".bin") and "model" in path.name
-        if is_weights or path.suffix in (".json", ".model", ".txt"):
-            with path.open("rb") as file:
-                total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()
+@functools.lru_cache(1)
+def _shared_model(location: str, options: str) -> Model:
+    model = Model(location, **json.loads(options))
+    if model.revision != json.loads(options)["revision"]:
+        raise ProbebookError(f"A worker has another version of the model at {location}.")
+    return model

@@ -20,7 +20,7 @@ def outputs_on_the_loss(outputs: pd.DataFrame) -> Figure:
         panel.clabel(lines, fontsize=9, fmt="%g")
         _by_label(panel, pairs["negative"], pairs["positive"], pairs["label"], size=24)
         panel.set(title=str(name).capitalize())
-        panel.set(xlabel="p(negative statement)", xlim=(-0.05, 1.05), ylim=(-0.05, 1.05), aspect=1)
+        panel.set(xlabel="p(negative statement)", xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
     axes[0].set_ylabel("p(positive statement)")
     legend(figure)
     return figure
@@ -83,7 +83,7 @@ def reliability_diagrams(reliability: pd.DataFrame) -> Figure:
         panel.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="calibrated")
         panel.vlines(bins["stated"], bins["low"], bins["high"], color=BLUE, linewidth=1)
         panel.scatter(bins["stated"], bins["observed"], 8 + 400 * bins["share"], BLUE, zorder=3)
-        panel.set(title=states, xlabel="probability given, p̄", aspect=1)
+        panel.set(title=states, xlabel="probability given, p̄")
         panel.set(xlim=(-0.06, 1.06), ylim=(-0.06, 1.06))
     axes[0].set_ylabel("share that are true")
     legend(figure)

@@ -66,11 +66,11 @@ def heat_maps(values: pd.DataFrame, label: str, lowest: float) -> Figure:
 
 
 @styled()
-def leads(frame: pd.DataFrame, label: str) -> Figure:
+def leads(frame: pd.DataFrame, label: str, level: float = 0) -> Figure:
     """A value and its interval for each cell."""
     figure, (panel,) = panels(height=1.0 + 0.23 * len(frame))
     y = np.arange(len(frame))
-    panel.axvline(0, color=INK, linewidth=1)
+    panel.axvline(level, color=INK, linewidth=1)
     panel.hlines(y, frame["low"], frame["high"], BLUE)
     panel.plot(frame["value"], y, "o", color=BLUE)
     panel.set_xlabel(label)

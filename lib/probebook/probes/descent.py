@@ -33,7 +33,8 @@ def descend(
     `unit` the projections are on θ/|θ|, while θ itself is free, as in the authors' code.
     """
     rows = torch.tensor(features, dtype=torch.float32, device=device)
-    theta = torch.tensor(start, dtype=torch.float32, device=device)
+    # The fused update takes for granted that θ is laid out in memory as its gradient is.
+    theta = torch.tensor(start, dtype=torch.float32, device=device).contiguous()
     forward, backward = _product(rows, len(theta)), _product(rows.T, len(theta))
     optimiser = torch.optim.AdamW([theta], lr=learning_rate, fused=True)
     for epoch in range(epochs + 1):

@@ -14,8 +14,8 @@ Floats = NDArray[np.float64]
 Labels = NDArray[np.int64]
 
 
-def as_floats(values: Any, name: str) -> Floats:
-    """An array, a tensor on any device or nested lists, as finite float64."""
+def as_numbers(values: Any, name: str) -> NDArray[Any]:
+    """An array, a tensor on any device or nested lists, as a finite array of its own dtype."""
     if isinstance(values, torch.Tensor):
         tensor = values.detach().cpu()
         values = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
@@ -28,12 +28,12 @@ def as_floats(values: Any, name: str) -> Floats:
     if not np.isfinite(array).all():
         where = np.argwhere(~np.isfinite(array))[0].tolist()
         raise ProbebookError(f"{name} holds NaN or infinite values, the first at {name}{where}.")
-    return array.astype(np.float64, copy=False)
+    return array
 
 
 def as_pairs(X: Any) -> Floats:
     """Activations as `(n, templates, 2, d)`."""
-    pairs = as_floats(X, "X")
+    pairs = as_numbers(X, "X").astype(np.float64, copy=False)
     if pairs.ndim not in (3, 4) or pairs.shape[-2] != 2 or not pairs.size:
         raise ProbebookError(
             f"X must have the shape (n, 2, d) or (n, templates, 2, d), not {pairs.shape}. "
@@ -43,7 +43,7 @@ def as_pairs(X: Any) -> Floats:
 
 
 def as_labels(y: Any, count: int, allowed: Collection[int] = (0, 1)) -> Labels:
-    labels = as_floats(y, "y")
+    labels = as_numbers(y, "y")
     if labels.shape != (count,):
         raise ProbebookError(f"y must have the shape ({count},), not {labels.shape}.")
     if (others := np.setdiff1d(labels, list(allowed))).size:
@@ -66,6 +66,6 @@ def check_lambda(value: Any) -> None:
         raise ProbebookError(f"lam must be a number from 0 to 1, not {value!r}.")
 
 
-def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+def check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> None:
     if value not in choices:
         raise ProbebookError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")

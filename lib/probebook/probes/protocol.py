@@ -67,22 +67,23 @@ def grid_search(score: Callable[[Floats], Floats], interval: tuple[float, float]
     return best
 
 
-def train_ccs(trainer: Trainer) -> tuple[Floats, Floats]:
-    """The best of ten CCS directions, and twenty more that every cosine is measured against."""
+def train_ccs(trainer: Trainer) -> tuple[Probes, Floats]:
+    """The best of ten CCS probes, and twenty more directions that every cosine is measured against."""
     probes = trainer.ccs(RESTARTS + REFERENCES)
-    return probes[:RESTARTS].best().directions, probes[RESTARTS:].directions
+    return probes[:RESTARTS].best(), probes[RESTARTS:].directions
 
 
 def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> dict[str, Floats]:
     """Each method's unit directions `(k, d)`, the "references", and each "METHOD lambda".
 
-    k is 1, or 10 for Random. A negative label marks an unlabelled pair. With no labels at all,
-    the methods that need them are left out.
+    k is 1, or 10 for Random. "CCS weights" and "CCS bias" are that probe as trained. A negative
+    label marks an unlabelled pair. With no labels at all, the methods that need them are left out.
     """
     trainer = protocol.trainer(pairs)
     displacements = trainer.normalisation.displacements(pairs)
     found: dict[str, Floats] = {}
-    found["CCS"], found["references"] = train_ccs(trainer)
+    ccs, found["references"] = train_ccs(trainer)
+    found["CCS"], found["CCS weights"], found["CCS bias"] = ccs.directions, ccs.weights, ccs.bias
     found["Random"] = trainer.random(RESTARTS).directions
     found["PCA"] = trainer.md_exact([0.0]).directions
 

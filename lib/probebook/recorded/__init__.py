@@ -10,6 +10,7 @@ DEBERTA = "cross-encoder/nli-deberta-v3-small"
 GPT_NEO = "EleutherAI/gpt-neo-125m"
 FIGURE_1 = "google-t5/t5-base"
 SMALL = "google/flan-t5-small"
+VISION = "facebook/dinov2-small"
 
 REVISIONS = {
     T5: "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
@@ -17,12 +18,15 @@ REVISIONS = {
     GPT_NEO: "21def0189f5705e2521767faed922f1f15e7d7db",
     FIGURE_1: "a9723ea7f1b39c1eae772870f3b547bf6ef7e6c1",
     SMALL: "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab",
+    VISION: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
 }
 GRID_MODELS = (T5, DEBERTA, GPT_NEO)
 DATASETS = ("boolq", "amazon_polarity", "rte", "ag_news", "imdb")
 PAIRS = 1000
 MAX_TOKENS = 256
 SEED = 0
+
+SCENES, FASHION = "cnns--scenes.safetensors", "dinov2-small--fashion.safetensors"
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ def scores(fitted: Fitted) -> pd.DataFrame:
             "calibration error": intervals.bootstrap(calibration_error, y, stated),
         }
         rows += [(name, cell.model_title, *estimate) for name, estimate in measures.items()]
+    rows.sort(key=lambda row: list(measures).index(row[0]))
     return pd.DataFrame(rows, columns=["measure", "states", "value", "low", "high"])
 
 

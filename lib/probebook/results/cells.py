@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from probebook.errors import ProbebookError, first_line
 from probebook.options import ExtractionOptions
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels, as_labels, as_pairs
+from probebook.probes.normalisation import Normalisation
 from probebook.storage import digest
 
 AnyProbe = TypeVar("AnyProbe", bound=PairProbe)
@@ -94,11 +96,34 @@ class Cell:
     def y_test(self) -> Labels:
         return self.y[self.test]
 
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        """The training pairs that have labels."""
+        return self.train & (self.y >= 0)
+
+    @cached_property
+    def normalisation(self) -> Normalisation:
+        return Normalisation.of(self.X_train)
+
+    @cached_property
+    def displacements(self) -> Floats:
+        """Every pair's normalised φ⁺ − φ⁻, averaged over templates: `(n, d)`."""
+        return self.normalisation.displacements(self.X).mean(1)
+
+    def label_draws(self, repeats: int, seed: int) -> list[tuple[int, int, NDArray[np.intp]]]:
+        """(count, repeat, indices) for 2, 4, … 128 random training pairs with labels."""
+        known, counts = np.flatnonzero(self.known), [2**k for k in range(1, 8)]
+        return [
+            (count, repeat, np.random.RandomState([seed, count, repeat]).permutation(known)[:count])
+            for count in counts
+            if count <= len(known)
+            for repeat in range(repeats)
+        ]
+
     def fit(self, probe: AnyProbe) -> AnyProbe:
         """Fit a label-free probe on the training pairs, and take its sign from their labels."""
-        known = self.train & (self.y >= 0)
         probe.fit(self.X_train)
-        return probe.orient(self.X[known], self.y[known]) if known.any() else probe
+        return probe.orient(self.X[self.known], self.y[self.known]) if self.labelled else probe
 
 
 def load_cells(

@@ -11,7 +11,6 @@ import scipy.stats
 
 from probebook.probes.inputs import Floats
 from probebook.probes.metrics import cosines, hits, sign_free
-from probebook.probes.normalisation import Normalisation
 from probebook.probes.protocol import METHODS, WIDE_SEARCH, Protocol, train_methods
 from probebook.results import paper
 from probebook.results.cache import Arrays, cached_map
@@ -34,7 +33,7 @@ class Scored:
     def hits(self) -> dict[str, Floats]:
         """Per method, `(k, test pairs)`, with each direction's sign set by the training labels."""
         cell, scored = self.cell, {}
-        u = Normalisation.of(cell.X_train).displacements(cell.X)
+        u = cell.normalisation.displacements(cell.X)
         for name in [*self.methods, "references"]:
             right = hits(self.found[name], u[cell.train], cell.y_train).mean(1, keepdims=True)
             signed = np.where(right < 0.5, -1, 1) * self.found[name]
@@ -50,6 +49,14 @@ class Scored:
             method: sign_free(weights @ self.hits[method].T / rows.shape[1]).mean(1)
             for method in self.methods
         }
+
+    @cached_property
+    def ccs_logits(self) -> Floats:
+        """θᵀφ + b for every statement, `(n, templates, 2)`, signed by the training labels."""
+        cell = self.cell
+        logits = cell.normalisation(cell.X) @ self.found["CCS weights"][0] + self.found["CCS bias"]
+        right = (logits[..., 1] > logits[..., 0]) == cell.y[:, None]
+        return logits if right[cell.known].mean() >= 0.5 else -logits
 
     def cosines(self, method: str) -> Floats:
         """The method's absolute cosine to each of the twenty CCS probes."""

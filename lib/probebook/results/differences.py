@@ -40,7 +40,7 @@ class Variants:
 
     def table(self, *names: str, like: str = "references") -> pd.DataFrame:
         """Each variant's σ_d, test accuracy and cosine to the direction called `like`."""
-        normalise = Normalisation.of(self.cell.X_train)
+        normalise = self.cell.normalisation
         directions = np.concatenate([self.found[name] for name in names])
         frame = describe(self.cell, normalise, directions, self.found[like]).drop(columns="sigma_m")
         frame.insert(0, "variant", list(names))
@@ -63,7 +63,7 @@ class Variants:
 
     def convergence(self) -> pd.DataFrame:
         """At each λ, Adam's direction against the exact one."""
-        normalise, references = Normalisation.of(self.cell.X_train), self.found["references"]
+        normalise, references = self.cell.normalisation, self.found["references"]
         columns = {
             "lambda": CONVERGENCE_LAMBDAS,
             "cosine of Adam to exact": np.abs((self.found["Adam"] * self.found["exact"]).sum(1)),
@@ -114,9 +114,9 @@ def train_variants(pairs: Floats, y: Labels, all_pairs: Floats, protocol: Protoc
         "SMR as coded": best(lambda s: losses.smr(s, 0.0, "square-mean-root")),
         "PCA": md(0.0),
         "least variance": best(lambda s: (s**2).mean(-1)),
-        "normalised by training pairs": np.concatenate([ccs, md(0.0)]),
+        "normalised by training pairs": np.concatenate([ccs.directions, md(0.0)]),
         "normalised by all pairs": np.concatenate(
-            [train_ccs(leaky)[0], leaky.md_exact([0.0]).directions]
+            [train_ccs(leaky)[0].directions, leaky.md_exact([0.0]).directions]
         ),
         "MA, one probe trained on": warm,
         "MA, one probe trained on lambda": np.array(warm_lambda),

@@ -7,7 +7,6 @@ from sklearn.metrics import roc_curve
 
 from probebook.probes.estimators import CCS
 from probebook.probes.inputs import Floats
-from probebook.probes.normalisation import Normalisation
 from probebook.results import intervals
 from probebook.results.cells import Cell
 from probebook.results.claims import Claim
@@ -20,10 +19,10 @@ def boundary(ccs: CCS) -> float:
     return -ccs.bias_ / ccs.norm_
 
 
-def statements(cell: Cell, ccs: CCS) -> pd.DataFrame:
-    """A row for each half of each labelled training pair, under the first template."""
-    known = cell.train & (cell.y >= 0)
-    halves = np.concatenate(Normalisation.of(cell.X_train)(cell.X[known])[:, 0])
+def statements(cell: Cell, ccs: CCS, *, test: bool = False) -> pd.DataFrame:
+    """A row for each half of each labelled training or test pair, under the first template."""
+    known = cell.test if test else cell.known
+    halves = np.concatenate(cell.normalisation(cell.X[known])[:, 0])
     label, side = cell.y[known].repeat(2), np.tile([0, 1], known.sum())
     return pd.DataFrame(
         {
@@ -41,7 +40,7 @@ def accuracies(cell: Cell, ccs: CCS) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "rule": rule,
-            "training": hits[cell.train & (cell.y >= 0)].mean(),
+            "training": hits[cell.known].mean(),
             **intervals.mean(hits[cell.test])._asdict(),
         }
         for rule, hits in rules.items()
@@ -64,7 +63,7 @@ def _hits(cell: Cell, ccs: CCS) -> dict[str, Floats]:
     """For each rule, the share of each pair's statements that it gets right."""
     projections = ccs.project(cell.X)
     truth = np.broadcast_to(np.arange(2) == cell.y[:, None, None], projections.shape)
-    known = cell.train & (cell.y >= 0)
+    known = cell.known
     false, true, cuts = roc_curve(truth[known].ravel(), projections[known].ravel())
     chosen = {
         HYPERPLANE: projections > boundary(ccs),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.stats
 from numpy.typing import NDArray
 
@@ -50,3 +51,19 @@ def bootstrap(statistic: Callable[..., float], *columns: NDArray[Any]) -> Estima
 def share(flags: Any) -> Estimate:
     test = scipy.stats.binomtest(int(np.sum(flags)), len(flags))
     return Estimate(float(test.statistic), *map(float, test.proportion_ci(method="wilson")))
+
+
+def resampled_means(frame: pd.DataFrame, by: list[str], column: str) -> dict[Any, Floats]:
+    """Each group's mean of `column`, on the frame's repeats and on shared resamples of them."""
+    means = frame.groupby([*by, "repeat"], sort=False)[column].mean().reset_index()
+    rows = resamples(means["repeat"].nunique())
+    groups = means.groupby(by, sort=False)
+    return {key: group[column].to_numpy()[rows].mean(1) for key, group in groups}
+
+
+def over_repeats(frame: pd.DataFrame, by: list[str], column: str) -> pd.DataFrame:
+    """Each group's mean of `column`, with its interval over the repeats."""
+    rows = [
+        (*key, *Estimate.of(draws)) for key, draws in resampled_means(frame, by, column).items()
+    ]
+    return pd.DataFrame(rows, columns=[*by, column, "low", "high"])

@@ -26,7 +26,7 @@ def steps(cell: Cell, ccs: CCS) -> pd.DataFrame:
     pair = cell.X_test[:1]
     stages = {
         "first feature, raw": pair[..., 0],
-        "first feature, normalised": Normalisation.of(cell.X_train)(pair)[..., 0],
+        "first feature, normalised": cell.normalisation(pair)[..., 0],
         "logit θᵀφ + b": ccs.project(pair) * ccs.norm_ + ccs.bias_,
         "output p": ccs.outputs(pair),
     }
@@ -44,7 +44,7 @@ def outputs_by_normalisation(cell: Cell, protocol: Protocol) -> pd.DataFrame:
         probe = protocol.trainer(pairs, normalise).ccs(RESTARTS).best()
         outputs = expit(normalise(cell.X)[:, 0] @ probe.weights[0] + probe.bias)
         right = (outputs[:, 1] > outputs[:, 0]) == cell.y
-        if cell.labelled and right[cell.train & (cell.y >= 0)].mean() < 0.5:
+        if cell.labelled and right[cell.known].mean() < 0.5:
             outputs = 1 - outputs
         frame = pd.DataFrame(outputs[cell.test], columns=list(SIDES))
         frames.append(frame.assign(normalised=name, label=cell.y_test, loss=probe.loss[0]))

@@ -1,0 +1,61 @@
+"""Learn ε and s from the observations.
+
+The latent targets depend on ε and s, so the Gaussian marginal likelihood of the targets does not
+compare across settings. The probability of each label given all the others does.
+"""
+
+import numpy as np
+import scipy.optimize
+import torch
+from torch import Tensor
+
+from probebook.gpp.measures import nodes
+from probebook.gpp.posterior import Latent, LogNormal, Rows, Sums
+from probebook.probes.inputs import Floats
+
+# Each of log ε and log s has a Gaussian prior of this deviation around the given value. Without
+# it, labels that a hyperplane separates would send ε to zero.
+DEVIATION = 2.0
+_LOG_BOUNDS = (np.log(1e-6), np.log(1e3))
+
+
+def leave_one_out(rows: Rows, seen: Rows | Sums, setting: Tensor) -> Tensor:
+    """log p(label | the other observations) for each row, at `setting` = (ε_α, ε_β, s).
+
+    A posterior at its own observation is the leave-one-out one times that observation's Gaussian
+    likelihood, so dividing by the likelihood gives the leave-one-out moments.
+    """
+    means, variances, largest = [], [], 0.0
+    for label, eps in ((1, setting[0]), (0, setting[1])):
+        mean, variance = Latent.given(seen, label, eps, setting[2]).moments(rows.features)
+        target, noise = LogNormal.like_gamma(eps + setting[2] * (rows.labels == label))
+        leverage = variance / noise
+        means.append((mean - leverage * target) / (1 - leverage))
+        variances.append(variance / (1 - leverage))
+        largest += LogNormal.like_gamma(eps).variance.item()
+    f, weights = nodes(means[0] - means[1], variances[0] + variances[1], largest)
+    signed = torch.where(rows.labels[:, None], f, -f)
+    return (torch.nn.functional.logsigmoid(signed) + weights.log()).logsumexp(1)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def learn(rows: Rows, given: Tensor, *, symmetric: bool) -> Tensor:
+    """The (ε_α, ε_β, s) that best predict each label from the rest. `symmetric` ties the two ε."""
+    rows = Rows(rows.features.clone(), rows.labels.clone())  # They may be inference tensors.
+    seen = rows if len(rows.labels) <= rows.features.shape[1] else rows.sums()
+    which, centre = [0, 0, 1] if symmetric else [0, 1, 2], given.log()
+
+    def objective(values: Floats) -> tuple[float, Floats]:
+        shift = torch.tensor(values, device=given.device, requires_grad=True)
+        fit = leave_one_out(rows, seen, (centre + shift[which]).exp()).sum()
+        loss = ((shift / DEVIATION) ** 2).sum() / 2 - fit
+        return loss.item(), torch.autograd.grad(loss, shift)[0].cpu().numpy()
+
+    starts = centre[[0, 2] if symmetric else which].tolist()
+    bounds = [(min(_LOG_BOUNDS[0] - c, 0), max(_LOG_BOUNDS[1] - c, 0)) for c in starts]
+    found = scipy.optimize.minimize(
+        objective, np.zeros(len(bounds)), jac=True, method="L-BFGS-B", bounds=bounds,
+        options={"gtol": 1e-3},
+    )  # fmt: skip
+    return (centre + torch.tensor(found.x[which], device=given.device)).exp()

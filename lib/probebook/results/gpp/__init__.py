@@ -1,0 +1,1 @@
+"""The experiments of the chapters on Gaussian Process Probes."""

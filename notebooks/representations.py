@@ -1,0 +1,123 @@
+# %% [markdown]
+# # What does a model represent?
+#
+# GPP is meant to show which concepts a model has learnt, from a handful of examples. The test is to
+# train networks whose lessons we know, and to probe each for what it was taught and what it was
+# not. This is the slides' Figure 2.
+
+# %% tags=["parameters"]
+embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
+eps: float = 0.1  # the prior is about Beta(eps, eps)
+strength: float = 5.0  # the counts that one observation adds
+repeats: int = 12
+seed: int = 0
+
+# %% tags=["remove-input"]
+import pandas as pd
+
+import probebook as pb
+from probebook.book.display import say, show, table, verdicts
+from probebook.figures import gpp as figures
+from probebook.figures.curves import curves
+from probebook.results.gpp import concepts
+from probebook.results.gpp.images import load_images
+from probebook.results.intervals import over_repeats
+from probebook.vision.scenes import FACTORS
+
+# %% [markdown]
+# ## Scenes with six factors
+#
+# The paper uses 3D Shapes, in which a scene is fixed by the hues of its floor, wall and object, and
+# by the object's scale, shape and orientation. The slides give no more of the set-up. Ours follows
+# a third party's replication, `PatP15/gpax-multiclass`, and may differ from the paper's.
+
+# %% tags=["remove-input"]
+images = load_images(embeddings)
+rendered = images.about["origin"] == "rendered"
+show(
+    "gallery",
+    pd.DataFrame(images.gallery_factors, columns=list(FACTORS)),
+    figures.gallery(images.gallery),
+    caption="Sixteen held-out scenes, "
+    + ("rendered by this project to stand in for 3D Shapes." if rendered else "from 3D Shapes."),
+    alt="Sixteen small pictures, each of a coloured cube, cylinder, sphere or capsule on a coloured "
+    "floor before a coloured wall.",
+)
+
+# %% [markdown]
+# ## Three networks
+#
+# Call five of the ten hues warm, and half of the scales large. Three small CNNs of one design, each
+# with a 64-unit embedding, were trained to classify the scenes by different things. The slides call
+# M1's task a colour task; in the replication it includes geometry too.
+
+# %% tags=["remove-input"]
+table(
+    "networks",
+    images.accuracies,
+    f"Each was trained on {images.about['training']:,} scenes, and is scored on "
+    f"{len(images.networks['M1'].X):,} others. Their embeddings are recorded.",
+)
+
+# %% [markdown]
+# ## Probing them
+#
+# Task **P1** asks about colour: is the floor, the wall or the object warm? Task **P2** asks about
+# geometry: is the object large, or round-topped? A probe sees a few held-out scenes, half of them
+# positive. It is scored by AUROC on a thousand others, where 0.5 is chance.
+
+# %%
+results = concepts.learning_curves(images, pb.GPP(eps, strength), repeats, seed)
+
+# %% tags=["remove-input"]
+means = over_repeats(results, ["task", "network", "method", "observations"], "AUROC")
+ours = means[means["method"] == "GPP"]
+show(
+    "gpp-figure-2",
+    ours,
+    curves(ours, "observations", "AUROC", "network", split=["task"], level=0.5),
+    caption="The slides' Figure 2: GPP on each network. M2 was taught no colour, and M3 no "
+    f"geometry. Bands are 95% intervals over {repeats} draws of the observations.",
+    alt="AUROC against the number of observations for three networks, on colour concepts and on "
+    "geometry concepts.",
+)
+
+# %% [markdown]
+# Is that GPP's doing, or would any linear probe do? **LPE**, the linear probe ensemble, averages a
+# hundred logistic regressions on bootstrap samples.
+
+# %% tags=["remove-input"]
+show(
+    "gpp-baselines",
+    means,
+    curves(
+        means, "observations", "AUROC", "method", split=["task", "network"], columns=3, level=0.5
+    ),
+    caption="The four probes, given the same observations.",
+    alt="Six panels of AUROC against observations, for each task and network, with a line for GPP, "
+    "LPE, logistic regression and a linear SVM.",
+)
+overall = results.groupby("method", sort=False)["AUROC"].mean()
+say("Mean AUROC over everything: " + ", ".join(f"{k} {v:.3f}" for k, v in overall.items()) + ".")
+
+# %% tags=["remove-input"]
+episteme = over_repeats(results.dropna(), ["task", "network", "observations"], "episteme")
+show(
+    "gpp-episteme",
+    episteme,
+    curves(episteme, "observations", "episteme", "network", split=["task"]),
+    caption="GPP's mean episteme on the held-out scenes, in nats.",
+    alt="Mean episteme against the number of observations, for each network and task.",
+)
+
+# %% tags=["summary", "remove-input"]
+verdicts("representations", concepts.claims(results))
+
+# %% [markdown]
+# ## Limits
+#
+# Each network was trained once, so the intervals cover the choice of observations and nothing else.
+# A network can keep a concept that it was never taught, and a probe that finds it is not wrong.
+#
+# **Try it.** With the real `3dshapes.h5`, run `probebook record scenes --shapes 3dshapes.h5 --out
+# real`, and set `embeddings` to `"real"`.

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from probebook.gpp import baselines
+
+
+def problem(n, d, scale=1):
+    rng = np.random.default_rng(0)
+    return scale * rng.normal(size=(n, d)) + 1, np.arange(n) % 2, scale * rng.normal(size=(7, d))
+
+
+@pytest.mark.parametrize(("n", "d", "scale"), [(2, 9, 1), (12, 30, 20), (80, 5, 1), (40, 30, 20)])
+def test_a_batch_of_logistic_regressions_is_scikit_learns(n, d, scale):
+    A, y, Q = problem(n, d, scale)
+    counts = np.random.default_rng(1).integers(0, 3, (3, n)) + (np.arange(n) < 2)
+    for got, count in zip(baselines.logistic_logits(A, y, Q, counts), counts, strict=True):
+        judge = LogisticRegression(solver="newton-cholesky", tol=1e-12)
+        expected = judge.fit(A.repeat(count, 0), y.repeat(count)).decision_function(Q)
+        np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+def test_the_ensemble_varies_only_where_the_bootstrap_can():
+    rng = np.random.RandomState(0)
+    A, y, Q = problem(2, 4)
+    two = baselines.lpe(A, y, Q, rng)
+    expected = LogisticRegression(tol=1e-10).fit(A, y).predict_proba(Q)[:, 1]
+    np.testing.assert_allclose(two.judged_probability, expected, atol=1e-5)
+    assert baselines.lpe(*problem(10, 4), rng).episteme.max() < two.episteme.min() < np.inf
+
+
+@pytest.mark.parametrize(("n", "d"), [(6, 9), (80, 5)])
+def test_mahalanobis_is_its_definition(n, d):
+    A, y, Q = problem(n, d)
+    precision = np.linalg.pinv(sum(np.cov(A[y == k].T, bias=True) for k in (0, 1)), rtol=1e-10)
+    squares = [
+        [(q - A[y == k].mean(0)) @ precision @ (q - A[y == k].mean(0)) for q in Q] for k in (0, 1)
+    ]
+    np.testing.assert_allclose(baselines.mahalanobis(A, y, Q), -np.min(squares, axis=0))
