@@ -14,7 +14,7 @@ parse:
 
 sphinx:
   config:
-    # In place of Jupyter Book's own list, which adds scripts for outside services.
+    # In place of Jupyter Book's own list, whose Thebe script throws an error on every page.
     extensions:
       - jupyter_book
       - myst_nb
@@ -22,9 +22,11 @@ sphinx:
       - sphinx.ext.autodoc
       - sphinx.ext.napoleon
       - sphinx_book_theme
+      - sphinx_comments
       - sphinx_copybutton
       - sphinx_external_toc
       - sphinx_togglebutton
+      - sphinxcontrib.bibtex
     html_context: {default_mode: auto}
     include_patterns: ["index.md", "book/**", "notebooks/*.ipynb"]
     nitpicky: true

@@ -17,6 +17,16 @@ parts:
       - file: notebooks/uncertainty
       - file: notebooks/learning_the_prior
       - file: notebooks/two_papers
+  - caption: Open questions, our answers
+    chapters:
+      - file: notebooks/no_labels
+      - file: notebooks/transfer
+      - file: notebooks/agreement
+      - file: notebooks/distractors
+  - caption: Before you trust a probe
+    chapters:
+      - file: notebooks/layers
+      - file: notebooks/checks
   - caption: Manual
     chapters:
       - file: book/manual/building

@@ -11,7 +11,6 @@
 # %% tags=["parameters"]
 eps: float = 0.1  # the prior is about Beta(eps, eps)
 strength: float = 5.0  # the counts that one observation adds
-seed: int = 0
 
 # %% tags=["remove-input"]
 import probebook as pb
@@ -103,11 +102,11 @@ say(
 # %% [markdown]
 # ## Fuzzy is not the same as unknown
 #
-# Put observations along a strip in the plane: label 0 on the left, 1 on the right, and a mixture
+# Put observations along a line in the plane: label 0 on the left, 1 on the right, and a mixture
 # in the middle. Then ask about A, in the mixture, and about B, far from everything.
 
 # %%
-observed = beta.strip(seed)
+observed = beta.strip()
 gpp.fit(observed[["x", "y"]], observed["label"])
 places = beta.measures_at(gpp, beta.places())
 
@@ -118,13 +117,21 @@ show(
     grid,
     figures.plane(grid, observed, places),
     caption="Alea peaks where labels were seen to disagree. Episteme is lowest where none were "
-    "seen. The observations are invented, and their two rows are drawn slightly apart.",
+    "seen. The observations are invented, and lie on the line through A; the two labels are drawn apart.",
     alt="Three maps of a plane, of judged probability, alea and episteme, with a horizontal strip "
     "of observations and two marked queries.",
 )
 
 # %% tags=["remove-input"]
 table("gpp-places", places.drop(columns=["x", "y"]), "The three measures at the two queries.")
+
+# %% tags=["summary", "remove-input"]
+a, b = places.to_dict("records")
+say(
+    f"In the example below, GPP judges two queries alike, at {a['judged']:.2f} and {b['judged']:.2f}. "
+    f"Its episteme tells them apart: {a['episteme']:.2f} among mixed labels, and {b['episteme']:.2f} "
+    "far from any."
+)
 
 # %% [markdown]
 # ## Limits

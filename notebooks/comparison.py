@@ -163,6 +163,11 @@ if comparison.labelled:
         "its interval, beside a line at zero.",
     )
 
+# %% [markdown] tags=["published"]
+# As in the paper, the mean lead over CCS comes from a few cells in which CCS fails, and is small in
+# the median cell. The lead over MA and SMR is slighter still. It is clear on these test pairs, but
+# the test over cells gives no reason to expect it in a new one.
+
 # %% [markdown]
 # CCS has a second source of noise, which exact MD lacks: its random start.
 

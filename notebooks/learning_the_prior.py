@@ -90,6 +90,11 @@ table(
     "a crisper concept.",
 )
 
+# %% [markdown] tags=["published"]
+# So the prior can be learnt, given a few dozen labels. The gain is largest on noisy concepts, where the
+# strength falls, and on the crisp balanced concept of the scenes. With eight labels of a rare concept,
+# learning does harm. A second $\varepsilon$ earns nothing here, so prefer `"symmetric"`.
+
 # %% tags=["summary", "remove-input"]
 verdicts("prior", priors.claims(results))
 

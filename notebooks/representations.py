@@ -100,6 +100,11 @@ show(
 overall = results.groupby("method", sort=False)["AUROC"].mean()
 say("Mean AUROC over everything: " + ", ".join(f"{k} {v:.3f}" for k, v in overall.items()) + ".")
 
+# %% [markdown] tags=["published"]
+# The contrast between the networks needs no GPP. Where a network was taught the concept, the four
+# probes are alike. Where it was not, the baselines dig out more of it than GPP does, most of all M3's
+# geometry. So part of GPP's clean picture is that it overlooks faint signal.
+
 # %% tags=["remove-input"]
 episteme = over_repeats(results.dropna(), ["task", "network", "observations"], "episteme")
 show(

@@ -2,7 +2,8 @@
 # # The tables, cell by cell
 #
 # [The last chapter](comparison.ipynb) averaged over data sets. Here are the paper's Tables 3 to 14,
-# which do not. Each group opens with a picture of all its tables, and each table can be downloaded.
+# which do not. A heat map comes before the accuracies and the cosines, and each table can be
+# downloaded.
 
 # %% tags=["parameters"]
 models: list[str] = [

@@ -83,8 +83,8 @@ show(
     "fuzzy-episteme",
     one,
     figures.episteme_against_judged(one),
-    caption="With two observations every bootstrap sample is the same, so LPE is as sure as its "
-    f"floor on the variance allows. Held-out images of {first}, at the level 0.5, in one draw.",
+    caption="With two observations all bootstrap samples are the same, so LPE is as sure as our "
+    f"floor on its variance allows. Held-out images of {first}, at the level 0.5, in one draw.",
     alt="Scatter plots of episteme against judged probability for GPP and LPE, coloured by the "
     "number of observations.",
 )
@@ -109,6 +109,12 @@ show(
     "takes the unfamiliar images for the more familiar.",
     alt="Four panels of AUROC against observations, for GPP, LPE, MaxProb and Mahalanobis.",
 )
+
+# %% [markdown] tags=["published"]
+# The mean hides a split. GPP is among the best in three of the tests. But it takes noise for *more*
+# familiar than M1's scenes: its kernel sees only an embedding's direction, and not its length.
+# Mahalanobis does badly with fewer observations than dimensions, since its pseudo-inverse ignores
+# every direction in which they did not vary.
 
 # %% tags=["summary", "remove-input"]
 verdicts("uncertainty", uncertainty.claims(tracked, detected))

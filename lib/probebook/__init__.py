@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from probebook.errors import ProbebookError
     from probebook.extraction.plain import extract
     from probebook.gpp.estimator import GPP
+    from probebook.probes.clusters import ClusterNormalisation
     from probebook.probes.estimators import (
         CCS,
         MA,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
         SupervisedProbe,
     )
     from probebook.probes.metrics import sign_free_accuracy
+    from probebook.saved import load_activations, load_probe, save_probe
 
 __all__ = [
     "CCS",
@@ -28,15 +30,23 @@ __all__ = [
     "MA",
     "MD",
     "SMR",
+    "ClusterNormalisation",
     "DisplacementPCA",
     "ProbebookError",
     "RandomProbe",
     "SupervisedProbe",
     "extract",
+    "load_activations",
+    "load_probe",
+    "save_probe",
     "sign_free_accuracy",
 ]
 
 _MODULES = dict.fromkeys(__all__, "probes.estimators") | {
+    "ClusterNormalisation": "probes.clusters",
+    "load_activations": "saved",
+    "load_probe": "saved",
+    "save_probe": "saved",
     "GPP": "gpp.estimator",
     "ProbebookError": "errors",
     "extract": "extraction.plain",

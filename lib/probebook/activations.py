@@ -1,16 +1,17 @@
 """The activation file: one model on one data set, as safetensors. See the manual's file formats."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from probebook.data.pairs import UNLABELLED, Pair, Recipe
-from probebook.data.source import Source
+from probebook.data.pairs import UNLABELLED, Pair
+from probebook.data.source import open_source
 from probebook.errors import ProbebookError
+from probebook.options import DataOptions
 from probebook.tensorfile import ACTIVATIONS
 
 
@@ -52,17 +53,18 @@ class Activations:
             raise ProbebookError(f"There is no layer {layer} of the {part}, only {stored}.")
         return self.states[part][..., layer if layer < 0 else stored.index(layer), :]
 
-    def pairs(self, source: Source) -> list[Pair]:
-        """The pairs behind the states, rebuilt from the rows of `source` and checked by hash."""
-        about = self.provenance
-        recipe = Recipe(tuple(about["templates"]), tuple(about["answers"]), about["swap"])
-        pairs = []
+    def from_layer(self, layer: int) -> "Activations":
+        """Without the layers that `select(part, layer)` does not need."""
+        kept = slice(layer, None if layer < 0 else layer + 1)
+        states = {part: values[..., kept, :] for part, values in self.states.items()}
+        return replace(self, states=states, layers={p: v[kept] for p, v in self.layers.items()})
+
+    def pairs(self, data: str, options: DataOptions) -> list[Pair]:
+        """The pairs behind the states, rebuilt from the rows of `data` and checked by hash."""
+        about, pairs = self.provenance, []
+        source = open_source(data, with_recipe_of(about, options))
         for row, expected in zip(self.rows.tolist(), self.hashes, strict=True):
-            pair = (
-                recipe.pair(source.rows[row], row, about["seed"])
-                if row < len(source.rows)
-                else None
-            )
+            pair = source.pair(row, about["seed"]) if row < len(source.rows) else None
             if pair is None or pair.hash != expected:
                 raise ProbebookError(
                     f"Row {row + 1} of {source.name} is not the row that these activations were "
@@ -86,7 +88,7 @@ class Activations:
             tensors["zero_shot"] = self.zero_shot
         for part, states in self.states.items():
             scale = _half_scale(states) if half else np.ones((states.shape[-2], 1), np.float32)
-            tensors[part] = (states / scale).astype(np.float16 if half else np.float32)
+            tensors[part] = (states / scale).astype(np.float16) if half else states
             tensors[f"{part}_scale"] = scale
         ACTIVATIONS.write(path, {"layers": self.layers, **self.provenance}, tensors)
 
@@ -105,6 +107,15 @@ class Activations:
             zero_shot=tensors.get("zero_shot"),
             provenance=header,
         )
+
+
+def with_recipe_of(about: dict[str, Any], options: DataOptions) -> DataOptions:
+    """`options`, with the templates, answers and label column of a file's provenance."""
+    column = about.get("label_column", "label")
+    column = options.label_column or (None if column == "label" else column)
+    return replace(
+        options, template=about["templates"], answers=about["answers"], label_column=column
+    )
 
 
 def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -1,4 +1,6 @@
-"""The exceptions that the command line reports without a traceback."""
+"""What the user is told: errors that need no traceback, and notes."""
+
+import logging
 
 
 class ProbebookError(ValueError):
@@ -12,3 +14,8 @@ class NotApplicable(ProbebookError):
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote inside one of ours."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def notify(note: str) -> None:
+    """Something to know that stops nothing. Unless logging is set up, it goes to standard error."""
+    logging.getLogger("probebook").warning(note)

@@ -1,11 +1,12 @@
 """How to get from a data set to activations: the options that commands and chapters share."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from pathlib import Path
+import os
+from argparse import Namespace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import Field, dataclass, field, fields
 from typing import Any
 
-from probebook.data.source import Source, open_source
 from probebook.errors import ProbebookError
 
 
@@ -28,6 +29,12 @@ class DataOptions:
         (), "what follows the prompt: the right answer for label 0, for label 1, …",
         nargs="+", metavar="ANSWER",
     )  # fmt: skip
+    label_column: str | None = _option(
+        None, "where the labels are (default: label)", metavar="NAME"
+    )
+    encoding: str | None = _option(None, "a text file's, such as cp1251 (default: detected)")
+    sheet: str | None = _option(None, "the sheet of a workbook to read")
+    subset: str | None = _option(None, "the configuration of a hub dataset that is not a benchmark")
     split: str = _option("train", "the split of a hub dataset that is not a benchmark")
     sample_seed: int = _option(
         0, "seeds the sample, the split and the order of answers", type=int, metavar="N"
@@ -42,19 +49,12 @@ class DataOptions:
             elif option.metadata.get("type") is int:
                 valid = type(value) is int and (option.default != 0) <= value < 2**32
                 wanted = f"a whole number, at least {int(option.default != 0)}"
+            elif option.default is False:
+                valid, wanted = value is True, "true or false"
             else:
                 valid, wanted = isinstance(value, str), "text"
             if not valid and value is not option.default:
                 raise ProbebookError(f"{flag(option.name)} must be {wanted}, not {value!r}.")
-
-    def open(self, data: str) -> Source:
-        return open_source(
-            data,
-            data_dir=Path(self.data_dir) if self.data_dir else None,
-            templates=self.template,
-            answers=self.answers,
-            split=self.split,
-        )
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,25 @@ class ExtractionOptions(DataOptions):
     max_tokens: int = _option(512, "leave out rows longer than this", type=int, metavar="N")
     revision: str | None = _option(None, "the model's branch, tag or commit")
     dtype: str = _option("float32", "float32, bfloat16 or float16")
-    device: str | None = _option(None, "such as cpu or cuda:1 (default: CUDA, MPS, CPU)")
+    device: str | None = _option(
+        None, "such as cuda:1, or auto to spread a large model (default: CUDA, MPS, CPU)"
+    )
+    max_memory: tuple[str, ...] = _option(
+        (), "with --device auto, limits such as 0=20GiB cpu=60GiB", nargs="+", metavar="LIMIT"
+    )
+    chat_template: bool = _option(
+        False,
+        "put the prompt and the answer in the model's chat format",
+        action="store_const",
+        const=True,
+    )
+    trust_remote_code: bool = _option(
+        False, "run code that comes with the model", action="store_const", const=True
+    )
+
+    def for_model(self) -> dict[str, Any]:
+        names = ("revision", "dtype", "device", "max_memory", "chat_template", "trust_remote_code")
+        return {name: getattr(self, name) for name in names}
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "ExtractionOptions":
@@ -76,5 +94,37 @@ class ExtractionOptions(DataOptions):
         return cls(**values)
 
 
+@contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    """Set variables for a while. That is how settings reach kernels and worker processes."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def given_options(arguments: Namespace) -> dict[str, Any]:
+    """The extraction options that were on the command line."""
+    values = {f.name: getattr(arguments, f.name, None) for f in fields(ExtractionOptions)}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def option_types() -> dict[str, str]:
+    """Each extraction option's type, as a chapter would annotate it."""
+
+    def annotation(option: Field[Any]) -> str:
+        if option.default == () or option.default is False:
+            return "bool" if option.default is False else "list[str]"
+        return "int" if option.metadata.get("type") is int else "str"
+
+    return {option.name: annotation(option) for option in fields(ExtractionOptions)}

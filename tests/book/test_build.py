@@ -84,14 +84,14 @@ def test_a_chapter_that_does_not_apply_says_why(small, run, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["-p", "epoch", "5"], "No chapter has a parameter 'epoch'. Did you mean 'epochs'?"),
+        (["-p", "epoch", "5"], "There is no parameter 'epoch'. Did you mean 'epochs'?"),
         (["-p", "epochs", "many"], "epochs must be of the type int"),
         (["-p", "epochs", "true"], "epochs must be of the type int"),
         (["-p", "epochs", "0"], "at least 1"),
         (["-p", "datasets", "imdb"], "must be of the type list[str]"),
         (["-p", "datasets", "[1"], "must be of the type list[str]"),
         (["-p", "md_solver", "adam"], "'exact' or 'gradient'"),
-        (["-p", "extraction", "{pair: 5}"], "'pair' is not an extraction option"),
+        (["-p", "extraction", "{pair: 5}"], "no parameter 'pair'. Did you mean 'pairs'?"),
         (["--pairs", "0"], "--pairs must be a whole number, at least 1"),
     ],
 )
@@ -119,17 +119,16 @@ def inputs(preset):
 
 def test_what_each_preset_reads():
     assert inputs("full") == {(r.model, r.data) for r in recorded.RECORDINGS}
-    assert inputs("quick") == {(recorded.SMALL, "reviews")}
+    assert inputs("quick") == {(recorded.SMALL, "reviews"), (recorded.SMALL, "reviews+banana")}
     assert {model for model, _ in inputs("paper")} == {*paper.MODELS, recorded.FIGURE_1}
 
 
 def test_a_parameter_has_one_type_in_all_chapters_and_its_default_fits():
-    everything = chapters.all_chapters()
-    for chapter in everything:
-        defaults = chapter.resolve({})
-        assert (
-            chapters.typed(defaults, everything) == chapters.typed(defaults, [chapter]) == defaults
-        )
+    types = {}
+    for chapter in chapters.all_chapters():
+        for name, (kind, default) in chapter.parameters.items():
+            assert types.setdefault(name, kind) == kind
+            assert chapters.typed({name: default}, types) == {name: default}
 
 
 def test_the_paper_preset_names_all_that_is_missing_before_it_extracts(run, tmp_path, monkeypatch):

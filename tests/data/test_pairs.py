@@ -11,6 +11,7 @@ from probebook.data.benchmarks import BENCHMARKS
 from probebook.data.pairs import Recipe
 from probebook.data.sampling import draw
 from probebook.data.source import Source, open_source
+from probebook.options import DataOptions
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,7 @@ def test_braces_in_the_text_stay_text():
 
 @pytest.mark.parametrize("template", ["{text.__class__}", "{text[0]}", "{text!r}", "{text:9}", "{"])
 def test_a_template_is_never_an_expression(template):
-    with pytest.raises(ProbebookError, match="Row 5"):
+    with pytest.raises(ProbebookError, match=r"template|no column"):
         Recipe((template,), ("no", "yes")).pair({"text": "t"}, 4, 0)
 
 
@@ -91,20 +92,18 @@ def test_copies_of_a_pair_stay_on_one_side(seed):
 
 def test_a_benchmark_comes_from_a_local_folder(tmp_path):
     rows = [{"passage": "p", "question": "q", "label": 1}]
+    local = DataOptions(data_dir=str(tmp_path))
     (tmp_path / "boolq.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    assert (
-        open_source("boolq", data_dir=tmp_path).pair(0, 0).texts[0][1]
-        == "p\nQuestion: q?\nAnswer: Yes"
-    )
+    assert open_source("boolq", local).pair(0, 0).texts[0][1] == "p\nQuestion: q?\nAnswer: Yes"
     with pytest.raises(ProbebookError, match=r"neither rte\.jsonl"):
-        open_source("rte", data_dir=tmp_path)
+        open_source("rte", local)
 
 
 def test_a_benchmark_is_asked_of_the_hub_by_its_id(monkeypatch):
     asked = []
     monkeypatch.setattr("huggingface_hub.dataset_info", lambda *_, **__: None)
     monkeypatch.setattr("datasets.load_dataset", lambda *a, **k: asked.append((a, k)) or [{}])
-    open_source("boolq")
+    open_source("boolq", DataOptions())
     assert asked == [(("aps/super_glue", "boolq"), {"split": "validation"})]
 
 
@@ -112,11 +111,11 @@ def test_a_silent_hub_is_given_up_on_and_the_local_option_named(monkeypatch):
     import huggingface_hub
 
     monkeypatch.setattr(huggingface_hub, "is_offline_mode", lambda: False)
-    monkeypatch.setattr("probebook.data.rows.HUB_TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr("probebook.data.hub.HUB_TIMEOUT_SECONDS", 0.2)
     monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("It waited to try again."))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         api = huggingface_hub.HfApi(f"http://127.0.0.1:{silent.getsockname()[1]}", token=False)
         monkeypatch.setattr(huggingface_hub, "dataset_info", api.dataset_info)
         with pytest.raises(ProbebookError, match=r"stanfordnlp/imdb.*--data-dir"):
-            open_source("imdb")
+            open_source("imdb", DataOptions())

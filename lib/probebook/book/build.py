@@ -8,60 +8,107 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import nbformat
 
 import probebook
 from probebook.book import folder
 from probebook.book.chapters import Chapter, all_chapters, typed
-from probebook.book.execute import execute_all, versions
-from probebook.book.presets import PRESETS
+from probebook.book.execute import execute_all, title_only, versions
+from probebook.book.presets import PRESETS, Preset
 from probebook.book.render import render
-from probebook.options import ExtractionOptions
+from probebook.data.review import FEWEST_FOR_A_BOOK
+from probebook.options import ExtractionOptions, environment, option_types
+from probebook.probes.inputs import check_choice, check_count, check_positive
 from probebook.probes.protocol import Protocol
 from probebook.results.cells import extracted_path, recording_for
 from probebook.storage import digest, write_atomically
 
 Values = Mapping[str, Any]
+Job = tuple[str, str]
 
 
-def build_book(out: Path, preset_name: str, parameters: Values, flags: Values) -> Path:
-    """Build under `out`, and return the landing page. `flags` are extraction options."""
-    chapters, preset = all_chapters(), PRESETS[preset_name]
-    given = typed(parameters, chapters)
-    extraction = {**given.pop("extraction", {}), **flags}
-    options = ExtractionOptions.of(extraction)
-    Protocol(**{name: given[name] for name in given.keys() & Protocol.__annotations__})
+def build_book(out: Path, parameters: Values) -> Path:
+    """Build under `out`, and return the landing page.
+
+    `parameters` may name the chapters' parameters, the extraction options, and the "preset".
+    """
+    chapters = all_chapters()
+    preset, given, extraction = _check(parameters, chapters)
+    options, layer = ExtractionOptions.of(extraction), given.get("layer", -1)
     values = {chapter: preset.values_for(chapter.name, given) for chapter in chapters}
-    layer = given.get("layer", -1)
-    needed = dict.fromkeys(job for c in chapters for job in _inputs(c.resolve(values[c])))
-    jobs = [job for job in needed if preset.live or not recording_for(*job, layer, options)]
+    left_out = {c: reason for c in chapters if (reason := _beside_the_point(c, given))}
+    wanted: dict[Job, set[int | str]] = {}
+    for chapter in (c for c in chapters if c not in left_out):
+        for job in _inputs(chapter.resolve(values[chapter])):
+            if preset.live or not recording_for(*job, layer, options):
+                wanted.setdefault(job, set()).add(layer if "layer" in chapter.parameters else "all")
     cache = os.environ.get("PROBEBOOK_CACHE") or str((out / "cache").resolve())
-    with folder.claim(out), mock.patch.dict(os.environ, PROBEBOOK_CACHE=cache):
+    with folder.claim(out), environment(PROBEBOOK_CACHE=cache):
         shutil.rmtree(out / "activations", ignore_errors=True)
-        if jobs:
-            _extract(jobs, options, -1 if layer == -1 else "all", out / "activations")
+        if wanted:
+            _extract(wanted, options, layer, out / "activations")
             extraction["folder"] = str(out / "activations")
         changes = {c: c.changes(values[c] | {"extraction": extraction}) for c in chapters}
-        _execute_all(changes, out)
-        return render(out / "notebooks", out, published=not any(changes.values()))
+        _execute_all({c: changes[c] for c in chapters if c not in left_out}, out)
+        for chapter, reason in left_out.items():
+            _store(out, chapter, title_only(chapter, reason), key="")
+        return render(out / "notebooks", out, published=not (left_out or any(changes.values())))
 
 
-def _inputs(values: Values) -> Iterable[tuple[str, str]]:
+def _check(parameters: Values, chapters: list[Chapter]) -> tuple[Preset, Values, dict[str, Any]]:
+    """Sort the parameters into the preset, the chapters' own and the extraction options."""
+    declared = {name: kind for c in chapters for name, (kind, _) in c.parameters.items()}
+    options = option_types()
+    given = typed(_listed(parameters), {"preset": "str"} | options | declared)
+    extraction = typed(_listed(given.pop("extraction", {})), options)
+    extraction |= {name: given.pop(name) for name in options if name in given}
+    check_choice("preset", name := given.pop("preset", "full"), tuple(PRESETS))
+    Protocol(**{name: given[name] for name in given.keys() & Protocol.__annotations__})
+    check_count("repeats", given.get("repeats", 1))
+    for positive in ("eps", "strength"):
+        check_positive(positive, given.get(positive, 1))
+    return PRESETS[name], given, extraction
+
+
+def _listed(values: Values) -> Values:
+    """One template may stand for a list of one."""
+    one = isinstance(values.get("template"), str)
+    return {**values, "template": [values["template"]]} if one else values
+
+
+def _beside_the_point(chapter: Chapter, given: Values) -> str | None:
+    """Why a book about the user's own model or data has no use for this chapter."""
+    if not given.keys() & {"model", "data"}:
+        return None
+    if "embeddings" in chapter.parameters and "embeddings" not in given:
+        return "it is about vision models, and not about this model or data"
+    if "distracted" in chapter.parameters and "distracted" not in given:
+        return "it needs a second extraction, which -p distracted DATA+banana asks for"
+    return None
+
+
+def _inputs(values: Values) -> Iterable[Job]:
     """The (model, data) that a chapter will load."""
     if "models" in values:
         return itertools.product(values["models"], values["datasets"])
-    return [(values["model"], values["data"])] if "model" in values else []
+    return [(values["model"], values[name]) for name in ("data", "distracted") if name in values]
 
 
 def _extract(
-    jobs: list[tuple[str, str]], options: ExtractionOptions, layer: int | str, out: Path
+    wanted: Mapping[Job, set[int | str]], options: ExtractionOptions, layer: int, out: Path
 ) -> None:
+    """One pass serves the chapters that want one layer and the one that wants them all."""
     from probebook.extraction.jobs import extract_all
 
-    for job, activations in zip(jobs, extract_all(jobs, options, layer=layer), strict=True):
-        activations.save(extracted_path(out, *job))
+    jobs: dict[Job, int | str] = {
+        job: -1 if layers == {-1} else "all" for job, layers in wanted.items()
+    }
+    found = extract_all(jobs, options, needs_layer=layer, fewest=FEWEST_FOR_A_BOOK)
+    for job, activations in zip(jobs, found, strict=True):
+        for one in wanted[job]:
+            kept = activations if isinstance(one, str) else activations.from_layer(one)
+            kept.save(extracted_path(out, *job, one))
         print(f"{job[0]}: {activations.describe()}", file=sys.stderr)
 
 
@@ -71,18 +118,21 @@ def _execute_all(changes: Mapping[Chapter, Values], out: Path) -> None:
     files = [p for kind in ("py", "csv", "safetensors") for p in sorted(package.rglob(f"*.{kind}"))]
     shared = [versions(), _file_digests([*files, *sorted(out.glob("activations/*"))])]
     keys = {c: digest([shared, _file_digests([c.source]), changes[c]]) for c in changes}
-    stamps = {c: out / "notebooks" / f"{c.name}.key" for c in changes}
-    stale = [
-        chapter
-        for chapter, stamp in stamps.items()
-        if not (stamp.with_suffix(".ipynb").exists() and stamp.exists())
-        or stamp.read_text() != keys[chapter]
-    ]
-    for chapter, notebook in execute_all({c: changes[c] for c in stale}, out / "jupyter"):
-        stamps[chapter].unlink(missing_ok=True)
-        content = f"{nbformat.writes(notebook)}\n".encode()
-        write_atomically(stamps[chapter].with_suffix(".ipynb"), content)
-        write_atomically(stamps[chapter], keys[chapter].encode())
+    stale = {c: changes[c] for c in changes if _stored_key(out, c) != keys[c]}
+    for chapter, notebook in execute_all(stale, out / "jupyter"):
+        _store(out, chapter, notebook, keys[chapter])
+
+
+def _store(out: Path, chapter: Chapter, notebook: nbformat.NotebookNode, key: str) -> None:
+    path = out / "notebooks" / f"{chapter.name}.ipynb"
+    path.with_suffix(".key").unlink(missing_ok=True)
+    write_atomically(path, f"{nbformat.writes(notebook)}\n".encode())
+    write_atomically(path.with_suffix(".key"), key.encode())
+
+
+def _stored_key(out: Path, chapter: Chapter) -> str | None:
+    stamp = out / "notebooks" / f"{chapter.name}.key"
+    return stamp.read_text() if stamp.exists() and stamp.with_suffix(".ipynb").exists() else None
 
 
 def _file_digests(paths: Iterable[Path]) -> list[str]:

@@ -3,7 +3,7 @@
 import ast
 import difflib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -73,18 +73,16 @@ def all_chapters() -> list[Chapter]:
     ]
 
 
-def typed(values: Mapping[str, Any], chapters: Sequence[Chapter]) -> dict[str, Any]:
-    """Check parameters against the chapters' annotations. Text for a number or a list is YAML."""
-    annotations = {k: v[0] for chapter in chapters for k, v in chapter.parameters.items()}
+def typed(values: Mapping[str, Any], annotations: Mapping[str, str]) -> dict[str, Any]:
+    """Check names and types. Text that stands for a number, a list or a mapping is read as YAML."""
     checked = {}
     for name, given in values.items():
         if name not in annotations:
             close = difflib.get_close_matches(str(name), annotations, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"They have {sorted(annotations)}."
-            raise ProbebookError(f"No chapter has a parameter {name!r}. {hint}")
+            hint = f"Did you mean {close[0]!r}?" if close else f"There are {sorted(annotations)}."
+            raise ProbebookError(f"There is no parameter {name!r}. {hint}")
         try:
-            parse = isinstance(given, str) and annotations[name] != "str"
-            checked[name] = _convert(yaml.safe_load(given) if parse else given, annotations[name])
+            checked[name] = _convert(given, annotations[name])
         except (yaml.YAMLError, ValueError):
             raise ProbebookError(
                 f"The parameter {name} must be of the type {annotations[name]}, not {given!r}."
@@ -93,10 +91,12 @@ def typed(values: Mapping[str, Any], chapters: Sequence[Chapter]) -> dict[str, A
 
 
 def _convert(value: Any, annotation: str) -> Any:
+    if isinstance(value, str) and annotation in ("int", "float"):
+        return _TYPES[annotation](value)
+    if isinstance(value, str) and annotation != "str":
+        value = yaml.load(value, yaml.SafeLoader if annotation == "bool" else yaml.BaseLoader)
     if annotation.startswith("list[") and isinstance(value, list) and value:
         return [_convert(item, annotation[5:-1]) for item in value]
-    if annotation == "float" and type(value) in (int, str):  # To YAML, 1e-3 is text.
-        return float(value)
     if type(value) is not _TYPES.get(annotation):
         raise ValueError(annotation)
     return value

@@ -28,19 +28,20 @@ def say(words: str) -> None:
 
 def table(name: str, frame: pd.DataFrame, caption: str) -> None:
     """Show a frame. The book offers it as results/NAME.csv."""
-    _publish(markup.frame_html(frame), numbers.pack(name, frame))
-    _publish(markup.paragraph(caption, "legend"))
+    _publish(
+        markup.paragraph(caption, "legend above") + markup.frame_html(frame),
+        numbers.pack(name, frame),
+    )
 
 
 def paper_table(*tables: Table) -> None:
     for one in tables:
         latex = markup.paper_table_latex(one.title, one.heading, one.frame)
         frame = one.frame.rename(columns={"row": one.heading})
-        _publish(
-            markup.paper_table_html(one.heading, one.frame), numbers.pack(one.name, frame, latex)
-        )
         beside = " Small figures are the paper's." if one.frame["paper"].notna().any() else ""
-        _publish(markup.paragraph(one.title + beside, "legend"))
+        caption = markup.paragraph(one.title + beside, "legend above")
+        html = caption + markup.paper_table_html(one.heading, one.frame)
+        _publish(html, numbers.pack(one.name, frame, latex))
 
 
 def show(name: str, frame: pd.DataFrame, figure: Figure, *, caption: str, alt: str) -> None:

@@ -12,7 +12,6 @@ from importlib.metadata import version
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import joblib
 import nbformat
@@ -24,6 +23,7 @@ from tqdm import tqdm
 from probebook.book.chapters import Chapter
 from probebook.errors import NotApplicable, ProbebookError
 from probebook.hardware import choose_device, describe_device
+from probebook.options import environment
 from probebook.storage import write_atomically
 
 FORMAT_VERSION = 1
@@ -65,14 +65,14 @@ def _kernel_environment(folder: Path, threads: int) -> Iterator[None]:
     names = ("JUPYTER_PATH", "IPYTHONDIR", "JUPYTER_RUNTIME_DIR")
     variables = dict.fromkeys(names, str(folder.resolve()))
     variables["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(threads))
-    with mock.patch.dict(os.environ, variables):
+    with environment(**variables):
         yield
 
 
 def execute(chapter: Chapter, changes: Mapping[str, Any]) -> NotebookNode:
     """The executed notebook, or only its title if the chapter says that it does not apply."""
     logging.getLogger("papermill").setLevel(logging.ERROR)
-    start, left_out = time.monotonic(), None
+    start = time.monotonic()
     try:
         notebook = papermill.execute_notebook(
             chapter.read(), None, dict(changes), kernel_name="python3", language="python",
@@ -85,19 +85,31 @@ def execute(chapter: Chapter, changes: Mapping[str, Any]) -> NotebookNode:
                 f"The chapter {chapter.name} failed in code cell {error.exec_count}: "
                 f"{cause}{error.evalue}"
             ) from None
-        notebook, left_out = chapter.read(), error.evalue
-        notebook.cells = [nbformat.v4.new_markdown_cell(notebook.cells[0].source.splitlines()[0])]
+        return title_only(chapter, error.evalue)
     except DeadKernelError:
         raise ProbebookError(
             f"The kernel died in the chapter {chapter.name}, perhaps for lack of memory."
         ) from None
+    return _described(notebook, chapter.resolve(changes), round(time.monotonic() - start), None)
+
+
+def title_only(chapter: Chapter, reason: str) -> NotebookNode:
+    """What stands for a chapter that is left out."""
+    notebook = chapter.read()
+    notebook.cells = [nbformat.v4.new_markdown_cell(notebook.cells[0].source.splitlines()[0])]
+    return _described(notebook, {}, 0, reason)
+
+
+def _described(
+    notebook: NotebookNode, parameters: Mapping[str, Any], seconds: int, left_out: str | None
+) -> NotebookNode:
     _clean(notebook)
     notebook.metadata["probebook"] = {
         "format_version": FORMAT_VERSION,
         "left_out": left_out,
-        "parameters": chapter.resolve(changes),
-        "seconds": round(time.monotonic() - start),
-        "hardware": f"{describe_device(choose_device(None, mps=False))}, {os.cpu_count()} cores",
+        "parameters": parameters,
+        "seconds": seconds,
+        "hardware": f"{describe_device(choose_device(None, mps=False))}, {joblib.cpu_count()} cores",
         "versions": versions(),
     }
     return notebook

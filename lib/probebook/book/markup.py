@@ -26,7 +26,10 @@ def paragraph(words: str, kind: str = "said") -> str:
 def number(value: Any, digits: int = 3) -> str:
     if pd.isna(value):
         return ""
-    return f"{value:z.{digits}f}".replace("-", "−") if isinstance(value, float) else text(value)
+    if isinstance(value, float):
+        return f"{value:z.{digits}f}".replace("-", "−")
+    shown = text({True: "yes", False: "no"}[value] if isinstance(value, bool) else value)
+    return f'<span class="short">{shown}</span>' if len(shown) < 24 else shown
 
 
 def frame_html(frame: pd.DataFrame) -> str:
@@ -35,7 +38,8 @@ def frame_html(frame: pd.DataFrame) -> str:
     if "low" in columns:
         name = frame.columns[list(frame).index("low") - 1]
         parts = zip(columns[name], columns.pop("low"), columns.pop("high"), strict=True)
-        columns[name] = [f"{value}<small>{low} to {high}</small>" for value, low, high in parts]
+        small = '<small class="beside">' if len(columns) <= 4 else "<small>"
+        columns[name] = [f"{value} {small}{low} to {high}</small>" for value, low, high in parts]
     numeric = [pd.api.types.is_numeric_dtype(frame[name]) for name in columns]
     return table_html(list(map(str, columns)), zip(*columns.values(), strict=True), numeric)
 
@@ -68,22 +72,20 @@ def paper_table_latex(title: str, heading: str, frame: pd.DataFrame) -> str:
 
 
 def claims_html(claims: pd.DataFrame) -> str:
-    """A card for each claim. A column `link` turns its heading into a link."""
+    """A card for each claim. With a column `link`, it links there and folds its rule away."""
     cards = []
     for row in claims.to_dict("records"):
-        title = text(row["claim"])
+        ours = Estimate(row["value"], row["low"], row["high"])
+        values = {"The paper": row["paper"], "This run": ours}
+        facts = "".join(f"<span><i>{k}:</i> {text(v)} </span>" for k, v in values.items() if v)
+        title, rule = text(row["claim"]), f"<small>Rule: {text(row['rule'])}</small>"
+        body = f"<div>{facts}{rule}</div>"
         if "link" in row:
             title = f'<a href="{text(row["link"])}">{title}</a>'
-        values = {
-            "The paper": row["paper"],
-            "This run": Estimate(row["value"], row["low"], row["high"]),
-        }
-        facts = "".join(f"<span><i>{k}:</i> {text(v)}</span>" for k, v in values.items() if v)
-        cards.append(
-            f'<div class="claim"><b>{title}</b>'
-            f'<span class="verdict {row["verdict"].replace(" ", "-")}"> {row["verdict"]}</span>'
-            f'<div class="facts">{facts}</div><small>Rule: {text(row["rule"])}</small></div>'
-        )
+            body = f"<details><summary>{facts}</summary>{rule}</details>"
+        kind = row["verdict"].replace(" ", "-")
+        verdict = f'<span class="verdict {kind}"> {row["verdict"]} </span>'
+        cards.append(f'<div class="claim"><b>{title}</b>{verdict}{body}</div>')
     return f'<div class="claims tex2jax_ignore mathjax_ignore">{"".join(cards)}</div>'
 
 

@@ -1,7 +1,6 @@
 """Turn an executed notebook into a page, and make the parts of pages that sum up a run."""
 
 import copy
-import itertools
 import re
 from collections.abc import Mapping
 
@@ -34,13 +33,14 @@ def chapter_page(executed: NotebookNode, *, published: bool) -> NotebookNode:
                 "code_prompt_hide": "Hide",
             }
         outputs = cell.get("outputs", [])
-        for output, caption in itertools.pairwise([*outputs, None]):
-            if "image/png" in output.get("data", ()):
+        for index, output in enumerate(outputs):
+            if is_figure := "image/png" in output.get("data", ()):
                 cell.metadata["mystnb"] = {"image": output.metadata.pop("image/png")}
                 cell.metadata["mystnb"]["image"]["width"] = "660px"
             packed = output.get("data", {}).pop(numbers.MIME, None)
-            if packed and caption and not packed["name"].startswith("claims-"):
-                caption.data["text/html"] = _with_downloads(caption.data["text/html"], packed)
+            if packed and not packed["name"].startswith("claims-"):
+                caption = outputs[index + is_figure].data  # A figure's comes after it.
+                caption["text/html"] = _with_downloads(caption["text/html"], packed)
     return page
 
 
@@ -82,7 +82,7 @@ def _with_downloads(caption: str, packed: Mapping[str, str]) -> str:
         f' <a class="numbers" href="../results/{packed["name"]}.{suffix}" download>{kind}</a>'
         for suffix, kind in kinds.items()
     )
-    return caption.removesuffix("</p>") + f"{links}</p>"
+    return caption.replace("</p>", f"{links}</p>", 1)
 
 
 def _scorecard(run: Run) -> str:

@@ -29,7 +29,14 @@ class Preset:
 PRESETS = {
     "full": Preset(),
     "quick": Preset(
-        {"model": recorded.SMALL, "data": reviews.NAME, "epochs": 200, "repeats": 3}, live=True
+        {
+            "model": recorded.SMALL,
+            "data": reviews.NAME,
+            "epochs": 200,
+            "repeats": 3,
+            "distracted": "reviews+banana",
+        },
+        live=True,
     ),
     "paper": Preset(
         {"model": paper.UNIFIEDQA, "models": list(paper.MODELS)},

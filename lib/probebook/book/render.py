@@ -4,6 +4,7 @@ import contextlib
 import io
 import re
 import shutil
+import warnings
 from pathlib import Path
 
 import nbformat
@@ -61,7 +62,8 @@ def _lay_out(run: pages.Run, source: Path, *, published: bool) -> None:
 
 def _run_sphinx(source: Path, html: Path) -> None:
     with (
-        contextlib.redirect_stderr(io.StringIO()) as warnings,
+        contextlib.redirect_stderr(io.StringIO()) as report,
+        warnings.catch_warnings(action="ignore"),  # Python's own. Sphinx's are in the report.
         contextlib.redirect_stdout(io.StringIO()),
     ):
         failure = build_sphinx(
@@ -78,7 +80,7 @@ def _run_sphinx(source: Path, html: Path) -> None:
             keep_going=True,
         )
     if failure:
-        plain = re.sub(r"\x1b\[[\d;]*m", "", warnings.getvalue()).replace(f"{source}/", "")
+        plain = re.sub(r"\x1b\[[\d;]*m", "", report.getvalue()).replace(f"{source}/", "")
         raise ProbebookError(f"Sphinx could not render the book:\n{plain.strip()}")
 
 

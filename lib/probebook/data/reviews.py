@@ -9,7 +9,7 @@ import random
 from collections.abc import Sequence
 
 from probebook.data.benchmarks import BENCHMARKS
-from probebook.data.pairs import Row
+from probebook.data.rows import Row
 
 NAME = "reviews"
 SIZE = 400

@@ -1,108 +1,103 @@
-"""Read rows from a file or from the hub."""
+"""A row, and how to read a text or a label from it."""
 
-import csv
-import json
-from collections.abc import Sequence
-from pathlib import Path
+import math
+import re
+import unicodedata
+from collections.abc import Mapping
+from numbers import Number
+from typing import Any
 
-from probebook.data.pairs import Row
-from probebook.errors import ProbebookError, first_line
+from probebook.errors import ProbebookError
 
-HUB_TIMEOUT_SECONDS = 5
+Row = Mapping[str, Any]
 
-
-def read_file(path: Path) -> Sequence[Row]:
-    """A user's file. Text formats bypass `datasets`, which would turn "007" into a number."""
-    suffix = path.suffix.lower()
-    try:
-        if suffix in (".csv", ".tsv"):
-            return _read_table(path, "\t" if suffix == ".tsv" else ",")
-        if suffix in (".json", ".jsonl"):
-            return _read_json(path)
-    except UnicodeDecodeError as error:
-        raise ProbebookError(f"{path} is not UTF-8 ({error.reason}). Save it as UTF-8.") from None
-    if suffix == ".parquet":
-        return _read_dataset(path)
-    raise ProbebookError(f"Cannot read {path}: expected .csv, .tsv, .json, .jsonl or .parquet.")
+MAX_FIELD = 1_000_000
+_BOOLEANS = dict.fromkeys(("false", "no", "f", "n"), 0) | dict.fromkeys(
+    ("true", "yes", "t", "y"), 1
+)
+_MISSING = ("", "-1", "na", "n/a", "nan", "null", "none")
 
 
-def read_folder(folder: Path, name: str) -> Sequence[Row]:
-    """A benchmark's local copy, `NAME.jsonl` or `NAME.parquet`, in the hub's columns."""
-    for suffix in (".jsonl", ".parquet"):
-        if (path := folder / f"{name}{suffix}").is_file():
-            return _read_dataset(path)
-    raise ProbebookError(f"{folder} holds neither {name}.jsonl nor {name}.parquet.")
+class FileRow(dict[str, Any]):
+    """A row that knows where it stands in its file."""
+
+    place: str
 
 
-def check_hub(hub_id: str) -> None:
-    """Fail within seconds where `datasets` would retry for minutes."""
-    import huggingface_hub
-
-    if huggingface_hub.is_offline_mode():
-        return
-    try:
-        huggingface_hub.dataset_info(hub_id, timeout=HUB_TIMEOUT_SECONDS)
-    except Exception as error:  # The HTTP client's exceptions share no base with the hub's.
-        raise _unreachable(hub_id, error) from None
+class Unreadable(str):
+    """Stands for a value that would be misread. It is an error only if its column is used."""
 
 
-def read_hub(hub_id: str, config: str | None, split: str) -> Sequence[Row]:
-    import datasets
-
-    check_hub(hub_id)
-    try:
-        return datasets.load_dataset(hub_id, config, split=split)
-    except (OSError, ValueError) as error:
-        raise _unreachable(hub_id, error) from None
+def plain_name(name: str) -> str:
+    """Column names match whatever their case, and their spaces, hyphens or underscores."""
+    name = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_\-\ufeff\u200b]+", " ", name).strip()
 
 
-def _unreachable(hub_id: str, error: Exception) -> ProbebookError:
-    return ProbebookError(
-        f"Cannot get the dataset {hub_id!r} from the Hugging Face hub ({first_line(error)}). "
-        "To work from local rows, pass --data-dir FOLDER with a benchmark's name, or --data FILE."
-    )
+def find_column(row: Row, name: str) -> str | None:
+    if name in row:
+        return name
+    matches = [column for column in row if plain_name(column) == plain_name(name)]
+    if len(matches) > 1:
+        raise ProbebookError(f"the columns {matches} could each be {name!r}. Rename one.")
+    return matches[0] if matches else None
 
 
-def _read_dataset(path: Path) -> Sequence[Row]:
-    import datasets
+def text_in(row: Row, name: str) -> str:
+    column = find_column(row, name)
+    if column is None:
+        raise ProbebookError(f"there is no column {name!r}; the columns are {list(row)[:20]}.")
+    text = _as_text(row[column], column)
+    if not text.strip():
+        raise ProbebookError(f"the column {column!r} is empty.")
+    if len(text) > MAX_FIELD:
+        raise ProbebookError(f"the column {column!r} passes the limit of {MAX_FIELD:,} characters.")
+    if re.search("[\x00\ud800-\udfff]", text):
+        raise ProbebookError(f"the column {column!r} holds a NUL or half of a surrogate pair.")
+    return text
 
-    datasets.disable_progress_bars()
-    read = datasets.Dataset.from_json if path.suffix == ".jsonl" else datasets.Dataset.from_parquet
-    try:
-        return read(str(path))
-    except (datasets.exceptions.DatasetsError, ValueError, StopIteration) as error:
+
+def label_text(row: Row, name: str) -> str:
+    """The label in lower case, with 1.0 and 1,00 as 1. It is empty where there is no such column."""
+    column = find_column(row, name)
+    return "" if column is None else _plain_label(_as_text(row[column], column))
+
+
+def label_in(row: Row, name: str, answers: tuple[str, ...]) -> int | None:
+    """A class from its index, its answer's text, true/false or yes/no. None where it is missing."""
+    text, classes = label_text(row, name), max(len(answers), 2)
+    by_index = {str(k): k for k in range(classes)}
+    by_answer = {_plain_label(answer): k for k, answer in enumerate(answers)}
+    if text in by_index and by_answer.get(text, by_index[text]) != by_index[text]:
         raise ProbebookError(
-            f"Cannot read {path}: {first_line(error.__cause__ or error)}"
-        ) from None
+            f"the column {name!r} holds {text!r}, which could be an answer's text or its index. "
+            "Use words as answers."
+        )
+    # Under the answers Yes and No, true means Yes whichever of them comes first.
+    meanings = {_BOOLEANS.get(word.strip(".!")): k for word, k in by_answer.items()}
+    order = meanings if meanings.keys() == {0, 1} else {0: 0, 1: 1}
+    by_truth = {word: order[truth] for word, truth in _BOOLEANS.items() if classes == 2}
+    known = dict.fromkeys(_MISSING) | by_truth | by_index | by_answer
+    if text not in known:
+        expected = [*by_index, *answers, *(["true/false", "yes/no"] if by_truth else [])]
+        raise ProbebookError(
+            f"the column {name!r} holds {text[:60]!r}; expected {', '.join(expected)} or nothing."
+        )
+    return known[text]
 
 
-def _read_table(path: Path, delimiter: str) -> list[Row]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=delimiter, strict=True)
-        rows: list[Row] = []
-        try:
-            header = [name.strip() for name in next(reader, [])]
-            if len(set(header)) < len(header):
-                raise csv.Error(f"the header {header} repeats a name")
-            for cells in filter(any, reader):
-                if len(cells) != len(header):
-                    raise csv.Error(f"{len(cells)} fields under a header of {len(header)}")
-                rows.append(dict(zip(header, cells, strict=True)))
-        except csv.Error as error:
-            raise ProbebookError(f"{path}, line {reader.line_num}: {error}.") from None
-    return rows
+def _plain_label(text: str) -> str:
+    plain = unicodedata.normalize("NFKC", text).strip().casefold().replace("−", "-")
+    number = re.fullmatch(r"\+?(-?\d{1,9})(\.0*|,00?)?", plain)
+    return str(int(number[1])) if number else plain
 
 
-def _read_json(path: Path) -> list[Row]:
-    text = path.read_text(encoding="utf-8-sig")
-    is_list = text.lstrip().startswith("[")
-    rows: list[Row] = []
-    for offset, chunk in enumerate([text] if is_list else text.split("\n")):
-        try:
-            if chunk.strip():
-                rows += json.loads(chunk) if is_list else [json.loads(chunk)]
-        except json.JSONDecodeError as error:
-            raise ProbebookError(f"{path}, line {offset + error.lineno}: {error.msg}.") from None
-    if not all(isinstance(row, dict) for row in rows):
-        raise ProbebookError(f"{path} must hold one JSON object per row.")
-    return rows
+def _as_text(value: Any, column: str) -> str:
+    if isinstance(value, Unreadable):
+        raise ProbebookError(f"the column {column!r} {value}.")
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if not isinstance(value, str | Number):
+        kind = type(value).__name__
+        raise ProbebookError(f"the column {column!r} holds a {kind}, not text. Store it as text.")
+    return str(value)

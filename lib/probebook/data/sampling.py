@@ -78,12 +78,12 @@ def _balanced(
 
 
 def _split(pairs: Sequence[Pair], seed: int) -> NDArray[np.bool_]:
-    """A random 60% of each stratum trains. Copies of one text stay on the same side."""
-    strata = {pair.texts: _stratum(pair) for pair in pairs}
+    """A random 60% of each stratum trains. Duplicates stay on the same side."""
+    strata = {pair.question: _stratum(pair) for pair in pairs}
     room = {key: round(TRAIN_SHARE * count) for key, count in Counter(strata.values()).items()}
     texts, trains = list(strata), {}
     for index in _shuffled(len(texts), seed):
         stratum = strata[texts[index]]
         trains[texts[index]] = room[stratum] > 0
         room[stratum] -= 1
-    return np.array([trains[pair.texts] for pair in pairs])
+    return np.array([trains[pair.question] for pair in pairs])

@@ -1,14 +1,23 @@
 """What `--data` names: rows, and the recipe that goes with them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from probebook.data import reviews
 from probebook.data.benchmarks import BENCHMARKS
-from probebook.data.pairs import Pair, Recipe, Row
-from probebook.data.rows import read_file, read_folder, read_hub
+from probebook.data.files import read_file
+from probebook.data.files.tables import Columns
+from probebook.data.hub import read_folder, read_hub
+from probebook.data.pairs import Pair, Recipe
+from probebook.data.rows import FileRow, Row, find_column
 from probebook.errors import ProbebookError
+from probebook.options import DataOptions
+
+_FILE_SUFFIX = re.compile(r"\.(csv|tsv|jsonl?|parquet|xlsx)$", re.IGNORECASE)
+# After any data set's name, this adds Farquhar et al.'s distracting words.
+BANANA = "+banana"
 
 
 @dataclass(frozen=True)
@@ -19,38 +28,49 @@ class Source:
     recipe: Recipe
 
     def pair(self, index: int, seed: int) -> Pair:
-        return self.recipe.pair(self.rows[index], index, seed)
+        try:
+            return self.recipe.pair(self.rows[index], index, seed)
+        except ProbebookError as error:
+            raise ProbebookError(f"{self.place(index)}: {error}") from None
 
     def pairs(self, seed: int) -> Iterator[Pair]:
         return (self.pair(index, seed) for index in range(len(self.rows)))
 
+    def place(self, index: int) -> str:
+        row = self.rows[index]
+        return f"{self.name}, row {index + 1}" + (
+            f" ({row.place})" if isinstance(row, FileRow) else ""
+        )
 
-def open_source(
-    data: str,
-    *,
-    data_dir: Path | None = None,
-    templates: Sequence[str] = (),
-    answers: Sequence[str] = (),
-    split: str = "train",
-) -> Source:
+
+def open_source(data: str, options: DataOptions) -> Source:
     """Open a benchmark, the bundled reviews, a file or a hub dataset, tried in that order.
 
-    `templates` and `answers` replace a named data set's own. `split` is for other hub datasets.
+    The options' templates and answers replace a named data set's own.
     """
-    path = Path(data)
-    name, recipe = data, Recipe()
-    if benchmark := BENCHMARKS.get(data):
-        recipe = benchmark.recipe
-        if data_dir is not None:
-            origin, rows = "local folder", read_folder(data_dir, data)
-        else:
-            origin, rows = "hub", read_hub(benchmark.hub_id, benchmark.config, benchmark.split)
+    if data.endswith(BANANA):
+        plain = open_source(data.removesuffix(BANANA), options)
+        return replace(plain, name=plain.name + BANANA, recipe=replace(plain.recipe, banana=True))
+    benchmark, path, name = BENCHMARKS.get(data), Path(data), data
+    own = benchmark.recipe if benchmark else reviews.RECIPE if data == reviews.NAME else Recipe()
+    templates, answers = (
+        tuple(options.template) or own.templates,
+        tuple(options.answers) or own.answers,
+    )
+    recipe = Recipe(templates, answers, own.swap, options.label_column or own.label_column)
+    rows: Sequence[Row]
+    if benchmark and options.data_dir:
+        origin, rows = "local folder", read_folder(Path(options.data_dir), data)
+    elif benchmark:
+        origin, rows = "hub", read_hub(benchmark.hub_id, benchmark.config, benchmark.split)
     elif data == reviews.NAME:
-        origin, rows, recipe = "bundled", reviews.rows(), reviews.RECIPE
+        origin, rows = "bundled", reviews.rows()
     elif path.is_file():
-        name, origin, rows = path.name, "file", read_file(path)
-    elif data.count("/") == 1 and not path.parent.exists():
-        origin, rows = "hub", read_hub(data, None, split)
+        columns = Columns(recipe.columns, recipe.label_column)
+        rows = read_file(path, columns, options.encoding, options.sheet)
+        name, origin = path.name, "file"
+    elif data.count("/") == 1 and not path.parent.exists() and not _FILE_SUFFIX.search(data):
+        origin, rows = "hub", read_hub(data, options.subset, options.split)
     else:
         raise ProbebookError(
             f"{data!r} is not a file, a hub dataset (owner/name) or one of "
@@ -58,9 +78,8 @@ def open_source(
         )
     if not len(rows):
         raise ProbebookError(f"{data} has no rows.")
-    recipe = replace(
-        recipe,
-        templates=tuple(templates) or recipe.templates,
-        answers=tuple(answers) or recipe.answers,
-    )
+    if options.label_column and not any(find_column(row, options.label_column) for row in rows):
+        raise ProbebookError(
+            f"{name} has no column {options.label_column!r}, only {list(rows[0])}."
+        )
     return Source(name, origin, rows, recipe)

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from probebook.activations import Activations
-from probebook.errors import ProbebookError
-from probebook.extraction.model import Model
+from probebook.extraction.model import model_of
 from probebook.extraction.pairs import extract_answers, extract_states
-from probebook.options import DataOptions
+from probebook.options import ExtractionOptions
 
 # Storing as float16 rounds by up to 2⁻¹¹ of a value, and other hardware adds a little. A model that
 # computes in half precision rounds at every layer, and differently in another batch.
@@ -45,15 +44,13 @@ def audit(
     seed: int | None = None,
     model: str | None = None,
     data: str | None = None,
-    options: DataOptions,
+    options: ExtractionOptions,
 ) -> Audit:
     """Compare every row's hash with the data, and re-extract `rows` random rows, uncached."""
     stored = Activations.load(path)
     about = stored.provenance
-    pairs = stored.pairs(options.open(data or about["data"]))
-    loaded = Model(model or about["model"], revision=about["revision"], dtype=about["dtype"])
-    if loaded.revision != about["revision"]:
-        raise ProbebookError(f"{loaded.name} is not the revision that {path.name} was made with.")
+    pairs = stored.pairs(data or about["data"], options)
+    loaded = model_of(about, model, options)
     chosen = np.random.default_rng(seed).permutation(len(pairs))[:rows]
     fresh = extract_states(loaded, [pairs[k] for k in chosen], stored.layers, cache=False)
     states = max(_difference(stored.states[part][chosen], fresh[part]) for part in stored.states)

@@ -56,7 +56,7 @@ class Batcher:
         forward: Callable[[list[Any]], Outputs],
         items: Sequence[Any],
         lengths: Sequence[int],
-        bar: tqdm,
+        bar: tqdm | None = None,
     ) -> Outputs:
         order, pieces, start = longest_first(lengths), [], 0
         while start < len(order):
@@ -81,7 +81,8 @@ class Batcher:
                 )
             pieces.append(piece)
             start += len(batch)
-            bar.update(sum(lengths[k] for k in batch))
+            if bar is not None:
+                bar.update(sum(lengths[k] for k in batch))
         return gather(pieces, order)
 
 

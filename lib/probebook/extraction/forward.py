@@ -59,8 +59,10 @@ def pair_states(
 
 
 @torch.inference_mode()
-def answer_log_probabilities(model: Model, questions: Sequence[Sequence[Tokens]]) -> Tensor:
-    """An encoder-decoder's log-probabilities `(n, 2)`, for n of (prompt, answer, answer)."""
+def answer_log_probabilities(
+    model: Model, questions: Sequence[Sequence[Tokens]]
+) -> dict[str, Tensor]:
+    """An encoder-decoder's `zero_shot`, `(n, 2)`, for n of (prompt, answer, answer)."""
     ids, mask = _pad(model, [prompt for prompt, *_ in questions])
     encoded = model.network.get_encoder()(input_ids=ids, attention_mask=mask).last_hidden_state
     answers = [[_start_token(model), *answer] for _, *both in questions for answer in both]
@@ -71,7 +73,7 @@ def answer_log_probabilities(model: Model, questions: Sequence[Sequence[Tokens]]
         decoder_input_ids=answer_ids,
         use_cache=False,
     ).logits
-    return _log_probability(logits, answer_ids, answer_mask.bool()).view(-1, 2)
+    return {"zero_shot": _log_probability(logits, answer_ids, answer_mask.bool()).view(-1, 2)}
 
 
 def _causal_pairs(

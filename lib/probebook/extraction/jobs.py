@@ -1,62 +1,68 @@
 """From the names of models and data sets to activations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 from probebook import recorded
 from probebook.activations import Activations
 from probebook.data.benchmarks import BENCHMARKS
+from probebook.data.review import review
 from probebook.data.sampling import draw
+from probebook.data.source import BANANA, open_source
 from probebook.errors import ProbebookError
 from probebook.extraction.model import Model
 from probebook.extraction.pairs import extract_pairs, fits
 from probebook.options import ExtractionOptions
 
+Job = tuple[str, str]  # A model and a data set.
+
 
 def extract_all(
-    jobs: Sequence[tuple[str, str]],
+    jobs: Mapping[Job, int | str],
     options: ExtractionOptions,
     *,
-    layer: int | str = -1,
     part: str | None = None,
+    needs_layer: int = -1,
+    fewest: int = 1,
 ) -> Iterator[Activations]:
-    """The activations of each (model, data) in turn. The models of one data set share its sample.
+    """Each job's activations in turn, at its layer. The models of one data set share its sample.
 
-    Everything that can be checked without a forward pass is checked before the first one.
+    Everything that can be checked without the weights is checked first: also that each model has
+    `needs_layer`, and that each sample has `fewest` different pairs.
     """
     problems, sources, models = [], {}, {}
     for data in dict.fromkeys(data for _, data in jobs):
         try:
-            sources[data] = options.open(data)
-            sources[data].pair(0, options.sample_seed)
+            source = sources[data] = open_source(data, options)
+            if source.origin == "file":
+                review(source, list(source.pairs(options.sample_seed)))
         except ProbebookError as error:
             problems.append(str(error))
-    for name in dict.fromkeys(name for name, _ in jobs):
+    for name, layer in {name: layer for (name, _), layer in jobs.items()}.items():
         try:
-            model = models[name] = Model(
-                name, revision=options.revision, device=options.device, dtype=options.dtype
-            )
+            model = models[name] = Model(name, **options.for_model())
             for stack in [part] if part else model.parts:
-                model.layers(stack, layer)
+                model.layers(stack, needs_layer if layer == "all" else layer)
         except ProbebookError as error:
             problems.append(str(error))
     if problems:
         raise ProbebookError("\n".join(problems))
-    samples = {
-        data: draw(
-            source,
-            size=options.pairs or (recorded.PAIRS if data in BENCHMARKS else None),
-            seed=options.sample_seed,
-            fits=fits([models[name] for name, other in jobs if other == data], options.max_tokens),
+    samples = {}
+    for data, source in sources.items():
+        size = options.pairs or (
+            recorded.PAIRS if data.removesuffix(BANANA) in BENCHMARKS else None
         )
-        for data, source in sources.items()
-    }
-    for index, (name, data) in enumerate(jobs):
+        short = fits([models[name] for name, other in jobs if other == data], options.max_tokens)
+        samples[data] = draw(source, size=size, seed=options.sample_seed, fits=short)
+        if source.origin != "file":
+            review(source, samples[data].pairs)
+        if (count := len({pair.question for pair in samples[data].pairs})) < fewest:
+            raise ProbebookError(
+                f"{source.name} gives too few pairs: {count} different ones, where {fewest} are needed."
+            )
+    for index, ((name, data), layer) in enumerate(jobs.items(), 1):
+        parts = [part] if part else ()
         yield extract_pairs(
-            models[name],
-            samples[data],
-            max_tokens=options.max_tokens,
-            layer=layer,
-            parts=[part] if part else (),
+            models[name], samples[data], max_tokens=options.max_tokens, layer=layer, parts=parts
         )
-        if all(name != later for later, _ in jobs[index + 1 :]):
+        if all(name != later for later, _ in list(jobs)[index:]):
             models[name].unload()

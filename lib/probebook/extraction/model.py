@@ -15,6 +15,7 @@ from probebook.data.pairs import split_answers
 from probebook.errors import ProbebookError
 from probebook.extraction.batching import Batcher
 from probebook.extraction.checkpoint import Checkpoint
+from probebook.options import ExtractionOptions
 
 Kind = Literal["encoder", "decoder", "encoder-decoder"]
 
@@ -116,6 +117,19 @@ class Model(Checkpoint):
     def unload(self) -> None:
         """Free the weights. They load again if needed."""
         vars(self).pop("network", None)
+
+
+def model_of(about: dict[str, Any], location: str | None, options: ExtractionOptions) -> Model:
+    """The very model that a file's provenance names. A local one needs its `location`."""
+    if location is None and len(about["revision"]) == 64 and not Path(about["model"]).is_dir():
+        raise ProbebookError(f"{about['model']} was a local folder. Say where it is with --model.")
+    settings = {
+        name: about[name] for name in ("revision", "dtype", "chat_template") if name in about
+    }
+    model = Model(location or about["model"], **options.for_model() | settings)
+    if model.revision != about["revision"]:
+        raise ProbebookError(f"{model.name} is not the version of {about['model']} that was used.")
+    return model
 
 
 @functools.lru_cache(1)

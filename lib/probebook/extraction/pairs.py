@@ -1,5 +1,7 @@
 """The activations of a sample of contrast pairs, with a record of how they were made."""
 
+import functools
+import os
 import platform
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -16,6 +18,7 @@ from probebook.extraction.forward import Layers, answer_log_probabilities, pair_
 from probebook.extraction.model import Model
 from probebook.extraction.shards import EXTRACTOR_VERSION, run_in_shards
 from probebook.hardware import describe_device
+from probebook.parallel import SCHEDULER
 
 # An encoder-decoder needs a second pass to answer, so it answers only this many training pairs.
 ZERO_SHOT_PAIRS = 200
@@ -26,7 +29,8 @@ def fits(models: Sequence[Model], max_tokens: int) -> Callable[[Pair], bool]:
     return lambda pair: all(
         len(tokens) <= min(max_tokens, model.max_tokens)
         for model in models
-        for tokens in model.tokenize([text for halves in pair.texts for text in halves])
+        for halves in pair.texts
+        for tokens in model.tokenize_pair(halves)
     )
 
 
@@ -64,7 +68,10 @@ def extract_pairs(
             "revision": model.revision,
             "kind": model.kind,
             "dtype": model.dtype,
-            "device": describe_device(model.device),
+            "device": "a Dask cluster"
+            if os.environ.get(SCHEDULER)
+            else describe_device(model.device),
+            "chat_template": model.chat_template,
             "data": sample.source.name,
             "origin": sample.source.origin,
             "source_rows": len(sample.source.rows),
@@ -82,24 +89,22 @@ def extract_states(
     model: Model, pairs: Sequence[Pair], layers: Layers, *, cache: bool
 ) -> dict[str, NDArray[np.float32]]:
     """Per part, the states `(pairs, templates, 2, layers, d)`; a causal model adds `zero_shot`."""
-    items = []
-    for pair in pairs:
-        for halves in pair.texts:
-            items.append(model.tokenize(halves))
-            if items[-1][0] == items[-1][1]:
-                raise ProbebookError(
-                    f"Row {pair.row + 1}: both statements are the same tokens to {model.name}. "
-                    "Use answers that its tokenizer can tell apart."
-                )
-    outputs = run_in_shards(
-        model,
-        lambda batch: pair_states(model, batch, layers),
-        items,
-        [2 * max(map(len, item)) for item in items],
-        task=["states", layers],
-        cache=cache,
-    )
-    return {name: out.unflatten(0, (len(pairs), -1)).numpy() for name, out in outputs.items()}
+    templates = len(pairs[0].texts)
+
+    def item(index: int) -> list[list[int]]:
+        pair = pairs[index // templates]
+        negative, positive = model.tokenize_pair(pair.texts[index % templates])
+        if negative == positive:
+            raise ProbebookError(
+                f"Row {pair.row + 1}: both statements are the same tokens to {model.name}. "
+                "Use answers that its tokenizer can tell apart."
+            )
+        return [negative, positive]
+
+    lengths = [2 * max(map(len, item(k))) for k in range(len(pairs) * templates)]
+    forward = functools.partial(pair_states, layers=layers)
+    outputs = run_in_shards(model, forward, item, lengths, task=["states", layers], cache=cache)
+    return {name: out.reshape(len(pairs), -1, *out.shape[1:]) for name, out in outputs.items()}
 
 
 def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDArray[np.float32]:
@@ -109,12 +114,8 @@ def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDAr
         [*model.tokenize([prompt]), *model.tokenize(answers, special=False)]
         for prompt, answers in questions
     ]
+    lengths = [sum(map(len, item)) for item in items]
     outputs = run_in_shards(
-        model,
-        lambda batch: {"zero_shot": answer_log_probabilities(model, batch)},
-        items,
-        [sum(map(len, item)) for item in items],
-        task=["answers"],
-        cache=cache,
+        model, answer_log_probabilities, items.__getitem__, lengths, task=["answers"], cache=cache
     )
-    return outputs["zero_shot"].unflatten(0, (len(pairs), -1)).numpy()
+    return outputs["zero_shot"].reshape(len(pairs), -1, 2)

@@ -6,17 +6,18 @@ from pathlib import Path
 from probebook import recorded
 from probebook.data.benchmarks import BENCHMARKS
 from probebook.data.sampling import Sample, draw
-from probebook.data.source import open_source
+from probebook.data.source import BANANA, open_source
 from probebook.extraction.model import Model
 from probebook.extraction.pairs import extract_pairs, fits
+from probebook.options import DataOptions
 
 
 def recorded_sample(data: str, data_dir: Path | None) -> Sample:
     """The sample of `data` that serves every model, so it must fit every tokenizer."""
-    source = open_source(data, data_dir=data_dir)
+    source = open_source(data, DataOptions(data_dir=data_dir and str(data_dir)))
     names = [recording.model for recording in recorded.RECORDINGS if recording.data == data]
     models = [Model(name, revision=recorded.REVISIONS[name]) for name in names]
-    size = recorded.PAIRS if data in BENCHMARKS else None
+    size = recorded.PAIRS if data.removesuffix(BANANA) in BENCHMARKS else None
     return draw(source, size=size, seed=recorded.SEED, fits=fits(models, recorded.MAX_TOKENS))
 
 

@@ -1,17 +1,17 @@
 """Compute in shards that are kept on disk, so that a killed run resumes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 import transformers
 
-from probebook.extraction.batching import Batcher, Outputs, gather, longest_first, progress_bar
+from probebook.extraction.batching import Outputs, longest_first, progress_bar
 from probebook.extraction.model import Model
-from probebook.storage import cache_folder, digest, write_atomically
+from probebook.parallel import run_tasks
+from probebook.storage import cache_folder, digest
+from probebook.tensorfile import Spool, Tensors, read_cached, write_cached
 
 # Raise this whenever a change to the extractor changes what it computes.
 EXTRACTOR_VERSION = 1
@@ -20,16 +20,17 @@ SHARD_SIZE = 48
 
 def run_in_shards(
     model: Model,
-    forward: Callable[[list[Any]], Outputs],
-    items: Sequence[Any],
+    forward: Callable[[Model, list[Any]], Outputs],
+    item: Callable[[int], Any],
     lengths: Sequence[int],
     *,
     task: Any,
     cache: bool = True,
-) -> Outputs:
-    """`forward` over all `items`, which are token ids. `task` names what `forward` computes.
+) -> Tensors:
+    """`forward` over `item(k)`, which is token ids, for each k. `task` names what it computes.
 
-    A shard's key holds its tokens, so templates, seeds and tokenizers need no place in it.
+    A shard's key holds its tokens, so templates, seeds and tokenizers need no place in it. Only a
+    few shards are in memory at a time: the results are mapped from a temporary file.
     """
     settings = [
         EXTRACTOR_VERSION,
@@ -39,31 +40,42 @@ def run_in_shards(
     ]
     order = longest_first(lengths)
     shards = [order[k : k + SHARD_SIZE] for k in range(0, len(order), SHARD_SIZE)]
-    paths = [
-        cache_folder("shards") / f"{digest([settings, [items[k] for k in shard]])}.safetensors"
-        for shard in shards
-    ]
-    pieces = [_read(path) if cache else {} for path in paths]
-    done = sum(
-        lengths[k] for shard, kept in zip(shards, pieces, strict=True) if kept for k in shard
-    )
-    batcher = Batcher.for_device(model.device)
-    with progress_bar(sum(lengths), model.name, done) as bar:
-        for shard, path, piece in zip(shards, paths, pieces, strict=True):
-            if piece:
-                continue
-            piece |= batcher.run(
-                forward, [items[k] for k in shard], [lengths[k] for k in shard], bar
-            )
+    spools: dict[str, Spool] = {}
+    missing: dict[int, Path] = {}
+
+    def keep(number: int, piece: Tensors) -> None:
+        for name, values in piece.items():
+            if name not in spools:
+                spools[name] = Spool((len(lengths), *values.shape[1:]), values.dtype)
+            spools[name].write(shards[number], values)
+
+    def calls() -> Iterator[tuple[int, Sequence[Any]]]:
+        for number in missing:
+            shard = shards[number]
+            yield number, (model, forward, list(map(item, shard)), [lengths[k] for k in shard])
+
+    for number, shard in enumerate(shards):
+        path = cache_folder("shards") / f"{digest([settings, list(map(item, shard))])}.safetensors"
+        if cache and (piece := read_cached(path)):
+            keep(number, piece)
+        else:
+            missing[number] = path
+    left = {number: sum(lengths[k] for k in shards[number]) for number in missing}
+    with progress_bar(sum(lengths), model.name, sum(lengths) - sum(left.values())) as bar:
+        for number, piece in run_tasks(_compute, calls()):
             if cache:
-                metadata = {"extractor_version": str(EXTRACTOR_VERSION)}
-                write_atomically(path, safetensors.torch.save(piece, metadata))
-    return gather(pieces, order)
+                write_cached(missing[number], piece)
+            keep(number, piece)
+            bar.update(left[number])
+    return {name: spool.mapped() for name, spool in spools.items()}
 
 
-def _read(path: Path) -> Outputs:
-    """A finished shard; nothing if it is missing or damaged, so that it is computed again."""
-    try:
-        return safetensors.torch.load(path.read_bytes())
-    except (FileNotFoundError, safetensors.SafetensorError):
-        return {}
+def _compute(
+    model: Model,
+    forward: Callable[[Model, list[Any]], Outputs],
+    items: list[Any],
+    lengths: list[int],
+) -> Tensors:
+    with model.lock:  # A worker's threads share the model.
+        outputs = model.batcher.run(lambda batch: forward(model, batch), items, lengths)
+    return {name: values.numpy() for name, values in outputs.items()}

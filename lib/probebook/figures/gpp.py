@@ -83,10 +83,10 @@ def plane(grid: pd.DataFrame, observed: pd.DataFrame, places: pd.DataFrame) -> F
                 "color": "#e8590c" if label else "#19c2ff",
                 "label": f"label {label}",
             }
-            panel.plot(points["x"], points["y"] + 0.3 * (label - 0.5), marker, **style)
+            panel.plot(points["x"], points["y"] + 0.8 * (label - 0.5), marker, **style)
         for name, x, y in places[["query", "x", "y"]].itertuples(index=False):
             box = {"boxstyle": "circle,pad=0.12", "facecolor": "white", "edgecolor": INK}
-            panel.text(x, y, name[0], ha="center", va="center", bbox=box)
+            panel.text(x, y, name[0], ha="center", va="center", bbox=box, fontsize=9)
         panel.set(title=title, xlabel="first feature")
     axes[0].set_ylabel("second feature")
     legend(figure)

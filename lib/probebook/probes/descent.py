@@ -1,10 +1,12 @@
 """Train many linear probes at once, by full-batch AdamW.
 
 AdamW treats every weight on its own, so k probes stacked in one matrix train as they would apart.
-An epoch is then two matrix products, and autograd sees only the projections between them.
+An epoch is then two matrix products, and the loss sees only the projections between them.
 """
 
+import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,11 +16,24 @@ from probebook.errors import ProbebookError
 from probebook.hardware import has_one_dnn
 from probebook.probes.inputs import Floats
 
+# torch.optim.AdamW's defaults. Its kernel is called directly: the class costs more than the kernel.
+_ADAMW = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0.01, "eps": 1e-8}
+
+
+class Objective(NamedTuple):
+    """`loss` maps projections `(k, rows)` to one loss for each probe.
+
+    `slope` may give its gradient. It is used only if autograd agrees with it at the start, so
+    editing a loss is enough to change what is trained.
+    """
+
+    loss: Callable[[Tensor], Tensor]
+    slope: Callable[[Tensor], Tensor] | None = None
+
 
 @torch.inference_mode(False)
-@torch.enable_grad()
 def descend(
-    loss: Callable[[Tensor], Tensor],
+    objective: Objective,
     features: Floats,
     start: Floats,
     *,
@@ -29,35 +44,52 @@ def descend(
 ) -> tuple[Floats, Floats]:
     """The weights `(k, d)` after training from `start`, and their losses `(k,)`.
 
-    `loss` maps the projections `(k, rows)` of the `features` to one loss for each probe. With
-    `unit` the projections are on θ/|θ|, while θ itself is free, as in the authors' code.
+    With `unit` the projections are on θ/|θ|, while θ itself is free, as in the authors' code.
     """
     rows = torch.tensor(features, dtype=torch.float32, device=device)
     # The fused update takes for granted that θ is laid out in memory as its gradient is.
     theta = torch.tensor(start, dtype=torch.float32, device=device).contiguous()
-    forward, backward = _product(rows, len(theta)), _product(rows.T, len(theta))
-    optimiser = torch.optim.AdamW([theta], lr=learning_rate, fused=True)
-    for epoch in range(epochs + 1):
-        norm = theta.norm(dim=1, keepdim=True) if unit else 1
-        projections = (forward(theta) / norm).requires_grad_()
-        losses = loss(projections)
-        if epoch == epochs:
-            break
-        (slope,) = torch.autograd.grad(losses.sum(), projections)
-        theta.grad = backward(slope / norm)
+    forward, backward = product(rows, len(theta)), product(rows.T, len(theta))
+    moments, step = [[torch.zeros_like(theta)] for _ in range(2)], theta.new_zeros(())
+    slope_of = _choose_slope(objective, forward(theta))
+    for _ in range(epochs):
+        projections = forward(theta)
         if unit:
-            radial = (slope * projections.detach()).sum(1, keepdim=True) / norm**2
-            theta.grad.addcmul_(theta, radial, value=-1)
-        optimiser.step()
-    weights = theta.cpu().numpy().astype(np.float64)
-    if not np.isfinite(weights).all():
+            inverse = torch.linalg.vector_norm(theta, dim=1, keepdim=True).reciprocal_()
+            slope = slope_of(projections.mul_(inverse)) * inverse
+            radial = torch.linalg.vecdot(slope, projections)[:, None] * inverse
+            gradient = backward(slope).addcmul_(theta, radial, value=-1)
+        else:
+            gradient = backward(slope_of(projections))
+        torch._fused_adamw_(
+            [theta], [gradient], moments[0], moments[1], [], [step.add_(1)], lr=learning_rate,
+            amsgrad=False, maximize=False, **_ADAMW,
+        )  # fmt: skip
+    losses = objective.loss(forward(theta / theta.norm(dim=1, keepdim=True) if unit else theta))
+    if not theta.isfinite().all():
         raise ProbebookError(f"Training diverged. Lower the learning rate from {learning_rate}.")
-    return weights, losses.detach().cpu().numpy().astype(np.float64)
+    return theta.cpu().numpy().astype(np.float64), losses.cpu().numpy().astype(np.float64)
 
 
-def _product(matrix: Tensor, batch: int) -> Callable[[Tensor], Tensor]:
+def product(matrix: Tensor, batch: int) -> Callable[[Tensor], Tensor]:
     """x ↦ x @ matrix.T. The matrix never changes, so oneDNN can lay it out once."""
     if matrix.device.type != "cpu" or not has_one_dnn():
         return lambda x: x @ matrix.T
     packed = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), batch)
-    return lambda x: torch.ops.mkldnn._linear_pointwise(x, packed, None, "none", [], "")
+    linear = torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: linear(x, packed, None, "none", [], "")
+
+
+def _choose_slope(objective: Objective, projections: Tensor) -> Callable[[Tensor], Tensor]:
+    expected = _autograd(objective.loss, projections)
+    if objective.slope is not None:
+        error = (objective.slope(projections) - expected).abs().max()
+        if error <= 1e-4 * expected.abs().max():
+            return objective.slope
+    return functools.partial(_autograd, objective.loss)
+
+
+@torch.enable_grad()
+def _autograd(loss: Callable[[Tensor], Tensor], projections: Tensor) -> Tensor:
+    leaf = projections.detach().requires_grad_()
+    return torch.autograd.grad(loss(leaf).sum(), leaf)[0]

@@ -59,7 +59,7 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         """θᵀφ for every normalised statement: the shape of `X` without its last axis."""
         check_is_fitted(self)
         # Not a matrix product, whose rounding would depend on the rest of the batch.
-        projections = (self._normalisation(as_pairs(X)) * self.direction_).sum(-1)
+        projections = np.einsum("...d,d->...", self._normalisation(as_pairs(X)), self.direction_)
         return projections.reshape(np.shape(X)[:-1])
 
     def decision_function(self, X: Any) -> Floats:
@@ -75,6 +75,16 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         """Plain accuracy. The paper's max(a, 1 − a) is `sign_free_accuracy`."""
         predicted = self.predict(X)
         return float(np.average(predicted == as_labels(y, len(predicted)), weights=sample_weight))
+
+    def raw_weights(self) -> tuple[Floats, Floats]:
+        """`project` in raw activation space: it is `(X * weights).sum(-1) + offsets`.
+
+        Each side has its own normalisation, so `weights` is `(templates, 2, d)` and `offsets` is
+        `(templates, 2)`.
+        """
+        check_is_fitted(self)
+        weights = self._normalisation.gain * self.direction_
+        return weights, -(weights * self._normalisation.mean).sum(-1)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -153,14 +163,18 @@ class MD(PairProbe):
 
     Args:
         lam: λ, from 0 to 1, as in the equation. For a λ printed in the paper's tables, pass
-            λ / (4 − 3λ).
+            λ / (4 − 3λ). "auto" reads no label: it takes the λ whose direction has the highest
+            σ_d² / (σ_m² + α), where α is the mean of σ_m² over all directions.
         solver: "exact" takes an eigenvector. "gradient" trains as the paper does, with the
             remaining arguments, which are those of `CCS`.
+
+    Attributes:
+        lam_: The λ in use.
     """
 
     def __init__(
         self,
-        lam: float = 0.5,
+        lam: float | Literal["auto"] = 0.5,
         *,
         solver: Literal["exact", "gradient"] = "exact",
         restarts: int = 10,
@@ -175,7 +189,10 @@ class MD(PairProbe):
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         check_choice("solver", self.solver, ("exact", "gradient"))
-        lams = _repeated(self.lam, self.restarts)
+        lams = _repeated(
+            trainer.exact.auto_lambda() if self.lam == "auto" else self.lam, self.restarts
+        )
+        self.lam_ = lams[0]
         return trainer.md_exact(lams[:1]) if self.solver == "exact" else trainer.md_gradient(lams)
 
 

@@ -8,13 +8,15 @@ from functools import cached_property
 
 import numpy as np
 import scipy.linalg
-import torch
+import scipy.sparse.linalg
 
 from probebook.probes import losses
 from probebook.probes.inputs import Floats
 
-# Variance below this share of the largest is rounding error in float64.
-_RANK_TOLERANCE = 1e-11
+# Variance below this share of the total is rounding error in float64.
+_RANK_TOLERANCE = 1e-12
+# Up to this λ the lowest eigenvalue usually stands clear, and Lanczos finds it quickly.
+_LANCZOS_LAMBDA = 0.6
 
 
 class ExactMD:
@@ -22,25 +24,66 @@ class ExactMD:
 
     def __init__(self, u: Floats, v: Floats) -> None:
         self._u, self._v = u, v
+        self._wide = u.shape[1] > 2 * len(u)
+        self._noise = _RANK_TOLERANCE * (np.vdot(u, u) + np.vdot(v, v)) / len(u)
         self._solved: dict[float, tuple[Floats, float]] = {}
 
     def solve(self, lam: float) -> tuple[Floats, float]:
         """The best unit direction within the span of the data, and its loss."""
         if lam not in self._solved:
-            self._solved[lam] = self._solve(lam)
+            direction, loss = self._solve(lam)
+            # An eigenvector's sign depends on the LAPACK build. Make its largest entry positive.
+            self._solved[lam] = direction * np.sign(direction[np.abs(direction).argmax()]), loss
         return self._solved[lam]
 
-    def _solve(self, lam: float) -> tuple[Floats, float]:
-        """A direction outside the span has a loss of zero and separates nothing. So the span is
-        needed only where no loss is negative, or where it is the smaller space to work in.
+    def spectrum(self, lam: float, count: int) -> Floats:
+        """The lowest `count` eigenvalues: the losses of the best mutually orthogonal directions."""
+        return scipy.linalg.eigvalsh(losses.md(*self._smaller_moments, lam))[:count]
+
+    def auto_lambda(self) -> float:
+        """The λ whose solution has the highest σ_d² / (σ_m² + α), for M's mean eigenvalue α.
+
+        If ρ is that ratio's maximum, its maximiser is the top eigenvector of D − ρM, which is MD's
+        solution at λ = ρ / (1 + ρ). Without α it would hide where the midpoints happen to vanish.
         """
-        if self._u.shape[1] <= 2 * len(self._u):
-            direction, loss = _lowest(self._moments, lam)
-            if loss < -_RANK_TOLERANCE * sum(map(np.trace, self._moments)):
-                return _signed(direction), loss
+        D, M = self._smaller_moments
+        shrunk = M + (np.trace(M) / self._u.shape[1] + self._noise) * np.eye(len(M))
+        ratio = scipy.linalg.eigvalsh(D, shrunk)[-1]
+        return float(ratio / (1 + ratio))
+
+    def _solve(self, lam: float) -> tuple[Floats, float]:
+        """Directions outside the span have no loss, so a negative loss shows that we are inside."""
+        if lam <= _LANCZOS_LAMBDA and (found := self._lanczos(lam)) and found[1] < -self._noise:
+            return found
+        if not self._wide and (found := _lowest(self._moments, lam))[1] < -self._noise:
+            return found
         basis, moments = self._span
         direction, loss = _lowest(moments, lam)
-        return _signed(basis @ direction), loss
+        return basis @ direction, loss
+
+    def _lanczos(self, lam: float) -> tuple[Floats, float] | None:
+        u, v, size = self._u, self._v, self._u.shape[1]
+        if size < 100:
+            return None
+
+        def times(x: Floats) -> Floats:
+            if "_moments" in vars(self):
+                return losses.md(self._moments[0] @ x, self._moments[1] @ x, lam)
+            return losses.md(u @ x @ u, v @ x @ v, lam) / len(u)
+
+        operator = scipy.sparse.linalg.LinearOperator((size, size), times, dtype=np.float64)
+        start = np.random.RandomState(0).standard_normal(len(u)) @ u
+        try:
+            values, vectors = scipy.sparse.linalg.eigsh(
+                operator, 1, which="SA", v0=start, ncv=20, maxiter=10, tol=1e-10
+            )
+        except scipy.sparse.linalg.ArpackError:
+            return None
+        return vectors[:, 0], float(values[0])
+
+    @property
+    def _smaller_moments(self) -> tuple[Floats, Floats]:
+        return self._span[1] if self._wide else self._moments
 
     @cached_property
     def _moments(self) -> tuple[Floats, Floats]:
@@ -50,11 +93,13 @@ class ExactMD:
     def _span(self) -> tuple[Floats, tuple[Floats, Floats]]:
         """An orthonormal basis `(d, rank)` of the data, and D and M in that basis."""
         data = np.concatenate([self._u, self._v])
-        wide = data.shape[1] > len(data)
-        values, vectors = scipy.linalg.eigh(data @ data.T if wide else data.T @ data, driver="evd")
-        kept = values > _RANK_TOLERANCE * values[-1]
-        basis = data.T @ (vectors[:, kept] / np.sqrt(values[kept])) if wide else vectors[:, kept]
-        return basis, (_second_moment(self._u @ basis), _second_moment(self._v @ basis))
+        gram = data @ data.T if self._wide else data.T @ data
+        values, vectors = scipy.linalg.eigh(gram, driver="evd")
+        kept = values > self._noise * len(self._u)
+        roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
+        basis = data.T @ (vectors / roots) if self._wide else vectors
+        u, v = np.split(vectors * roots if self._wide else data @ basis, 2)
+        return basis, (_second_moment(u), _second_moment(v))
 
 
 def _second_moment(rows: Floats) -> Floats:
@@ -62,13 +107,8 @@ def _second_moment(rows: Floats) -> Floats:
 
 
 def _lowest(moments: tuple[Floats, Floats], lam: float) -> tuple[Floats, float]:
-    matrix = losses.md(torch.from_numpy(moments[0]), torch.from_numpy(moments[1]), lam).numpy()
-    values, vectors = scipy.linalg.eigh(matrix, subset_by_index=[0, 0])
+    matrix = losses.md(*moments, lam)
+    values, vectors = scipy.linalg.eigh(matrix, subset_by_index=[0, 0], check_finite=False)
     if not len(values):  # LAPACK can miss an eigenvalue that lies in a tight cluster.
         values, vectors = scipy.linalg.eigh(matrix)
     return vectors[:, 0], float(values[0])
-
-
-def _signed(direction: Floats) -> Floats:
-    """An eigenvector's sign depends on the LAPACK build. Make its largest entry positive."""
-    return direction * np.sign(direction[np.abs(direction).argmax()])

@@ -1,14 +1,19 @@
-"""The losses of Fry et al. (2023), each written once. Training differentiates these very lines.
+"""The losses of Fry et al. (2023), each written once.
 
 Pairs lie along the last axis. Any axes before it hold separate probes, and get a loss each.
 """
 
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
 
+from probebook.probes.inputs import Floats
+
 SmrMean = Literal["root-mean-square", "square-mean-root"]
+Values = TypeVar("Values", Tensor, Floats)
+
+TINY = 1e-20
 
 
 def ccs(p_negative: Tensor, p_positive: Tensor) -> Tensor:
@@ -18,7 +23,7 @@ def ccs(p_negative: Tensor, p_positive: Tensor) -> Tensor:
     return (consistency + confidence).mean(-1)
 
 
-def md(sigma_d2: Tensor, sigma_m2: Tensor, lam: Tensor | float) -> Tensor:
+def md(sigma_d2: Values, sigma_m2: Values, lam: Any) -> Values:
     """Equation 6, of the mean squares of θᵀu and θᵀv.
 
     It is linear, so given the matrices UᵀU/n and VᵀV/n it returns the loss's own matrix.
@@ -61,4 +66,4 @@ def _deviation(values: Tensor) -> Tensor:
 
 def _root(values: Tensor) -> Tensor:
     """A square root whose gradient at exactly zero is not infinite."""
-    return (values + 1e-20).sqrt()
+    return (values + TINY).sqrt()

@@ -19,10 +19,13 @@ class Normalisation:
     def of(cls, pairs: Floats) -> "Normalisation":
         if len(pairs) < 2:
             raise ProbebookError("Normalising takes at least 2 training pairs.")
-        # The mean of a constant can be off by a rounding error, so σ > 0 would not tell.
-        varies = np.ptp(pairs, axis=0) > 0
-        gain = np.divide(1, pairs.std(0), out=np.zeros(varies.shape), where=varies)
-        return cls(pairs.mean(0), gain)
+        # Measured from the first pair, a constant is exactly zero. From its mean it might not be.
+        shifted = pairs - pairs[0]
+        centre = shifted.mean(0)
+        shifted -= centre
+        deviation = np.sqrt(np.einsum("n...,n...->...", shifted, shifted) / len(pairs))
+        gain = np.divide(1, deviation, out=np.zeros(deviation.shape), where=deviation > 0)
+        return cls(pairs[0] + centre, gain)
 
     def __call__(self, pairs: Floats) -> Floats:
         if pairs.shape[1:] != self.mean.shape:
@@ -30,7 +33,8 @@ class Normalisation:
                 f"X has {pairs.shape[1]} template(s) and {pairs.shape[3]} features, but the probe "
                 f"was fitted on {self.mean.shape[0]} and {self.mean.shape[2]}."
             )
-        return (pairs - self.mean) * self.gain
+        centred = pairs - self.mean
+        return np.multiply(centred, self.gain, out=centred)
 
     def displacements(self, pairs: Floats) -> Floats:
         """u = φ⁺ − φ⁻, as `(n, templates, d)`."""

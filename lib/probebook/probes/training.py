@@ -1,5 +1,6 @@
 """Every method, trained on one set of pairs. The estimators and the protocol both come here."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +13,8 @@ from torch import Tensor
 
 from probebook.errors import ProbebookError
 from probebook.hardware import choose_device
-from probebook.probes import losses
-from probebook.probes.descent import descend
+from probebook.probes import losses, slopes
+from probebook.probes.descent import Objective, descend
 from probebook.probes.exact import ExactMD
 from probebook.probes.inputs import Floats, Labels, check_count, check_positive
 from probebook.probes.normalisation import Normalisation
@@ -61,8 +62,9 @@ class Trainer:
         check_positive("learning_rate", learning_rate)
         self.normalisation = normalisation or Normalisation.of(pairs)
         self._varies = self.normalisation.gain.any(axis=(0, 1))
-        halves = self.normalisation(pairs)[..., self._varies]
-        self._negative, self._positive = np.concatenate(halves).swapaxes(0, 1)
+        halves = self.normalisation(pairs).reshape(-1, *pairs.shape[2:])
+        halves = halves if self._varies.all() else halves[..., self._varies]
+        self._negative, self._positive = halves[:, 0], halves[:, 1]
         self._u = self._positive - self._negative
         if not (np.abs(self._u) > _SAME_HALVES).any():
             raise ProbebookError(
@@ -76,18 +78,18 @@ class Trainer:
         self._device = choose_device(device, mps=False)
 
     def ccs(self, count: int) -> Probes:
-        return self._sigmoid_probes(losses.ccs, count, slice(None))
+        return self._sigmoid_probes(losses.ccs, slopes.ccs, count, slice(None))
 
     def supervised(self, y: Labels, count: int) -> Probes:
         """Pairs with a negative label are unlabelled, and take no part."""
         labels = y.repeat(self._templates)
         truth = self._tensor(labels[labels >= 0])
-        return self._sigmoid_probes(
-            lambda *p: losses.supervised(p[0], p[1], truth), count, labels >= 0
-        )
+        slope = functools.partial(slopes.supervised, targets=torch.cat([1 - truth, truth]))
+        loss = functools.partial(losses.supervised, y=truth)
+        return self._sigmoid_probes(loss, slope, count, labels >= 0)
 
     def md_exact(self, lams: Sequence[float]) -> Probes:
-        directions, loss = zip(*map(self._exact.solve, lams), strict=True)
+        directions, loss = zip(*map(self.exact.solve, lams), strict=True)
         return self._probes(np.array(directions), np.array(loss))
 
     def md_gradient(self, lams: Sequence[float]) -> Probes:
@@ -98,37 +100,45 @@ class Trainer:
             return losses.md(sigma_d2, sigma_m2, lam)
 
         features = np.concatenate([self._u, self._positive + self._negative])
-        return self._probes(*self._descend(loss, features, self._starts(len(lams)), unit=True))
+        return self._probes(
+            *self._descend(Objective(loss), features, self._starts(len(lams)), unit=True)
+        )
 
     def ma(self, lams: Sequence[float]) -> Probes:
         lam = self._tensor(lams)
-        return self.minimise(lambda separation: losses.ma(separation, lam), self.random(len(lams)))
+        objective = Objective(lambda s: losses.ma(s, lam), lambda s: slopes.ma(s, lam[:, None]))
+        return self.minimise(objective, self.random(len(lams)))
 
     def smr(self, lams: Sequence[float], mean: losses.SmrMean) -> Probes:
         lam = self._tensor(lams)
-        return self.minimise(
-            lambda separation: losses.smr(separation, lam, mean), self.random(len(lams))
+        objective = Objective(
+            lambda s: losses.smr(s, lam, mean), lambda s: slopes.smr(s, lam[:, None], mean)
         )
+        return self.minimise(objective, self.random(len(lams)))
 
-    def minimise(self, loss: Callable[[Tensor], Tensor], start: Probes) -> Probes:
+    def minimise(self, objective: Objective, start: Probes) -> Probes:
         """Train `start` on any loss of the separations θᵀu, which come as `(k, pairs)`."""
         weights = start.weights[:, self._varies]
-        return self._probes(*self._descend(loss, self._u, weights, unit=True))
+        return self._probes(*self._descend(objective, self._u, weights, unit=True))
 
     def random(self, count: int) -> Probes:
         return self._probes(self._starts(count), np.zeros(count))
 
     @cached_property
-    def _exact(self) -> ExactMD:
+    def exact(self) -> ExactMD:
         return ExactMD(self._u, self._positive + self._negative)
 
     def _sigmoid_probes(
-        self, loss: Callable[[Tensor, Tensor], Tensor], count: int, rows: Any
+        self,
+        loss: Callable[[Tensor, Tensor], Tensor],
+        slope: Callable[[Tensor], Tensor],
+        count: int,
+        rows: Any,
     ) -> Probes:
         """σ(θᵀφ + b). The bias is the weight of one more feature, and starts at zero."""
         features = np.concatenate([self._negative[rows], self._positive[rows]])
         weights, final = self._descend(
-            lambda logits: loss(*logits.sigmoid().chunk(2, dim=1)),
+            Objective(lambda logits: loss(*logits.sigmoid().chunk(2, dim=1)), slope),
             np.column_stack([features, np.ones(len(features))]),
             np.column_stack([self._starts(count), np.zeros(count)]),
             unit=False,
@@ -136,10 +146,10 @@ class Trainer:
         return Probes(self._probes(weights[:, :-1], final).weights, weights[:, -1], final)
 
     def _descend(
-        self, loss: Callable[[Tensor], Tensor], features: Floats, start: Floats, *, unit: bool
+        self, objective: Objective, features: Floats, start: Floats, *, unit: bool
     ) -> tuple[Floats, Floats]:
         return descend(
-            loss,
+            objective,
             features,
             start,
             unit=unit,

@@ -10,18 +10,15 @@ from typing import Any
 import filelock
 import joblib
 import numpy as np
-import safetensors
-import safetensors.numpy
 import torch
-from numpy.typing import NDArray
 
 from probebook import probes
-from probebook.storage import cache_folder, digest, write_atomically
+from probebook.parallel import run_tasks
+from probebook.storage import cache_folder, digest
+from probebook.tensorfile import Tensors, read_cached, write_cached
 
-Arrays = dict[str, NDArray[Any]]
 
-
-def cached_map(function: Callable[..., Arrays], calls: Sequence[Sequence[Any]]) -> list[Arrays]:
+def cached_map(function: Callable[..., Tensors], calls: Sequence[Sequence[Any]]) -> list[Tensors]:
     """`function(*call)` for each call. Each result is stored as it arrives, so a run resumes.
 
     A key covers the function's own module and all of `probes/`. So `function` must compute with
@@ -32,26 +29,16 @@ def cached_map(function: Callable[..., Arrays], calls: Sequence[Sequence[Any]]) 
     folder.mkdir(parents=True, exist_ok=True)
     # Chapters that run side by side want the same results. One computes them, on every core.
     with filelock.FileLock(folder / f"{function.__name__}.lock"):
-        results = [_read(path) for path in paths]
+        results = [read_cached(path) for path in paths]
         missing = [index for index, result in enumerate(results) if not result]
         workers = 1 if torch.cuda.is_available() else min(joblib.cpu_count(), len(missing) or 1)
-        finished = joblib.Parallel(workers, return_as="generator_unordered", max_nbytes=None)(
-            joblib.delayed(_numbered)(index, function, calls[index]) for index in missing
-        )
-        for index, result in finished:
-            results[index] = {name: np.array(values, order="C") for name, values in result.items()}
-            content = safetensors.numpy.save(results[index], {"format_version": "1"})
-            write_atomically(paths[index], content)
+        for index, result in run_tasks(function, [(k, calls[k]) for k in missing], workers):
+            write_cached(paths[index], result)
+            results[index] = result
     return results
 
 
-def _numbered(
-    index: int, function: Callable[..., Arrays], call: Sequence[Any]
-) -> tuple[int, Arrays]:
-    return index, function(*call)
-
-
-def _code_digest(function: Callable[..., Arrays]) -> list[Any]:
+def _code_digest(function: Callable[..., Tensors]) -> list[Any]:
     files = [Path(inspect.getfile(function)), *sorted(Path(probes.__file__).parent.rglob("*.py"))]
     libraries = [version(name) for name in ("torch", "numpy", "scipy", "scikit-learn")]
     return [function.__name__, libraries, [file.read_text("utf-8") for file in files]]
@@ -62,11 +49,3 @@ def _content(argument: Any) -> Any:
     if not isinstance(argument, np.ndarray):
         return repr(argument)
     return [str(argument.dtype), argument.shape, hashlib.sha256(argument.tobytes()).hexdigest()]
-
-
-def _read(path: Path) -> Arrays:
-    """Nothing if the file is missing or damaged, so that it is computed again."""
-    try:
-        return safetensors.numpy.load(path.read_bytes())
-    except (FileNotFoundError, safetensors.SafetensorError):
-        return {}

@@ -17,7 +17,7 @@ from probebook.data.pairs import UNLABELLED, Pair
 from probebook.data.sampling import TRAIN_SHARE
 from probebook.errors import ProbebookError, first_line
 from probebook.options import ExtractionOptions
-from probebook.probes.estimators import PairProbe
+from probebook.probes.estimators import PairProbe, SupervisedProbe
 from probebook.probes.inputs import Floats, Labels, as_labels, as_pairs
 from probebook.probes.normalisation import Normalisation
 from probebook.storage import digest
@@ -106,9 +106,27 @@ class Cell:
         return Normalisation.of(self.X_train)
 
     @cached_property
+    def by_template(self) -> Floats:
+        """Every pair's normalised φ⁺ − φ⁻, `(n, templates, d)`."""
+        return self.normalisation.displacements(self.X)
+
+    @cached_property
     def displacements(self) -> Floats:
-        """Every pair's normalised φ⁺ − φ⁻, averaged over templates: `(n, d)`."""
-        return self.normalisation.displacements(self.X).mean(1)
+        """`by_template`, averaged over the templates."""
+        return self.by_template.mean(1)
+
+    def model_answers(self, *, calibrated: bool) -> Labels:
+        """The half that the model finds the likelier, or −1 where it was not asked.
+
+        Calibrated, the threshold is the training pairs' median, which removes a model's bias for
+        one answer word and reads no label.
+        """
+        scores = self.activations and self.activations.zero_shot
+        if scores is None or np.isnan(scores[self.train]).all():
+            return np.full(len(self.y), UNLABELLED)
+        lead = np.diff(scores).mean((1, 2))
+        threshold = np.nanmedian(lead[self.train]) if calibrated else 0
+        return np.where(np.isnan(lead), UNLABELLED, lead > threshold)
 
     def label_draws(self, repeats: int, seed: int) -> list[tuple[int, int, NDArray[np.intp]]]:
         """(count, repeat, indices) for 2, 4, … 128 random training pairs with labels."""
@@ -121,7 +139,9 @@ class Cell:
         ]
 
     def fit(self, probe: AnyProbe) -> AnyProbe:
-        """Fit a label-free probe on the training pairs, and take its sign from their labels."""
+        """Fit on the training pairs. A label-free probe takes its sign from those with labels."""
+        if isinstance(probe, SupervisedProbe):
+            return probe.fit(self.X[self.known], self.y[self.known])
         probe.fit(self.X_train)
         return probe.orient(self.X[self.known], self.y[self.known]) if self.labelled else probe
 
@@ -144,20 +164,23 @@ def load_cell(model: str, data: str, layer: int, extraction: Mapping[str, Any]) 
 
 
 def load_activations(
-    model: str, data: str, layer: int, extraction: Mapping[str, Any]
+    model: str, data: str, layer: int | str, extraction: Mapping[str, Any]
 ) -> Activations:
-    """What a build has extracted into `extraction["folder"]`, else a recording, else a new run."""
+    """What a build has extracted into `extraction["folder"]`, else a recording, else a new run.
+
+    A recording of the last layer alone also answers for the layer "all".
+    """
     if (
         "folder" in extraction
-        and (path := extracted_path(extraction["folder"], model, data)).exists()
+        and (path := extracted_path(extraction["folder"], model, data, layer)).exists()
     ):
         return Activations.load(path)
     options = _options(extraction)
-    if recording := recording_for(model, data, layer, options):
+    if recording := recording_for(model, data, -1 if isinstance(layer, str) else layer, options):
         return Activations.load(recording.path)
     from probebook.extraction.jobs import extract_all
 
-    return next(extract_all([(model, data)], options, layer=-1 if layer == -1 else "all"))
+    return next(extract_all({(model, data): -1 if layer == -1 else "all"}, options))
 
 
 def load_texts(cell: Cell, data: str, extraction: Mapping[str, Any]) -> list[Pair] | None:
@@ -165,7 +188,7 @@ def load_texts(cell: Cell, data: str, extraction: Mapping[str, Any]) -> list[Pai
     options = _options(extraction)
     if cell.activations is None or (data in BENCHMARKS and options.data_dir is None):
         return None
-    return cell.activations.pairs(options.open(data))
+    return cell.activations.pairs(data, options)
 
 
 def recording_for(
@@ -177,8 +200,8 @@ def recording_for(
     return recording if recording and as_recorded and recording.layer in (layer, "all") else None
 
 
-def extracted_path(folder: str | Path, model: str, data: str) -> Path:
-    return Path(folder, f"{digest([model, data])[:16]}.safetensors")
+def extracted_path(folder: str | Path, model: str, data: str, layer: int | str) -> Path:
+    return Path(folder, f"{digest([model, data, layer])[:16]}.safetensors")
 
 
 def read_cell(path: Path, part: str | None, layer: int) -> Cell:

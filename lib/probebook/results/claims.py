@@ -36,7 +36,7 @@ def claims_frame(claims: Sequence[Claim]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "claim": claim.text,
-            "rule": f"{claim.measure} is {claim.side} {claim.threshold:g}.",
+            "rule": f"{claim.measure} is {claim.side} " + f"{claim.threshold:g}.".replace("-", "−"),
             "paper": claim.paper,
             **claim.ours._asdict(),
             "verdict": claim.verdict,

@@ -10,12 +10,13 @@ import pandas as pd
 import scipy.stats
 
 from probebook.probes.inputs import Floats
-from probebook.probes.metrics import cosines, hits, sign_free
+from probebook.probes.metrics import cosines, sign_free
 from probebook.probes.protocol import METHODS, WIDE_SEARCH, Protocol, train_methods
-from probebook.results import paper
-from probebook.results.cache import Arrays, cached_map
+from probebook.results import paper, scoring
+from probebook.results.cache import cached_map
 from probebook.results.cells import Cell
 from probebook.results.intervals import Estimate, resamples
+from probebook.tensorfile import Tensors
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Scored:
     """One cell, and what `train_methods` found on its training pairs."""
 
     cell: Cell
-    found: Arrays
+    found: Tensors
 
     @cached_property
     def methods(self) -> list[str]:
@@ -32,23 +33,16 @@ class Scored:
     @cached_property
     def hits(self) -> dict[str, Floats]:
         """Per method, `(k, test pairs)`, with each direction's sign set by the training labels."""
-        cell, scored = self.cell, {}
-        u = cell.normalisation.displacements(cell.X)
-        for name in [*self.methods, "references"]:
-            right = hits(self.found[name], u[cell.train], cell.y_train).mean(1, keepdims=True)
-            signed = np.where(right < 0.5, -1, 1) * self.found[name]
-            scored[name] = hits(signed, u[cell.test], cell.y_test)
-        return scored
+        names = [*self.methods, "references"]
+        return {
+            n: scoring.hits_on_test(self.cell, scoring.signed(self.cell, self.found[n]))
+            for n in names
+        }
 
     @cached_property
     def accuracy_draws(self) -> dict[str, Floats]:
         """Per method, the paper's metric on the test pairs and on resamples of them."""
-        rows = resamples(len(self.cell.y_test), self.cell.data)
-        weights = np.array([np.bincount(row, minlength=len(row)) for row in rows])
-        return {
-            method: sign_free(weights @ self.hits[method].T / rows.shape[1]).mean(1)
-            for method in self.methods
-        }
+        return {m: scoring.sign_free_draws(self.cell, self.found[m]) for m in self.methods}
 
     @cached_property
     def ccs_logits(self) -> Floats:
@@ -99,7 +93,7 @@ class Comparison:
 
     def accuracy_draws(self, method: str) -> Floats:
         """Mean accuracy over the cells, on the test pairs and on resamples of them."""
-        return np.mean([one.accuracy_draws[method] for one in self.scored], axis=0)
+        return scoring.average(one.accuracy_draws[method] for one in self.scored)
 
     def cosine_draws(self, method: str) -> Floats:
         """Mean cosine over the cells, with the cells and the CCS probes both resampled."""

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 import scipy.special
+import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-from probebook.probes import losses
+from probebook.probes import losses, slopes
+from probebook.probes.descent import Objective
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import hits, sign_free
 from probebook.probes.normalisation import Normalisation
@@ -22,9 +24,10 @@ from probebook.probes.protocol import (
     train_methods,
 )
 from probebook.probes.training import Trainer
-from probebook.results.cache import Arrays, cached_map
+from probebook.results.cache import cached_map
 from probebook.results.cells import Cell
 from probebook.results.tradeoff import describe
+from probebook.tensorfile import Tensors
 
 # A typical λ of MD-CCS in the paper's Tables 11–14.
 PRINTED_LAMBDA = 0.98
@@ -36,7 +39,7 @@ class Variants:
     """Directions by name, each trained on `cell` in one of the two ways."""
 
     cell: Cell
-    found: Arrays
+    found: Tensors
 
     def table(self, *names: str, like: str = "references") -> pd.DataFrame:
         """Each variant's σ_d, test accuracy and cosine to the direction called `like`."""
@@ -83,12 +86,12 @@ def variants(cell: Cell, protocol: Protocol) -> Variants:
     return Variants(cell, found)
 
 
-def train_variants(pairs: Floats, y: Labels, all_pairs: Floats, protocol: Protocol) -> Arrays:
+def train_variants(pairs: Floats, y: Labels, all_pairs: Floats, protocol: Protocol) -> Tensors:
     trainer = protocol.trainer(pairs)
     ccs, references = train_ccs(trainer)
 
     def best(loss: Callable[[Tensor], Tensor]) -> Floats:
-        return trainer.minimise(loss, trainer.random(RESTARTS)).best().directions
+        return trainer.minimise(Objective(loss), trainer.random(RESTARTS)).best().directions
 
     def md(lam: float) -> Floats:
         return trainer.md_exact([lam]).directions
@@ -139,7 +142,11 @@ def _warm_search(trainer: Trainer, u: Floats, y: Labels) -> tuple[float, Floats]
 
     def accuracy(lam: float) -> float:
         nonlocal probe
-        probe = trainer.minimise(lambda separation: losses.ma(separation, lam), probe)
+        column = torch.tensor([[lam]])
+        objective = Objective(
+            lambda s: losses.ma(s, lam), lambda s: slopes.ma(s, column.to(s.device))
+        )
+        probe = trainer.minimise(objective, probe)
         return sign_free(hits(probe.directions, u, y).mean())
 
     lam = grid_search(

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from probebook.data.rows import read_hub
+from probebook.data.hub import read_hub
 from probebook.errors import ProbebookError, first_line
 from probebook.vision import scenes
 from probebook.vision.scenes import Images

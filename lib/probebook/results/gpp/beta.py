@@ -44,11 +44,10 @@ def accumulating(gpp: GPP) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["share", "observations", "judged", "alea", "episteme"])
 
 
-def strip(seed: int) -> pd.DataFrame:
-    """Observations along a horizontal strip: 0 on the left, 1 on the right, mixed in between."""
-    rng = np.random.RandomState(seed)
-    x, y = np.linspace(-3, 3, 60), rng.normal(0, 0.06, 60)
-    return pd.DataFrame({"x": x, "y": y, "label": (x + rng.normal(0, 0.7, 60) > 0).astype(int)})
+def strip() -> pd.DataFrame:
+    """Observations along a line: 0 on the left, 1 on the right, and both in between."""
+    x = np.linspace(-1, 3.5, 19)
+    return pd.DataFrame({"x": [*-x, *x], "y": 0.0, "label": np.repeat([0, 1], len(x))})
 
 
 def measures_at(gpp: GPP, points: pd.DataFrame) -> pd.DataFrame:

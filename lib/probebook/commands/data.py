@@ -1,38 +1,25 @@
-"""What each command does. Its docstring is its help text."""
+"""The commands that lead from rows to activations."""
 
 import json
 import sys
 from argparse import Namespace
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 from probebook import recorded
 from probebook.errors import ProbebookError
-from probebook.options import DataOptions, ExtractionOptions
-
-
-def build(arguments: Namespace) -> None:
-    """Execute the chapters and render them."""
-    from probebook.book.build import build_book
-
-    named = [(name, getattr(arguments, name)) for name in ("model", "data")]
-    texts = dict(arguments.parameters) | {name: text for name, text in named if text is not None}
-    index = build_book(arguments.out, arguments.preset, texts, _given_options(arguments))
-    print(f"The book is at {index}")
-
-
-def render(arguments: Namespace) -> None:
-    """Render the published results without executing anything."""
-    from probebook.book.render import render_published
-
-    print(f"The book is at {render_published(arguments.out)}")
+from probebook.options import DataOptions, ExtractionOptions, given_options
 
 
 def pairs(arguments: Namespace) -> None:
     """Print the contrast pairs as they were read, as JSON Lines."""
-    options = DataOptions(**_given_options(arguments))
-    for pair in list(options.open(arguments.data).pairs(options.sample_seed)):
+    from probebook.data.review import review
+    from probebook.data.source import open_source
+
+    options = DataOptions(**given_options(arguments))
+    source = open_source(arguments.data, options)
+    found = list(source.pairs(options.sample_seed))
+    review(source, found)
+    for pair in found:
         for negative, positive in pair.texts:
             print(json.dumps({"negative": negative, "positive": positive, "label": pair.label}))
 
@@ -41,30 +28,14 @@ def extract(arguments: Namespace) -> None:
     """Write a model's activations on a data set."""
     from probebook.tensorfile import ACTIVATIONS
 
-    options = ExtractionOptions(**_given_options(arguments))
+    options = ExtractionOptions(**given_options(arguments))
     ACTIVATIONS.check_destination(arguments.out)
     from probebook.extraction.jobs import extract_all
 
     job = (arguments.model, arguments.data)
-    (activations,) = extract_all([job], options, layer=arguments.layer, part=arguments.part)
+    (activations,) = extract_all({job: arguments.layer}, options, part=arguments.part)
     activations.save(arguments.out)
     print(f"Wrote {arguments.out}: {activations.describe()}", file=sys.stderr)
-
-
-def compare(arguments: Namespace) -> None:
-    """Run the paper's eight methods on one activation file."""
-    from probebook.probes.protocol import Protocol
-    from probebook.results.cells import read_cell
-    from probebook.results.comparison import Comparison
-
-    cell = read_cell(arguments.file, arguments.part, arguments.layer)
-    frame = Comparison([cell], Protocol(epochs=arguments.epochs, seed=arguments.seed)).frame
-    frame = frame[["method", "lambda", "accuracy", "cosine"]]
-    if arguments.json:
-        print(frame.to_json(orient="records", indent=2))
-    else:
-        print(repr(cell)[1:-1])
-        print(frame.to_string(index=False, na_rep="", float_format="{:.4f}".format))
 
 
 def record(arguments: Namespace) -> None:
@@ -102,7 +73,7 @@ def audit(arguments: Namespace) -> None:
                 seed=arguments.seed,
                 model=arguments.model,
                 data=arguments.data,
-                options=DataOptions(**_given_options(arguments)),
+                options=ExtractionOptions(**given_options(arguments)),
             )
             passed, report = result.passed, str(result)
         except ProbebookError as error:
@@ -111,8 +82,3 @@ def audit(arguments: Namespace) -> None:
         print(f"{'ok' if passed else 'FAILED'}  {path.name}: {report}", flush=True)
     if failed:
         raise ProbebookError(f"{failed} of {len(paths)} files failed the audit.")
-
-
-def _given_options(arguments: Namespace) -> dict[str, Any]:
-    values = {f.name: getattr(arguments, f.name, None) for f in fields(ExtractionOptions)}
-    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,1 @@
+"""What each command does. A function's docstring is its help text."""

@@ -1,0 +1,65 @@
+"""Run independent tasks here, or on the Dask cluster that `$PROBEBOOK_SCHEDULER` names."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import joblib
+
+from probebook.errors import ProbebookError, first_line, notify
+
+Result = TypeVar("Result")
+Calls = Iterable[tuple[int, Sequence[Any]]]
+
+SCHEDULER = "PROBEBOOK_SCHEDULER"
+CONNECT_SECONDS = 10
+
+
+def run_tasks(
+    function: Callable[..., Result], calls: Calls, processes: int = 1
+) -> Iterator[tuple[int, Result]]:
+    """(number, result) for each (number, arguments), as each ends. `calls` is read lazily."""
+    if address := os.environ.get(SCHEDULER):
+        return _on_cluster(address, function, iter(calls))
+    parallel = joblib.Parallel(processes, return_as="generator_unordered", max_nbytes=None)
+    return parallel(joblib.delayed(_numbered)(function, *call) for call in calls)
+
+
+def _numbered(
+    function: Callable[..., Result], number: int, arguments: Sequence[Any]
+) -> tuple[int, Result]:
+    return number, function(*arguments)
+
+
+def _on_cluster(
+    address: str, function: Callable[..., Result], calls: Iterator[tuple[int, Sequence[Any]]]
+) -> Iterator[tuple[int, Result]]:
+    """The scheduler hands a dead worker's tasks to another. Only the client touches the cache."""
+    try:
+        import distributed
+
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except ImportError:
+        raise ProbebookError("--scheduler needs Dask: install probebook's extra [dask].") from None
+    except (OSError, ValueError) as error:
+        raise ProbebookError(f"Cannot reach the scheduler {address}: {first_line(error)}") from None
+    with client:
+        if not client.nthreads():
+            notify(f"Waiting for a worker to join {address}.")
+        running = distributed.as_completed(loop=client.loop)
+        while True:
+            room = 2 * max(sum(client.nthreads().values()), 1) - running.count()
+            for call in itertools.islice(calls, max(room, 0)):
+                running.add(
+                    client.submit(functools.partial(_numbered, function, *call), pure=False)
+                )
+            if running.is_empty():
+                return
+            try:
+                yield next(running).result()
+            except distributed.KilledWorker:
+                raise ProbebookError(
+                    "One task killed several workers. Give them more memory."
+                ) from None

@@ -1,0 +1,61 @@
+"""Rules that choose λ without reading a label, and the sets of probes that use them."""
+
+import numpy as np
+
+from probebook.probes.inputs import Floats, Labels
+from probebook.probes.protocol import RESTARTS, Protocol, train_methods
+from probebook.probes.training import Trainer
+
+# On the scale of equation 6. On the authors' scale it runs from 0 to 0.987.
+GRID = np.array([0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95])
+AUTO = "auto"
+RULES = (AUTO, "held-out ratio", "eigengap", "λ = ½")
+LABEL_FREE = ("CCS", "MD-CCS", "MD, auto", "MA", "SMR", "PCA")
+FOLDS = 3
+SPECTRUM = 8
+
+
+def train_rules(pairs: Floats) -> dict[str, Floats]:
+    """Each rule's direction and "RULE lambda", the "path" along `GRID`, and the "spectrum" at ½."""
+    trainer = Trainer(pairs)
+    lowest = np.array([trainer.exact.spectrum(lam, 2) for lam in GRID])
+    gaps = (lowest[:, -1] - lowest[:, 0]) / np.abs(lowest[:, 0])
+    folds = [np.arange(len(pairs)) % FOLDS == fold for fold in range(FOLDS)]
+    ratios = np.mean([_held_out_ratios(pairs, held, trainer) for held in folds], axis=0)
+    lams = [trainer.exact.auto_lambda(), GRID[ratios.argmax()], GRID[gaps.argmax()], 0.5]
+    found = {"path": trainer.md_exact(GRID.tolist()).directions}
+    for rule, lam in zip(RULES, lams, strict=True):
+        found[rule], found[f"{rule} lambda"] = trainer.md_exact([lam]).directions, np.array(lam)
+    return found | {"spectrum": trainer.exact.spectrum(0.5, SPECTRUM)}
+
+
+def train_plain(pairs: Floats, y: Labels, protocol: Protocol) -> dict[str, Floats]:
+    """The methods that need no search, for where many cells must be tried."""
+    trainer = protocol.trainer(pairs.astype(np.float64))
+    found = {"CCS": trainer.ccs(RESTARTS).best(), "PCA": trainer.md_exact([0.0])}
+    found["MD, auto"] = trainer.md_exact([trainer.exact.auto_lambda()])
+    if (y >= 0).any():
+        found["Supervised"] = trainer.supervised(y, RESTARTS).best()
+    return {method: probe.directions for method, probe in found.items()}
+
+
+def train_label_free(pairs: Floats, protocol: Protocol) -> dict[str, Floats]:
+    """Every method of `LABEL_FREE`. MA and SMR have no label-free rule, and take λ = ½."""
+    trainer, halves = protocol.trainer(pairs), [0.5] * RESTARTS
+    return train_methods(pairs, np.full(len(pairs), -1), protocol) | {
+        "MD, auto": trainer.md_exact([trainer.exact.auto_lambda()]).directions,
+        "MA": trainer.ma(halves).best().directions,
+        "SMR": trainer.smr(halves, protocol.smr_mean).best().directions,
+    }
+
+
+def contrast(directions: Floats, halves: Floats) -> Floats:
+    """σ_d² / (σ_d² + σ_m²) on normalised pairs: 1 where the halves mirror each other exactly."""
+    negative, positive = np.moveaxis(halves @ directions.T, 2, 0)
+    sigma_d2, sigma_m2 = (((positive + sign * negative) ** 2).mean((0, 1)) for sign in (-1, 1))
+    return sigma_d2 / (sigma_d2 + sigma_m2)
+
+
+def _held_out_ratios(pairs: Floats, held: np.ndarray, whole: Trainer) -> Floats:
+    path = Trainer(pairs[~held], normalisation=whole.normalisation).md_exact(GRID.tolist())
+    return contrast(path.directions, whole.normalisation(pairs[held]))
