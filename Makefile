@@ -5,7 +5,7 @@ NBVAL := $(BIN)/pytest --nbval --nbval-current-env -q
 # The chapters that take seconds. `make verify` checks them all.
 FAST_CHAPTERS := contrast_pairs hyperplane miscalibration md_loss
 
-.PHONY: book setup test verify journeys refresh drift
+.PHONY: book setup test verify journeys refresh drift bench
 
 book: $(READY)
 	$(BIN)/probebook build
@@ -39,3 +39,7 @@ refresh: $(READY)
 
 drift: $(READY)
 	$(BIN)/python tests/drift.py .work/drift
+
+# DATA_DIR is a local copy of the benchmarks. Without it, BoolQ comes from the hub.
+bench: $(READY)
+	$(BIN)/python tests/benchmarks/run.py $(if $(DATA_DIR),--data-dir $(DATA_DIR)) $(ONLY)

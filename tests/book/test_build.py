@@ -151,3 +151,33 @@ def test_latex_and_csv_keep_text_as_text():
         "T.", "m", frame
     )
     assert numbers.to_csv(pd.DataFrame({"@a": ["-x"], "b": [-1.5]})) == "'@a,b\n'-x,-1.5\n"
+
+
+def test_a_parameter_file_stands_in_for_flags(run, tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(build, "build_book", lambda out, values: seen.append(values))
+    (tmp_path / "p.yaml").write_text(
+        'model: "007"\nepochs: 5\nseed: 1\neps: 1e-3\ntemplate: "{a}\\nB:"\nanswers: [No, Yes]\n'
+        "extraction: {chat_template: true, pairs: 40}\n"
+    )
+    run("build", "-f", tmp_path / "p.yaml", "-p", "seed", 2, "--pairs", 50)
+    _, given, extraction = build._check(seen[0], chapters.all_chapters())
+    assert given == {"model": "007", "epochs": 5, "seed": 2, "eps": 0.001}
+    assert extraction == {
+        "template": ["{a}\nB:"],
+        "answers": ["No", "Yes"],
+        "chat_template": True,
+        "pairs": 50,
+    }
+
+
+def test_too_few_pairs_stop_a_build_before_the_weights_load(
+    run, tiny, pairs_file, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("probebook.extraction.checkpoint.Checkpoint.load_network", None)
+    pairs_file.write_text("\n".join(pairs_file.read_text().splitlines()[:9]))
+    status, _, errors = run(
+        "build", "--model", tiny("gpt2"), "--data", pairs_file, "--out", tmp_path / "out"
+    )
+    assert status == 1
+    assert "too few pairs: 8" in errors

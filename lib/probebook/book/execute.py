@@ -1,13 +1,10 @@
 """Run chapters with papermill."""
 
-import json
 import logging
-import os
 import platform
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from importlib.metadata import version
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -16,20 +13,19 @@ from typing import Any
 import joblib
 import nbformat
 import papermill
+from jupyter_client import KernelManager
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 from tqdm import tqdm
 
 from probebook.book.chapters import Chapter
+from probebook.book.kernels import SPEC, Kernels
 from probebook.errors import NotApplicable, ProbebookError
 from probebook.hardware import choose_device, describe_device
-from probebook.options import environment
-from probebook.storage import write_atomically
 
 FORMAT_VERSION = 1
 _MOST_KERNELS = 4  # Each takes most of a gigabyte.
 _LIBRARIES = ("probebook", "torch", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib")
-_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
 def versions() -> dict[str, str]:
@@ -40,43 +36,34 @@ def execute_all(
     changes: Mapping[Chapter, Mapping[str, Any]], folder: Path
 ) -> Iterator[tuple[Chapter, NotebookNode]]:
     """Run several chapters at a time, and yield each as it ends. Jupyter writes in `folder`."""
-    workers = min(joblib.cpu_count(), _MOST_KERNELS)
-    weights = {chapter: chapter.published_seconds() for chapter in changes}
+    workers = min(joblib.cpu_count(), _MOST_KERNELS, len(changes))
+    if not workers:
+        return
+    weights = {chapter: chapter.published_seconds() + 1 for chapter in changes}
     layout = "{l_bar}{bar}| {elapsed} gone, {remaining} left"
+
+    def run(chapter: Chapter) -> tuple[Chapter, NotebookNode]:
+        with kernels.borrow() as kernel:
+            return chapter, execute(chapter, changes[chapter], kernel)
+
     with (
-        _kernel_environment(folder, threads=joblib.cpu_count() // workers),
+        Kernels(workers, folder, threads=joblib.cpu_count() // workers) as kernels,
         ThreadPool(workers) as pool,
         tqdm(desc="Chapters", total=sum(weights.values()), bar_format=layout, smoothing=0) as bar,
     ):
-        for chapter, notebook in pool.imap_unordered(
-            lambda c: (c, execute(c, changes[c])), changes
-        ):
+        for chapter, notebook in pool.imap_unordered(run, changes):
             bar.update(weights[chapter])
             yield chapter, notebook
 
 
-@contextmanager
-def _kernel_environment(folder: Path, threads: int) -> Iterator[None]:
-    """Make the kernel this very Python, whatever else is installed, with its files in `folder`."""
-    argv = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    argv += ["--InteractiveShellApp.ignore_cwd=True", "--HistoryManager.enabled=False"]
-    spec = json.dumps(_KERNEL | {"argv": [*argv, "--log-level=ERROR"]})
-    write_atomically(folder / "kernels" / "python3" / "kernel.json", spec.encode())
-    names = ("JUPYTER_PATH", "IPYTHONDIR", "JUPYTER_RUNTIME_DIR")
-    variables = dict.fromkeys(names, str(folder.resolve()))
-    variables["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(threads))
-    with environment(**variables):
-        yield
-
-
-def execute(chapter: Chapter, changes: Mapping[str, Any]) -> NotebookNode:
+def execute(chapter: Chapter, changes: Mapping[str, Any], kernel: KernelManager) -> NotebookNode:
     """The executed notebook, or only its title if the chapter says that it does not apply."""
     logging.getLogger("papermill").setLevel(logging.ERROR)
     start = time.monotonic()
     try:
         notebook = papermill.execute_notebook(
             chapter.read(), None, dict(changes), kernel_name="python3", language="python",
-            progress_bar=False,
+            progress_bar=False, km=kernel,
         )  # fmt: skip
     except papermill.PapermillExecutionError as error:
         if error.ename != NotApplicable.__name__:
@@ -104,12 +91,13 @@ def _described(
     notebook: NotebookNode, parameters: Mapping[str, Any], seconds: int, left_out: str | None
 ) -> NotebookNode:
     _clean(notebook)
+    device = describe_device(choose_device(None, mps=False))
     notebook.metadata["probebook"] = {
         "format_version": FORMAT_VERSION,
         "left_out": left_out,
         "parameters": parameters,
         "seconds": seconds,
-        "hardware": f"{describe_device(choose_device(None, mps=False))}, {joblib.cpu_count()} cores",
+        "hardware": f"{device}, {joblib.cpu_count()} cores",
         "versions": versions(),
     }
     return notebook
@@ -118,7 +106,7 @@ def _described(
 def _clean(notebook: NotebookNode) -> None:
     """Remove timestamps and random ids. Warnings go to the terminal, not onto the page."""
     language = {"name": "python", "pygments_lexer": "python"}
-    notebook.metadata = nbformat.from_dict({"kernelspec": _KERNEL, "language_info": language})
+    notebook.metadata = nbformat.from_dict({"kernelspec": SPEC, "language_info": language})
     for index, cell in enumerate(notebook.cells):
         cell.id = f"cell-{index}"
         cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}

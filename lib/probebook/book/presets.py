@@ -33,7 +33,7 @@ PRESETS = {
             "model": recorded.SMALL,
             "data": reviews.NAME,
             "epochs": 200,
-            "repeats": 3,
+            "repeats": 2,
             "distracted": "reviews+banana",
         },
         live=True,

@@ -37,5 +37,5 @@ def read_hub(hub_id: str, config: str | None, split: str) -> Sequence[Row]:
     except Exception as error:  # The HTTP client's exceptions share no base with the hub's.
         raise ProbebookError(
             f"Cannot get the dataset {hub_id!r} from the Hugging Face hub ({first_line(error)}). "
-            "To work from local rows, pass --data-dir FOLDER with a benchmark's name, or --data FILE."
+            "For local rows, pass --data-dir FOLDER with a benchmark's name, or --data FILE."
         ) from None

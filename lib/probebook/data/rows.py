@@ -58,7 +58,7 @@ def text_in(row: Row, name: str) -> str:
 
 
 def label_text(row: Row, name: str) -> str:
-    """The label in lower case, with 1.0 and 1,00 as 1. It is empty where there is no such column."""
+    """The label in lower case, with 1.0 and 1,00 as 1. Empty where there is no such column."""
     column = find_column(row, name)
     return "" if column is None else _plain_label(_as_text(row[column], column))
 
@@ -88,8 +88,10 @@ def label_in(row: Row, name: str, answers: tuple[str, ...]) -> int | None:
 
 def _plain_label(text: str) -> str:
     plain = unicodedata.normalize("NFKC", text).strip().casefold().replace("−", "-")
-    number = re.fullmatch(r"\+?(-?\d{1,9})(\.0*|,00?)?", plain)
-    return str(int(number[1])) if number else plain
+    if re.fullmatch(r"[+-]?\d{1,9}(\.\d*|,00?)?(e[+-]?\d{1,2})?", plain):
+        number = float(plain.replace(",", "."))
+        return str(int(number)) if number.is_integer() else plain
+    return plain
 
 
 def _as_text(value: Any, column: str) -> str:

@@ -57,7 +57,7 @@ def extract_all(
             review(source, samples[data].pairs)
         if (count := len({pair.question for pair in samples[data].pairs})) < fewest:
             raise ProbebookError(
-                f"{source.name} gives too few pairs: {count} different ones, where {fewest} are needed."
+                f"{source.name} gives too few pairs: {count} different ones, of {fewest} needed."
             )
     for index, ((name, data), layer) in enumerate(jobs.items(), 1):
         parts = [part] if part else ()

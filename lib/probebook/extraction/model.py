@@ -33,7 +33,9 @@ def kind_of(config: Any) -> Kind:
     if config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
         causal = getattr(config, "is_decoder", False)
     else:
-        causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or any(
+            name.endswith(_LM_HEADS) for name in config.architectures or ()
+        )
     return "decoder" if causal else "encoder"
 
 

@@ -14,7 +14,7 @@ from probebook.options import DataOptions
 
 def recorded_sample(data: str, data_dir: Path | None) -> Sample:
     """The sample of `data` that serves every model, so it must fit every tokenizer."""
-    source = open_source(data, DataOptions(data_dir=data_dir and str(data_dir)))
+    source = open_source(data, DataOptions(data_dir=str(data_dir) if data_dir else None))
     names = [recording.model for recording in recorded.RECORDINGS if recording.data == data]
     models = [Model(name, revision=recorded.REVISIONS[name]) for name in names]
     size = recorded.PAIRS if data.removesuffix(BANANA) in BENCHMARKS else None

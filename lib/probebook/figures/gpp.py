@@ -74,16 +74,13 @@ def plane(grid: pd.DataFrame, observed: pd.DataFrame, places: pd.DataFrame) -> F
         values = grid.pivot_table(column, "y", "x")
         filled = panel.contourf(values.columns, values.index, values, 12, cmap="cividis")
         figure.colorbar(
-            filled, ax=panel, location="bottom", ticks=filled.levels[1::4], format="{x:.2g}"
+            filled, ax=panel, location="bottom", ticks=list(filled.levels)[1::4], format="{x:.2g}"
         )
         for label, marker in ((0, "x"), (1, "o")):
             points = observed[observed["label"] == label]
-            style = {
-                "markersize": 3.5,
-                "color": "#e8590c" if label else "#19c2ff",
-                "label": f"label {label}",
-            }
-            panel.plot(points["x"], points["y"] + 0.8 * (label - 0.5), marker, **style)
+            x, y = points["x"], points["y"] + 0.8 * (label - 0.5)
+            colour = "#e8590c" if label else "#19c2ff"
+            panel.plot(x, y, marker, markersize=3.5, color=colour, label=f"label {label}")
         for name, x, y in places[["query", "x", "y"]].itertuples(index=False):
             box = {"boxstyle": "circle,pad=0.12", "facecolor": "white", "edgecolor": INK}
             panel.text(x, y, name[0], ha="center", va="center", bbox=box, fontsize=9)
@@ -109,8 +106,8 @@ def episteme_against_judged(queries: pd.DataFrame) -> Figure:
         for count, colour, marker in zip(counts, COLOURS, MARKERS, strict=False):
             some = points[points["observations"] == count]
             panel.scatter(
-                some["judged"], some["episteme"], 12, colour, marker=marker, alpha=0.6, linewidths=0,
-                label=f"{count} observations",
+                some["judged"], some["episteme"], 12, colour, marker=marker, alpha=0.6,
+                linewidths=0, label=f"{count} observations",
             )  # fmt: skip
         panel.set(title=method, xlabel="judged probability", xlim=(0, 1))
     axes[0].set_ylabel("episteme")

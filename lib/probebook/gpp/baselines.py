@@ -68,7 +68,7 @@ def lpe(observed: Floats, y: Labels, queries: Floats, rng: np.random.RandomState
     while len(counts) < MEMBERS:
         chosen = rng.randint(len(y), size=(MEMBERS, len(y)))
         mixed = chosen[np.ptp(y[chosen], axis=1) > 0]
-        counts = np.vstack([counts, *(np.bincount(row, minlength=len(y)) for row in mixed)])
+        counts = np.vstack([counts, (mixed[..., None] == np.arange(len(y))).sum(1)])
     members = expit(logistic_logits(observed, y, queries, counts[:MEMBERS]))
     variance = np.maximum(members.var(0), 1e-16)
     return Ensemble(members.mean(0), -np.log(2 * np.pi * np.e * variance) / 2)

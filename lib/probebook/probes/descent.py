@@ -6,7 +6,7 @@ An epoch is then two matrix products, and the loss sees only the projections bet
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from probebook.hardware import has_one_dnn
 from probebook.probes.inputs import Floats
 
 # torch.optim.AdamW's defaults. Its kernel is called directly: the class costs more than the kernel.
-_ADAMW = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0.01, "eps": 1e-8}
+_ADAMW: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0.01, "eps": 1e-8}
 
 
 class Objective(NamedTuple):

@@ -53,9 +53,10 @@ class ExactMD:
 
     def _solve(self, lam: float) -> tuple[Floats, float]:
         """Directions outside the span have no loss, so a negative loss shows that we are inside."""
-        if lam <= _LANCZOS_LAMBDA and (found := self._lanczos(lam)) and found[1] < -self._noise:
-            return found
-        if not self._wide and (found := _lowest(self._moments, lam))[1] < -self._noise:
+        found = self._lanczos(lam) if lam <= _LANCZOS_LAMBDA else None
+        if found is None and not self._wide:
+            found = _lowest(self._moments, lam)
+        if found is not None and found[1] < -self._noise:
             return found
         basis, moments = self._span
         direction, loss = _lowest(moments, lam)

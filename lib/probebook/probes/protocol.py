@@ -68,7 +68,7 @@ def grid_search(score: Callable[[Floats], Floats], interval: tuple[float, float]
 
 
 def train_ccs(trainer: Trainer) -> tuple[Probes, Floats]:
-    """The best of ten CCS probes, and twenty more directions that every cosine is measured against."""
+    """The best of ten CCS probes, and twenty more directions to measure cosines against."""
     probes = trainer.ccs(RESTARTS + REFERENCES)
     return probes[:RESTARTS].best(), probes[RESTARTS:].directions
 

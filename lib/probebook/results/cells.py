@@ -121,7 +121,7 @@ class Cell:
         Calibrated, the threshold is the training pairs' median, which removes a model's bias for
         one answer word and reads no label.
         """
-        scores = self.activations and self.activations.zero_shot
+        scores = self.activations.zero_shot if self.activations else None
         if scores is None or np.isnan(scores[self.train]).all():
             return np.full(len(self.y), UNLABELLED)
         lead = np.diff(scores).mean((1, 2))

@@ -45,7 +45,7 @@ def spectra(ruled: Sequence[Ruled]) -> pd.DataFrame:
 
 
 def flatness(ruled: Sequence[Ruled]) -> pd.DataFrame:
-    """The second eigenvalue as a share of the first, beside the test accuracy of the first's direction."""
+    """The second eigenvalue as a share of the first, beside MD's test accuracy."""
     frame = (
         spectra(ruled).query("rank == 2").drop(columns="rank").rename(columns={"share": "flatness"})
     )

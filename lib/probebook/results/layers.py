@@ -1,6 +1,7 @@
 """Probes at every layer, the choice of one without the test pairs, and the pairs it gets wrong."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,7 +44,7 @@ def sweep(activations: Activations, protocol: Protocol) -> pd.DataFrame:
         normalise = Normalisation.of(cell.X[fitted].astype(np.float64))
         u = normalise.displacements(cell.X)
         for method in (m for m in ("CCS", "MD, auto", "PCA", "Supervised") if m in found):
-            row = {"part": part, "layer": layer, "method": method}
+            row: dict[str, Any] = {"part": part, "layer": layer, "method": method}
             row["held-out contrast"] = contrast(found[method], normalise(cell.X[held]))[0]
             if cell.labelled:
                 sign = 1 if hits(found[method], u[fitted], cell.y[fitted]).mean() >= 0.5 else -1

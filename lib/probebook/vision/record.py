@@ -10,7 +10,7 @@ import torch
 from probebook import recorded
 from probebook.extraction.images import extract_images
 from probebook.hardware import choose_device, describe_device
-from probebook.tensorfile import EMBEDDINGS
+from probebook.tensorfile import EMBEDDINGS, Tensors
 from probebook.vision import networks, scenes, sources
 from probebook.vision.scenes import Images
 
@@ -26,7 +26,7 @@ def record_scenes(out: Path, shapes_file: Path | None) -> Path:
     images = sources.read_shapes(shapes_file, indices) if shapes_file else scenes.render(indices)
     held_out, training = slice(HELD_OUT_SCENES), slice(HELD_OUT_SCENES, None)
     noise = _noise(rng, images)
-    tensors = {"indices": indices[held_out], "gallery": images[:16]}
+    tensors: Tensors = {"indices": indices[held_out], "gallery": images[:16]}
     for name in networks.NAMES:
         labels = networks.classes(name, scenes.factors_of(indices))
         network = networks.train(
@@ -55,7 +55,7 @@ def record_fashion(out: Path, folder: Path | None) -> Path:
     revision = recorded.REVISIONS[recorded.VISION]
     both = [*images[rows], *_noise(rng, images)]
     embeddings = extract_images(recorded.VISION, both, revision=revision).astype(np.float16)
-    tensors = {"rows": rows, "classes": labels[rows]}
+    tensors: Tensors = {"rows": rows, "classes": labels[rows]}
     tensors |= {"images": embeddings[: len(rows)], "noise": embeddings[len(rows) :]}
     about = {
         "model": recorded.VISION,

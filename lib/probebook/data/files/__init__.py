@@ -29,7 +29,7 @@ def read_file(
             text, suffix = decode(content, encoding), path.suffix.lower()
             is_json = "json" in suffix or text.lstrip().startswith(('{"', "[{"))
             found = json_rows(text) if is_json else delimited_rows(text, columns, suffix)
-        rows = []
+        rows: list[FileRow] = []
         for row in found:
             if len(rows) == MAX_ROWS:
                 raise ProbebookError(f"it passes the limit of {MAX_ROWS:,} rows. Take a sample.")

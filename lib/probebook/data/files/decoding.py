@@ -36,14 +36,14 @@ def decode(content: bytes, encoding: str | None) -> str:
         if not text:
             line = content[: error.start].count(b"\n") + 1
             raise ProbebookError(
-                f"line {line} is not {known or 'UTF-8'}. Save the file as UTF-8, or pass --encoding."
+                f"line {line} is not {known or 'UTF-8'}. Save it as UTF-8, or pass --encoding."
             ) from None
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\x00")
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
 
 def _evident(content: bytes) -> str | None:
-    """The encoding that a byte-order mark names, or UTF-16 where the first bytes alternate with 0."""
+    """What a byte-order mark names, or UTF-16 where one of the first two bytes is 0."""
     if marked := [name for mark, name in _MARKS.items() if content.startswith(mark)]:
         return marked[0]
     return "utf-16-be" if content[:1] == b"\0" else "utf-16-le" if content[1:2] == b"\0" else None

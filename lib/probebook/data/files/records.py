@@ -15,7 +15,10 @@ def json_rows(text: str) -> Iterator[FileRow]:
     """Objects one after another, a list of them, or an object that wraps one such list."""
     # Numbers stay as they were written, so that 1.10 is not read as 1.1.
     decoder = json.JSONDecoder(
-        object_pairs_hook=_object, parse_int=str, parse_float=str, parse_constant=lambda _: None
+        object_pairs_hook=_object,
+        parse_int=str,
+        parse_float=str,
+        parse_constant=lambda word: None if word == "NaN" else word,
     )
     position, line = 0, 1
     while (gap := _GAP.match(text, position)) and gap.end() < len(text):
@@ -23,8 +26,10 @@ def json_rows(text: str) -> Iterator[FileRow]:
         try:
             value, position = decoder.raw_decode(text, gap.end())
         except json.JSONDecodeError as error:
+            near = text[max(error.pos - 9, 0) : error.pos + 20]
             raise ProbebookError(
-                f"line {error.lineno}, character {error.colno} is not JSON: {error.msg}."
+                f"line {error.lineno} is not JSON at {near!r} "
+                f"({error.msg}). JSON allows no comments, and no comma before a closing bracket."
             ) from None
         except RecursionError:
             raise ProbebookError(f"line {line} is nested too deeply.") from None
@@ -87,6 +92,6 @@ def _unwrapped(value: dict[str, Any]) -> Any:
 def _row(value: Any, place: str) -> FileRow:
     if not isinstance(value, dict):
         raise ProbebookError(f"{place} is not an object with named fields.")
-    row = FileRow(value)
+    row = FileRow({name: v.strip() if type(v) is str else v for name, v in value.items()})
     row.place = place
     return row

@@ -6,7 +6,7 @@ import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,9 +34,9 @@ class Columns:
 
     def not_found(self, first: Sequence[Any]) -> ProbebookError:
         shown = [str(cell)[:40] for cell in first[:12]]
-        advice = "Other columns need --template and --answers."
         return ProbebookError(
-            f"no header row names the columns {list(self.needed)}; the first row is {shown}. {advice}"
+            f"no header row names the columns {list(self.needed)}; the first row is {shown}. "
+            "Other columns need --template and --answers."
         )
 
 
@@ -104,11 +104,15 @@ def _note_skipped(count: int) -> None:
 
 
 def _split(text: str, delimiter: str, skip: int, quoting: Any) -> list[Line]:
-    source = itertools.islice(io.StringIO(text), skip, None)
-    if quoting != csv.QUOTE_NONE:  # Spaces may follow the quotation mark that ends a line.
+    source = "".join(itertools.islice(io.StringIO(text), skip, None))
+    if quoting != csv.QUOTE_NONE and '" ' in source:
         source = _without_padding(source, delimiter)
     reader = csv.reader(
-        source, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+        io.StringIO(source),
+        delimiter=delimiter,
+        quoting=quoting,
+        skipinitialspace=True,
+        strict=True,
     )
     lines, start = [], skip + 1
     try:
@@ -121,12 +125,11 @@ def _split(text: str, delimiter: str, skip: int, quoting: Any) -> list[Line]:
     return lines
 
 
-def _without_padding(lines: Iterable[str], delimiter: str) -> Any:
-    """Drop spaces between a closing quotation mark and the end of its field."""
-    field = re.compile(
-        rf'((?:^|{re.escape(delimiter)}) *"(?:[^"]|"")*+") +(?={re.escape(delimiter)}|$)'
-    )
-    return (field.sub(r"\1", line) if '" ' in line else line for line in lines)
+def _without_padding(text: str, delimiter: str) -> str:
+    """Drop spaces after a closing quotation mark. Whole fields are matched, so no text changes."""
+    ends = re.escape(delimiter) + r"\n"
+    field = rf' *("(?:[^"]++|"")*+") *(?=[{ends}]|\Z)|[^{ends}]+'
+    return re.sub(field, lambda found: found[1] or found[0], text)
 
 
 def _under_header(lines: Sequence[Line]) -> Iterator[FileRow]:

@@ -71,22 +71,24 @@ def load_images(folder: str) -> Images:
         "bag or trouser": ["bag", "trouser"],
     }
 
+    garments = {name: np.isin(garment, members) for name, members in groups.items()}
+    tasks = ("colour, shape and size", "shape and size", "colour")
+    accuracies = [
+        (name, task, len(set(networks.classes(name, factors))), shapes[f"{name} is right"].mean())
+        for name, task in zip(networks.NAMES, tasks, strict=True)
+    ]
+
     def embedded(title: str, X: Any, noise: Any, flags: dict[str, Flags]) -> Embedded:
         return Embedded(title, X.astype(np.float64), noise.astype(np.float64), flags)
 
-    tasks = ("colour, shape and size", "shape and size", "colour")
     return Images(
-        {n: embedded(f"{n}, scenes", shapes[n], shapes[f"{n} noise"], concepts) for n in networks.NAMES},
-        embedded(
-            "DINOv2, Fashion-MNIST", fashion["images"], fashion["noise"],
-            {name: np.isin(garment, members) for name, members in groups.items()},
-        ),
-        pd.DataFrame(
-            {"network": name, "trained on": task, "classes": len(set(networks.classes(name, factors)))}
-            | {"held-out accuracy": shapes[f"{name} is right"].mean()}
-            for name, task in zip(networks.NAMES, tasks, strict=True)
-        ),
+        {
+            n: embedded(f"{n}, scenes", shapes[n], shapes[f"{n} noise"], concepts)
+            for n in networks.NAMES
+        },
+        embedded("DINOv2, Fashion-MNIST", fashion["images"], fashion["noise"], garments),
+        pd.DataFrame(accuracies, columns=["network", "trained on", "classes", "held-out accuracy"]),
         shapes["gallery"],
         factors[: len(shapes["gallery"])],
         about,
-    )  # fmt: skip
+    )

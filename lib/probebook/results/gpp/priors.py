@@ -66,7 +66,8 @@ def claims(results: pd.DataFrame) -> list[Claim]:
             Claim(
                 f"ε and s can be learnt from {count} observations",
                 "an open question",
-                "The fall in held-out log loss from the default to a learnt symmetric prior, over six concepts,",
+                "The fall in held-out log loss from the default to a learnt symmetric prior, "
+                "over six concepts,",
                 "above",
                 0,
                 Estimate.of(loss["default", count] - loss["symmetric", count]),

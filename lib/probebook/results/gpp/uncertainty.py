@@ -1,6 +1,7 @@
 """Fuzzy concepts and unfamiliar inputs."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ def fuzzy(images: Images, gpp: GPP, repeats: int, seed: int) -> pd.DataFrame:
         for count, repeat, level in itertools.product(COUNTS, range(repeats), LEVELS):
             rng = np.random.RandomState([seed, count, repeat, LEVELS.index(level)])
             A, y = _blurred(*view.balanced(concept, count, rng), level, rng)
-            fitted = {"GPP": gpp.fit(A, y).measures(view.X[rows])}
+            fitted: dict[str, Any] = {"GPP": gpp.fit(A, y).measures(view.X[rows])}
             for method, found in {**fitted, "LPE": baselines.lpe(A, y, view.X[rows], rng)}.items():
                 columns = {"images": view.title, "method": method, "observations": count}
                 columns |= {"repeat": repeat, "level": level}
@@ -86,8 +87,8 @@ def claims(tracked: pd.DataFrame, detected: pd.DataFrame) -> list[Claim]:
         Claim(
             "Judged probability tracks label noise better than LPE's",
             "",
-            "GPP's lead in the correlation of judged and true probability, over both kinds of image "
-            "and 2 to 128 observations,",
+            "GPP's lead in the correlation of judged and true probability, over both kinds of "
+            "image and 2 to 128 observations,",
             "above",
             0,
             Estimate.of(correlation[("GPP",)] - correlation[("LPE",)]),
@@ -95,7 +96,8 @@ def claims(tracked: pd.DataFrame, detected: pd.DataFrame) -> list[Claim]:
         Claim(
             "The latent variance detects unfamiliar inputs as well as the baselines",
             "",
-            "GPP's mean AUROC minus that of the best baseline, over four tests and 8 to 128 observations,",
+            "GPP's mean AUROC minus that of the best baseline, over four tests and "
+            "8 to 128 observations,",
             "above",
             -0.02,
             Estimate.of(ours - np.max(list(aurocs.values()), axis=0)),

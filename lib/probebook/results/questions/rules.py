@@ -65,7 +65,7 @@ def auto_leads(ruled: Sequence[Ruled], comparison: Comparison) -> pd.DataFrame:
 
 
 def signs(ruled: Sequence[Ruled]) -> pd.DataFrame:
-    """In each cell whose model can answer: is the sign that agrees with its answers the right one?"""
+    """Where the model can answer: is the sign that agrees with its answers the right one?"""
     rows = []
     for one in ruled:
         cell, answers = one.cell, one.cell.model_answers(calibrated=True)

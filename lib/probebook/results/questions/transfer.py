@@ -18,7 +18,7 @@ _LEFT_OUT = {"data set": "data", "model": "model"}
 
 
 def lambdas(ruled: Sequence[Ruled], comparison: Comparison) -> pd.DataFrame:
-    """Each cell takes the λ with the best mean training accuracy on the other data sets, or models."""
+    """Each cell takes the λ with the best training accuracy on the other data sets, or models."""
     training = [sign_free(scoring.training_accuracy(one.cell, one.found["path"])) for one in ruled]
     rows = []
     for name, field in _LEFT_OUT.items():
@@ -42,7 +42,7 @@ def lambdas(ruled: Sequence[Ruled], comparison: Comparison) -> pd.DataFrame:
 
 
 def directions(ruled: Sequence[Ruled]) -> pd.DataFrame:
-    """The accuracy of one data set's direction and sign on another, which keeps its normalisation."""
+    """One data set's direction and sign, scored on another that keeps its own normalisation."""
     return pd.DataFrame(
         {"model": source.cell.model_title, "from": source.cell.data_title}
         | {"to": target.cell.data_title, "accuracy": _carried(source, target)[0]}

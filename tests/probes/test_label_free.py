@@ -1,0 +1,100 @@
+"""The automatic λ, the fast paths beside the plain ones, and cluster normalisation."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+from sklearn.pipeline import make_pipeline
+
+import probebook as pb
+from probebook.probes import choosing, descent, losses, slopes
+
+
+def moments(X):
+    phi = (X - X.mean(0)) / X.std(0)
+    u, v = phi[:, 1] - phi[:, 0], phi[:, 1] + phi[:, 0]
+    return u.T @ u / len(X), v.T @ v / len(X)
+
+
+@pytest.mark.parametrize(("n", "d"), [(120, 12), (60, 110), (20, 150)])
+def test_auto_solves_the_shrunk_generalised_eigenproblem_and_reads_no_label(planted, n, d):
+    X, y = planted(n, d, signal=0.6)
+    D, M = moments(X)
+    top = scipy.linalg.eigh(D, M + np.trace(M) / d * np.eye(d))[1][:, -1]
+    blind, told = pb.MD("auto").fit(X), pb.MD("auto").fit(X, y)
+    assert abs(blind.direction_ @ top) == pytest.approx(np.linalg.norm(top))
+    assert 0 < blind.lam_ == told.lam_ < 1
+    assert abs(pb.MD(blind.lam_).fit(X).direction_ @ told.direction_) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("n", "d"), [(200, 120), (80, 120), (30, 200)])
+@pytest.mark.parametrize("signal", [0, 1])
+@pytest.mark.parametrize("lam", [0, 0.5, 0.6, 0.95])
+def test_every_route_to_exact_md_finds_the_lowest_eigenvector(planted, n, d, signal, lam):
+    X, _ = planted(n, d, signal=signal)
+    D, M = moments(X)
+    lowest = np.linalg.eigh((lam - 1) * D + lam * M).eigenvectors[:, 0]
+    assert abs(pb.MD(lam).fit(X).direction_ @ lowest) == pytest.approx(1, abs=1e-8)
+
+
+def test_the_spectrum_is_flat_when_two_features_compete(planted):
+    one, other = planted(400, 30, seed=0)[0], planted(400, 30, seed=1)[0]
+    alone, both = (
+        choosing.train_rules(X[:, None])["spectrum"] for X in (one, np.dstack([one, other]))
+    )
+    D, M = moments(one)
+    np.testing.assert_allclose(alone, np.linalg.eigvalsh((M - D) / 2)[:8])
+    assert alone[1] / alone[0] < 0.2 < 0.6 < both[1] / both[0]
+
+
+LAM = torch.tensor([0.0, 0.4, 0.99], dtype=torch.float64)
+Y = torch.arange(10.0) % 2
+PAIRS = {
+    "ccs": (lambda z: losses.ccs(*z.sigmoid().chunk(2, 1)), slopes.ccs),
+    "supervised": (
+        lambda z: losses.supervised(*z.sigmoid().chunk(2, 1), Y),
+        lambda z: slopes.supervised(z, torch.cat([1 - Y, Y])),
+    ),
+    "ma": (lambda s: losses.ma(s, LAM), lambda s: slopes.ma(s, LAM[:, None])),
+    **{
+        mean: (
+            lambda s, m=mean: losses.smr(s, LAM, m),
+            lambda s, m=mean: slopes.smr(s, LAM[:, None], m),
+        )
+        for mean in ("root-mean-square", "square-mean-root")
+    },
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize("scale", [1e-3, 1, 30])
+def test_the_written_gradients_are_autograds(name, scale):
+    loss, slope = PAIRS[name]
+    z = scale * torch.randn(3, 20, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    z[:, 0], z[:, 11] = 0, z[:, 1]  # A zero, and a tie.
+    (expected,) = torch.autograd.grad(loss(z.requires_grad_()).sum(), z)
+    torch.testing.assert_close(slope(z.detach()), expected)
+    assert descent._choose_slope(descent.Objective(loss, slope), z.detach()) is slope
+
+
+def test_editing_a_loss_changes_what_is_trained(planted, monkeypatch):
+    X, y = planted()
+    assert pb.MA(0, epochs=100, random_state=0).fit(X, y).score(X, y) > 0.95
+    monkeypatch.setattr(losses, "ma", lambda separation, lam: separation.abs().mean(-1))
+    assert pb.MA(0, epochs=100, random_state=0).fit(X, y).score(X, y) < 0.75
+
+
+def test_cluster_normalisation_removes_a_planted_distractor(planted):
+    X, y = planted(300, 30, signal=1)
+    rng = np.random.default_rng(1)
+    word = rng.choice([-1, 1], (300, 1, 1))
+    X = X + word * (9 * rng.normal(size=30) + np.outer([-9, 9], rng.normal(size=30)))
+    plain, cured = (
+        pb.DisplacementPCA(),
+        make_pipeline(pb.ClusterNormalisation(), pb.DisplacementPCA()),
+    )
+    assert plain.fit(X[:200], y[:200]).score(X[200:], y[200:]) < 0.65
+    assert cured.fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.9
+    np.testing.assert_array_equal(
+        cured[0].transform(X[250:251]), cured[0].transform(X[200:])[50:51]
+    )
