@@ -29,12 +29,16 @@ parts:
       - file: notebooks/checks
   - caption: Manual
     chapters:
+      - file: book/manual/tutorial
       - file: book/manual/building
       - file: book/manual/data
+      - file: book/manual/commands
       - file: book/manual/library
-      - file: book/manual/recordings
       - file: book/manual/formats
+      - file: book/manual/recordings
       - file: book/manual/reproducing
+      - file: book/manual/speed
+      - file: book/manual/troubleshooting
   - caption: About this run
     chapters:
       - file: book/status

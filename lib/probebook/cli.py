@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 
@@ -21,7 +21,7 @@ _MODEL = "a hub name or a local folder"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parsed = parser().parse_args(arguments)
+    parsed = parsers()[0].parse_args(arguments)
     try:
         with environment(PROBEBOOK_SCHEDULER=getattr(parsed, "scheduler", None) or ""):
             parsed.run(parsed)
@@ -36,7 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def parser() -> argparse.ArgumentParser:
+def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """The whole command line's, and each command's."""
     top = argparse.ArgumentParser(
         prog="probebook", description="Build the book, or run one of its stages."
     )
@@ -117,7 +118,7 @@ def parser() -> argparse.ArgumentParser:
     _add_options(audit, ExtractionOptions, only=_WHERE)
     for sub in (build, extract, compare, record):
         sub.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
-    return top
+    return top, subparsers.choices
 
 
 def _add_options(

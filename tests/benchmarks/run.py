@@ -173,9 +173,8 @@ def memory(_):
         "GPP on 1,024 queries, and on 10,240", usual, megabytes(gpp_call(queries=10240)[0]), "MB"
     )
     A = RNG.standard_normal((100_000, 768), np.float32)
-    print(
-        f"GPP on 100,000 × 768, beyond the input: {megabytes(lambda: pb.GPP().fit(A, A[:, 0] > 0)):.0f} MB"
-    )
+    beyond = megabytes(lambda: pb.GPP().fit(A, A[:, 0] > 0))
+    print(f"GPP on 100,000 × 768, beyond the input: {beyond:.0f} MB")
     short = [
         functools.partial(train_methods, X[:, None], y, Protocol(epochs=5))
         for X, y in (pairs(), pairs(times=10))

@@ -47,3 +47,27 @@ def test_the_paper_preset_runs_on_local_stand_ins(run, tiny, tmp_path, monkeypat
     status, _, errors = run("build", "--preset", "paper", *flags, "-p", "datasets", "[boolq, rte]")
     assert status == 0, errors
     assert len(pd.read_csv("_build/results/cells.csv")) == 4 * 2 * 8
+
+
+def test_a_book_without_labels_keeps_awkward_text_as_text(run, tiny, tmp_path):
+    rng = np.random.default_rng(0)
+    awkward = "<script>x</script> $\\bad{$ {ref}`y` "
+    texts = [
+        awkward + " ".join(rng.choice(["cat", "dog", "sat", "ran", "tree"], 6)) for _ in range(40)
+    ]
+    data = tmp_path / "=<b>$\\bad{$_&.csv"
+    pd.DataFrame({"The Text": texts}).to_csv(data, sep=";", index=False)
+    flags = ["--template", "{the_text}", "--template", "is it {the_text}", "--answers", "no", "yes"]
+    out = tmp_path / "out"
+    status, _, errors = run(
+        "build", "--model", tiny("bert"), "--data", data, *flags, "-p", "epochs", 20, "--out", out
+    )
+    assert status == 0, errors
+    pages = {path.stem: path.read_text() for path in out.glob("html/**/*.html")}
+    assert not [name for name, page in pages.items() if "<script>x" in page or "=<b>$" in page]
+    assert "&lt;script&gt;x" in pages["layers"]
+    assert "left out, because it needs labels" in pages["hyperplane"]
+    assert "MD-CCS finds nearly" in pages["index"]
+    assert "MD-Acc beats" not in pages["index"]
+    assert set(pd.read_csv(out / "results/cell-cosines.csv")["dataset"]) == {"'" + data.name}
+    assert r"\$\textbackslash{}bad\{\$\_\&" in (out / "results/cosine-1.tex").read_text()

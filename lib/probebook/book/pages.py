@@ -8,9 +8,10 @@ import nbformat
 import pandas as pd
 from nbformat import NotebookNode
 
-from probebook import recorded
+from probebook import cli, recorded
 from probebook.book import markup, numbers
 from probebook.book.chapters import Chapter
+from probebook.options import environment
 from probebook.tensorfile import ACTIVATIONS, EMBEDDINGS
 
 Run = Mapping[Chapter, NotebookNode]
@@ -54,15 +55,16 @@ def prose_page(source: str, parts: Mapping[str, str], *, published: bool) -> str
 def summaries(run: Run, *, published: bool) -> dict[str, str]:
     about = [notebook.metadata["probebook"] for notebook in run.values()]
     machines = {(one["hardware"], *one["versions"].items()) for one in about}
-    environment = [
+    facts = [
         row
         for hardware, *libraries in sorted(machines)
         for row in [("hardware", hardware), *libraries]
     ]
     return {
         "inputs": "" if published else _inputs(run),
+        "commands": _commands(),
         "scorecard": _scorecard(run),
-        "environment": markup.frame_html(pd.DataFrame(environment, columns=["", "this run"])),
+        "environment": markup.frame_html(pd.DataFrame(facts, columns=["", "this run"])),
         "chapters": markup.frame_html(_chapter_runs(run)),
         "recordings": markup.frame_html(_recordings()),
     }
@@ -114,6 +116,12 @@ def _inputs(run: Run) -> str:
         if one["left_out"]
     ]
     return f'<div class="admonition note">{"".join(map(markup.paragraph, lines))}</div>'
+
+
+def _commands() -> str:
+    with environment(COLUMNS="84", NO_COLOR="1"):
+        helps = {name: command.format_help() for name, command in cli.parsers()[1].items()}
+    return "\n\n".join(f"## {name}\n\n```text\n{text}```" for name, text in helps.items())
 
 
 def _chapter_runs(run: Run) -> pd.DataFrame:
