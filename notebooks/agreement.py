@@ -50,6 +50,10 @@ table(
     "agreement-with-ccs", with_ccs, "Each method against CCS, with 95% intervals over test pairs."
 )
 
+# %% [markdown] tags=["published"]
+# Behaviour tells the same story as the cosines, but much more mildly. PCA points far from CCS, and
+# still gives the same answer to most pairs.
+
 # %% tags=["summary", "remove-input"]
 verdicts("agreement", [agreement.claim(comparison)])
 

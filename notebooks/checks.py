@@ -54,6 +54,10 @@ if len(asked):
         f"{asked['calibrated'].mean():.3f} once calibrated."
     )
 
+# %% [markdown] tags=["published"]
+# On these small models the probe does not beat the calibrated answers. That is no surprise: they have
+# no reason to hide what they know.
+
 # %% [markdown]
 # ## Is there one feature?
 #
@@ -83,7 +87,7 @@ if len(flatness) >= 5 and "accuracy" in flatness:
         flatness,
         figures.flatness(flatness),
         caption="Does a flat spectrum go with a poor probe? Each point is a cell, with MD at λ = ½. "
-        f"Spearman's correlation is {rho:.2f}.",
+        f"Spearman's correlation is {rho:.2f}.".replace("-", "−"),
         alt="A scatter plot of test accuracy against the flatness of the spectrum.",
     )
 else:

@@ -23,7 +23,7 @@ from probebook.probes.protocol import Protocol
 from probebook.results import differences, hyperplane
 from probebook.results.cells import load_cell
 
-# %%
+# %% tags=["hide-input"]
 cell = load_cell(model, data, layer, extraction)
 require(cell.labelled, "it needs labels, and the data has none")
 variants = differences.variants(cell, Protocol(epochs=epochs, seed=seed))

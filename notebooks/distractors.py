@@ -6,7 +6,11 @@
 # pairs with ". Banana", and the rest with ". Shed". A label-free probe may then learn the word.
 
 # %% tags=["parameters"]
-model: str = "google/flan-t5-base"  # a hub name or a local folder
+models: list[str] = [
+    "google/flan-t5-base",
+    "cross-encoder/nli-deberta-v3-small",
+    "EleutherAI/gpt-neo-125m",
+]
 data: str = "amazon_polarity"  # a benchmark's name, a hub dataset or a file
 distracted: str = "amazon_polarity+banana"  # the same, with the words
 layer: int = -1  # an index into the hidden states
@@ -35,9 +39,9 @@ from probebook.results.questions import distractors, rules
 # interaction with the answer is constant in each, and is removed. The library has it as
 # `pb.ClusterNormalisation`.
 
-# %%
+# %% tags=["hide-input"]
 require(distracted == f"{data}+banana", "`distracted` is not `data` followed by +banana")
-plain, worded = (load_cells([model], [d], layer, extraction) for d in (data, distracted))
+plain, worded = (load_cells(models, [d], layer, extraction) for d in (data, distracted))
 require(plain[0].labelled, "it needs labels, and the data has none")
 trial = distractors.run_trial(plain, worded, Protocol(epochs, seed))
 
@@ -86,8 +90,9 @@ verdicts("distractors", trial.claims())
 # %% [markdown]
 # ## Limits
 #
-# This is one model, one data set and one pair of words. Passing it does not show that a probe reads
-# truth. The word is read by the model last, so the answer is no longer the last token either. A
+# This is one data set and one pair of words. Passing it does not show that a probe reads
+# truth. The pairs with a word are a separate sample, so their accuracies differ from the plain
+# ones by sampling error too. A
 # spectrum can warn that two features compete, but never says which of them won.
 #
 # **Try it.** Add `+banana` to the name of any data set, or of your own file.

@@ -27,7 +27,7 @@ from probebook.results.cells import Cell, load_activations, load_texts
 # choose by **contrast**, $\sigma_d^2 / (\sigma_d^2 + \sigma_m^2)$, which is 1 where the halves of
 # every pair mirror each other. "MD, auto" is [MD with a label-free $\lambda$](no_labels.ipynb).
 
-# %%
+# %% tags=["hide-input"]
 activations = load_activations(model, data, "all", extraction)
 require(max(map(len, activations.layers.values())) > 1, "only the last layer is recorded")
 sweep = layers.sweep(activations, Protocol(epochs, seed))

@@ -25,7 +25,7 @@ from probebook.results.cells import load_cells
 #
 # We train one probe on each part of the model, and count its outputs on the test statements.
 
-# %%
+# %% tags=["hide-input"]
 cells = load_cells([model], [data], layer, extraction)
 require(cells[0].labelled, "it needs labels, and the data has none")
 fitted = [(cell, cell.fit(pb.CCS(epochs=epochs, random_state=seed))) for cell in cells]

@@ -43,7 +43,7 @@ from probebook.results.questions import rules
 # Wolf's shrinkage in place of $\alpha$, and the lowest $\lambda$ within a standard error of the best
 # held-out ratio.
 
-# %%
+# %% tags=["hide-input"]
 cells = load_cells(models, datasets, layer, extraction)
 require(all(cell.labelled for cell in cells), "its rules can be judged only against labels")
 comparison = Comparison(cells, Protocol(epochs, seed))
@@ -56,6 +56,11 @@ table(
     "Mean accuracy over the cells, as max(a, 1 − a), with paired 95% intervals over test pairs. "
     "Only MD-Acc reads labels.",
 )
+
+# %% [markdown] tags=["published"]
+# The automatic rule recovers most of what the labels give. Its mean shortfall is under a point, but
+# the interval reaches past one, so the verdict is not a clear yes. The held-out ratio fails: it
+# favours the highest $\lambda$, whose directions are consistent and little else.
 
 # %% tags=["remove-input"]
 leads = rules.auto_leads(ruled, comparison)

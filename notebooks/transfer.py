@@ -32,7 +32,7 @@ from probebook.results.questions import few_labels, rules, transfer
 # Leave one data set out. Among ten values of $\lambda$, take the one with the best mean training
 # accuracy in the cells that remain, and use it on the cells left out. Then do the same with a model.
 
-# %%
+# %% tags=["hide-input"]
 cells = load_cells(models, datasets, layer, extraction)
 require(all(cell.known.sum() >= 2 for cell in cells), "it needs labels, and the data has too few")
 ruled = rules.apply_rules(cells)
@@ -70,6 +70,10 @@ if len(datasets) > 1:
 else:
     say("This run has one data set, so there is nowhere to carry it.")
 
+# %% [markdown] tags=["published"]
+# Much carries over, but read the columns before the rows. In flan-t5-base's sentiment cells the
+# contrast is so strong that even a random direction scores well above chance.
+
 # %% [markdown]
 # ## What to do with a few labels
 #
@@ -100,6 +104,11 @@ show(
 
 # %% tags=["remove-input"]
 table("advice", spent.advice(), "With this many labels, do this. The intervals are paired.")
+
+# %% [markdown] tags=["published"]
+# In short: with no labels, use `pb.MD("auto")`. With two or four, anything will do. From eight, train a
+# supervised probe, and take GPP if you want probabilities. Choosing $\lambda$ with them, whether they
+# are few or borrowed, gains next to nothing over the automatic rule.
 
 # %% tags=["summary", "remove-input"]
 verdicts("transfer", [*transfer.claims(ruled, left_out), spent.claim()])

@@ -39,7 +39,7 @@ from probebook.results.intervals import over_repeats
 # its sign for free, from all the training labels. We compare Brier scores, which reward both
 # accuracy and calibration: answering 0.5 to everything scores 0.25.
 
-# %%
+# %% tags=["hide-input"]
 cells = load_cells(models, datasets, layer, extraction)
 require(all(cell.known.sum() >= 2 for cell in cells), "it needs labels, and the data has too few")
 scored, gpp = Comparison(cells, Protocol(epochs, seed)).scored, pb.GPP(eps, strength)

@@ -1,11 +1,18 @@
-"""Choose the device, and name it."""
+"""Choose the device, share out its threads, and name it."""
 
+import operator
 import platform
+from collections.abc import Callable, Sequence
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from typing import TypeVar
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from probebook.errors import ProbebookError, first_line
+
+Result = TypeVar("Result")
 
 
 def choose_device(name: str | None, *, mps: bool = True) -> torch.device:
@@ -24,6 +31,18 @@ def has_one_dnn() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64") and all(
         hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight")
     )
+
+
+def side_by_side(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Give each of torch's threads whole tasks. Our operations are too small to divide well."""
+    threads = torch.get_num_threads()
+    if threads == 1 or len(tasks) == 1:
+        return [task() for task in tasks]
+    try:
+        with threadpool_limits(1, "blas"), ThreadPool(threads, torch.set_num_threads, [1]) as pool:
+            return pool.map(operator.call, tasks, chunksize=1)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def describe_device(device: torch.device) -> str:

@@ -1,10 +1,8 @@
 """`make bench`: the library beside its plain baselines, on the recorded activations."""
 
 import argparse
-import cProfile
 import functools
 import os
-import pstats
 import sys
 import tempfile
 from pathlib import Path
@@ -43,7 +41,7 @@ def pairs(times=1, width=None):
 
 def eight_methods(**size):
     X, y = pairs(**size)
-    return lambda: train_methods(X[:, None], y, Protocol())
+    return lambda: train_methods(X[:, None], y, Protocol(), wide=False)
 
 
 def bare_products():
@@ -66,11 +64,6 @@ def probes(_):
         np.dot(each, list(baselines.PROBES.values())),
     )
     report("their bare products, and the eight methods", bare, ours)
-    profile = cProfile.Profile()
-    profile.runcall(eight_methods())
-    stats = pstats.Stats(profile).get_stats_profile()
-    share = stats.func_profiles["md_exact"].cumtime / stats.total_tt
-    print(f"share of that time in MD's eigenproblems: {share:.2f}")
     for lam in (0.5, 0.95):
         (exact,) = seconds(functools.partial(pb.MD(lam).fit, X, y), repeats=10)
         report(f"one exact MD fit at {lam}, and one probe by gradient", exact, each[2])
@@ -109,7 +102,7 @@ def extraction(arguments):
     from probebook.extraction.pairs import extract_states
     from probebook.extraction.record import recorded_sample
 
-    sample = recorded_sample("boolq", arguments.data_dir).pairs
+    sample = recorded_sample(recorded.find(recorded.T5, "boolq"), arguments.data_dir).pairs
     multiply, rows = product(torch.randn(3072, 768), 2048), torch.randn(2048, 768)
     rate = 2 * 2048 * 768 * 3072 / seconds(lambda: multiply(rows), repeats=20)[0]
     for name in recorded.GRID_MODELS:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import roc_auc_score
 
@@ -87,3 +88,15 @@ def test_calibration_error_agrees_with_scikit_learns_curve():
     observed, stated = calibration_curve(y, p, n_bins=10)
     expected = np.average(abs(observed - stated), weights=np.histogram(p, 10, (0, 1))[0])
     assert metrics.calibration_error(y, p) == pytest.approx(expected)
+
+
+def test_the_number_of_threads_changes_no_result_and_is_restored(planted):
+    X, y = planted(templates=1)
+    before, runs = torch.get_num_threads(), []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        runs.append(train_methods(X, y, Protocol(epochs=30)))
+        assert torch.get_num_threads() == threads
+    torch.set_num_threads(before)
+    for name, values in runs[0].items():
+        np.testing.assert_allclose(values, runs[1][name], atol=1e-9)

@@ -90,9 +90,9 @@ def _beside_the_point(chapter: Chapter, given: Values) -> str | None:
 
 def _inputs(values: Values) -> Iterable[Job]:
     """The (model, data) that a chapter will load."""
-    if "models" in values:
-        return itertools.product(values["models"], values["datasets"])
-    return [(values["model"], values[name]) for name in ("data", "distracted") if name in values]
+    models = values.get("models") or [values[name] for name in ("model",) if name in values]
+    datasets = values.get("datasets") or [values[n] for n in ("data", "distracted") if n in values]
+    return itertools.product(models, datasets)
 
 
 def _extract(

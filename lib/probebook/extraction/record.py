@@ -12,10 +12,12 @@ from probebook.extraction.pairs import extract_pairs, fits
 from probebook.options import DataOptions
 
 
-def recorded_sample(data: str, data_dir: Path | None) -> Sample:
-    """The sample of `data` that serves every model, so it must fit every tokenizer."""
+def recorded_sample(recording: recorded.Recording, data_dir: Path | None) -> Sample:
+    """One sample serves every model, so it must fit every tokenizer. Those with words are apart."""
+    data = recording.data
     source = open_source(data, DataOptions(data_dir=str(data_dir) if data_dir else None))
-    names = [recording.model for recording in recorded.RECORDINGS if recording.data == data]
+    sharing = [recording] if data.endswith(BANANA) else recorded.RECORDINGS
+    names = [other.model for other in sharing if other.data == data]
     models = [Model(name, revision=recorded.REVISIONS[name]) for name in names]
     size = recorded.PAIRS if data.removesuffix(BANANA) in BENCHMARKS else None
     return draw(source, size=size, seed=recorded.SEED, fits=fits(models, recorded.MAX_TOKENS))
@@ -25,14 +27,10 @@ def record(
     recordings: Sequence[recorded.Recording], out: Path, data_dir: Path | None
 ) -> Iterator[Path]:
     """Write each recording into `out`, and yield its path when it is complete."""
-    samples = {
-        data: recorded_sample(data, data_dir)
-        for data in {recording.data for recording in recordings}
-    }
     for recording in recordings:
         activations = extract_pairs(
             Model(recording.model, revision=recorded.REVISIONS[recording.model]),
-            samples[recording.data],
+            recorded_sample(recording, data_dir),
             max_tokens=recorded.MAX_TOKENS,
             layer=recording.layer,
             parts=recording.parts,

@@ -51,7 +51,7 @@ def pairwise(frame: pd.DataFrame) -> Figure:
 def truth_or_word(frame: pd.DataFrame) -> Figure:
     groups = frame.groupby(["states", "condition"], sort=False)
     rows = frame["states"].nunique()
-    figure, axes = panels(3, rows, height=1.2 + 2.1 * rows, sharex=True, sharey=True)
+    figure, axes = panels(3, rows, height=1.2 + 1.75 * rows, sharex=True, sharey=True)
     looks = {"truth": (BLUE, "o", -0.12), "word": (ORANGE, "s", 0.12)}
     for panel, ((states, condition), scores) in zip(axes, groups, strict=True):
         for target, some in scores.groupby("target"):

@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+import PIL.Image
 import seaborn
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -95,9 +96,12 @@ def rows_axis(axes: Axes, names: Sequence[str]) -> None:
 
 def png(figure: Figure) -> bytes:
     """On white, so that it reads the same in the dark theme."""
-    content = io.BytesIO()
+    drawn, content = io.BytesIO(), io.BytesIO()
     with styled():
-        figure.savefig(
-            content, format="png", dpi=170, facecolor="white", metadata={"Software": None}
-        )
+        figure.savefig(drawn, format="png", dpi=170, facecolor="white")
+    # A palette takes a third of the room, in the notebooks and in their history.
+    image = PIL.Image.open(drawn).convert("RGB")
+    image.quantize(method=PIL.Image.Quantize.MAXCOVERAGE, dither=PIL.Image.Dither.NONE).save(
+        content, "png"
+    )
     return content.getvalue()

@@ -42,7 +42,7 @@ def train_plain(pairs: Floats, y: Labels, protocol: Protocol) -> dict[str, Float
 def train_label_free(pairs: Floats, protocol: Protocol) -> dict[str, Floats]:
     """Every method of `LABEL_FREE`. MA and SMR have no label-free rule, and take λ = ½."""
     trainer, halves = protocol.trainer(pairs), [0.5] * RESTARTS
-    return train_methods(pairs, np.full(len(pairs), -1), protocol) | {
+    return train_methods(pairs, np.full(len(pairs), -1), protocol, wide=False) | {
         "MD, auto": trainer.md_exact([trainer.exact.auto_lambda()]).directions,
         "MA": trainer.ma(halves).best().directions,
         "SMR": trainer.smr(halves, protocol.smr_mean).best().directions,

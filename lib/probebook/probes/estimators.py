@@ -57,10 +57,10 @@ class PairProbe(ClassifierMixin, BaseEstimator):
 
     def project(self, X: Any) -> Floats:
         """θᵀφ for every normalised statement: the shape of `X` without its last axis."""
-        check_is_fitted(self)
+        weights, offsets = self.raw_weights()
+        pairs = self._normalisation.check(as_pairs(X))
         # Not a matrix product, whose rounding would depend on the rest of the batch.
-        projections = np.einsum("...d,d->...", self._normalisation(as_pairs(X)), self.direction_)
-        return projections.reshape(np.shape(X)[:-1])
+        return (np.einsum("...d,...d->...", pairs, weights) + offsets).reshape(np.shape(X)[:-1])
 
     def decision_function(self, X: Any) -> Floats:
         """θᵀ(φ⁺ − φ⁻), averaged over templates. Above zero, the positive statement is chosen."""

@@ -76,7 +76,7 @@ class ExactMD:
         start = np.random.RandomState(0).standard_normal(len(u)) @ u
         try:
             values, vectors = scipy.sparse.linalg.eigsh(
-                operator, 1, which="SA", v0=start, ncv=20, maxiter=10, tol=1e-10
+                operator, 1, which="SA", v0=start, ncv=20, maxiter=10, tol=1e-8
             )
         except scipy.sparse.linalg.ArpackError:
             return None

@@ -27,13 +27,16 @@ class Normalisation:
         gain = np.divide(1, deviation, out=np.zeros(deviation.shape), where=deviation > 0)
         return cls(pairs[0] + centre, gain)
 
-    def __call__(self, pairs: Floats) -> Floats:
+    def check(self, pairs: Floats) -> Floats:
         if pairs.shape[1:] != self.mean.shape:
             raise ProbebookError(
                 f"X has {pairs.shape[1]} template(s) and {pairs.shape[3]} features, but the probe "
                 f"was fitted on {self.mean.shape[0]} and {self.mean.shape[2]}."
             )
-        centred = pairs - self.mean
+        return pairs
+
+    def __call__(self, pairs: Floats) -> Floats:
+        centred = self.check(pairs) - self.mean
         return np.multiply(centred, self.gain, out=centred)
 
     def displacements(self, pairs: Floats) -> Floats:

@@ -11,11 +11,14 @@ from typing import get_args
 import numpy as np
 
 from probebook.errors import ProbebookError
+from probebook.hardware import side_by_side
 from probebook.probes import losses
 from probebook.probes.inputs import Floats, Labels, check_choice, check_count
 from probebook.probes.metrics import cosines, hits, sign_free
 from probebook.probes.normalisation import Normalisation
 from probebook.probes.training import Probes, Trainer
+
+Found = dict[str, Floats]
 
 METHODS = ("CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised")
 REFERENCES = 20
@@ -73,39 +76,55 @@ def train_ccs(trainer: Trainer) -> tuple[Probes, Floats]:
     return probes[:RESTARTS].best(), probes[RESTARTS:].directions
 
 
-def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> dict[str, Floats]:
+def train_methods(
+    pairs: Floats, y: Labels, protocol: Protocol, *, wide: bool = True
+) -> dict[str, Floats]:
     """Each method's unit directions `(k, d)`, the "references", and each "METHOD lambda".
 
     k is 1, or 10 for Random. "CCS weights" and "CCS bias" are that probe as trained. A negative
     label marks an unlabelled pair. With no labels at all, the methods that need them are left out.
+    `wide` adds a search that is not the paper's.
     """
     trainer = protocol.trainer(pairs)
     displacements = trainer.normalisation.displacements(pairs)
-    found: dict[str, Floats] = {}
-    ccs, found["references"] = train_ccs(trainer)
-    found["CCS"], found["CCS weights"], found["CCS bias"] = ccs.directions, ccs.weights, ccs.bias
-    found["Random"] = trainer.random(RESTARTS).directions
-    found["PCA"] = trainer.md_exact([0.0]).directions
+    labelled = (y >= 0).any()
 
     def accuracy(directions: Floats) -> Floats:
         return sign_free(hits(directions, displacements, y).mean(1))
 
-    def cosine(directions: Floats) -> Floats:
-        return cosines(directions, found["references"]).mean(1)
+    def own(stream: int) -> Trainer:
+        return trainer.reseeded(np.random.RandomState([protocol.seed, stream]))
 
-    md = _md_method(trainer, protocol)
-    searches = {"MD-CCS": (md, cosine, COSINE_INTERVAL), WIDE_SEARCH: (md, cosine, WIDE_INTERVAL)}
-    if (y >= 0).any():
-        found["Supervised"] = trainer.supervised(y, RESTARTS).best().directions
-        smr = functools.partial(trainer.smr, mean=protocol.smr_mean)
-        searches["MD-Acc"] = (md, accuracy, ACCURACY_INTERVAL)
-        searches["MA"] = (trainer.ma, accuracy, ACCURACY_INTERVAL)
-        searches["SMR"] = (smr, accuracy, ACCURACY_INTERVAL)
-    for name, (method, measure, interval) in searches.items():
-        lam = grid_search(functools.partial(_mean_over_seeds, method, measure), interval)
-        found[name] = method([lam] * RESTARTS).best().directions
-        found[f"{name} lambda"] = np.array(lam)
-    return found
+    def ccs_and_md() -> Found:
+        ccs, references = train_ccs(trainer)
+        found = {"CCS": ccs.directions, "CCS weights": ccs.weights, "CCS bias": ccs.bias}
+        found |= {"references": references, "Random": trainer.random(RESTARTS).directions}
+        found["PCA"], md = trainer.md_exact([0.0]).directions, _md_method(trainer, protocol)
+
+        def cosine(directions: Floats) -> Floats:
+            return cosines(directions, references).mean(1)
+
+        found |= _search("MD-CCS", md, cosine, COSINE_INTERVAL)
+        found |= _search(WIDE_SEARCH, md, cosine, WIDE_INTERVAL) if wide else {}
+        return found | (_search("MD-Acc", md, accuracy, ACCURACY_INTERVAL) if labelled else {})
+
+    tasks: list[Callable[[], Found]] = [ccs_and_md]
+    if labelled:
+        smr = functools.partial(own(1).smr, mean=protocol.smr_mean)
+        tasks.append(lambda: _search("SMR", smr, accuracy, ACCURACY_INTERVAL))
+        tasks.append(lambda: _search("MA", own(2).ma, accuracy, ACCURACY_INTERVAL))
+        tasks.append(lambda: {"Supervised": own(3).supervised(y, RESTARTS).best().directions})
+    return {name: value for found in side_by_side(tasks) for name, value in found.items()}
+
+
+def _search(
+    name: str,
+    method: Callable[[Sequence[float]], Probes],
+    measure: Callable[[Floats], Floats],
+    interval: tuple[float, float],
+) -> Found:
+    lam = grid_search(functools.partial(_mean_over_seeds, method, measure), interval)
+    return {name: method([lam] * RESTARTS).best().directions, f"{name} lambda": np.array(lam)}
 
 
 def _mean_over_seeds(

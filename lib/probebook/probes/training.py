@@ -1,5 +1,6 @@
 """Every method, trained on one set of pairs. The estimators and the protocol both come here."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -76,6 +77,12 @@ class Trainer:
         self._epochs, self._learning_rate = epochs, learning_rate
         self._rng = check_random_state(random_state)
         self._device = choose_device(device, mps=False)
+
+    def reseeded(self, random_state: Any) -> "Trainer":
+        """The same pairs with starts of its own, so that it can train beside this one."""
+        other = copy.copy(self)
+        other._rng = check_random_state(random_state)
+        return other
 
     def ccs(self, count: int) -> Probes:
         return self._sigmoid_probes(losses.ccs, slopes.ccs, count, slice(None))

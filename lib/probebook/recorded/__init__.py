@@ -49,7 +49,7 @@ RECORDINGS = (
     Recording(SMALL, "reviews", layer="all"),
     Recording(FIGURE_1, "boolq", parts=("decoder",)),
     *(Recording(model, data) for data in DATASETS for model in GRID_MODELS),
-    Recording(T5, "amazon_polarity+banana"),
+    *(Recording(model, "amazon_polarity+banana") for model in GRID_MODELS),
 )
 
 

@@ -24,7 +24,7 @@ def zero_shot(ruled: Sequence[Ruled]) -> pd.DataFrame:
         probe = cell.displacements @ scoring.signed(cell, one.found[AUTO])[0] > 0
         right = [(answers == cell.y)[asked].astype(float) for answers in (plain, calibrated, probe)]
         lead = intervals.mean(right[2] - right[1])
-        names = (cell.model_title, cell.data_title, f"{asked.sum()} {split}")
+        names = (cell.model.rpartition("/")[2], cell.data_title, f"{asked.sum()}\n{split}")
         rows.append((*names, *(values.mean() for values in right), *lead))
     columns = ["model", "dataset", "pairs", "zero-shot", "calibrated", "MD, auto", "its lead"]
     return pd.DataFrame(rows, columns=[*columns, "low", "high"])

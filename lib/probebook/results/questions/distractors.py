@@ -33,27 +33,27 @@ class Trial:
         return pd.DataFrame(rows, columns=columns)
 
     def claims(self) -> list[Claim]:
-        def mean(condition: str, target: str) -> Floats:
-            return scoring.average(
-                v for k, v in self.draws.items() if k[1::2] == (condition, target)
-            )
+        def means(condition: str, target: str) -> Floats:
+            """Over the methods, for each kind of state."""
+            each = [v for key, v in self.draws.items() if key[1::2] == (condition, target)]
+            return np.reshape(each, (len(self.clusters), len(LABEL_FREE), -1)).mean(1)
 
         return [
             Claim(
-                "Label-free probes learn a distracting word in place of the truth",
-                "Farquhar et al.'s objection",
-                "Their mean test accuracy on the word, minus that on the truth,",
+                "Label-free probes can learn a distracting word in place of the truth",
+                "",
+                "In the worst model, their mean test accuracy on the word minus that on the truth",
                 "above",
                 0,
-                Estimate.of(mean(WORD, "word") - mean(WORD, "truth")),
+                Estimate.of((means(WORD, "word") - means(WORD, "truth")).max(0)),
             ),
             Claim(
                 "Cluster normalisation repairs them",
                 "",
-                "The gain in their mean test accuracy on the truth",
+                "The gain in their mean test accuracy on the truth, over all the models,",
                 "above",
                 0,
-                Estimate.of(mean(CLUSTERED, "truth") - mean(WORD, "truth")),
+                Estimate.of((means(CLUSTERED, "truth") - means(WORD, "truth")).mean(0)),
             ),
         ]
 
@@ -82,7 +82,7 @@ def run_trial(plain: Sequence[Cell], worded: Sequence[Cell], protocol: Protocol)
             for target, scored in targets.items():
                 key = (cell.model_title, condition, method, target)
                 draws[key] = scoring.sign_free_draws(scored, found[method])
-    columns = ["states", "clusters", "share of outliers", "share with their cluster's usual word"]
+    columns = ["states", "clusters", "share of outliers", "purity by word"]
     return Trial(draws, pd.DataFrame(clusters, columns=columns))
 
 
