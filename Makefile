@@ -36,6 +36,7 @@ refresh: $(READY)
 	rm -rf .work/refresh
 	PROBEBOOK_CACHE= $(BIN)/probebook build --out .work/refresh
 	cp .work/refresh/notebooks/*.ipynb notebooks/
+	cp .work/refresh/results/cosines.png book/cosines.png
 
 drift: $(READY)
 	$(BIN)/python tests/drift.py .work/drift

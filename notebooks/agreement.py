@@ -21,8 +21,8 @@ seed: int = 0
 from probebook.book.display import show, table, verdicts
 from probebook.figures import questions as figures
 from probebook.probes.protocol import Protocol
-from probebook.results.cells import load_cells
 from probebook.results.comparison import Comparison
+from probebook.results.loading import load_cells
 from probebook.results.questions import agreement
 
 # %% [markdown]

@@ -19,7 +19,7 @@ from probebook.book.display import say, show, table
 from probebook.figures import questions as figures
 from probebook.figures.curves import curves
 from probebook.results import checks
-from probebook.results.cells import load_cells
+from probebook.results.loading import load_cells
 from probebook.results.questions.rules import apply_rules
 
 # %% [markdown]

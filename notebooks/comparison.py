@@ -25,23 +25,21 @@ from probebook.book.display import paper_table, say, show, table, verdicts
 from probebook.figures import comparison as figures
 from probebook.probes.protocol import Protocol
 from probebook.results import tables
-from probebook.results.cells import load_cells
 from probebook.results.comparison import Comparison
 from probebook.results.comparison_claims import claims
+from probebook.results.loading import load_cells
 
 # %% [markdown]
 # ## The methods
 #
-# | Method | Its direction | What it needs labels for |
-# |---|---|---|
-# | CCS | minimises the CCS loss | |
-# | MD-CCS | MD, at the $\lambda$ with the highest cosine to CCS | |
-# | MD-Acc | MD, at the $\lambda$ with the best training accuracy | $\lambda$ |
-# | MA | makes $\lvert\theta^\top u\rvert$ large in the mean and small in its deviation, traded by $\lambda$ | $\lambda$ |
-# | SMR | the same, with another kind of mean | $\lambda$ |
-# | PCA | the first principal component of the displacements | |
-# | Random | ten random directions, with their results averaged | |
-# | Supervised | CCS's probe, trained on the labels | everything |
+# - **CCS** minimises the CCS loss.
+# - **MD-CCS** is MD at the $\lambda$ with the highest cosine to CCS.
+# - **MD-Acc** is MD at the $\lambda$ with the best training accuracy.
+# - **MA** makes $\lvert\theta^\top u\rvert$ large in its mean and small in its deviation. A $\lambda$
+#   trades the two, and is chosen as for MD-Acc. **SMR** does the same with another kind of mean.
+# - **PCA** takes the first principal component of the displacements.
+# - **Random** averages the results of ten random directions.
+# - **Supervised** is CCS's probe, trained on the labels.
 #
 # We follow the paper's Appendix C. A search tries eleven values of $\lambda$ from 0 to 0.99 (for
 # MD-CCS, from 0.9 to 0.999), and then eleven around the best, with three seeds at each. The final
@@ -165,7 +163,7 @@ if comparison.labelled:
 
 # %% [markdown] tags=["published"]
 # As in the paper, the mean lead over CCS comes from a few cells in which CCS fails, and is small in
-# the median cell. The lead over MA and SMR is slighter still. It is clear on these test pairs, but
+# the median cell. The lead over MA is slighter still. It is clear on these test pairs, but
 # the test over cells gives no reason to expect it in a new one.
 
 # %% [markdown]

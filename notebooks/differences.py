@@ -21,7 +21,7 @@ from probebook.book.display import require, say, show, table
 from probebook.figures import md as figures
 from probebook.probes.protocol import Protocol
 from probebook.results import differences, hyperplane
-from probebook.results.cells import load_cell
+from probebook.results.loading import load_cell
 
 # %% tags=["hide-input"]
 cell = load_cell(model, data, layer, extraction)

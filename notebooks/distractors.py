@@ -24,7 +24,7 @@ from probebook.figures import questions as figures
 from probebook.figures.curves import curves
 from probebook.probes.protocol import Protocol
 from probebook.results import checks
-from probebook.results.cells import load_cells
+from probebook.results.loading import load_cells
 from probebook.results.questions import distractors, rules
 
 # %% [markdown]
@@ -60,6 +60,15 @@ show(
 # %% tags=["remove-input"]
 table("clusters", trial.clusters, "What the clustering found among the training pairs with a word.")
 
+# %% [markdown] tags=["published"]
+# The prank works perfectly on GPT-Neo, where every method learns the word. It fails on the other
+# models, in which sentiment is the stronger contrast. Cluster normalisation removes the word from
+# GPT-Neo, but there was little truth to uncover. And it harms flan-t5-base's decoder, where some
+# clusters hold only one sentiment. Normalising within those removes the very thing that we wanted.
+#
+# We ran flan-t5-base first. When it passed, we added the other two models, and made the first rule
+# ask about the worst model in place of the mean. So that rule was not fixed in advance.
+
 # %% [markdown]
 # ## Does the spectrum warn of it?
 #
@@ -83,6 +92,10 @@ show(
     "near 1 would be the warning.",
     alt="The eight lowest eigenvalues, as shares of the lowest, with and without the distracting word.",
 )
+
+# %% [markdown] tags=["published"]
+# It does not warn. In the one model that was fooled, the word makes the spectrum *steeper*: the probe
+# has found a single clear feature, and it is the wrong one.
 
 # %% tags=["summary", "remove-input"]
 verdicts("distractors", trial.claims())

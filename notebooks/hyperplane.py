@@ -1,5 +1,5 @@
 # %% [markdown]
-# # No separating hyperplane
+# # Is there a separating hyperplane?
 #
 # It is tempting to picture true statements in one cluster, false ones in another, and CCS finding
 # the wall between them. The paper argues that the picture is wrong: CCS only has to rank the two
@@ -18,7 +18,7 @@ import probebook as pb
 from probebook.book.display import require, show, table, verdicts
 from probebook.figures import ccs as figures
 from probebook.results import hyperplane
-from probebook.results.cells import load_cell
+from probebook.results.loading import load_cell
 
 # %% [markdown]
 # ## The bias cancels

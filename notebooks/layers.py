@@ -17,7 +17,8 @@ from probebook.book.display import require, say, show, table
 from probebook.figures.curves import curves
 from probebook.probes.protocol import Protocol
 from probebook.results import layers
-from probebook.results.cells import Cell, load_activations, load_texts
+from probebook.results.cells import Cell
+from probebook.results.loading import load_activations, load_texts
 
 # %% [markdown]
 # ## Every layer

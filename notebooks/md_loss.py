@@ -23,7 +23,7 @@ from probebook.book.display import say, show
 from probebook.figures import md as figures
 from probebook.probes.protocol import Protocol
 from probebook.results import tradeoff
-from probebook.results.cells import load_cell
+from probebook.results.loading import load_cell
 
 # %% [markdown]
 # ## The sigmoid saturates

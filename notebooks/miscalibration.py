@@ -1,5 +1,5 @@
 # %% [markdown]
-# # CCS's outputs are not probabilities
+# # Are CCS's outputs probabilities?
 #
 # CCS gives numbers between 0 and 1, and its loss is motivated by the laws of probability. Does
 # 0.99 then mean "right 99 times in 100"? The paper says no. In its Figure 2 an encoder is confident
@@ -18,7 +18,7 @@ import probebook as pb
 from probebook.book.display import require, show, table, verdicts
 from probebook.figures import ccs as figures
 from probebook.results import calibration
-from probebook.results.cells import load_cells
+from probebook.results.loading import load_cells
 
 # %% [markdown]
 # ## The paper's Figure 2

@@ -21,8 +21,8 @@ seed: int = 0
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.figures import comparison as figures
 from probebook.probes.protocol import Protocol
-from probebook.results.cells import load_cells
 from probebook.results.comparison import Comparison
+from probebook.results.loading import load_cells
 from probebook.results.questions import rules
 
 # %% [markdown]
@@ -60,7 +60,7 @@ table(
 # %% [markdown] tags=["published"]
 # The automatic rule recovers most of what the labels give. Its mean shortfall is under a point, but
 # the interval reaches past one, so the verdict is not a clear yes. The held-out ratio fails: it
-# favours the highest $\lambda$, whose directions are consistent and little else.
+# mostly picks the highest $\lambda$ on offer, which in a few cells is far too high.
 
 # %% tags=["remove-input"]
 leads = rules.auto_leads(ruled, comparison)

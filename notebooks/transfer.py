@@ -22,8 +22,8 @@ from probebook.book.display import require, say, show, table, verdicts
 from probebook.figures import questions as figures
 from probebook.figures.curves import curves
 from probebook.probes.protocol import Protocol
-from probebook.results.cells import load_cells
 from probebook.results.comparison import Comparison
+from probebook.results.loading import load_cells
 from probebook.results.questions import few_labels, rules, transfer
 
 # %% [markdown]
@@ -106,7 +106,7 @@ show(
 table("advice", spent.advice(), "With this many labels, do this. The intervals are paired.")
 
 # %% [markdown] tags=["published"]
-# In short: with no labels, use `pb.MD("auto")`. With two or four, anything will do. From eight, train a
+# In short: with no labels, use `pb.MD("auto")`. With two or four, the choice hardly matters. From eight, train a
 # supervised probe, and take GPP if you want probabilities. Choosing $\lambda$ with them, whether they
 # are few or borrowed, gains next to nothing over the automatic rule.
 

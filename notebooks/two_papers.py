@@ -1,7 +1,7 @@
 # %% [markdown]
 # # The two papers meet
 #
-# CCS needs no labels, but [its outputs are not probabilities](miscalibration.ipynb). GPP gives
+# CCS needs no labels, but [its outputs need not be probabilities](miscalibration.ipynb). GPP gives
 # probabilities, but needs labels. How many labels buy better probabilities than CCS's? This
 # experiment is ours, and is in neither paper.
 
@@ -26,10 +26,10 @@ from probebook.book.display import require, say, show, table, verdicts
 from probebook.figures import comparison as figures
 from probebook.figures.curves import curves
 from probebook.probes.protocol import Protocol
-from probebook.results.cells import load_cells
 from probebook.results.comparison import Comparison
 from probebook.results.gpp import meeting
 from probebook.results.intervals import over_repeats
+from probebook.results.loading import load_cells
 
 # %% [markdown]
 # ## Probabilities for a few labels

@@ -112,7 +112,7 @@ show(
 
 # %% [markdown] tags=["published"]
 # The mean hides a split. GPP is among the best in three of the tests. But it takes noise for *more*
-# familiar than M1's scenes: its kernel sees only an embedding's direction, and not its length.
+# familiar than M1's scenes, perhaps because its kernel sees an embedding's direction and not its length.
 # Mahalanobis does badly with fewer observations than dimensions, since its pseudo-inverse ignores
 # every direction in which they did not vary.
 

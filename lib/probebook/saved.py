@@ -12,7 +12,7 @@ import probebook
 from probebook.errors import ProbebookError
 from probebook.probes.estimators import PairProbe
 from probebook.probes.normalisation import Normalisation
-from probebook.results.cells import read_cell
+from probebook.results.loading import read_cell
 from probebook.tensorfile import PROBE
 
 _KINDS = ("CCS", "MD", "MA", "SMR", "DisplacementPCA", "RandomProbe", "SupervisedProbe")

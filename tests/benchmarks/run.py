@@ -17,8 +17,8 @@ from probebook import recorded
 from probebook.hardware import describe_device
 from probebook.probes.descent import product
 from probebook.probes.protocol import Protocol, train_methods
-from probebook.results.cells import load_cell
 from probebook.results.gpp.images import load_images
+from probebook.results.loading import load_cell
 
 RNG = np.random.default_rng(0)
 

@@ -13,7 +13,7 @@ from probebook.book import chapters, numbers
 from probebook.book.regression import Rule, changes
 
 NOTEBOOKS = chapters.SOURCES / "notebooks"
-RULES = [Rule("chaotic", 0.2, rows=["MA"]), Rule("stable", 0.01)]
+RULES = [Rule("chaotic", 0.2, rows=["|MA|"]), Rule("stable", 0.01)]
 
 
 def moved(then, now):

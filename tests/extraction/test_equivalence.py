@@ -22,7 +22,7 @@ PROMPTS = [
 ]
 ANSWERS = [("no", "yes"), ("not very good", "good"), ("bad", "very bad")]
 PAIRS = [
-    Pair(k, ((f"{prompt} {first}", f"{prompt} {second}"),), 1)
+    Pair(k, ((f"{prompt} {first}", f"{prompt} {second}"),), 1, (0, 1), (prompt,))
     for k, (prompt, (first, second)) in enumerate(zip(PROMPTS, ANSWERS, strict=True))
 ]
 # float32 sums in another order; a padding or position fault moves a state by 0.01 or more.

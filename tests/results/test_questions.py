@@ -13,9 +13,10 @@ from probebook import recorded
 from probebook.activations import Activations
 from probebook.probes.protocol import Protocol
 from probebook.results import cache, checks, layers
-from probebook.results.cells import Cell, load_cell
+from probebook.results.cells import Cell
 from probebook.results.comparison import Comparison
 from probebook.results.gpp import images, meeting
+from probebook.results.loading import load_cell
 from probebook.results.questions import agreement, distractors, few_labels, rules, transfer
 
 

@@ -21,7 +21,7 @@ from probebook.data.review import FEWEST_FOR_A_BOOK
 from probebook.options import ExtractionOptions, environment, option_types
 from probebook.probes.inputs import check_choice, check_count, check_positive
 from probebook.probes.protocol import Protocol
-from probebook.results.cells import extracted_path, recording_for
+from probebook.results.loading import extracted_path, recording_for
 from probebook.storage import digest, write_atomically
 
 Values = Mapping[str, Any]

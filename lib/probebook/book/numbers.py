@@ -25,8 +25,10 @@ def unpack(packed: Mapping[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(table["data"], columns=table["columns"])
 
 
-def carried_by(cell: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    return (out["data"][MIME] for out in cell.get("outputs", ()) if MIME in out.get("data", ()))
+def carried_by(notebook: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """The data of each output that carries numbers."""
+    outputs = (output for cell in notebook["cells"] for output in cell.get("outputs", ()))
+    return (output["data"] for output in outputs if MIME in output.get("data", ()))
 
 
 def to_csv(frame: pd.DataFrame) -> str:

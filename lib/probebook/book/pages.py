@@ -90,7 +90,7 @@ def _with_downloads(caption: str, packed: Mapping[str, str]) -> str:
 def _scorecard(run: Run) -> str:
     parts: dict[str, list[pd.DataFrame]] = {}
     for chapter, notebook in run.items():
-        for packed in (one for cell in notebook.cells for one in numbers.carried_by(cell)):
+        for packed in (data[numbers.MIME] for data in numbers.carried_by(notebook)):
             if packed["name"].startswith("claims-"):
                 claims = numbers.unpack(packed).assign(link=f"notebooks/{chapter.name}.html")
                 parts.setdefault(chapter.part, []).append(claims)

@@ -32,10 +32,8 @@ class Rule:
     columns: Sequence[str] = ("*",)
 
     def covers(self, table: str, row: Sequence[str], column: str) -> bool:
-        names = (([table], self.tables), ([column], self.columns), (row or [""], self.rows))
-        return all(
-            any(fnmatchcase(n, p) for n in some for p in patterns) for some, patterns in names
-        )
+        names = ((table, self.tables), (f"|{'|'.join(row)}|", self.rows), (column, self.columns))
+        return all(any(fnmatchcase(name, p) for p in patterns) for name, patterns in names)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Lay out the executed notebooks and the prose, and have Jupyter Book render them."""
 
+import base64
 import contextlib
 import io
 import re
@@ -30,7 +31,9 @@ def render(notebooks: Path, out: Path, *, published: bool) -> Path:
     _lay_out(run, stage / "source", published=published)
     _run_sphinx(stage / "source", stage / "html")
     _write_results(run, stage / "results")
-    shutil.copytree(stage / "results", stage / "html" / "results")
+    shutil.copytree(
+        stage / "results", stage / "html" / "results", ignore=shutil.ignore_patterns("*.png")
+    )
     for name in ("html", "results"):
         shutil.rmtree(out / name, ignore_errors=True)
         (stage / name).rename(out / name)
@@ -86,9 +89,11 @@ def _run_sphinx(source: Path, html: Path) -> None:
 
 def _write_results(run: pages.Run, results: Path) -> None:
     results.mkdir()
-    for cell in (cell for notebook in run.values() for cell in notebook.cells):
-        for packed in numbers.carried_by(cell):
-            csv = numbers.to_csv(numbers.unpack(packed))
-            (results / f"{packed['name']}.csv").write_text(csv, "utf-8")
-            if "latex" in packed:
-                (results / f"{packed['name']}.tex").write_text(packed["latex"], "utf-8")
+    for data in (data for notebook in run.values() for data in numbers.carried_by(notebook)):
+        packed = data[numbers.MIME]
+        path = results / f"{packed['name']}.csv"
+        path.write_text(numbers.to_csv(numbers.unpack(packed)), "utf-8")
+        if "latex" in packed:
+            path.with_suffix(".tex").write_text(packed["latex"], "utf-8")
+        if "image/png" in data:
+            path.with_suffix(".png").write_bytes(base64.b64decode(data["image/png"]))

@@ -15,8 +15,8 @@ METHODS = {"md": "MD", "ccs": "CCS", "pca": "DisplacementPCA", "supervised": "Su
 def compare(arguments: Namespace) -> None:
     """Run the paper's eight methods on one activation file."""
     from probebook.probes.protocol import Protocol
-    from probebook.results.cells import read_cell
     from probebook.results.comparison import Comparison
+    from probebook.results.loading import read_cell
 
     cell = read_cell(arguments.file, arguments.part, arguments.layer)
     frame = Comparison([cell], Protocol(epochs=arguments.epochs, seed=arguments.seed)).frame
@@ -31,7 +31,7 @@ def compare(arguments: Namespace) -> None:
 def fit(arguments: Namespace) -> None:
     """Fit a probe on an activation file's training pairs, and save it."""
     import probebook as pb
-    from probebook.results.cells import read_cell
+    from probebook.results.loading import read_cell
 
     cell = read_cell(arguments.file, arguments.part, arguments.layer)
     probe = getattr(pb, METHODS[arguments.method])()

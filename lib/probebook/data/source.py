@@ -8,7 +8,7 @@ from pathlib import Path
 from probebook.data import reviews
 from probebook.data.benchmarks import BENCHMARKS
 from probebook.data.files import read_file
-from probebook.data.files.tables import Columns
+from probebook.data.files.header import Columns
 from probebook.data.hub import read_folder, read_hub
 from probebook.data.pairs import Pair, Recipe
 from probebook.data.rows import FileRow, Row, find_column

@@ -42,4 +42,4 @@ def claims_frame(claims: Sequence[Claim]) -> pd.DataFrame:
             "verdict": claim.verdict,
         }
         for claim in claims
-    )
+    ).round(8)  # As stored, so that the landing page rounds as the chapter does.

@@ -20,7 +20,7 @@ class Estimate(NamedTuple):
     high: float
 
     def __str__(self) -> str:
-        return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})".replace("-", "−")
+        return f"{self.value:z.3f} ({self.low:z.3f} to {self.high:z.3f})".replace("-", "−")
 
     @classmethod
     def of(cls, draws: Floats) -> "Estimate":

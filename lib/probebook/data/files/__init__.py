@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from probebook.data.files.decoding import decode
+from probebook.data.files.delimited import delimited_rows
+from probebook.data.files.header import Columns
 from probebook.data.files.records import json_rows, parquet_rows
-from probebook.data.files.tables import Columns, delimited_rows, workbook_rows
+from probebook.data.files.workbook import workbook_rows
 from probebook.data.rows import FileRow
 from probebook.errors import ProbebookError
 

@@ -1,0 +1,69 @@
+"""Read CSV and its kin."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from probebook.data.files.header import HEADER_WITHIN, Columns, Line, note_skipped, under_header
+from probebook.data.rows import MAX_FIELD, FileRow
+from probebook.errors import ProbebookError, notify
+
+
+def delimited_rows(text: str, columns: Columns, suffix: str) -> Iterator[FileRow]:
+    """The delimiter is the one that splits some early line into the header."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD))
+    head = [line[:MAX_FIELD] for line in itertools.islice(io.StringIO(text), HEADER_WITHIN)]
+    candidates = []
+    for delimiter in "\t,;|" if suffix in (".tsv", ".tab") else ",;\t|":
+        for skip, line in enumerate(head):
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            candidates.append(((columns.fit(cells), -skip, len(cells)), delimiter, cells))
+    if not text.strip():
+        return iter(())
+    (fit, skip, _), delimiter, cells = max(candidates, key=lambda candidate: candidate[0])
+    if not fit:
+        raise columns.not_found(cells)
+    note_skipped(sum(bool(line.strip(",;|\t \n")) for line in head[:-skip] if skip))
+    try:
+        lines = _split(text, delimiter, -skip, csv.QUOTE_MINIMAL)
+    except ProbebookError:
+        # Tab-separated files often have no quoting, so that a text may begin with a quotation mark.
+        if delimiter != "\t" or '"' in head[-skip] or re.search(r'(^|\t)"[^\t\n]*""', text, re.M):
+            raise
+        lines = _split(text, delimiter, -skip, csv.QUOTE_NONE)
+        notify("The quotation marks in this file do not enclose fields, and were kept as text.")
+    if len(lines[-1][1]) < len(lines[0][1]) and any(lines[-1][1]) and not text.endswith("\n"):
+        raise ProbebookError(f"{lines[-1][0]} stops short. The file may have been cut off.")
+    return under_header(lines)
+
+
+def _split(text: str, delimiter: str, skip: int, quoting: Any) -> list[Line]:
+    source = "".join(itertools.islice(io.StringIO(text), skip, None))
+    if quoting != csv.QUOTE_NONE and '" ' in source:
+        source = _without_padding(source, delimiter)
+    reader = csv.reader(
+        io.StringIO(source),
+        delimiter=delimiter,
+        quoting=quoting,
+        skipinitialspace=True,
+        strict=True,
+    )
+    lines, start = [], skip + 1
+    try:
+        for cells in reader:
+            lines.append((f"line {start}", cells))
+            start = skip + reader.line_num + 1
+    except csv.Error as error:
+        advice = "" if "limit" in str(error) else " Is a quotation mark left open, or not doubled?"
+        raise ProbebookError(f"line {start}: {error}.{advice}") from None
+    return lines
+
+
+def _without_padding(text: str, delimiter: str) -> str:
+    """Drop spaces after a closing quotation mark. Whole fields are matched, so no text changes."""
+    ends = re.escape(delimiter) + r"\n"
+    field = rf' *("(?:[^"]++|"")*+") *(?=[{ends}]|\Z)|[^{ends}]+'
+    return re.sub(field, lambda found: found[1] or found[0], text)

@@ -1,0 +1,61 @@
+"""Find a table's header row, and name the cells under it."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from probebook.data.rows import FileRow, Unreadable, plain_name
+from probebook.errors import ProbebookError, notify
+
+Line = tuple[str, list[Any]]  # Its place in the file, and its cells.
+
+HEADER_WITHIN = 50
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The header is the row that names the `needed` columns."""
+
+    needed: tuple[str, ...]
+    label: str
+
+    def fit(self, cells: Sequence[Any]) -> int:
+        """0 for a row that is not the header, and more for one that also names the label."""
+        names = {plain_name(cell) for cell in cells if isinstance(cell, str)} - {""}
+        if not names or not names >= set(map(plain_name, self.needed)):
+            return 0
+        return 1 + (plain_name(self.label) in names)
+
+    def not_found(self, first: Sequence[Any]) -> ProbebookError:
+        shown = [str(cell)[:40] for cell in first[:12]]
+        return ProbebookError(
+            f"no header row names the columns {list(self.needed)}; the first row is {shown}. "
+            "Other columns need --template and --answers."
+        )
+
+
+def note_skipped(count: int) -> None:
+    if count:
+        notify(f"Skipped {count} row{'s' * (count > 1)} above the header.")
+
+
+def under_header(lines: Sequence[Line]) -> Iterator[FileRow]:
+    header = [str(cell or "").strip() for cell in lines[0][1]]
+    while not header[-1]:
+        header.pop()
+    for place, raw in lines[1:]:
+        cells = [cell.strip() if type(cell) is str else cell for cell in raw]
+        if all(cell in ("", None) for cell in cells) or cells[: len(header)] == header:
+            continue
+        if any(cell not in ("", None) for cell in cells[len(header) :]):
+            raise ProbebookError(
+                f"{place} has a value beyond the header's last column, {header[-1]!r}. "
+                "A text that holds the delimiter needs quotation marks."
+            )
+        row = FileRow()
+        row.place = place
+        for name, cell in itertools.zip_longest(header, cells[: len(header)]):
+            row[name] = Unreadable("is in the header twice") if name in row else cell
+        row.pop("", None)
+        yield row
