@@ -16,10 +16,9 @@ from probebook.book import chapters, regression
 # oneDNN does the training's matrix products and OpenBLAS the eigenvectors, so they are varied too.
 AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "OPENBLAS_CORETYPE": "Haswell"}
 SETTINGS = {
+    "one-thread": {"OMP_NUM_THREADS": "1"},
     "aten-default": {"ATEN_CPU_CAPABILITY": "default"},
     "mkl-compatible": {"MKL_CBWR": "COMPATIBLE", "ATEN_CPU_CAPABILITY": "avx2", **AVX2},
-    # A build gives each kernel one thread where it can. This gives one kernel all of them.
-    "all-threads": {"OMP_NUM_THREADS": str(os.cpu_count()), "LOKY_MAX_CPU_COUNT": "1"},
 }
 
 

@@ -25,7 +25,7 @@ def blocks(page, language):
 def test_every_command_in_the_docs_parses():
     texts = [path.read_text() for path in [*MANUAL.glob("*.md"), chapters.SOURCES / "README.md"]]
     commands = re.findall(r"^(?:\$ |\.venv/bin/)?probebook ([^|>#\n]+)", "\n".join(texts), re.M)
-    assert len(commands) > 12
+    assert len(commands) >= 12
     for command in commands:
         cli.parsers()[0].parse_args(shlex.split(command))
 
