@@ -23,7 +23,10 @@ def run_tasks(
     """(number, result) for each (number, arguments), as each ends. `calls` is read lazily."""
     if address := os.environ.get(SCHEDULER):
         return _on_cluster(address, function, iter(calls))
-    parallel = joblib.Parallel(processes, return_as="generator_unordered", max_nbytes=None)
+    # Each idle process would hold on to its copy of torch.
+    parallel = joblib.Parallel(
+        processes, return_as="generator_unordered", max_nbytes=None, idle_worker_timeout=10
+    )
     return parallel(joblib.delayed(_numbered)(function, *call) for call in calls)
 
 

@@ -33,15 +33,15 @@ def megabytes(function):
 
 
 def command(*arguments):
-    """A command's seconds, and the peak resident gigabytes of all its processes together."""
+    """A command's seconds, and its processes' peak gigabytes, with shared pages counted once."""
     start, peak = time.perf_counter(), 0
     process = psutil.Popen(arguments, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(member.memory_info().rss for member in family))
+            peak = max(peak, sum(member.memory_full_info().pss for member in family))
         with contextlib.suppress(psutil.TimeoutExpired):
-            process.wait(0.25)
+            process.wait(1)
     assert process.returncode == 0, arguments
     return time.perf_counter() - start, peak / 1e9
 

@@ -95,26 +95,29 @@ def train_methods(
     def own(stream: int) -> Trainer:
         return trainer.reseeded(np.random.RandomState([protocol.seed, stream]))
 
-    def ccs_and_md() -> Found:
-        ccs, references = train_ccs(trainer)
-        found = {"CCS": ccs.directions, "CCS weights": ccs.weights, "CCS bias": ccs.bias}
-        found |= {"references": references, "Random": trainer.random(RESTARTS).directions}
-        found["PCA"], md = trainer.md_exact([0.0]).directions, _md_method(trainer, protocol)
+    def ccs() -> Found:
+        best, references = train_ccs(trainer)
+        found = {"CCS": best.directions, "CCS weights": best.weights, "CCS bias": best.bias}
+        return found | {"references": references, "Random": trainer.random(RESTARTS).directions}
 
-        def cosine(directions: Floats) -> Floats:
-            return cosines(directions, references).mean(1)
+    def cosine(directions: Floats) -> Floats:
+        return cosines(directions, found["references"]).mean(1)
 
-        found |= _search("MD-CCS", md, cosine, COSINE_INTERVAL)
-        found |= _search(WIDE_SEARCH, md, cosine, WIDE_INTERVAL) if wide else {}
-        return found | (_search("MD-Acc", md, accuracy, ACCURACY_INTERVAL) if labelled else {})
-
-    tasks: list[Callable[[], Found]] = [ccs_and_md]
-    if labelled:
-        smr = functools.partial(own(1).smr, mean=protocol.smr_mean)
-        tasks.append(lambda: _search("SMR", smr, accuracy, ACCURACY_INTERVAL))
-        tasks.append(lambda: _search("MA", own(2).ma, accuracy, ACCURACY_INTERVAL))
-        tasks.append(lambda: {"Supervised": own(3).supervised(y, RESTARTS).best().directions})
-    return {name: value for found in side_by_side(tasks) for name, value in found.items()}
+    smr = functools.partial(own(1).smr, mean=protocol.smr_mean)
+    tasks: list[Callable[[], Found]] = [  # The longest first.
+        lambda: _search("SMR", smr, accuracy, ACCURACY_INTERVAL),
+        lambda: _search("MA", own(2).ma, accuracy, ACCURACY_INTERVAL),
+        ccs,
+        lambda: {"Supervised": own(3).supervised(y, RESTARTS).best().directions},
+    ]
+    found: Found = {}
+    for part in side_by_side(tasks if labelled else [ccs]):
+        found |= part
+    # LAPACK holds Python's lock, so the eigenproblems wait until the threads are done.
+    found["PCA"], md = trainer.md_exact([0.0]).directions, _md_method(trainer, protocol)
+    found |= _search("MD-CCS", md, cosine, COSINE_INTERVAL)
+    found |= _search(WIDE_SEARCH, md, cosine, WIDE_INTERVAL) if wide else {}
+    return found | (_search("MD-Acc", md, accuracy, ACCURACY_INTERVAL) if labelled else {})
 
 
 def _search(
