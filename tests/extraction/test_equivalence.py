@@ -78,7 +78,7 @@ def test_one_layer_of_the_default_part(tiny, name, part, layer):
 )
 @pytest.mark.parametrize("name", KINDS)
 def test_pairs_equal_each_half_alone(tiny, name, extra):
-    pairs = PAIRS + [Pair(9, (halves,), 0) for halves in extra]
+    pairs = PAIRS + [Pair(9, (halves,), 0, (0, 1), halves) for halves in extra]
     model = Model(tiny(name))
     layers = {part: model.layers(part, "all") for part in model.parts}
     states = extract_states(model, pairs, layers, cache=False)

@@ -112,7 +112,7 @@ def test_calibration_removes_a_bias_for_one_answer():
     biased = dataclasses.replace(cell.activations, zero_shot=np.stack([0 * lead, lead], 1)[:, None])
     cell = dataclasses.replace(Cell.of(biased), X=cell.X[..., :9])
     row = checks.zero_shot(rules.apply_rules([cell])).iloc[0]
-    assert (row["pairs"], row["zero-shot"], row["calibrated"]) == ("400 test", 0.5, 1)
+    assert (row["pairs"], row["zero-shot"], row["calibrated"]) == ("400\ntest", 0.5, 1)
 
 
 def test_the_recorded_word_is_in_the_states_and_says_nothing_of_the_label():

@@ -27,7 +27,7 @@ def hits_on_test(cell: Cell, directions: Floats) -> Floats:
 
 def draws(cell: Cell, values: Floats) -> Floats:
     """The means `(1 + resamples, k)` of `(k, test pairs)`. A data set's cells share resamples."""
-    return _weights(values.shape[1], cell.data) @ values.T
+    return _counts(values.shape[1], cell.data) @ values.T / values.shape[1]
 
 
 def sign_free_draws(cell: Cell, directions: Floats) -> Floats:
@@ -40,5 +40,7 @@ def average(each: Iterable[Floats]) -> Floats:
 
 
 @functools.lru_cache(8)
-def _weights(count: int, name: str) -> Floats:
-    return np.array([np.bincount(row, minlength=count) for row in resamples(count, name)]) / count
+def _counts(count: int, name: str) -> Floats:
+    """How often each resample holds each pair. Whole numbers add up without rounding."""
+    rows = resamples(count, name)
+    return np.array([np.bincount(row, minlength=count) for row in rows], np.float64)
