@@ -32,7 +32,9 @@ sphinx:
     include_patterns: ["index.md", "book/**", "notebooks/*.ipynb"]
     nitpicky: true
     autodoc_typehints: none
+    default_role: code
     napoleon_use_ivar: true
+    strip_signature_backslash: true  # Or direction_ would lose its underscore.
     myst_heading_anchors: 3
     html_static_path: [book/_static]
     html_css_files: [book.css]

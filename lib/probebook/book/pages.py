@@ -66,7 +66,7 @@ def summaries(run: Run, *, published: bool) -> dict[str, str]:
         "scorecard": _scorecard(run),
         "environment": markup.frame_html(pd.DataFrame(facts, columns=["", "this run"])),
         "chapters": markup.frame_html(_chapter_runs(run)),
-        "recordings": markup.frame_html(_recordings()),
+        "recordings": _recordings(),
     }
 
 
@@ -133,21 +133,20 @@ def _chapter_runs(run: Run) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["chapter", "seed", "seconds"])
 
 
-def _recordings() -> pd.DataFrame:
-    rows = []
+def _recordings() -> str:
+    """A table of files for each environment that recorded some."""
     headers = [ACTIVATIONS.header(recording.path) for recording in recorded.RECORDINGS]
     headers += [EMBEDDINGS.header(recorded.FOLDER / n) for n in (recorded.SCENES, recorded.FASHION)]
+    tables: dict[str, list[tuple[str, ...]]] = {}
     for about in headers:
-        libraries = ", ".join(f"{n} {about['versions'][n]}" for n in ("torch", "transformers"))
-        rows.append(
-            {
-                "model and revision": f"{about['model']}\n{about['revision'][:10]}",
-                "data": f"{about['data']}\n{about['origin']}",
-                "seed": about["seed"],
-                "too long": "{too_long} of {examined}".format(**about)
-                if "examined" in about
-                else "",
-                "computed": f"{about['dtype']} on {about['device']}\n{libraries}",
-            }
-        )
-    return pd.DataFrame(rows)
+        libraries = " and ".join(f"{n} {about['versions'][n]}" for n in ("torch", "transformers"))
+        how = "Computed in {dtype} on {device}, from the seed {seed}".format(**about)
+        too_long = "{too_long} of {examined}".format(**about) if "examined" in about else ""
+        row = (about["model"], about["revision"][:7], about["data"], about["origin"], too_long)
+        tables.setdefault(f"{how}, with {libraries}.", []).append(row)
+    columns = ["model", "revision", "data", "origin", "too long"]
+    return "\n\n".join(
+        markup.paragraph(how, "legend above")
+        + markup.frame_html(pd.DataFrame(rows, columns=columns))
+        for how, rows in tables.items()
+    )
