@@ -66,7 +66,7 @@ def test_without_labels_the_label_free_methods_are_unchanged(planted):
     told, blind = (train_methods(X, labels, Protocol(epochs=5)) for labels in (y, 0 * y - 1))
     assert [name for name in METHODS if name in blind] == ["CCS", "MD-CCS", "PCA", "Random"]
     for name, values in blind.items():
-        np.testing.assert_array_equal(values, told[name])
+        np.testing.assert_allclose(values, told[name], atol=1e-5)  # The threads differ.
 
 
 def test_sign_free_accuracy():
