@@ -70,3 +70,21 @@ def test_fit_score_and_export(run, tiny, pairs_file, tmp_path):
         np.diff((X * raw["weights"]).sum(-1) + raw["offsets"]).ravel(), expected, atol=1e-4
     )
     assert run("export", probe, "--out", pairs_file)[0] == 1
+
+
+def test_new_rows_get_their_answers_in_the_order_that_the_probe_learnt(run, tiny, tmp_path):
+    """RTE lists Yes first, but its positive half is Yes."""
+    words = ["cat", "dog", "bird", "tree", "mat"]
+    rows = [
+        {"premise": a, "hypothesis": b, "label": k % 2} for k, a in enumerate(words) for b in words
+    ]
+    data, states, probe = tmp_path / "rte.jsonl", tmp_path / "states", tmp_path / "probe"
+    data.write_text("\n".join(map(json.dumps, rows)))
+    flags = ["--model", tiny("gpt2"), "--data", "rte", "--data-dir", tmp_path]
+    run("extract", *flags, "--pairs", 20, "--out", states)
+    run("fit", states, "--out", probe)
+    as_benchmark, as_file = (
+        run("score", probe, *flags, *more)[1] for more in ([], ["--data", data])
+    )
+    assert as_file == as_benchmark
+    assert json.loads(as_file.splitlines()[0])["positive"].endswith(" Yes")

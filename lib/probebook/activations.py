@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probebook.data.pairs import UNLABELLED, Pair
-from probebook.data.source import open_source
+from probebook.data.source import Source, open_source
 from probebook.errors import ProbebookError
 from probebook.options import DataOptions
 from probebook.tensorfile import ACTIVATIONS
@@ -62,7 +62,7 @@ class Activations:
     def pairs(self, data: str, options: DataOptions) -> list[Pair]:
         """The pairs behind the states, rebuilt from the rows of `data` and checked by hash."""
         about, pairs = self.provenance, []
-        source = open_source(data, with_recipe_of(about, options))
+        source = open_like(about, data, options)
         for row, expected in zip(self.rows.tolist(), self.hashes, strict=True):
             pair = source.pair(row, about["seed"]) if row < len(source.rows) else None
             if pair is None or pair.hash != expected:
@@ -109,12 +109,16 @@ class Activations:
         )
 
 
-def with_recipe_of(about: dict[str, Any], options: DataOptions) -> DataOptions:
-    """`options`, with the templates, answers and label column of a file's provenance."""
+def open_like(about: dict[str, Any], data: str, options: DataOptions) -> Source:
+    """`data`, made into pairs by the recipe in a file's provenance."""
     column = about.get("label_column", "label")
     column = options.label_column or (None if column == "label" else column)
-    return replace(
-        options, template=about["templates"], answers=about["answers"], label_column=column
+    recipe = {"template": about["templates"], "answers": about["answers"], "label_column": column}
+    source = open_source(data, replace(options, **recipe))
+    return (
+        replace(source, recipe=replace(source.recipe, swap=about["swap"]))
+        if about["templates"]
+        else source
     )
 
 

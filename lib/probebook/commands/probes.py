@@ -64,8 +64,7 @@ def fit(arguments: Namespace) -> None:
 
 def score(arguments: Namespace) -> None:
     """Apply a saved probe to new pairs, and print its answers as JSON Lines."""
-    from probebook.activations import with_recipe_of
-    from probebook.data.source import open_source
+    from probebook.activations import open_like
     from probebook.extraction.model import model_of
     from probebook.extraction.pairs import extract_states, fits
     from probebook.saved import load_probe
@@ -76,7 +75,7 @@ def score(arguments: Namespace) -> None:
         raise ProbebookError(
             f"{arguments.probe} does not name its model. Apply it to arrays with pb.load_probe."
         )
-    source = open_source(arguments.data, with_recipe_of(about, options))
+    source = open_like(about, arguments.data, options)
     pairs = list(source.pairs(about["seed"]))
     model = model_of(about, arguments.model, options)
     short = list(filter(fits([model], arguments.max_tokens or about["max_tokens"]), pairs))
