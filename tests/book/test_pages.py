@@ -62,8 +62,9 @@ def test_every_page_loads_whole_and_asks_nothing_of_the_network(browser, tmp_pat
         assert path.as_uri() in asked
         assert [url for url in asked if url.startswith(("http", "ws"))] == [], path.name
         assert browser.get_log("browser") == [], path.name
-        assert (page["untypeset"], page["faults"], page["overflow"]) == (0, [], 0), path.name
+        assert (page["untypeset"], page["faults"]) == (0, []), path.name
         assert all(width and len(alt.split()) > 5 for width, alt in page["images"]), path.name
+    assert [path for path, page in pages.items() if page["overflow"]] == []
     assert sum(page["formulas"] for page in pages.values()) > 100
     assert sum(len(page["images"]) for page in pages.values()) > 30
     for link in {urlsplit(link) for page in pages.values() for link in page["links"]}:

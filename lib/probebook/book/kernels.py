@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from jupyter_client import BlockingKernelClient, KernelManager
 from jupyter_client.kernelspec import KernelSpecManager
@@ -14,6 +15,16 @@ from jupyter_client.kernelspec import KernelSpecManager
 from probebook.storage import write_atomically
 
 SPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
+
+
+class _Manager(KernelManager):
+    """Remembers the client that papermill opens, and leaves open on a borrowed kernel."""
+
+    last_client: Any = None
+
+    def client(self, **options: Any) -> Any:
+        self.last_client = super().client(**options)
+        return self.last_client
 
 
 class Kernels:
@@ -26,9 +37,9 @@ class Kernels:
         spec = json.dumps(SPEC | {"argv": [*argv, "--log-level=ERROR"]})
         write_atomically(folder / "python3" / "kernel.json", spec.encode())
         self._variables = {"OMP_NUM_THREADS": str(threads), **os.environ, "IPYTHONDIR": str(folder)}
-        self._idle: queue.Queue[KernelManager] = queue.Queue()
+        self._idle: queue.Queue[_Manager] = queue.Queue()
         self._all = [
-            KernelManager(
+            _Manager(
                 kernel_spec_manager=KernelSpecManager(kernel_dirs=[str(folder)]),
                 client_class="jupyter_client.asynchronous.AsyncKernelClient",
             )
@@ -55,5 +66,7 @@ class Kernels:
             client.execute("get_ipython().reset()", silent=True, reply=True, timeout=120)
             yield manager
         finally:
-            client.shell_channel.stop()
+            for used in filter(None, (client, manager.last_client)):
+                used.stop_channels()
+            manager.last_client = None
             self._idle.put(manager)
