@@ -54,7 +54,12 @@ class Kernels:
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         for manager in self._all:
-            manager.shutdown_kernel(now=failure is not None)
+            if failure:
+                manager.shutdown_kernel(now=True)
+            else:  # `shutdown_kernel` interrupts first, and a worker process would print that.
+                manager.request_shutdown()
+                manager.finish_shutdown()
+                manager.cleanup_resources()
 
     @contextmanager
     def borrow(self) -> Iterator[KernelManager]:
