@@ -1,6 +1,5 @@
 """`probebook build`: check the parameters, extract what is not recorded, execute, render."""
 
-import hashlib
 import itertools
 import os
 import shutil
@@ -22,7 +21,7 @@ from probebook.options import ExtractionOptions, environment, option_types
 from probebook.probes.inputs import check_choice, check_count, check_positive
 from probebook.probes.protocol import Protocol
 from probebook.results.loading import extracted_path, recording_for
-from probebook.storage import digest, write_atomically
+from probebook.storage import digest, file_digest, write_atomically
 
 Values = Mapping[str, Any]
 Job = tuple[str, str]
@@ -116,8 +115,8 @@ def _execute_all(changes: Mapping[Chapter, Values], out: Path) -> None:
     """Execute each chapter, unless `out` holds a run of the same source, inputs and library."""
     package = Path(probebook.__file__).parent
     files = [p for kind in ("py", "csv", "safetensors") for p in sorted(package.rglob(f"*.{kind}"))]
-    shared = [versions(), _file_digests([*files, *sorted(out.glob("activations/*"))])]
-    keys = {c: digest([shared, _file_digests([c.source]), changes[c]]) for c in changes}
+    shared = [versions(), list(map(file_digest, [*files, *sorted(out.glob("activations/*"))]))]
+    keys = {c: digest([shared, file_digest(c.source), changes[c]]) for c in changes}
     stale = {c: changes[c] for c in changes if _stored_key(out, c) != keys[c]}
     for chapter, notebook in execute_all(stale, out / "jupyter"):
         _store(out, chapter, notebook, keys[chapter])
@@ -133,11 +132,3 @@ def _store(out: Path, chapter: Chapter, notebook: nbformat.NotebookNode, key: st
 def _stored_key(out: Path, chapter: Chapter) -> str | None:
     stamp = out / "notebooks" / f"{chapter.name}.key"
     return stamp.read_text() if stamp.exists() and stamp.with_suffix(".ipynb").exists() else None
-
-
-def _file_digests(paths: Iterable[Path]) -> list[str]:
-    digests = []
-    for path in paths:
-        with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return digests

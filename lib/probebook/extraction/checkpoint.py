@@ -13,7 +13,7 @@ from transformers.utils import cached_file
 from probebook.errors import ProbebookError, first_line
 from probebook.extraction.kernels import use_fast_kernels
 from probebook.hardware import choose_device
-from probebook.storage import cache_folder
+from probebook.storage import cache_folder, file_digest
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
@@ -101,6 +101,5 @@ def _hash_files(folder: Path) -> str:
     for path in sorted(folder.iterdir()):
         is_weights = path.suffix in (".safetensors", ".bin") and "model" in path.name
         if is_weights or path.suffix in (".json", ".model", ".txt", ".py", ".jinja"):
-            with path.open("rb") as file:
-                total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+            total.update(path.name.encode() + bytes.fromhex(file_digest(path)))
     return total.hexdigest()

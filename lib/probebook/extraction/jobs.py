@@ -16,6 +16,11 @@ from probebook.options import ExtractionOptions
 Job = tuple[str, str]  # A model and a data set.
 
 
+def default_size(data: str) -> int | None:
+    """A benchmark is sampled as in the recordings. Of anything else, every row is taken."""
+    return recorded.PAIRS if data.removesuffix(BANANA) in BENCHMARKS else None
+
+
 def extract_all(
     jobs: Mapping[Job, int | str],
     options: ExtractionOptions,
@@ -48,9 +53,7 @@ def extract_all(
         raise ProbebookError("\n".join(problems))
     samples = {}
     for data, source in sources.items():
-        size = options.pairs or (
-            recorded.PAIRS if data.removesuffix(BANANA) in BENCHMARKS else None
-        )
+        size = options.pairs or default_size(data)
         short = fits([models[name] for name, other in jobs if other == data], options.max_tokens)
         samples[data] = draw(source, size=size, seed=options.sample_seed, fits=short)
         if source.origin != "file":

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from probebook import recorded
-from probebook.data.benchmarks import BENCHMARKS
 from probebook.data.sampling import Sample, draw
 from probebook.data.source import BANANA, open_source
+from probebook.extraction.jobs import default_size
 from probebook.extraction.model import Model
 from probebook.extraction.pairs import extract_pairs, fits
 from probebook.options import DataOptions
@@ -19,7 +19,7 @@ def recorded_sample(recording: recorded.Recording, data_dir: Path | None) -> Sam
     sharing = [recording] if data.endswith(BANANA) else recorded.RECORDINGS
     names = [other.model for other in sharing if other.data == data]
     models = [Model(name, revision=recorded.REVISIONS[name]) for name in names]
-    size = recorded.PAIRS if data.removesuffix(BANANA) in BENCHMARKS else None
+    size = default_size(data)
     return draw(source, size=size, seed=recorded.SEED, fits=fits(models, recorded.MAX_TOKENS))
 
 
