@@ -6,11 +6,13 @@ import subprocess
 import sys
 
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 
 from probebook.book import chapters, numbers
 from probebook.book.regression import Rule, changes
+from probebook.results import intervals
 
 NOTEBOOKS = chapters.SOURCES / "notebooks"
 RULES = [Rule("chaotic", 0.2, rows=["|MA|"]), Rule("stable", 0.01)]
@@ -31,6 +33,36 @@ def test_a_figure_is_judged_by_its_numbers():
     assert moved(figure(), figure(ma=float("nan"))) == ["t, row 2 (MA), accuracy"]
     assert moved(figure(), figure(name="SMR")) == ["t, row 2 (MA), method"]
     assert moved(figure(), {"text": "0.5"}) == ["the kinds of output"]
+
+
+def estimate(hits):
+    frame = pd.DataFrame([intervals.mean(hits)])
+    return {"data": {numbers.MIME: numbers.pack("t", frame)}}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_pairs_that_change_sides_fail_by_the_estimate_and_never_by_its_interval(seed):
+    rng = np.random.default_rng(seed)
+    hits = rng.uniform(size=400) < rng.uniform(0.5, 0.97)
+    lost = rng.permutation(np.flatnonzero(hits))
+    four, five = (hits & ~np.isin(np.arange(400), lost[:count]) for count in (4, 5))
+    assert moved(estimate(hits), estimate(four)) == []
+    assert moved(estimate(hits), estimate(five)) == ["t, row 1 (), value"]
+
+
+def test_an_interval_that_really_changes_fails():
+    hits = np.arange(400) % 2
+    assert moved(estimate(hits), estimate(hits[:100])) == ["t, row 1 (), low", "t, row 1 (), high"]
+
+
+def test_a_bin_may_move_by_the_inverse_of_its_share():
+    def bins(observed):
+        frame = pd.DataFrame({"share": [0.005, 0.5], "observed": observed})
+        return [{"data": {numbers.MIME: numbers.pack("t", frame)}}]
+
+    rules = [Rule("bins", 0.005, weight="share")]
+    found = changes(bins([0.5, 0.5]), bins([1.0, 0.52]), rules)
+    assert [change.where for change in found if not change.tolerated] == ["t, row 2 (), observed"]
 
 
 @pytest.mark.parametrize(

@@ -19,17 +19,24 @@ from probebook.book import numbers
 
 Output = Mapping[str, Any]
 _NUMBER = re.compile(r"[-−]?\d+\.\d+")
+# A resample can hold one test pair five times. So a pair that changes sides moves the end of an
+# interval several times as far as it moves the estimate.
+END_ALLOWANCE = 0.02
 
 
 @dataclass(frozen=True)
 class Rule:
-    """A tolerance for the values whose table, row and column each match one of the patterns."""
+    """A tolerance for the values whose table, row and column each match one of the patterns.
+
+    `weight` names a column that holds the row's share of the pairs. A change is scaled by it.
+    """
 
     name: str
     tolerance: float
     tables: Sequence[str] = ("*",)
     rows: Sequence[str] = ("*",)
     columns: Sequence[str] = ("*",)
+    weight: str | None = None
 
     def covers(self, table: str, row: Sequence[str], column: str) -> bool:
         names = ((table, self.tables), (f"|{'|'.join(row)}|", self.rows), (column, self.columns))
@@ -38,27 +45,33 @@ class Rule:
 
 @dataclass(frozen=True)
 class Change:
-    """One value then and now. Where either is not a number, a difference is infinite."""
+    """One value then and now. Where either is not a number, a difference is infinite.
+
+    `allowance` is what rounding or resampling adds to the rule's tolerance.
+    """
 
     where: str
     then: Any
     now: Any
     rule: Rule
-    rounding: float = 0
+    allowance: float = 0
+    weight: float = 1
 
     @property
     def size(self) -> float:
         values = (self.then, self.now)
         if any(isinstance(value, str | bool) or pd.isna(value) for value in values):
             return 0 if all(map(pd.isna, values)) or self.then == self.now else math.inf
-        return max(abs(self.then - self.now) - self.rounding, 0)
+        return max(abs(self.then - self.now) * self.weight - self.allowance, 0)
 
     @property
     def tolerated(self) -> bool:
         return self.size <= self.rule.tolerance + 1e-9
 
     def __str__(self) -> str:
-        allowed = f"{self.rule.tolerance:g} allowed: {self.rule.name}"
+        allowed = (
+            f"{(self.rule.tolerance + self.allowance) / self.weight:g} allowed: {self.rule.name}"
+        )
         return f"{self.where} was {self.then!r} and is {self.now!r} ({allowed})"
 
 
@@ -97,7 +110,9 @@ def _table_changes(then: Output, now: Output, rules: Sequence[Rule]) -> Iterator
         for column in was:
             rule = next(rule for rule in rules if rule.covers(name, row, str(column)))
             where = f"{name}, row {index + 1} ({', '.join(row)[:80]}), {column}"
-            yield Change(where, was[column], is_[column], rule)
+            allowance = END_ALLOWANCE if column in ("low", "high") else 0
+            weight = was[rule.weight] if rule.weight else 1
+            yield Change(where, was[column], is_[column], rule, allowance, weight)
 
 
 def _text_changes(then: str, now: str, rules: Sequence[Rule]) -> Iterator[Change]:
