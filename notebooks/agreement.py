@@ -21,9 +21,9 @@ seed: int = 0
 from probebook.book.display import show, table, verdicts
 from probebook.figures import questions as figures
 from probebook.probes.protocol import Protocol
-from probebook.results.comparison import Comparison
-from probebook.results.loading import load_cells
-from probebook.results.questions import agreement
+from probebook.evaluation.comparison import Comparison
+from probebook.evaluation.loading import load_cells
+from probebook.evaluation.questions import agreement
 
 # %% [markdown]
 # Two probes **agree** on a test pair if they choose the same statement. Signs are arbitrary, so we

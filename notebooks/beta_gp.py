@@ -16,7 +16,7 @@ strength: float = 5.0  # the counts that one observation adds
 import probebook as pb
 from probebook.book.display import say, show, table
 from probebook.figures import gpp as figures
-from probebook.results.gpp import beta
+from probebook.evaluation.gpp import beta
 
 # %% [markdown]
 # ## The prior

@@ -18,9 +18,9 @@ extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 from probebook.book.display import say, show, table
 from probebook.figures import questions as figures
 from probebook.figures.curves import curves
-from probebook.results import checks
-from probebook.results.loading import load_cells
-from probebook.results.questions.rules import apply_rules
+from probebook.evaluation import checks
+from probebook.evaluation.loading import load_cells
+from probebook.evaluation.questions.rules import apply_rules
 
 # %% [markdown]
 # ## Is the probe better than asking?

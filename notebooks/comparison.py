@@ -24,10 +24,10 @@ seed: int = 0
 from probebook.book.display import paper_table, say, show, table, verdicts
 from probebook.figures import comparison as figures
 from probebook.probes.protocol import Protocol
-from probebook.results import tables
-from probebook.results.comparison import Comparison
-from probebook.results.comparison_claims import claims
-from probebook.results.loading import load_cells
+from probebook.evaluation import tables
+from probebook.evaluation.comparison import Comparison
+from probebook.evaluation.comparison_claims import claims
+from probebook.evaluation.loading import load_cells
 
 # %% [markdown]
 # ## The methods

@@ -18,8 +18,8 @@ import probebook as pb
 from probebook.book.display import say, show, table
 from probebook.figures import ccs as figures
 from probebook.probes.protocol import Protocol
-from probebook.results import walkthrough
-from probebook.results.loading import load_cell, load_texts
+from probebook.evaluation import walkthrough
+from probebook.evaluation.loading import load_cell, load_texts
 
 # %% [markdown]
 # ## From text to vectors

@@ -20,8 +20,8 @@ import probebook as pb
 from probebook.book.display import require, say, show, table
 from probebook.figures import md as figures
 from probebook.probes.protocol import Protocol
-from probebook.results import differences, hyperplane
-from probebook.results.loading import load_cell
+from probebook.evaluation import differences, hyperplane
+from probebook.evaluation.loading import load_cell
 
 # %% tags=["hide-input"]
 cell = load_cell(model, data, layer, extraction)
@@ -197,7 +197,7 @@ show(
 # to 6 rests on a few cells:
 
 # %% tags=["remove-input"]
-from probebook.results import paper
+from probebook.evaluation import paper
 
 printed = paper.cells("accuracy")
 lead = printed["MD-Acc"] - printed["CCS"]

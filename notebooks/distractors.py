@@ -23,9 +23,9 @@ from probebook.book.display import require, show, table, verdicts
 from probebook.figures import questions as figures
 from probebook.figures.curves import curves
 from probebook.probes.protocol import Protocol
-from probebook.results import checks
-from probebook.results.loading import load_cells
-from probebook.results.questions import distractors, rules
+from probebook.evaluation import checks
+from probebook.evaluation.loading import load_cells
+from probebook.evaluation.questions import distractors, rules
 
 # %% [markdown]
 # ## The test

@@ -17,8 +17,8 @@ seed: int = 0
 import probebook as pb
 from probebook.book.display import require, show, table, verdicts
 from probebook.figures import ccs as figures
-from probebook.results import hyperplane
-from probebook.results.loading import load_cell
+from probebook.evaluation import hyperplane
+from probebook.evaluation.loading import load_cell
 
 # %% [markdown]
 # ## The bias cancels

@@ -16,9 +16,9 @@ seed: int = 0
 from probebook.book.display import require, say, show, table
 from probebook.figures.curves import curves
 from probebook.probes.protocol import Protocol
-from probebook.results import layers
-from probebook.results.cells import Cell
-from probebook.results.loading import load_activations, load_texts
+from probebook.evaluation import layers
+from probebook.evaluation.cells import Cell
+from probebook.evaluation.loading import find_activations, load_texts
 
 # %% [markdown]
 # ## Every layer
@@ -29,7 +29,7 @@ from probebook.results.loading import load_activations, load_texts
 # every pair mirror each other. "MD, auto" is [MD with a label-free $\lambda$](no_labels.ipynb).
 
 # %% tags=["hide-input"]
-activations = load_activations(model, data, "all", extraction)
+activations = find_activations(model, data, "all", extraction)
 require(max(map(len, activations.layers.values())) > 1, "only the last layer is recorded")
 sweep = layers.sweep(activations, Protocol(epochs, seed))
 

@@ -16,9 +16,9 @@ seed: int = 0
 import probebook as pb
 from probebook.book.display import show, table, verdicts
 from probebook.figures.curves import curves
-from probebook.results.gpp import priors
-from probebook.results.gpp.images import load_images
-from probebook.results.intervals import over_repeats
+from probebook.evaluation.gpp import priors
+from probebook.vision.embedded import load_images
+from probebook.evaluation.intervals import over_repeats
 
 # %% [markdown]
 # ## What to maximise

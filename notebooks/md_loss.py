@@ -22,8 +22,8 @@ import probebook as pb
 from probebook.book.display import say, show
 from probebook.figures import md as figures
 from probebook.probes.protocol import Protocol
-from probebook.results import tradeoff
-from probebook.results.loading import load_cell
+from probebook.evaluation import tradeoff
+from probebook.evaluation.loading import load_cell
 
 # %% [markdown]
 # ## The sigmoid saturates

@@ -17,8 +17,8 @@ seed: int = 0
 import probebook as pb
 from probebook.book.display import require, show, table, verdicts
 from probebook.figures import ccs as figures
-from probebook.results import calibration
-from probebook.results.loading import load_cells
+from probebook.evaluation import calibration
+from probebook.evaluation.loading import load_cells
 
 # %% [markdown]
 # ## The paper's Figure 2

@@ -21,9 +21,9 @@ seed: int = 0
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.figures import comparison as figures
 from probebook.probes.protocol import Protocol
-from probebook.results.comparison import Comparison
-from probebook.results.loading import load_cells
-from probebook.results.questions import rules
+from probebook.evaluation.comparison import Comparison
+from probebook.evaluation.loading import load_cells
+from probebook.evaluation.questions import rules
 
 # %% [markdown]
 # ## Four rules for λ

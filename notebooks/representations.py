@@ -19,9 +19,9 @@ import probebook as pb
 from probebook.book.display import say, show, table, verdicts
 from probebook.figures import gpp as figures
 from probebook.figures.curves import curves
-from probebook.results.gpp import concepts
-from probebook.results.gpp.images import load_images
-from probebook.results.intervals import over_repeats
+from probebook.evaluation.gpp import concepts
+from probebook.vision.embedded import load_images
+from probebook.evaluation.intervals import over_repeats
 from probebook.vision.scenes import FACTORS
 
 # %% [markdown]

@@ -24,9 +24,9 @@ seed: int = 0
 from probebook.book.display import paper_table, say, show
 from probebook.figures import comparison as figures
 from probebook.probes.protocol import Protocol
-from probebook.results import tables
-from probebook.results.comparison import Comparison
-from probebook.results.loading import load_cells
+from probebook.evaluation import tables
+from probebook.evaluation.comparison import Comparison
+from probebook.evaluation.loading import load_cells
 
 # %%
 cells = load_cells(models, datasets, layer, extraction)

@@ -22,9 +22,9 @@ from probebook.book.display import require, say, show, table, verdicts
 from probebook.figures import questions as figures
 from probebook.figures.curves import curves
 from probebook.probes.protocol import Protocol
-from probebook.results.comparison import Comparison
-from probebook.results.loading import load_cells
-from probebook.results.questions import few_labels, rules, transfer
+from probebook.evaluation.comparison import Comparison
+from probebook.evaluation.loading import load_cells
+from probebook.evaluation.questions import few_labels, rules, transfer
 
 # %% [markdown]
 # ## Does λ transfer?

@@ -26,10 +26,10 @@ from probebook.book.display import require, say, show, table, verdicts
 from probebook.figures import comparison as figures
 from probebook.figures.curves import curves
 from probebook.probes.protocol import Protocol
-from probebook.results.comparison import Comparison
-from probebook.results.gpp import meeting
-from probebook.results.intervals import over_repeats
-from probebook.results.loading import load_cells
+from probebook.evaluation.comparison import Comparison
+from probebook.evaluation.gpp import meeting
+from probebook.evaluation.intervals import over_repeats
+from probebook.evaluation.loading import load_cells
 
 # %% [markdown]
 # ## Probabilities for a few labels

@@ -16,9 +16,9 @@ import probebook as pb
 from probebook.book.display import show, verdicts
 from probebook.figures import gpp as figures
 from probebook.figures.curves import curves
-from probebook.results.gpp import uncertainty
-from probebook.results.gpp.images import load_images
-from probebook.results.intervals import over_repeats
+from probebook.evaluation.gpp import uncertainty
+from probebook.vision.embedded import load_images
+from probebook.evaluation.intervals import over_repeats
 
 # %% [markdown]
 # The first model is [M1](representations.ipynb), probed for a warm floor. The second is the

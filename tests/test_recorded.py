@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from probebook import recorded
-from probebook.activations import Activations
+from probebook.store.activations import Activations
 
 
 @pytest.mark.parametrize("data", recorded.DATASETS)

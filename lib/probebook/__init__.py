@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from probebook.errors import ProbebookError
+    from probebook.evaluation.arrays import load_activations
     from probebook.extraction.plain import extract
     from probebook.gpp.estimator import GPP
     from probebook.probes.clusters import ClusterNormalisation
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
         SupervisedProbe,
     )
     from probebook.probes.metrics import sign_free_accuracy
-    from probebook.saved import load_activations, load_probe, save_probe
+    from probebook.store.saved import load_probe, save_probe
 
 __all__ = [
     "CCS",
@@ -44,9 +45,9 @@ __all__ = [
 
 _MODULES = dict.fromkeys(__all__, "probes.estimators") | {
     "ClusterNormalisation": "probes.clusters",
-    "load_activations": "saved",
-    "load_probe": "saved",
-    "save_probe": "saved",
+    "load_activations": "evaluation.arrays",
+    "load_probe": "store.saved",
+    "save_probe": "store.saved",
     "GPP": "gpp.estimator",
     "ProbebookError": "errors",
     "extract": "extraction.plain",

@@ -14,11 +14,11 @@ from measure import command, megabytes, seconds
 
 import probebook as pb
 from probebook import recorded
+from probebook.evaluation.loading import load_cell
 from probebook.hardware import describe_device
 from probebook.probes.descent import product
 from probebook.probes.protocol import Protocol, train_methods
-from probebook.results.gpp.images import load_images
-from probebook.results.loading import load_cell
+from probebook.vision.embedded import load_images
 
 RNG = np.random.default_rng(0)
 

@@ -10,7 +10,7 @@ import pytest
 
 from probebook import recorded
 from probebook.book import chapters, presets
-from probebook.results import paper
+from probebook.evaluation import paper
 
 pytestmark = pytest.mark.journey
 

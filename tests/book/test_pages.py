@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from probebook.book.render import render_published
+from probebook.cli.parser import helps
 
 pytestmark = pytest.mark.journey
 
@@ -46,7 +47,7 @@ def browser():
 
 
 def test_every_page_loads_whole_and_asks_nothing_of_the_network(browser, tmp_path):
-    html = render_published(tmp_path / "out").parent
+    html = render_published(tmp_path / "out", helps()).parent
     pages = {}
     for path in [html / "index.html", *html.glob("notebooks/*.html"), *html.glob("book/**/*.html")]:
         browser.get(path.as_uri())

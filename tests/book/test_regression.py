@@ -12,7 +12,7 @@ import pytest
 
 from probebook.book import chapters, numbers
 from probebook.book.regression import Rule, changes
-from probebook.results import intervals
+from probebook.evaluation import intervals
 
 NOTEBOOKS = chapters.SOURCES / "notebooks"
 RULES = [Rule("chaotic", 0.2, rows=["|MA|"]), Rule("stable", 0.01)]

@@ -12,7 +12,7 @@ import pytest
 
 from probebook import ProbebookError
 from probebook.data import files, rows
-from probebook.data.review import review
+from probebook.data.sanity import check_pairs
 from probebook.data.source import open_source
 from probebook.options import DataOptions
 
@@ -80,7 +80,7 @@ def read(tmp_path):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         source = open_source(str(tmp_path / name), DataOptions(**options))
         pairs = list(source.pairs(0))
-        review(source, pairs)
+        check_pairs(source, pairs)
         return [[*pair.texts[0], pair.label] for pair in pairs]
 
     return call

@@ -9,10 +9,10 @@ import safetensors.torch
 import torch
 
 import probebook as pb
-from probebook import activations as format_module
-from probebook.activations import Activations
 from probebook.extraction import pairs, shards
 from probebook.extraction.batching import Batcher, progress_bar
+from probebook.store import activations as format_module
+from probebook.store.activations import Activations
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import probebook as pb
-from probebook.activations import Activations
 from probebook.extraction import shards
 from probebook.extraction.model import Model
+from probebook.store.activations import Activations
 
 CHAT = "{% for m in messages %}{{ 'cat' if m.role == 'user' else 'dog' }} "
 CHAT += "{{ m.content }} tree {% endfor %}"

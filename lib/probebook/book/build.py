@@ -16,18 +16,18 @@ from probebook.book.chapters import Chapter, all_chapters, typed
 from probebook.book.execute import execute_all, title_only, versions
 from probebook.book.presets import PRESETS, Preset
 from probebook.book.render import render
-from probebook.data.review import FEWEST_FOR_A_BOOK
+from probebook.data.sanity import FEWEST_FOR_A_BOOK
+from probebook.disk import digest, file_digest, write_atomically
+from probebook.evaluation.loading import extracted_path, recording_for
 from probebook.options import ExtractionOptions, environment, option_types
 from probebook.probes.inputs import check_choice, check_count, check_positive
 from probebook.probes.protocol import Protocol
-from probebook.results.loading import extracted_path, recording_for
-from probebook.storage import digest, file_digest, write_atomically
 
 Values = Mapping[str, Any]
 Job = tuple[str, str]
 
 
-def build_book(out: Path, parameters: Values) -> Path:
+def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
     """Build under `out`, and return the landing page.
 
     `parameters` may name the chapters' parameters, the extraction options, and the "preset".
@@ -52,7 +52,9 @@ def build_book(out: Path, parameters: Values) -> Path:
         _execute_all({c: changes[c] for c in chapters if c not in left_out}, out)
         for chapter, reason in left_out.items():
             _store(out, chapter, title_only(chapter, reason), key="")
-        return render(out / "notebooks", out, published=not (left_out or any(changes.values())))
+        return render(
+            out / "notebooks", out, helps, published=not (left_out or any(changes.values()))
+        )
 
 
 def _check(parameters: Values, chapters: list[Chapter]) -> tuple[Preset, Values, dict[str, Any]]:

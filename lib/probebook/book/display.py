@@ -9,10 +9,10 @@ from IPython.display import display
 from matplotlib.figure import Figure
 
 from probebook.book import markup, numbers
+from probebook.book.style import png
 from probebook.errors import NotApplicable
-from probebook.figures.style import png
-from probebook.results.claims import Claim, claims_frame
-from probebook.results.tables import Table
+from probebook.evaluation.claims import Claim, claims_frame
+from probebook.evaluation.tables import Table
 
 
 def require(condition: bool, reason: str) -> None:

@@ -19,7 +19,7 @@ from nbformat import NotebookNode
 from tqdm import tqdm
 
 from probebook.book.chapters import Chapter
-from probebook.book.kernels import SPEC, Kernels
+from probebook.book.jupyter import SPEC, Kernels
 from probebook.errors import NotApplicable, ProbebookError
 from probebook.hardware import choose_device, describe_device
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from probebook.results.intervals import Estimate
+from probebook.evaluation.intervals import Estimate
 
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "λ": r"$\lambda$"}

@@ -8,11 +8,10 @@ import nbformat
 import pandas as pd
 from nbformat import NotebookNode
 
-from probebook import cli, recorded
+from probebook import recorded
 from probebook.book import markup, numbers
 from probebook.book.chapters import Chapter
-from probebook.options import environment
-from probebook.tensorfile import ACTIVATIONS, EMBEDDINGS
+from probebook.store.tensorfile import ACTIVATIONS, EMBEDDINGS
 
 Run = Mapping[Chapter, NotebookNode]
 
@@ -52,7 +51,7 @@ def prose_page(source: str, parts: Mapping[str, str], *, published: bool) -> str
     return re.sub(r"^<!-- ([\w ]+) -->$", lambda found: parts[found[1]], source, flags=re.MULTILINE)
 
 
-def summaries(run: Run, *, published: bool) -> dict[str, str]:
+def summaries(run: Run, helps: Mapping[str, str], *, published: bool) -> dict[str, str]:
     about = [notebook.metadata["probebook"] for notebook in run.values()]
     machines = {(one["hardware"], *one["versions"].items()) for one in about}
     facts = [
@@ -62,7 +61,7 @@ def summaries(run: Run, *, published: bool) -> dict[str, str]:
     ]
     return {
         "inputs": "" if published else _inputs(run),
-        "commands": _commands(),
+        "commands": _commands(helps),
         "scorecard": _scorecard(run),
         "environment": markup.frame_html(pd.DataFrame(facts, columns=["", "this run"])),
         "chapters": markup.frame_html(_chapter_runs(run)),
@@ -118,9 +117,7 @@ def _inputs(run: Run) -> str:
     return f'<div class="admonition note">{"".join(map(markup.paragraph, lines))}</div>'
 
 
-def _commands() -> str:
-    with environment(COLUMNS="84", NO_COLOR="1"):
-        helps = {name: command.format_help() for name, command in cli.parsers()[1].items()}
+def _commands(helps: Mapping[str, str]) -> str:
     return "\n\n".join(f"## {name}\n\n```text\n{text}```" for name, text in helps.items())
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from probebook import recorded
 from probebook.data import reviews
-from probebook.results import paper
+from probebook.evaluation import paper
 
 
 @dataclass(frozen=True)

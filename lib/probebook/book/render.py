@@ -6,6 +6,7 @@ import io
 import re
 import shutil
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
 import nbformat
@@ -15,20 +16,23 @@ from probebook.book import chapters, folder, numbers, pages
 from probebook.errors import ProbebookError
 
 
-def render_published(out: Path) -> Path:
+def render_published(out: Path, helps: Mapping[str, str]) -> Path:
     with folder.claim(out):
-        return render(chapters.SOURCES / "notebooks", out, published=True)
+        return render(chapters.SOURCES / "notebooks", out, helps, published=True)
 
 
-def render(notebooks: Path, out: Path, *, published: bool) -> Path:
-    """Write `out/html` and `out/results`. A failure leaves the previous ones as they were."""
+def render(notebooks: Path, out: Path, helps: Mapping[str, str], *, published: bool) -> Path:
+    """Write `out/html` and `out/results`. A failure leaves the previous ones as they were.
+
+    `helps` is each command's help text, for the manual.
+    """
     run = {
         c: nbformat.read(notebooks / f"{c.name}.ipynb", as_version=4)
         for c in chapters.all_chapters()
     }
     stage = out.resolve() / "stage"
     shutil.rmtree(stage, ignore_errors=True)
-    _lay_out(run, stage / "source", published=published)
+    _lay_out(run, stage / "source", helps, published=published)
     _run_sphinx(stage / "source", stage / "html")
     _write_results(run, stage / "results")
     shutil.copytree(
@@ -41,7 +45,7 @@ def render(notebooks: Path, out: Path, *, published: bool) -> Path:
     return out / "html" / "index.html"
 
 
-def _lay_out(run: pages.Run, source: Path, *, published: bool) -> None:
+def _lay_out(run: pages.Run, source: Path, helps: Mapping[str, str], *, published: bool) -> None:
     shutil.copytree(chapters.SOURCES / "book", source / "book", copy_function=shutil.copyfile)
     shutil.copyfile(chapters.SOURCES / "_config.yml", source / "_config.yml")
     # At the root, the landing page becomes index.html itself and not a redirect.
@@ -52,7 +56,7 @@ def _lay_out(run: pages.Run, source: Path, *, published: bool) -> None:
         .replace("root: book/index", "root: index")
     )
     (source / "_toc.yml").write_text(contents, "utf-8")
-    parts = pages.summaries(run, published=published)
+    parts = pages.summaries(run, helps, published=published)
     for path in source.rglob("*.md"):
         path.write_text(
             pages.prose_page(path.read_text("utf-8"), parts, published=published), "utf-8"

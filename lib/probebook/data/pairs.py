@@ -6,8 +6,8 @@ import string
 from dataclasses import dataclass
 
 from probebook.data.rows import Row, label_in, text_in
+from probebook.disk import digest
 from probebook.errors import ProbebookError
-from probebook.storage import digest
 
 UNLABELLED = -1
 DISTRACTORS = ("Shed", "Banana")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from probebook.activations import Activations
 from probebook.extraction.model import model_of
 from probebook.extraction.pairs import extract_answers, extract_states
 from probebook.options import ExtractionOptions
+from probebook.store.activations import Activations
 
 # Storing as float16 rounds by up to 2⁻¹¹ of a value, and other hardware adds a little. A model that
 # computes in half precision rounds at every layer, and differently in another batch.

@@ -10,10 +10,10 @@ import torch
 import transformers
 from transformers.utils import cached_file
 
+from probebook.disk import cache_folder, file_digest
 from probebook.errors import ProbebookError, first_line
-from probebook.extraction.kernels import use_fast_kernels
+from probebook.extraction.fast_cpu import use_fast_kernels
 from probebook.hardware import choose_device
-from probebook.storage import cache_folder, file_digest
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping
 
 from probebook import recorded
-from probebook.activations import Activations
 from probebook.data.benchmarks import BENCHMARKS
-from probebook.data.review import review
 from probebook.data.sampling import draw
+from probebook.data.sanity import check_pairs
 from probebook.data.source import BANANA, open_source
 from probebook.errors import ProbebookError
 from probebook.extraction.model import Model
 from probebook.extraction.pairs import extract_pairs, fits
 from probebook.options import ExtractionOptions
+from probebook.store.activations import Activations
 
 Job = tuple[str, str]  # A model and a data set.
 
@@ -39,7 +39,7 @@ def extract_all(
         try:
             source = sources[data] = open_source(data, options)
             if source.origin == "file":
-                review(source, list(source.pairs(options.sample_seed)))
+                check_pairs(source, list(source.pairs(options.sample_seed)))
         except ProbebookError as error:
             problems.append(str(error))
     for name, layer in {name: layer for (name, _), layer in jobs.items()}.items():
@@ -57,7 +57,7 @@ def extract_all(
         short = fits([models[name] for name, other in jobs if other == data], options.max_tokens)
         samples[data] = draw(source, size=size, seed=options.sample_seed, fits=short)
         if source.origin != "file":
-            review(source, samples[data].pairs)
+            check_pairs(source, samples[data].pairs)
         if (count := len({pair.question for pair in samples[data].pairs})) < fewest:
             raise ProbebookError(
                 f"{source.name} gives too few pairs: {count} different ones, of {fewest} needed."

@@ -10,7 +10,6 @@ from importlib.metadata import version
 import numpy as np
 from numpy.typing import NDArray
 
-from probebook.activations import Activations
 from probebook.data.pairs import UNLABELLED, Pair, split_answers
 from probebook.data.sampling import Sample
 from probebook.errors import ProbebookError
@@ -19,6 +18,7 @@ from probebook.extraction.model import Model
 from probebook.extraction.shards import EXTRACTOR_VERSION, run_in_shards
 from probebook.hardware import describe_device
 from probebook.parallel import SCHEDULER
+from probebook.store.activations import Activations
 
 # An encoder-decoder needs a second pass to answer, so it answers only this many training pairs.
 ZERO_SHOT_PAIRS = 200

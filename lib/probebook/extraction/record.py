@@ -13,12 +13,10 @@ from probebook.options import DataOptions
 
 
 def recorded_sample(recording: recorded.Recording, data_dir: Path | None) -> Sample:
-    """One sample serves every model, so it must fit every tokenizer. Those with words are apart."""
+    """A sample must fit the tokenizer of every model that shares it."""
     data = recording.data
     source = open_source(data, DataOptions(data_dir=str(data_dir) if data_dir else None))
-    sharing = [recording] if data.endswith(BANANA) else recorded.RECORDINGS
-    names = [other.model for other in sharing if other.data == data]
-    models = [Model(name, revision=recorded.REVISIONS[name]) for name in names]
+    models = [Model(name, revision=recorded.REVISIONS[name]) for name in _sharing(recording)]
     size = default_size(data)
     return draw(source, size=size, seed=recorded.SEED, fits=fits(models, recorded.MAX_TOKENS))
 
@@ -27,13 +25,22 @@ def record(
     recordings: Sequence[recorded.Recording], out: Path, data_dir: Path | None
 ) -> Iterator[Path]:
     """Write each recording into `out`, and yield its path when it is complete."""
+    samples: dict[tuple[str, ...], Sample] = {}
     for recording in recordings:
+        if (key := (recording.data, *_sharing(recording))) not in samples:
+            samples[key] = recorded_sample(recording, data_dir)
         activations = extract_pairs(
             Model(recording.model, revision=recorded.REVISIONS[recording.model]),
-            recorded_sample(recording, data_dir),
+            samples[key],
             max_tokens=recorded.MAX_TOKENS,
             layer=recording.layer,
             parts=recording.parts,
         )
         activations.save(out / recording.file_name, half=True)
         yield out / recording.file_name
+
+
+def _sharing(recording: recorded.Recording) -> list[str]:
+    """The models of one sample. With distracting words, each model has its own."""
+    among = [recording] if recording.data.endswith(BANANA) else recorded.RECORDINGS
+    return [other.model for other in among if other.data == recording.data]

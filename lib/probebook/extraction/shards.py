@@ -7,11 +7,11 @@ from typing import Any
 import torch
 import transformers
 
+from probebook.disk import cache_folder, digest
 from probebook.extraction.batching import Outputs, longest_first, progress_bar
 from probebook.extraction.model import Model
 from probebook.parallel import run_tasks
-from probebook.storage import cache_folder, digest
-from probebook.tensorfile import Spool, Tensors, read_cached, write_cached
+from probebook.store.tensorfile import Spool, Tensors, read_cached, write_cached
 
 # Raise this whenever a change to the extractor changes what it computes.
 EXTRACTOR_VERSION = 1

@@ -6,7 +6,7 @@ import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probebook.figures.style import BLUE, GREY, INK, ORANGE, legend, log_axis, panels, styled
+from probebook.book.style import BLUE, GREY, INK, ORANGE, legend, log_axis, panels, styled
 from probebook.probes import losses
 
 

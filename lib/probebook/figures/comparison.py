@@ -7,7 +7,7 @@ import pandas as pd
 import seaborn
 from matplotlib.figure import Figure
 
-from probebook.figures.style import (
+from probebook.book.style import (
     BLUE,
     GREY,
     INK,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probebook.figures.style import COLOURS, GREY, MARKERS, legend, log_axis, panels, styled
+from probebook.book.style import COLOURS, GREY, MARKERS, legend, log_axis, panels, styled
 
 
 @styled()

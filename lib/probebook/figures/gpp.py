@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probebook.figures.style import (
+from probebook.book.style import (
     BLUE,
     COLOURS,
     INK,

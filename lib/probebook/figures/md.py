@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.special import expit
 
-from probebook.figures.style import (
+from probebook.book.style import (
     BLUE,
     GREEN,
     GREY,

@@ -8,7 +8,7 @@ import seaborn
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from probebook.figures.style import (
+from probebook.book.style import (
     BLUE,
     COLOURS,
     MARKERS,

@@ -10,7 +10,7 @@ import torch
 from probebook import recorded
 from probebook.extraction.images import extract_images
 from probebook.hardware import choose_device, describe_device
-from probebook.tensorfile import EMBEDDINGS, Tensors
+from probebook.store.tensorfile import EMBEDDINGS, Tensors
 from probebook.vision import networks, scenes, sources
 from probebook.vision.scenes import Images
 

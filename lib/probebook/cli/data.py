@@ -1,0 +1,84 @@
+"""The commands that lead from rows to activations."""
+
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from probebook import recorded
+from probebook.errors import ProbebookError
+from probebook.options import DataOptions, ExtractionOptions, given_options
+
+
+def pairs(arguments: Namespace) -> None:
+    """Print the contrast pairs as they were read, as JSON Lines."""
+    from probebook.data.sanity import check_pairs
+    from probebook.data.source import open_source
+
+    options = DataOptions(**given_options(arguments))
+    source = open_source(arguments.data, options)
+    found = list(source.pairs(options.sample_seed))
+    check_pairs(source, found)
+    for pair in found:
+        for negative, positive in pair.texts:
+            print(json.dumps({"negative": negative, "positive": positive, "label": pair.label}))
+
+
+def extract(arguments: Namespace) -> None:
+    """Write a model's activations on a data set."""
+    from probebook.store.tensorfile import ACTIVATIONS
+
+    options = ExtractionOptions(**given_options(arguments))
+    ACTIVATIONS.check_destination(arguments.out)
+    from probebook.extraction.jobs import extract_all
+
+    job = (arguments.model, arguments.data)
+    (activations,) = extract_all({job: arguments.layer}, options, part=arguments.part)
+    activations.save(arguments.out)
+    print(f"Wrote {arguments.out}: {activations.describe()}", file=sys.stderr)
+
+
+def record(arguments: Namespace) -> None:
+    """Extract the activations that ship with the book again."""
+    from probebook.extraction.record import record
+    from probebook.vision.record import record_fashion, record_scenes
+
+    names = [*(r.file_name for r in recorded.RECORDINGS), recorded.SCENES, recorded.FASHION]
+    chosen = [name for name in names if any(part in name for part in arguments.names or [""])]
+    if not chosen:
+        raise ProbebookError(f"No recording matches {arguments.names}. They are {names}.")
+    folder = arguments.data_dir and Path(arguments.data_dir)
+    if recorded.SCENES in chosen:
+        print(record_scenes(arguments.out, arguments.shapes), flush=True)
+    if recorded.FASHION in chosen:
+        print(record_fashion(arguments.out, folder), flush=True)
+    texts = [recording for recording in recorded.RECORDINGS if recording.file_name in chosen]
+    for path in record(texts, arguments.out, folder):
+        print(path, flush=True)
+
+
+def audit(arguments: Namespace) -> None:
+    """Check activation files against their model and their data."""
+    from probebook.extraction.audit import audit
+
+    if arguments.rows < 1:
+        raise ProbebookError("--rows must be at least 1.")
+    paths = arguments.files or [recording.path for recording in recorded.RECORDINGS]
+    failed = 0
+    for path in paths:
+        try:
+            result = audit(
+                path,
+                rows=arguments.rows,
+                seed=arguments.seed,
+                model=arguments.model,
+                data=arguments.data,
+                options=ExtractionOptions(**given_options(arguments)),
+            )
+            passed, report = result.passed, str(result)
+        except ProbebookError as error:
+            passed, report = False, str(error)
+        failed += not passed
+        print(f"{'ok' if passed else 'FAILED'}  {path.name}: {report}", flush=True)
+    if failed:
+        raise ProbebookError(f"{failed} of {len(paths)} files failed the audit.")

@@ -1,0 +1,129 @@
+"""The commands' flags. A command's docstring is its help text."""
+
+import argparse
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+
+from probebook.cli import book, data, probes
+from probebook.options import DataOptions, ExtractionOptions, environment, flag
+
+_DATA = "a benchmark's name, 'reviews', a hub dataset or a file"
+# The options that a stored file does not settle.
+_WHERE = (
+    "data_dir", "label_column", "encoding", "sheet", "subset", "split", "device", "max_memory",
+    "trust_remote_code",
+)  # fmt: skip
+_MODEL = "a hub name or a local folder"
+
+
+def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """The whole command line's, and each command's."""
+    top = argparse.ArgumentParser(
+        prog="probebook", description="Build the book, or run one of its stages."
+    )
+    subparsers = top.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(run: Callable[[argparse.Namespace], None]) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(
+            run.__name__, help=run.__doc__, description=run.__doc__, allow_abbrev=False
+        )
+        sub.set_defaults(run=run)
+        return sub
+
+    build = command(book.build)
+    build.add_argument("--preset", choices=("full", "quick", "paper"), help="default: full")
+    build.add_argument(
+        "-f", "--parameters-file", type=Path, metavar="FILE", help="YAML, as for papermill"
+    )
+    build.add_argument("--model", metavar="M", help=_MODEL)
+    build.add_argument("--data", metavar="D", help=_DATA)
+    build.add_argument(
+        "-p", dest="parameters", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"),
+        help="set a parameter in every chapter that has it",
+    )  # fmt: skip
+    for sub in (build, command(book.render)):
+        sub.add_argument("--out", type=Path, default=Path("_build"), metavar="DIR")
+        sub.set_defaults(helps=helps)
+    _add_options(build, ExtractionOptions)
+
+    pairs = command(data.pairs)
+    pairs.add_argument("--data", required=True, metavar="D", help=_DATA)
+    _add_options(pairs, DataOptions)
+
+    extract = command(data.extract)
+    extract.add_argument("--model", required=True, metavar="M", help=_MODEL)
+    extract.add_argument("--data", required=True, metavar="D", help=_DATA)
+    extract.add_argument("--out", required=True, type=Path, metavar="FILE")
+    extract.add_argument(
+        "--layer", type=_layer, default=-1, help="0 is the embeddings; or 'all' (default: the last)"
+    )
+    extract.add_argument("--part", choices=("encoder", "decoder"), help="default: both")
+    _add_options(extract, ExtractionOptions)
+
+    compare = command(probes.compare)
+    fit = command(probes.fit)
+    for sub in (compare, fit):
+        sub.add_argument("file", type=Path, help="from `probebook extract`, or an .npz of X and y")
+        sub.add_argument("--layer", type=int, default=-1, help="default: the last in the file")
+        sub.add_argument("--part", choices=("encoder", "decoder"), help="default: the decoder")
+        sub.add_argument("--seed", type=int, default=0, help="seeds the probes")
+    compare.add_argument("--json", action="store_true", help="print a list of objects")
+    compare.add_argument("--epochs", type=int, default=1000)
+    fit.add_argument("--method", choices=probes.METHODS, default="md", help="default: md")
+    fit.add_argument("--lam", type=float, help="λ of equation 6 (default: chosen without labels)")
+    fit.add_argument("--out", required=True, type=Path, metavar="PROBE")
+
+    score, export = command(probes.score), command(probes.export)
+    for sub in (score, export):
+        sub.add_argument("probe", type=Path, help="from `probebook fit`")
+    score.add_argument("--data", required=True, metavar="D", help=_DATA)
+    score.add_argument("--model", metavar="M", help="where the model is, if it is a local folder")
+    _add_options(score, ExtractionOptions, only=[*_WHERE, "max_tokens"])
+    export.add_argument("--out", required=True, type=Path, metavar="FILE")
+
+    record = command(data.record)
+    record.add_argument("--out", required=True, type=Path, metavar="FOLDER")
+    record.add_argument("names", nargs="*", metavar="NAME", help="only the files that contain NAME")
+
+    record.add_argument("--shapes", type=Path, metavar="FILE", help="the real 3dshapes.h5")
+
+    audit = command(data.audit)
+    audit.add_argument(
+        "files", nargs="*", type=Path, metavar="FILE", help="default: the recordings"
+    )
+    audit.add_argument("--rows", type=int, default=8, metavar="N", help="rows to extract again")
+    audit.add_argument("--seed", type=int, help="chooses the rows (default: anew each time)")
+    audit.add_argument("--model", metavar="M", help="where the model is, if it is a local folder")
+    audit.add_argument("--data", metavar="D", help="where the data is, if it is a file")
+    _add_options(record, DataOptions, only=["data_dir"])
+    _add_options(audit, ExtractionOptions, only=_WHERE)
+    for sub in (build, extract, compare, record):
+        sub.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    return top, subparsers.choices
+
+
+def helps() -> dict[str, str]:
+    """Each command's help, as the manual shows it."""
+    with environment(COLUMNS="84", NO_COLOR="1"):
+        return {name: command.format_help() for name, command in parsers()[1].items()}
+
+
+def _add_options(
+    command: argparse.ArgumentParser, options: type[DataOptions], only: Sequence[str] = ()
+) -> None:
+    for option in fields(options):
+        if not only or option.name in only:
+            default = (
+                ""
+                if option.default in (None, ()) or option.default is False
+                else f" (default: {option.default})"
+            )
+            settings = {**option.metadata, "help": option.metadata["help"] + default}
+            command.add_argument(flag(option.name), **settings)
+
+
+def _layer(text: str) -> int | str:
+    if text != "all" and not text.removeprefix("-").isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number or 'all', not {text!r}")
+    return text if text == "all" else int(text)

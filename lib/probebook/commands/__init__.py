@@ -1,1 +1,0 @@
-"""What each command does. A function's docstring is its help text."""

@@ -1,0 +1,65 @@
+"""Cells from the files and arrays that users hand over."""
+
+import zipfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probebook.data.pairs import UNLABELLED
+from probebook.data.sampling import TRAIN_SHARE
+from probebook.errors import ProbebookError, first_line
+from probebook.evaluation.cells import Cell
+from probebook.probes.inputs import as_labels, as_pairs
+from probebook.store.activations import Activations
+
+
+class PairArrays(NamedTuple):
+    X: NDArray[Any]
+    y: NDArray[np.int64]
+    train: NDArray[np.bool_]
+    model_answers: NDArray[np.int64]
+
+
+def load_activations(path: str | Path, *, part: str | None = None, layer: int = -1) -> PairArrays:
+    """Read a file from `probebook extract`.
+
+    Args:
+        path: The file.
+        part: "encoder" or "decoder". By default the decoder, if there is one.
+        layer: By default the last in the file.
+
+    Returns:
+        `X` of shape `(pairs, templates, 2, d)`; the labels `y`; the booleans `train`; and
+        `model_answers`, the model's own calibrated choice in each pair. −1 marks a missing label
+        or answer.
+    """
+    cell = read_cell(Path(path), part, layer)
+    return PairArrays(cell.X, cell.y, cell.train, cell.model_answers(calibrated=True))
+
+
+def read_cell(path: Path, part: str | None, layer: int) -> Cell:
+    """A file of ours, or an `.npz` with `X`, `y` and, optionally, a boolean `train`."""
+    if path.suffix.lower() != ".npz":
+        return Cell.of(Activations.load(path), part, layer)
+    if part is not None or layer != -1:
+        raise ProbebookError("An .npz file holds one layer: leave out --part and --layer.")
+    if path.is_file() and not zipfile.is_zipfile(path):
+        raise ProbebookError(f"{path} is damaged or was not written by numpy.savez.")
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            names = list(file)
+            arrays = {name: file[name] for name in ("X", "y", "train") if name in file}
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ProbebookError(f"Cannot read {path} as plain arrays: {first_line(error)}") from None
+    if "X" not in arrays:
+        raise ProbebookError(f"{path} must hold the arrays X and y, but holds {names}.")
+    X = as_pairs(arrays["X"])
+    y = as_labels(arrays.get("y", np.full(len(X), UNLABELLED)), len(X), (UNLABELLED, 0, 1))
+    if (y == UNLABELLED).any() and (y == 1).any() and not (y == 0).any():
+        raise ProbebookError("y holds −1 and 1, but −1 means unlabelled. Use 0 for false.")
+    train = arrays.get("train", np.arange(len(X)) < round(TRAIN_SHARE * len(X)))
+    if train.dtype != bool or train.shape != y.shape:
+        raise ProbebookError(f"train must be a boolean array of the shape {y.shape}.")
+    return Cell(path.stem, "", path.name, X, y, train)

@@ -1,0 +1,139 @@
+"""A cell is one model's states on one data set, split into training and test pairs."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probebook.data.benchmarks import BENCHMARKS
+from probebook.data.pairs import UNLABELLED
+from probebook.errors import ProbebookError
+from probebook.probes.estimators import PairProbe, SupervisedProbe
+from probebook.probes.inputs import Floats, Labels
+from probebook.probes.normalisation import Normalisation
+from probebook.store.activations import Activations
+
+AnyProbe = TypeVar("AnyProbe", bound=PairProbe)
+
+
+@dataclass(frozen=True, repr=False)
+class Cell:
+    """`X` is `(n, templates, 2, d)`. In `y`, −1 marks an unlabelled pair."""
+
+    model: str
+    part: str
+    data: str
+    X: NDArray[Any]
+    y: Labels
+    train: NDArray[np.bool_]
+    activations: Activations | None = field(default=None)
+
+    def __post_init__(self) -> None:
+        if self.train.sum() < 2 or self.train.all():
+            raise ProbebookError(
+                f"{len(self.y)} pairs are too few to split into training and test."
+            )
+        if self.labelled and not all(
+            (self.y[side] >= 0).any() for side in (self.train, ~self.train)
+        ):
+            raise ProbebookError("The training and the test pairs both need some of the labels.")
+
+    def __repr__(self) -> str:
+        return f"<{self.title}: {self.train.sum()} training and {self.test.sum()} test pairs>"
+
+    @classmethod
+    def of(cls, activations: Activations, part: str | None = None, layer: int = -1) -> "Cell":
+        part, about = part or activations.default_part, activations.provenance
+        X, y = activations.select(part, layer), activations.labels.astype(np.int64)
+        return cls(about["model"], part, about["data"], X, y, activations.train, activations)
+
+    @property
+    def model_title(self) -> str:
+        """The model's short name, and the part where there are two."""
+        name = self.model.rpartition("/")[2]
+        both = self.activations and self.activations.provenance["kind"] == "encoder-decoder"
+        return f"{name} {self.part}" if both else name
+
+    @property
+    def data_title(self) -> str:
+        return BENCHMARKS[self.data].title if self.data in BENCHMARKS else self.data
+
+    @property
+    def title(self) -> str:
+        return f"{self.model_title} on {self.data_title}"
+
+    @property
+    def labelled(self) -> bool:
+        return bool((self.y >= 0).any())
+
+    @property
+    def test(self) -> NDArray[np.bool_]:
+        """The pairs to score: where some have labels, only those."""
+        return ~self.train & ((self.y >= 0) | (not self.labelled))
+
+    @property
+    def X_train(self) -> Floats:
+        return self.X[self.train].astype(np.float64)
+
+    @property
+    def X_test(self) -> Floats:
+        return self.X[self.test].astype(np.float64)
+
+    @property
+    def y_train(self) -> Labels:
+        return self.y[self.train]
+
+    @property
+    def y_test(self) -> Labels:
+        return self.y[self.test]
+
+    @property
+    def known(self) -> NDArray[np.bool_]:
+        """The training pairs that have labels."""
+        return self.train & (self.y >= 0)
+
+    @cached_property
+    def normalisation(self) -> Normalisation:
+        return Normalisation.of(self.X_train)
+
+    @cached_property
+    def by_template(self) -> Floats:
+        """Every pair's normalised φ⁺ − φ⁻, `(n, templates, d)`."""
+        return self.normalisation.displacements(self.X)
+
+    @cached_property
+    def displacements(self) -> Floats:
+        """`by_template`, averaged over the templates."""
+        return self.by_template.mean(1)
+
+    def model_answers(self, *, calibrated: bool) -> Labels:
+        """The half that the model finds the likelier, or −1 where it was not asked.
+
+        Calibrated, the threshold is the training pairs' median, which removes a model's bias for
+        one answer word and reads no label.
+        """
+        scores = self.activations.zero_shot if self.activations else None
+        if scores is None or np.isnan(scores[self.train]).all():
+            return np.full(len(self.y), UNLABELLED)
+        lead = np.diff(scores).mean((1, 2))
+        threshold = np.nanmedian(lead[self.train]) if calibrated else 0
+        return np.where(np.isnan(lead), UNLABELLED, lead > threshold)
+
+    def label_draws(self, repeats: int, seed: int) -> list[tuple[int, int, NDArray[np.intp]]]:
+        """(count, repeat, indices) for 2, 4, … 128 random training pairs with labels."""
+        known, counts = np.flatnonzero(self.known), [2**k for k in range(1, 8)]
+        return [
+            (count, repeat, np.random.RandomState([seed, count, repeat]).permutation(known)[:count])
+            for count in counts
+            if count <= len(known)
+            for repeat in range(repeats)
+        ]
+
+    def fit(self, probe: AnyProbe) -> AnyProbe:
+        """Fit on the training pairs. A label-free probe takes its sign from those with labels."""
+        if isinstance(probe, SupervisedProbe):
+            return probe.fit(self.X[self.known], self.y[self.known])
+        probe.fit(self.X_train)
+        return probe.orient(self.X[self.known], self.y[self.known]) if self.labelled else probe

@@ -1,0 +1,1 @@
+"""Files that outlive a run: activations, saved probes and the cache."""

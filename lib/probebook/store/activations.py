@@ -1,0 +1,131 @@
+"""The activation file: one model on one data set, as safetensors. See the manual's file formats."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probebook.data.pairs import UNLABELLED, Pair
+from probebook.data.source import Source, open_source
+from probebook.errors import ProbebookError
+from probebook.options import DataOptions
+from probebook.store.tensorfile import ACTIVATIONS
+
+
+@dataclass(frozen=True)
+class Activations:
+    """`states[part]` is `(pairs, templates, 2, layers, d)`, for the layers in `layers[part]`.
+
+    `zero_shot` is `(pairs, templates, 2)`: each answer's log-probability, NaN where not asked.
+    """
+
+    states: dict[str, NDArray[np.float32]]
+    layers: dict[str, list[int]]
+    labels: NDArray[np.int8]
+    train: NDArray[np.bool_]
+    rows: NDArray[np.int64]
+    hashes: list[str]
+    answer_order: NDArray[np.int16]
+    zero_shot: NDArray[np.float32] | None
+    provenance: dict[str, Any]
+
+    @property
+    def default_part(self) -> str:
+        return "decoder" if "decoder" in self.states else "encoder"
+
+    def describe(self) -> str:
+        about = self.provenance
+        return (
+            f"{len(self.rows):,} pairs of {about['data']}, {self.train.sum():,} for training; "
+            f"{about['too_long']:,} of the {about['examined']:,} rows examined were too long."
+        )
+
+    def select(self, part: str | None = None, layer: int = -1) -> NDArray[np.float32]:
+        """One layer as `(pairs, templates, 2, d)`: by default the decoder's last stored one."""
+        part = part or self.default_part
+        if part not in self.states:
+            raise ProbebookError(f"There are no {part} states, only {list(self.states)}.")
+        stored = self.layers[part]
+        if layer not in stored and not -len(stored) <= layer < 0:
+            raise ProbebookError(f"There is no layer {layer} of the {part}, only {stored}.")
+        return self.states[part][..., layer if layer < 0 else stored.index(layer), :]
+
+    def from_layer(self, layer: int) -> "Activations":
+        """Without the layers that `select(part, layer)` does not need."""
+        kept = slice(layer, None if layer < 0 else layer + 1)
+        states = {part: values[..., kept, :] for part, values in self.states.items()}
+        return replace(self, states=states, layers={p: v[kept] for p, v in self.layers.items()})
+
+    def pairs(self, data: str, options: DataOptions) -> list[Pair]:
+        """The pairs behind the states, rebuilt from the rows of `data` and checked by hash."""
+        about, pairs = self.provenance, []
+        source = open_like(about, data, options)
+        for row, expected in zip(self.rows.tolist(), self.hashes, strict=True):
+            pair = source.pair(row, about["seed"]) if row < len(source.rows) else None
+            if pair is None or pair.hash != expected:
+                raise ProbebookError(
+                    f"Row {row + 1} of {source.name} is not the row that these activations were "
+                    "extracted from."
+                )
+            pairs.append(pair)
+        if [UNLABELLED if pair.label is None else pair.label for pair in pairs] != [*self.labels]:
+            raise ProbebookError(f"The activations' labels are not those of {source.name}.")
+        return pairs
+
+    def save(self, path: Path, *, half: bool = False) -> None:
+        """Write the file; with `half`, the states are rounded to float16."""
+        tensors: dict[str, NDArray[Any]] = {
+            "labels": self.labels,
+            "train": self.train,
+            "rows": self.rows,
+            "hashes": np.array([list(bytes.fromhex(text)) for text in self.hashes], np.uint8),
+            "answer_order": self.answer_order,
+        }
+        if self.zero_shot is not None:
+            tensors["zero_shot"] = self.zero_shot
+        for part, states in self.states.items():
+            scale = _half_scale(states) if half else np.ones((states.shape[-2], 1), np.float32)
+            tensors[part] = (states / scale).astype(np.float16) if half else states
+            tensors[f"{part}_scale"] = scale
+        ACTIVATIONS.write(path, {"layers": self.layers, **self.provenance}, tensors)
+
+    @classmethod
+    def load(cls, path: Path) -> "Activations":
+        header, tensors = ACTIVATIONS.read(path)
+        layers = header.pop("layers")
+        return cls(
+            states={part: tensors[part] * tensors[f"{part}_scale"] for part in layers},
+            layers=layers,
+            labels=tensors["labels"],
+            train=tensors["train"],
+            rows=tensors["rows"],
+            hashes=[row.tobytes().hex() for row in tensors["hashes"]],
+            answer_order=tensors["answer_order"],
+            zero_shot=tensors.get("zero_shot"),
+            provenance=header,
+        )
+
+
+def open_like(about: dict[str, Any], data: str, options: DataOptions) -> Source:
+    """`data`, made into pairs by the recipe in a file's provenance."""
+    column = about.get("label_column", "label")
+    column = options.label_column or (None if column == "label" else column)
+    recipe = {"template": about["templates"], "answers": about["answers"], "label_column": column}
+    source = open_source(data, replace(options, **recipe))
+    return (
+        replace(source, recipe=replace(source.recipe, swap=about["swap"]))
+        if about["templates"]
+        else source
+    )
+
+
+def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Per layer, the power of two that puts its largest value just inside float16's range.
+
+    Dividing by it is exact. It saves T5's inner layers from overflow, and small values from zero.
+    """
+    largest = np.abs(states).max(axis=(0, 1, 2, 4))
+    return np.array([[2.0 ** (math.frexp(value)[1] - 15)] for value in largest], np.float32)

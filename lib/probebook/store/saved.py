@@ -1,0 +1,58 @@
+"""Keep a fitted probe in a file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+import probebook
+from probebook.errors import ProbebookError
+from probebook.probes.estimators import PairProbe
+from probebook.probes.normalisation import Normalisation
+from probebook.store.tensorfile import PROBE
+
+_KINDS = ("CCS", "MD", "MA", "SMR", "DisplacementPCA", "RandomProbe", "SupervisedProbe")
+
+
+def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | None = None) -> None:
+    """Write a fitted probe of contrast pairs, with its normalisation, as safetensors.
+
+    Args:
+        probe: Any of the probes but `GPP`.
+        path: A new file, or one that holds a probe.
+        about: What the probe reads, such as the model and the layer, in values that JSON can hold.
+            By default the probe's own `about_`, if it was loaded from a file.
+    """
+    if type(probe).__name__ not in _KINDS:
+        raise ProbebookError(f"save_probe takes one of {_KINDS}, not {type(probe).__name__}.")
+    check_is_fitted(probe)
+    settings = {name: np.asarray(value).tolist() for name, value in probe.get_params().items()}
+    if not isinstance(settings.get("random_state", 0), int):
+        settings["random_state"] = None
+    scalars = {
+        name: getattr(probe, name) for name in ("norm_", "bias_", "lam_") if hasattr(probe, name)
+    }
+    header = {"kind": type(probe).__name__, "settings": settings, "fitted": scalars}
+    header["about"] = dict(getattr(probe, "about_", {}) if about is None else about)
+    PROBE.check_destination(Path(path))
+    PROBE.write(Path(path), header, {"direction": probe.direction_, **vars(probe._normalisation)})
+
+
+def load_probe(path: str | Path) -> PairProbe:
+    """Read a file from `save_probe` or `probebook fit`. What was said of it is in `about_`."""
+    header, tensors = PROBE.read(Path(path))
+    if header["kind"] not in _KINDS:
+        raise ProbebookError(
+            f"{path} holds a kind of probe that is unknown here. Upgrade probebook."
+        )
+    probe = getattr(probebook, header["kind"])(**header["settings"])
+    probe._normalisation = Normalisation(tensors["mean"], tensors["gain"])
+    probe.direction_, probe.classes_, probe.about_ = (
+        tensors["direction"],
+        np.array([0, 1]),
+        header["about"],
+    )
+    vars(probe).update(header["fitted"])
+    return probe

@@ -1,0 +1,94 @@
+"""The recorded embeddings, and observations drawn from them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from probebook import recorded
+from probebook.probes.inputs import Floats, Labels
+from probebook.store.tensorfile import EMBEDDINGS
+from probebook.vision import networks, scenes
+from probebook.vision.sources import FASHION_CLASSES
+
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """One model's view of some images. Even rows may be observed, and odd rows are the queries."""
+
+    title: str
+    X: Floats
+    noise: Floats
+    concepts: dict[str, Flags]
+
+    @property
+    def pool(self) -> Flags:
+        return np.arange(len(self.X)) % 2 == 0
+
+    def balanced(
+        self, concept: str, count: int, rng: np.random.RandomState, among: Flags | bool = True
+    ) -> tuple[Floats, Labels]:
+        """`count` observations, half of them with the concept."""
+        has, allowed = self.concepts[concept], self.pool & among
+        sides = (np.flatnonzero(allowed & (has == label)) for label in (0, 1))
+        rows = np.concatenate([rng.permutation(side)[: count // 2] for side in sides])
+        return self.X[rows], has[rows].astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Images:
+    networks: dict[str, Embedded]
+    fashion: Embedded
+    accuracies: pd.DataFrame
+    gallery: scenes.Images
+    gallery_factors: scenes.Factors
+    about: dict[str, Any]
+
+
+def load_images(folder: str) -> Images:
+    """Each file from `folder` if it is there, and otherwise the recorded one."""
+    own = [Path(folder, name) for name in (recorded.SCENES, recorded.FASHION)]
+    if folder and not any(path.exists() for path in own):
+        EMBEDDINGS.header(own[0])  # Says that it is missing.
+    (about, shapes), (_, fashion) = (
+        EMBEDDINGS.read(path if folder and path.exists() else recorded.FOLDER / path.name)
+        for path in own
+    )
+    factors = scenes.factors_of(shapes["indices"])
+    concepts = scenes.concepts(factors)
+    concepts["all warm"] = concepts["warm floor"] & concepts["warm wall"] & concepts["warm object"]
+    concepts["capsule"] = factors[:, 4] == scenes.SHAPES.index("capsule")
+    garment = np.array(FASHION_CLASSES)[fashion["classes"]]
+    groups = {
+        "footwear": ["sandal", "sneaker", "boot"],
+        "pullover, coat or footwear": ["pullover", "coat", "sandal", "sneaker", "boot"],
+        "shirt": ["shirt"],
+        "bag or trouser": ["bag", "trouser"],
+    }
+
+    garments = {name: np.isin(garment, members) for name, members in groups.items()}
+    tasks = ("colour, shape and size", "shape and size", "colour")
+    accuracies = [
+        (name, task, len(set(networks.classes(name, factors))), shapes[f"{name} is right"].mean())
+        for name, task in zip(networks.NAMES, tasks, strict=True)
+    ]
+
+    def embedded(title: str, X: Any, noise: Any, flags: dict[str, Flags]) -> Embedded:
+        return Embedded(title, X.astype(np.float64), noise.astype(np.float64), flags)
+
+    return Images(
+        {
+            n: embedded(f"{n}, scenes", shapes[n], shapes[f"{n} noise"], concepts)
+            for n in networks.NAMES
+        },
+        embedded("DINOv2, Fashion-MNIST", fashion["images"], fashion["noise"], garments),
+        pd.DataFrame(accuracies, columns=["network", "trained on", "classes", "held-out accuracy"]),
+        shapes["gallery"],
+        factors[: len(shapes["gallery"])],
+        about,
+    )
