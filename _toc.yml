@@ -32,6 +32,7 @@ parts:
       - file: book/manual/tutorial
       - file: book/manual/building
       - file: book/manual/data
+      - file: book/manual/own-method
       - file: book/manual/commands
       - file: book/manual/library
       - file: book/manual/formats
@@ -39,6 +40,7 @@ parts:
       - file: book/manual/reproducing
       - file: book/manual/speed
       - file: book/manual/troubleshooting
+      - file: book/manual/contributing
   - caption: About this run
     chapters:
       - file: book/status

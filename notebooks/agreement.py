@@ -6,45 +6,99 @@
 # others, so two probes can point far apart and still split the pairs in the same way.
 
 # %% tags=["parameters"]
-models: list[str] = [
-    "google/flan-t5-base",
-    "cross-encoder/nli-deberta-v3-small",
-    "EleutherAI/gpt-neo-125m",
-]
-datasets: list[str] = ["imdb", "amazon_polarity", "boolq", "ag_news", "rte"]
+from probebook import recorded
+
+models: list[str] = recorded.GRID_MODELS  # hub names or local folders
+datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+methods: list[str] = []  # your own, each as "FILE.py:NAME"
+lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
+smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
+md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+import itertools
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from probebook.book import charts, style
 from probebook.book.display import show, table, verdicts
-from probebook.figures import questions as figures
-from probebook.probes.protocol import Protocol
+from probebook.book.needs import Needs
+from probebook.evaluation import scoring
+from probebook.evaluation.claims import OPEN, Claim
 from probebook.evaluation.comparison import Comparison
-from probebook.evaluation.loading import load_cells
-from probebook.evaluation.questions import agreement
+from probebook.evaluation.intervals import Estimate
+from probebook.probes.inputs import Floats
+from probebook.probes.metrics import (
+    cosines,
+    sign_free,
+)
+from probebook.probes.protocol import (
+    Protocol,
+)
+
+needs = Needs(models, datasets, layer, extraction, methods)
 
 # %% [markdown]
 # Two probes **agree** on a test pair if they choose the same statement. Signs are arbitrary, so we
 # take the share of like answers or of opposite ones, whichever is higher. That needs no labels.
 
-# %%
-cells = load_cells(models, datasets, layer, extraction)
-comparison = Comparison(cells, Protocol(epochs, seed))
-pairs = agreement.pairwise(comparison)
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
+def agreement(comparison: Comparison, first: str, second: str) -> Floats:
+    """The share of like answers, or of opposite ones if that is higher. It reads no label."""
+    each = []
+    for one in comparison.scored:
+        same = (one.answers(first) == one.answers(second))[:, one.cell.test]
+        each.append(sign_free(scoring.draws(one.cell, same.mean(2))).mean(1))
+    return scoring.average(each)
+
+
+def pairwise(comparison: Comparison) -> pd.DataFrame:
+    """For each two methods, their cosine and how often they agree, averaged over the cells."""
+    rows = []
+    for first, second in itertools.combinations(comparison.methods, 2):
+        cosine = np.mean(
+            [cosines(s.directions(first), s.directions(second)).mean() for s in comparison.scored]
+        )
+        rows.append((first, second, cosine, *Estimate.of(agreement(comparison, first, second))))
+    return pd.DataFrame(rows, columns=["first", "second", "cosine", "agreement", "low", "high"])
+
+
+# %%
+cells = needs.cells()
+comparison = Comparison(
+    cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver), needs.methods
+)
+pairs = pairwise(comparison)
+
+
+# %% tags=["hide-input"]
+@style.styled()
+def triangles(frame: pd.DataFrame) -> Figure:
+    figure, axes = style.panels(2, height=3.7, sharey=True)
+    for panel, (column, lowest) in zip(axes, {"cosine": 0, "agreement": 0.5}.items(), strict=True):
+        grid = frame.pivot_table(column, "second", "first")
+        grid = grid.reindex(index=frame["second"].unique(), columns=frame["first"].unique())
+        charts.annotated_grid(panel, grid, "Blues", lowest, column)
+    return figure
+
+
 show(
     "agreement",
     pairs,
-    figures.pairwise(pairs),
+    triangles(pairs),
     caption="The cosine between each two methods, beside their agreement on test pairs, averaged "
     "over the cells. Random's row shows how much agreement comes with no likeness of direction.",
     alt="Two triangular grids, with a number for each two methods: their cosine and their agreement.",
 )
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 with_ccs = pairs[pairs["first"] == "CCS"].drop(columns="first").rename(columns={"second": "method"})
 table(
     "agreement-with-ccs", with_ccs, "Each method against CCS, with 95% intervals over test pairs."
@@ -54,8 +108,20 @@ table(
 # Behaviour tells the same story as the cosines, but much more mildly. PCA points far from CCS, and
 # still gives the same answer to most pairs.
 
-# %% tags=["summary", "remove-input"]
-verdicts("agreement", [agreement.claim(comparison)])
+
+# %% tags=["summary", "hide-input"]
+def judge(comparison: Comparison) -> Claim:
+    return Claim(
+        "MD-CCS also answers more like CCS than PCA does",
+        OPEN,
+        "The difference in their agreement with CCS on test pairs",
+        "above",
+        0,
+        Estimate.of(agreement(comparison, "CCS", "MD-CCS") - agreement(comparison, "CCS", "PCA")),
+    )
+
+
+verdicts("agreement", [judge(comparison)])
 
 # %% [markdown]
 # ## Limits

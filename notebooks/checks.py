@@ -5,22 +5,29 @@
 # did it find one clear feature, or pick among several?
 
 # %% tags=["parameters"]
-models: list[str] = [
-    "google/flan-t5-base",
-    "cross-encoder/nli-deberta-v3-small",
-    "EleutherAI/gpt-neo-125m",
-]
-datasets: list[str] = ["imdb", "amazon_polarity", "boolq", "ag_news", "rte"]
+from probebook import recorded
+
+models: list[str] = recorded.GRID_MODELS  # hub names or local folders
+datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from probebook.book import style
+from probebook.book.charts import curves
 from probebook.book.display import say, show, table
-from probebook.figures import questions as figures
-from probebook.figures.curves import curves
-from probebook.evaluation import checks
-from probebook.evaluation.loading import load_cells
-from probebook.evaluation.questions.rules import apply_rules
+from probebook.book.needs import Needs
+from probebook.evaluation import intervals, scoring
+from probebook.evaluation.rules import Ruled, apply_rules, spectra
+from probebook.probes.choosing import AUTO
+
+needs = Needs(models, datasets, layer, extraction)
 
 # %% [markdown]
 # ## Is the probe better than asking?
@@ -31,11 +38,33 @@ from probebook.evaluation.questions.rules import apply_rules
 # so that is the fair rival. The probe is [MD with a label-free $\lambda$](no_labels.ipynb), signed by
 # the training labels.
 
-# %%
-ruled = apply_rules(load_cells(models, datasets, layer, extraction))
-asked = checks.zero_shot(ruled)
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
+def zero_shot(ruled: Sequence[Ruled]) -> pd.DataFrame:
+    """Accuracies on the test pairs, or on the training pairs that an encoder-decoder was asked."""
+    rows = []
+    for one in ruled:
+        cell = one.cell
+        bare, calibrated = (cell.model_answers(calibrated=flag) for flag in (False, True))
+        asked = (bare >= 0) & (cell.y >= 0)
+        if cell.part != "decoder" or not asked.any():
+            continue
+        split = "test" if (asked & cell.test).any() else "training"
+        asked &= cell.test if split == "test" else cell.train
+        probe = cell.displacements @ scoring.signed(cell, one.found[AUTO])[0] > 0
+        right = [(answers == cell.y)[asked].astype(float) for answers in (bare, calibrated, probe)]
+        lead = intervals.mean(right[2] - right[1])
+        names = (cell.model.rpartition("/")[2], cell.data_title, f"{asked.sum()}\n{split}")
+        rows.append((*names, *(values.mean() for values in right), *lead))
+    columns = ["model", "dataset", "pairs", "zero-shot", "calibrated", "MD, auto", "its lead"]
+    return pd.DataFrame(rows, columns=[*columns, "low", "high"])
+
+
+# %%
+ruled = apply_rules(needs.cells())
+asked = zero_shot(ruled)
+
+# %% tags=["hide-input"]
 if len(asked):
     table(
         "zero-shot",
@@ -46,7 +75,7 @@ if len(asked):
 else:
     say("This check needs labels, and a model with a language-model head.")
 
-# %% tags=["summary", "remove-input"]
+# %% tags=["summary", "hide-input"]
 if len(asked):
     say(
         f"Averaged over the cells in which the model can be asked, the probe's accuracy is "
@@ -65,27 +94,51 @@ if len(asked):
 # angles to that, and so on. A steep drop after the first means that one feature stands out. A flat
 # spectrum means that the probe had several to choose from. This check needs no labels.
 
-# %% tags=["remove-input"]
-spectra = checks.spectra(ruled).rename(columns={"share": "share of the lowest eigenvalue"})
+# %% tags=["hide-input"]
+shares = spectra(ruled).rename(columns={"share": "share of the lowest eigenvalue"})
 show(
     "spectra",
-    spectra,
-    curves(
-        spectra, "rank", "share of the lowest eigenvalue", "dataset", split=["model"], log=False
-    ),
+    shares,
+    curves(shares, "rank", "share of the lowest eigenvalue", "dataset", split=["model"], log=False),
     caption="The lowest eigenvalues of the MD loss at λ = ½, on the training pairs. The lower the "
     "second point, the more clearly one feature stands out.",
     alt="The eight lowest eigenvalues, as shares of the lowest, for each model and data set.",
 )
 
-# %% tags=["remove-input"]
-flatness = checks.flatness(ruled)
+
+# %% tags=["hide-input"]
+def second_eigenvalues(ruled: Sequence[Ruled]) -> pd.DataFrame:
+    """The second eigenvalue as a share of the first, beside MD's test accuracy."""
+    frame = (
+        spectra(ruled).query("rank == 2").drop(columns="rank").rename(columns={"share": "flatness"})
+    )
+    accuracy = [np.nan] * len(ruled)
+    if all(one.cell.labelled for one in ruled):
+        accuracy = [one.accuracy_draws("λ = ½")[0] for one in ruled]
+    return frame.assign(accuracy=accuracy).dropna(axis=1)
+
+
+@style.styled()
+def flatness_scatter(frame: pd.DataFrame) -> Figure:
+    figure, (panel,) = style.panels(height=3.6)
+    for k, (model, cells) in enumerate(frame.groupby("model", sort=False)):
+        colour, marker = (
+            style.COLOURS[k % len(style.COLOURS)],
+            style.MARKERS[k % len(style.MARKERS)],
+        )
+        panel.scatter(cells["flatness"], cells["accuracy"], 40, colour, marker=marker, label=model)
+    panel.set(xlabel="second eigenvalue, as a share of the first", ylabel="test accuracy")
+    style.legend(figure, 2)
+    return figure
+
+
+flatness = second_eigenvalues(ruled)
 if len(flatness) >= 5 and "accuracy" in flatness:
     rho = flatness["flatness"].corr(flatness["accuracy"], method="spearman")
     show(
         "flatness",
         flatness,
-        figures.flatness(flatness),
+        flatness_scatter(flatness),
         caption="Does a flat spectrum go with a poor probe? Each point is a cell, with MD at λ = ½. "
         f"Spearman's correlation is {rho:.2f}.".replace("-", "−"),
         alt="A scatter plot of test accuracy against the flatness of the spectrum.",

@@ -6,28 +6,44 @@
 # than CCS. We repeat the experiment, and add the uncertainty that its tables leave out.
 
 # %% tags=["parameters"]
-models: list[str] = [
-    "google/flan-t5-base",
-    "cross-encoder/nli-deberta-v3-small",
-    "EleutherAI/gpt-neo-125m",
-]
-datasets: list[str] = ["imdb", "amazon_polarity", "boolq", "ag_news", "rte"]
+from probebook import recorded
+
+models: list[str] = recorded.GRID_MODELS  # hub names or local folders
+datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+methods: list[str] = []  # your own, each as "FILE.py:NAME"
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
 smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
 md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+import itertools
+import math
+
+import numpy as np
+import pandas as pd
+import scipy.stats
+from matplotlib.figure import Figure
+
+from probebook.book import charts, style
 from probebook.book.display import paper_table, say, show, table, verdicts
-from probebook.figures import comparison as figures
-from probebook.probes.protocol import Protocol
-from probebook.evaluation import tables
-from probebook.evaluation.comparison import Comparison
-from probebook.evaluation.comparison_claims import claims
-from probebook.evaluation.loading import load_cells
+from probebook.book.needs import Needs
+from probebook.evaluation import intervals, paper, scoring, tables
+from probebook.evaluation.claims import Claim
+from probebook.evaluation.comparison import Comparison, row_names
+from probebook.evaluation.intervals import Estimate
+from probebook.probes.methods import WIDE_SEARCH
+from probebook.probes.metrics import (
+    sign_free,
+)
+from probebook.probes.protocol import (
+    Protocol,
+)
+
+needs = Needs(models, datasets, layer, extraction, methods)
 
 # %% [markdown]
 # ## The methods
@@ -44,19 +60,19 @@ from probebook.evaluation.loading import load_cells
 # We follow the paper's Appendix C. A search tries eleven values of $\lambda$ from 0 to 0.99 (for
 # MD-CCS, from 0.9 to 0.999), and then eleven around the best, with three seeds at each. The final
 # probe has the lowest loss of ten. None of this sees a test pair. We call one part of one model on
-# one data set a **cell**.
+# one data set a **cell**. [A method of your own](../book/manual/own-method.md) joins every table.
 
 # %%
-cells = load_cells(models, datasets, layer, extraction)
+cells = needs.cells()
 protocol = Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)
-comparison = Comparison(cells, protocol)
+comparison = Comparison(cells, protocol, needs.methods)
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 scale = "the authors' scale" if lambda_scale == "authors" else "the scale of equation 6"
 say(
     f"This run has {len(cells)} cell{'s' * (len(cells) > 1)}. MD uses the {md_solver} solver, SMR's "
     f"mean is the {smr_mean.replace('-', ' ')}, and λ is on {scale}."
-    + " Without labels there are no accuracies, and four methods remain."
+    + " Without labels there are no accuracies, and only the label-free methods remain."
     * (not comparison.labelled)
 )
 
@@ -71,29 +87,77 @@ say(
 # Each method's direction is compared with twenty CCS probes from different seeds. Those do not agree
 # perfectly even with CCS, so its own cosine is the mark to aim at.
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+@style.styled()
+def dots(table: pd.DataFrame, label: str) -> Figure:
+    """A panel for each model of Table 1 or 2, with a dot for each method."""
+    groups = table[table["row"] != "Average"].groupby("row", sort=False)
+    columns = min(groups.ngroups, 2)
+    rows = math.ceil(groups.ngroups / columns)
+    figure, axes = style.panels(columns, rows, height=0.8 + 2.2 * rows, sharex=True, sharey=True)
+    for panel, (model, methods) in zip(axes, groups, strict=False):
+        y = np.arange(len(methods))
+        if methods["paper"].notna().any():
+            panel.plot(
+                methods["paper"], y, "s", color=style.GREY, fillstyle="none", label="the paper's"
+            )
+        panel.plot(methods["ours"], y, "o", color=style.BLUE, label="ours")
+        panel.set_title(str(model))
+        style.rows_axis(panel, list(methods["method"]))
+    for panel in axes[groups.ngroups :]:
+        panel.set_visible(False)
+    figure.supxlabel(label, fontsize=10.5)
+    style.legend(figure)
+    return figure
+
+
 table_2 = tables.summary_table(comparison, "cosine")
 show(
     "cosines",
     table_2.frame.drop(columns="best"),
-    figures.dots(table_2.frame, "mean cosine to 20 CCS probes"),
+    dots(table_2.frame, "mean cosine to 20 CCS probes"),
     caption="How like CCS each method's direction is, averaged over the data sets.",
     alt="A dot plot for each model, of each method's mean cosine to CCS.",
 )
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 paper_table(table_2)
 
 # %% [markdown]
 # The paper finds MD-CCS's $\lambda$ always close to 1, but it searches only from 0.9 upwards. We
 # also search the whole range. Of MD-Acc's $\lambda$ it says that it often lies near 0 or near 1.
 
-# %% tags=["remove-input"]
-lambdas = comparison.lambdas()
+
+# %% tags=["hide-input"]
+def searched_lambdas(comparison: Comparison) -> pd.DataFrame:
+    """Each cell's λ for MD-CCS, for the same search over all of [0, 0.999], and for MD-Acc."""
+    searches = ["MD-CCS", WIDE_SEARCH, *(["MD-Acc"] if comparison.labelled else [])]
+    return pd.DataFrame(
+        row_names(one.cell) | {"method": search, "lambda": one.lam(search)}
+        for one, search in itertools.product(comparison.scored, searches)
+    )
+
+
+@style.styled()
+def chosen_lambdas(frame: pd.DataFrame) -> Figure:
+    groups = frame.groupby("method", sort=False)
+    figure, (panel,) = style.panels(height=1.3 + 0.23 * len(frame) / groups.ngroups)
+    looks = [(".", style.INK, "full"), ("o", style.ORANGE, "none"), ("x", style.BLUE, "full")]
+    for (search, cells), (marker, colour, fill) in zip(groups, looks, strict=False):
+        x, y = style.lambda_position(cells["lambda"]), np.arange(len(cells))
+        panel.plot(x, y, marker, color=colour, fillstyle=fill, markersize=8, label=search)
+    style.rows_axis(panel, charts.cell_names(cells))
+    style.lambda_axis(panel)
+    style.legend(figure)
+    return figure
+
+
+lambdas = searched_lambdas(comparison)
 show(
     "lambdas",
     lambdas,
-    figures.chosen_lambdas(lambdas),
+    chosen_lambdas(lambdas),
     caption=f"The λ that each search chose on the training pairs, on {scale}. The axis stretches "
     "the approach to 1.",
     alt="For each model and data set, markers at the lambda chosen by each search.",
@@ -106,18 +170,18 @@ show(
 # labels choose the sign, so even a random direction scores above one half. Random is therefore the
 # floor to beat. Bold marks the best method apart from Supervised.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 if comparison.labelled:
     table_1 = tables.summary_table(comparison, "accuracy")
     show(
         "accuracies",
         table_1.frame.drop(columns="best"),
-        figures.dots(table_1.frame, "test accuracy"),
+        dots(table_1.frame, "test accuracy"),
         caption="Each method's accuracy on the test pairs, averaged over the data sets.",
         alt="A dot plot for each model, of each method's mean test accuracy.",
     )
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 if comparison.labelled:
     paper_table(table_1)
 
@@ -127,11 +191,19 @@ if comparison.labelled:
 # We resample the test pairs 2,000 times, using the same draws for every method and model. The last
 # column takes each probe's sign from the *training* labels, as one would have to in practice.
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+def averages(comparison: Comparison) -> pd.DataFrame:
+    """Each method's mean accuracy and its interval, beside the mean with an honest sign."""
+    signed = comparison.frame.groupby("method")["signed accuracy"].mean()
+    rows = [(m, *Estimate.of(comparison.accuracy_draws(m)), signed[m]) for m in comparison.methods]
+    return pd.DataFrame(rows, columns=["method", "accuracy", "low", "high", "signed accuracy"])
+
+
 if comparison.labelled:
     table(
         "mean-accuracy",
-        comparison.averages(),
+        averages(comparison),
         "Mean test accuracy over all cells, with 95% intervals.",
     )
 
@@ -139,23 +211,49 @@ if comparison.labelled:
 # Intervals that overlap can hide a clear difference, because the methods tend to fail on the same
 # pairs. A paired comparison removes that shared noise.
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+def paired(comparison: Comparison, method: str) -> pd.DataFrame:
+    """`method`'s lead over each other method: on average, and cell by cell."""
+    rows = []
+    for other in (name for name in comparison.methods if name != method):
+        draws = [
+            one.accuracy_draws[method] - one.accuracy_draws[other] for one in comparison.scored
+        ]
+        leads = np.array([each[0] for each in draws]).round(10)
+        estimate = Estimate.of(np.mean(draws, axis=0))
+        p = scipy.stats.wilcoxon(leads[leads != 0]).pvalue if leads.any() else 1.0
+        rows.append((other, *estimate, np.median(leads), sum(leads > 0), sum(leads < 0), p))
+    columns = ["against", "mean lead", "low", "high", "median lead", "won", "lost", "p"]
+    return pd.DataFrame(rows, columns=columns)
+
+
 if comparison.labelled:
     table(
         "paired",
-        comparison.paired("MD-Acc"),
+        paired(comparison, "MD-Acc"),
         "MD-Acc's lead in test accuracy. The interval is over test pairs, and so speaks of these "
         "cells. Won and lost count cells, and p is Wilcoxon's signed-rank test over them, with no "
-        "correction for the seven comparisons.",
+        "correction for their number.",
     )
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+def leads_by_cell(comparison: Comparison, method: str, other: str) -> pd.DataFrame:
+    """`method`'s lead over `other` in each cell, with its paired interval."""
+    return pd.DataFrame(
+        row_names(one.cell)
+        | Estimate.of(one.accuracy_draws[method] - one.accuracy_draws[other])._asdict()
+        for one in comparison.scored
+    )
+
+
 if comparison.labelled:
-    leads = comparison.leads("MD-Acc", "CCS")
+    leads = leads_by_cell(comparison, "MD-Acc", "CCS")
     show(
         "leads",
         leads,
-        figures.leads(leads, "MD-Acc's test accuracy minus CCS's"),
+        charts.leads(leads, "MD-Acc's test accuracy minus CCS's"),
         caption="Where MD-Acc's lead over CCS comes from, with paired 95% intervals.",
         alt="For each model and data set, the difference in accuracy between MD-Acc and CCS, with "
         "its interval, beside a line at zero.",
@@ -169,21 +267,126 @@ if comparison.labelled:
 # %% [markdown]
 # CCS has a second source of noise, which exact MD lacks: its random start.
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+def ccs_seeds(comparison: Comparison) -> pd.DataFrame:
+    """In each cell, the test accuracy of the best of ten beside that of twenty single runs."""
+    rows = []
+    for one in comparison.scored:
+        right = scoring.hits_on_test(one.cell, one.found["references"])
+        spread = np.quantile(sign_free(right.mean(1)), [0, 0.5, 1])
+        columns = dict(zip(("lowest", "median", "highest"), spread, strict=True))
+        rows.append(row_names(one.cell) | columns | {"best of ten": one.accuracy_draws["CCS"][0]})
+    return pd.DataFrame(rows)
+
+
+@style.styled()
+def seed_spread(frame: pd.DataFrame) -> Figure:
+    figure, (panel,) = style.panels(height=1.3 + 0.23 * len(frame))
+    y = np.arange(len(frame))
+    panel.hlines(
+        y, frame["lowest"], frame["highest"], style.SKY, linewidth=6, label="range of 20 seeds"
+    )
+    panel.plot(frame["median"], y, "|", color=style.INK, markersize=10, label="their median")
+    panel.plot(
+        frame["best of ten"], y, "o", color=style.ORANGE, markersize=5, label="best of ten by loss"
+    )
+    panel.set_xlabel("CCS's test accuracy")
+    style.rows_axis(panel, charts.cell_names(frame))
+    style.legend(figure)
+    return figure
+
+
 if comparison.labelled:
-    seeds = comparison.ccs_seeds()
+    seeds = ccs_seeds(comparison)
     show(
         "ccs-seeds",
         seeds,
-        figures.seed_spread(seeds),
+        seed_spread(seeds),
         caption="How much CCS's test accuracy depends on its seed. The tables use the best of ten "
         "further seeds, chosen by training loss.",
         alt="For each model and data set, the range and median of CCS's accuracy over twenty "
         "seeds, and the accuracy of the probe used in the tables.",
     )
 
-# %% tags=["summary", "remove-input"]
-verdicts("comparison", claims(comparison))
+# %% tags=["summary", "hide-input"]
+OTHER_LOSSES = ["MA", "SMR", "PCA"]
+# A direction counts as CCS's own from this share of the cosine that CCS has with itself.
+NEARLY = 0.75
+# One step of the paper's first grid from either end of it.
+LOW_LAMBDA, HIGH_LAMBDA = 0.099, 0.891
+
+
+def direction_claims(comparison: Comparison) -> list[Claim]:
+    printed, own = paper.cells("cosine").mean(), comparison.cosine_draws("CCS")
+    others = [method for method in OTHER_LOSSES if method in comparison.methods]
+    closest = np.max([comparison.cosine_draws(method) for method in others], axis=0)
+    return [
+        Claim(
+            "MD-CCS finds nearly CCS's direction",
+            f"{printed['MD-CCS'] / printed['CCS']:.3f}",
+            "MD-CCS's mean cosine to CCS, as a share of CCS's own,",
+            "above",
+            NEARLY,
+            Estimate.of(comparison.cosine_draws("MD-CCS") / own),
+        ),
+        Claim(
+            "The other losses do not",
+            f"{printed[OTHER_LOSSES].max() / printed['CCS']:.3f}",
+            f"The same share, for the closest of {', '.join(others)},",
+            "below",
+            NEARLY,
+            Estimate.of(closest / own),
+        ),
+        Claim(
+            "MD-CCS's λ is stable and near 1",
+            f"{(paper.cells('lambda')['MD-CCS'] >= 0.9).mean():.3f}, searching from 0.9",
+            "The share of cells in which a search of all [0, 0.999] ends at 0.9 or more",
+            "above",
+            0.75,
+            intervals.share([one.lam(WIDE_SEARCH) >= 0.9 for one in comparison.scored]),
+        ),
+    ]
+
+
+def accuracy_claims(comparison: Comparison) -> list[Claim]:
+    printed, ours = paper.cells("accuracy").mean(), comparison.accuracy_draws("MD-Acc")
+    rivals = ["MD-CCS", *OTHER_LOSSES]
+    best_rival = np.max([comparison.accuracy_draws(method) for method in rivals], axis=0)
+    return [
+        Claim(
+            "MD-Acc beats CCS",
+            f"{printed['MD-Acc'] - printed['CCS']:.3f}",
+            "MD-Acc's lead in mean test accuracy",
+            "above",
+            0,
+            Estimate.of(ours - comparison.accuracy_draws("CCS")),
+        ),
+        Claim(
+            "MD-Acc beats the other label-free losses",
+            f"{printed['MD-Acc'] - printed[rivals].max():.3f}",
+            f"Its lead over the best of {', '.join(rivals)}",
+            "above",
+            0,
+            Estimate.of(ours - best_rival),
+        ),
+        Claim(
+            "MD-Acc's λ sits near 0 or 1",
+            f"{np.mean([is_extreme(lam) for lam in paper.cells('lambda')['MD-Acc']]):.3f}",
+            f"The share of cells with λ at most {LOW_LAMBDA} or at least {HIGH_LAMBDA}",
+            "above",
+            0.5,
+            intervals.share([is_extreme(one.lam("MD-Acc")) for one in comparison.scored]),
+        ),
+    ]
+
+
+def is_extreme(lam: float) -> bool:
+    return lam <= LOW_LAMBDA or lam >= HIGH_LAMBDA
+
+
+claims = direction_claims(comparison) + (accuracy_claims(comparison) if comparison.labelled else [])
+verdicts("comparison", claims)
 
 # %% [markdown]
 # ## Limits

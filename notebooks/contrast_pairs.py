@@ -13,13 +13,26 @@ extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 epochs: int = 1000
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+
 import probebook as pb
+from probebook.book import charts, style
 from probebook.book.display import say, show, table
-from probebook.figures import ccs as figures
-from probebook.probes.protocol import Protocol
-from probebook.evaluation import walkthrough
-from probebook.evaluation.loading import load_cell, load_texts
+from probebook.book.needs import Needs
+from probebook.data.pairs import Pair
+from probebook.evaluation.cells import Cell
+from probebook.evaluation.loading import load_texts
+from probebook.probes import losses
+from probebook.probes.normalisation import Normalisation
+from probebook.probes.search import RESTARTS
+from probebook.probes.training import Trainer
+
+needs = Needs([model], [data], layer, extraction)
 
 # %% [markdown]
 # ## From text to vectors
@@ -30,11 +43,22 @@ from probebook.evaluation.loading import load_cell, load_texts
 # $\phi^-$ and $\phi^+$.
 
 # %%
-cell = load_cell(model, data, layer, extraction)
+cell = needs.cell()
 cell
 
-# %% tags=["remove-input"]
-pair = walkthrough.first_test_pair(cell, load_texts(cell, data, extraction))
+# %% tags=["hide-input"]
+SIDES = ("negative", "positive")
+
+
+def first_test_pair(cell: Cell, texts: list[Pair] | None) -> pd.DataFrame:
+    index = int(cell.test.argmax())
+    statements = texts[index].texts[0] if texts else ("(not stored with the activations)",) * 2
+    truth = [("false", "true")[int(side == cell.y[index])] for side in (0, 1)]
+    frame = pd.DataFrame({"half": SIDES, "statement": statements, "truth": truth})
+    return frame if cell.y[index] >= 0 else frame.drop(columns="truth")
+
+
+pair = first_test_pair(cell, load_texts(cell, data, extraction))
 table("example-pair", pair, f"The first test pair of {cell.data_title}.")
 where = "its start token" if cell.model_title.endswith(" decoder") else "the last token"
 say(f"Each statement becomes {cell.X.shape[-1]} numbers: the {cell.part}'s state at {where}.")
@@ -63,8 +87,22 @@ say(f"Each statement becomes {cell.X.shape[-1]} numbers: the {cell.part}'s state
 # %%
 ccs = cell.fit(pb.CCS(epochs=epochs, random_state=seed))
 
-# %% tags=["remove-input"]
-table("example-steps", walkthrough.steps(cell, ccs), "The pair above, at each stage of the probe.")
+
+# %% tags=["hide-input"]
+def steps(cell: Cell, ccs: pb.CCS) -> pd.DataFrame:
+    """The first test pair at each stage, under the first template."""
+    pair = cell.X_test[:1]
+    stages = {
+        "first feature, raw": pair[..., 0],
+        "first feature, normalised": cell.normalisation(pair)[..., 0],
+        "logit θᵀφ + b": ccs.logits(pair),
+        "output p": ccs.outputs(pair),
+    }
+    rows = [(stage, *values[0, 0]) for stage, values in stages.items()]
+    return pd.DataFrame(rows, columns=["stage", *SIDES])
+
+
+table("example-steps", steps(cell, ccs), "The pair above, at each stage of the probe.")
 
 # %% [markdown]
 # The two outputs are two opinions on one question. Equation 3 averages them, and the probe chooses
@@ -74,9 +112,9 @@ table("example-steps", walkthrough.steps(cell, ccs), "The pair above, at each st
 # \bar p = \tfrac12\left(p^+ + (1 - p^-)\right)
 # $$
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 p_bar = ccs.predict_proba(cell.X_test[:1])[0, 1]
-say(f"Here p̄ is {p_bar:.3f}, so CCS chooses the {walkthrough.SIDES[int(p_bar > 0.5)]} statement.")
+say(f"Here p̄ is {p_bar:.3f}, so CCS chooses the {SIDES[int(p_bar > 0.5)]} statement.")
 
 # %% [markdown]
 # ## Why each side is normalised
@@ -93,24 +131,71 @@ say(f"Here p̄ is {p_bar:.3f}, so CCS chooses the {walkthrough.SIDES[int(p_bar >
 # Whatever all the positive halves share is then gone. To see what that buys, train CCS twice: once
 # with one mean and deviation for both sides, and once as intended.
 
-# %%
-outputs = walkthrough.outputs_by_normalisation(cell, Protocol(epochs=epochs, seed=seed))
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
+def outputs_by_normalisation(cell: Cell, epochs: int, seed: int) -> pd.DataFrame:
+    """CCS's outputs on test pairs, under the first template, and whether they choose rightly."""
+    pairs = cell.X_train
+    both_sides = np.concatenate([pairs, pairs[:, :, ::-1]])
+    frames = []
+    for name, source in {"both sides together": both_sides, "each side apart": pairs}.items():
+        normalise = Normalisation.of(source)
+        trainer = Trainer(pairs, epochs=epochs, random_state=seed, normalisation=normalise)
+        probe = trainer.ccs(RESTARTS).best()
+        outputs = cell.orient(pb.CCS().adopt(normalise, probe)).outputs(cell.X_test)
+        frame = pd.DataFrame(outputs[:, 0], columns=list(SIDES))
+        frames.append(frame.assign(normalised=name, label=cell.y_test, loss=probe.loss[0]))
+    return pd.concat(frames, ignore_index=True)
+
+
+# %%
+outputs = outputs_by_normalisation(cell, epochs, seed)
+
+
+# %% tags=["hide-input"]
+@style.styled()
+def outputs_on_the_loss(outputs: pd.DataFrame) -> Figure:
+    figure, axes = style.panels(2, height=3.7, sharex=True, sharey=True)
+    grid = torch.meshgrid(*[torch.linspace(0, 1, 101)] * 2, indexing="xy")
+    loss = losses.ccs(grid[0][..., None], grid[1][..., None])
+    for panel, (name, pairs) in zip(axes, outputs.groupby("normalised", sort=False), strict=True):
+        lines = panel.contour(
+            *grid, loss, [0.02, 0.1, 0.25, 0.5], colors=style.GREY, linewidths=0.6
+        )
+        panel.clabel(lines, fontsize=9, fmt="%g")
+        charts.scatter_by_label(
+            panel, pairs["negative"], pairs["positive"], pairs["label"], size=24
+        )
+        panel.set(title=str(name).capitalize())
+        panel.set(xlabel="p(negative statement)", xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
+    axes[0].set_ylabel("p(positive statement)")
+    style.legend(figure)
+    return figure
+
+
 show(
     "normalisation-outputs",
     outputs,
-    figures.outputs_on_the_loss(outputs),
+    outputs_on_the_loss(outputs),
     caption="The loss, drawn as contours, is lowest in two corners. It does not care whether the "
     f"pairs fill one of them or both. Each point is a test pair of {cell.title}.",
     alt="Two scatter plots of the probe's output on the positive half against that on the negative "
     "half, over contours of the CCS loss: with the sides normalised together, and apart.",
 )
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+def normalisation_effect(outputs: pd.DataFrame) -> pd.DataFrame:
+    chosen = outputs["positive"] > outputs["negative"]
+    columns = {"training loss": outputs["loss"], "share answered positive": chosen}
+    if (outputs["label"] >= 0).all():
+        columns["test accuracy"] = chosen == outputs["label"]
+    return pd.DataFrame(columns).groupby(outputs["normalised"], sort=False).mean().reset_index()
+
+
 table(
     "normalisation",
-    walkthrough.normalisation_effect(outputs),
+    normalisation_effect(outputs),
     "A probe that reads the answer word answers positive always, or never.",
 )
 
@@ -119,7 +204,7 @@ table(
 # answer. A low loss shows that the probe found some feature that flips within a pair. It does not
 # show that the feature is truth.
 
-# %% tags=["summary", "remove-input"]
+# %% tags=["summary", "hide-input"]
 if cell.labelled:
     say(
         f"On {cell.title}, CCS answers {ccs.score(cell.X_test, cell.y_test):.3f} of the test pairs "

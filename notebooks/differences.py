@@ -12,23 +12,135 @@ model: str = "cross-encoder/nli-deberta-v3-small"  # a hub name or a local folde
 data: str = "amazon_polarity"  # a benchmark's name, a hub dataset or a file
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
+smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
+md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+from scipy.special import betainc
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+
 import probebook as pb
+from probebook.book import style
 from probebook.book.display import require, say, show, table
-from probebook.figures import md as figures
-from probebook.probes.protocol import Protocol
-from probebook.evaluation import differences, hyperplane
-from probebook.evaluation.loading import load_cell
+from probebook.book.needs import Needs
+from probebook.evaluation import paper, scoring
+from probebook.evaluation.cells import Cell
+from probebook.probes import losses, slopes
+from probebook.probes.descent import Objective
+from probebook.probes.inputs import Floats, Labels
+from probebook.probes.metrics import hits, sign_free
+from probebook.probes.normalisation import Normalisation
+from probebook.probes.protocol import Protocol, train_ccs, train_methods
+from probebook.probes.search import ACCURACY_INTERVAL, RESTARTS, grid_search
+from probebook.probes.training import Trainer
+from probebook.store.cache import cached_map
+from probebook.store.tensorfile import Tensors
+
+needs = Needs([model], [data], layer, extraction)
 
 # %% tags=["hide-input"]
-cell = load_cell(model, data, layer, extraction)
-require(cell.labelled, "it needs labels, and the data has none")
-variants = differences.variants(cell, Protocol(epochs=epochs, seed=seed))
+# A typical λ of MD-CCS in the paper's Tables 11–14.
+PRINTED_LAMBDA = 0.98
+CONVERGENCE_LAMBDAS = (0.0, 0.5, 0.8, 0.9, 0.95, 0.98, 0.99, 0.999)
 
-# %% tags=["remove-input"]
+
+def warm_search(trainer: Trainer, u: Floats, y: Labels) -> tuple[float, Floats]:
+    """MA's search with one probe that goes on training from each grid point to the next."""
+    probe = trainer.random(1)
+
+    def accuracy(lam: float) -> float:
+        nonlocal probe
+        column = torch.tensor([[lam]])
+        objective = Objective(
+            lambda s: losses.ma(s, lam), lambda s: slopes.ma(s, column.to(s.device))
+        )
+        probe = trainer.minimise(objective, probe)
+        return sign_free(hits(probe.directions, u, y).mean())
+
+    lam = grid_search(
+        lambda grid: np.array([accuracy(float(lam)) for lam in grid]), ACCURACY_INTERVAL
+    )
+    return lam, trainer.ma([lam] * RESTARTS).best().directions
+
+
+def logistic_direction(u: Floats, y: Labels) -> Floats:
+    """Every pair is also given reversed, so both classes are there whatever the labels."""
+    rows, labels = np.concatenate(u[y >= 0]), y[y >= 0].repeat(u.shape[1])
+    logistic = LogisticRegression(fit_intercept=False, C=0.5, tol=1e-8, max_iter=5000)
+    logistic.fit(np.concatenate([rows, -rows]), np.concatenate([labels, 1 - labels]))
+    return logistic.coef_ / np.linalg.norm(logistic.coef_)
+
+
+def train_variants(pairs: Floats, y: Labels, all_pairs: Floats, protocol: Protocol) -> Tensors:
+    """Directions by name, each trained in one of the two ways."""
+    trainer = protocol.trainer(pairs)
+    ccs, references = train_ccs(trainer)
+
+    def best(loss: Callable[[Tensor], Tensor]) -> Floats:
+        return trainer.minimise(Objective(loss), trainer.random(RESTARTS)).best().directions
+
+    def md(lam: float) -> Floats:
+        return trainer.md_exact([lam]).directions
+
+    lams = [losses.text_lambda(lam) for lam in CONVERGENCE_LAMBDAS]
+    adam = trainer.md_gradient(np.repeat(lams, RESTARTS).tolist())
+    leaky = protocol.trainer(pairs, Normalisation.of(all_pairs))
+    u = trainer.normalisation.displacements(pairs)
+    warm_lambda, warm = warm_search(trainer, u, y)
+    return {
+        "references": references,
+        "MA as printed": best(lambda s: -losses.ma(s, 0.0)),
+        "MA as coded": best(lambda s: losses.ma(s, 0.0)),
+        f"equation 6 at {PRINTED_LAMBDA}": md(PRINTED_LAMBDA),
+        f"the code at {PRINTED_LAMBDA}": md(losses.text_lambda(PRINTED_LAMBDA)),
+        "SMR as printed": best(lambda s: losses.smr(s, 0.0, "root-mean-square")),
+        "SMR as coded": best(lambda s: losses.smr(s, 0.0, "square-mean-root")),
+        "PCA": md(0.0),
+        "least variance": best(lambda s: (s**2).mean(-1)),
+        "normalised by training pairs": np.concatenate([ccs.directions, md(0.0)]),
+        "normalised by all pairs": np.concatenate(
+            [train_ccs(leaky)[0].directions, leaky.md_exact([0.0]).directions]
+        ),
+        "MA, one probe trained on": warm,
+        "MA, one probe trained on lambda": np.array(warm_lambda),
+        "logistic regression on u": logistic_direction(u, y),
+        "exact": trainer.md_exact(lams).directions,
+        "Adam": np.concatenate(
+            [adam[k : k + RESTARTS].best().directions for k in range(0, len(adam.loss), RESTARTS)]
+        ),
+    }
+
+
+def variants(cell: Cell, found: Tensors, *names: str, like: str = "references") -> pd.DataFrame:
+    """Each variant's σ_d, test accuracy and cosine to the direction called `like`."""
+    directions = np.concatenate([found[name] for name in names])
+    frame = scoring.describe(cell, directions, found[like]).drop(columns="sigma_m")
+    frame.insert(0, "variant", list(names))
+    cosine = f"cosine to {'CCS' if like == 'references' else like}"
+    return frame.rename(columns={"sigma_d": "σ_d", "cosine": cosine})
+
+
+cell = needs.cell()
+require(cell.labelled, "it needs labels, and the data has none")
+protocol = Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)
+(methods,) = cached_map(train_methods, [(cell.X_train, cell.y_train, protocol)])
+(found,) = cached_map(
+    train_variants, [(cell.X_train, cell.y_train, cell.X.astype(np.float64), protocol)]
+)
+found["MA, fresh seeds"], found["MA, fresh seeds lambda"] = methods["MA"], methods["MA lambda"]
+found["squared error on both halves"] = methods["Supervised"]
+
+# %% tags=["hide-input"]
 say(
     f"Every measurement below is on {cell.title}. Accuracy is max(a, 1 − a) on the test pairs, and "
     "σ_d is the root mean square displacement of the training pairs along the direction."
@@ -42,8 +154,8 @@ say(
 # Appendix B prints $(1 - \lambda)\mu + \lambda\sigma$, and minimising that *shrinks* the
 # displacements. The code minimises $\lambda\sigma - (1 - \lambda)\mu$. We follow the code.
 
-# %% tags=["remove-input"]
-table("difference-sign", variants.table("MA as printed", "MA as coded"), "MA at λ = 0.")
+# %% tags=["hide-input"]
+table("difference-sign", variants(cell, found, "MA as printed", "MA as coded"), "MA at λ = 0.")
 
 # %% [markdown]
 # ### 2. The scale of λ in MD
@@ -58,11 +170,11 @@ table("difference-sign", variants.table("MA as printed", "MA as coded"), "MA at 
 # `pb.MD(lam)` is equation 6. The searches and tables use the authors' scale, so that they compare
 # with the printed ones.
 
-# %% tags=["remove-input"]
-lam = differences.PRINTED_LAMBDA
+# %% tags=["hide-input"]
+lam = PRINTED_LAMBDA
 table(
     "difference-scale",
-    variants.table(f"the code at {lam}", f"equation 6 at {lam}"),
+    variants(cell, found, f"the code at {lam}", f"equation 6 at {lam}"),
     "A typical λ from the paper's tables, converted and taken at face value.",
 )
 
@@ -74,10 +186,10 @@ table(
 # PCA. In the paper's Table 7 it is not, which agrees with the code. `pb.SMR` offers both. Its
 # default is the text's, and the tables use the code's.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 table(
     "difference-smr",
-    variants.table("SMR as printed", "SMR as coded", like="PCA"),
+    variants(cell, found, "SMR as printed", "SMR as coded", like="PCA"),
     "SMR at λ = 0, both with the code's sign.",
 )
 
@@ -88,8 +200,12 @@ table(
 # The code minimises that variance. The printed tables look unaffected, since their PCA matches MD
 # at $\lambda = 0$. We take the first component.
 
-# %% tags=["remove-input"]
-table("difference-pca", variants.table("PCA", "least variance"), "The two ends of the spectrum.")
+# %% tags=["hide-input"]
+table(
+    "difference-pca",
+    variants(cell, found, "PCA", "least variance"),
+    "The two ends of the spectrum.",
+)
 
 # %% [markdown]
 # ## The experiments
@@ -102,11 +218,10 @@ table("difference-pca", variants.table("PCA", "least variance"), "The two ends o
 # point 4, made orthogonal to $\theta$. We [draw the figure as described](hyperplane.ipynb), with
 # the other colouring beside it.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 ccs = cell.fit(pb.CCS(epochs=epochs, random_state=seed))
-statements = hyperplane.statements(cell, ccs)
-above = statements["projection"] > hyperplane.boundary(ccs)
-truth, label = ((above == statements[c]).mean() for c in ("statement is true", "question's label"))
+above, y = ccs.logits(cell.X[cell.known])[:, 0] > 0, cell.y[cell.known, None]
+truth, label = (above == (y == [0, 1])).mean(), (above == y).mean()
 say(
     f"Coloured by truth, {truth:.3f} of the training statements are on their colour's side of the "
     f"line. Coloured by the question's label, {label:.3f} are."
@@ -119,9 +234,19 @@ say(
 # included, for each template. No label leaks that way, but a pair's answer then depends on the
 # other test pairs. We use the training pairs only.
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+def normalisations(cell: Cell, found: Tensors) -> pd.DataFrame:
+    rows = []
+    for name, pairs in {"training pairs": cell.X_train, "all pairs": cell.X}.items():
+        u = Normalisation.of(pairs.astype(np.float64)).displacements(cell.X_test)
+        right = hits(found[f"normalised by {name}"], u, cell.y_test)
+        rows.append((name, *sign_free(right.mean(1))))
+    return pd.DataFrame(rows, columns=["statistics from", "CCS accuracy", "PCA accuracy"])
+
+
 table(
-    "difference-normalisation", variants.normalisations(), "The same seeds, normalised both ways."
+    "difference-normalisation", normalisations(cell, found), "The same seeds, normalised both ways."
 )
 
 # %% [markdown]
@@ -130,10 +255,14 @@ table(
 # Appendix C trains three probes from random seeds at each $\lambda$. The code keeps one probe and
 # trains it further from point to point, so later points have had more training. We use fresh seeds.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
+names = ["MA, fresh seeds", "MA, one probe trained on"]
+searches = variants(cell, found, *names)
+searches.insert(1, "lambda", [float(found[f"{name} lambda"]) for name in names])
+
 table(
     "difference-search",
-    variants.searches(),
+    searches,
     "MA's search run both ways. Each final probe is the best of ten fresh ones at the chosen λ.",
 )
 
@@ -150,10 +279,10 @@ table(
 # The text says that it has the structure of a CCS probe, and names no loss. The code uses squared
 # error on both halves. So do we, with the label as the positive half's target.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 table(
     "difference-supervised",
-    variants.table("squared error on both halves", "logistic regression on u"),
+    variants(cell, found, "squared error on both halves", "logistic regression on u"),
     "The paper's supervised probe, beside the one that a reader might have assumed.",
 )
 
@@ -165,8 +294,15 @@ table(
 # $\frac12 I_{1 - c^2}\!\left(\frac{d - 1}{2}, \frac12\right)$, where $I$ is the regularised
 # incomplete beta function. The paper's point stands either way.
 
+
+# %% tags=["hide-input"]
+def log10_chance_of_cosine(cosine: float, dimensions: int) -> float:
+    """For two uniform unit vectors, P(their cosine ≥ `cosine`) = ½·I(1 − cosine²; (d − 1)/2, ½)."""
+    return float(np.log10(betainc((dimensions - 1) / 2, 0.5, 1 - cosine**2) / 2))
+
+
 # %%
-print(f"10 to the power {differences.log10_chance_of_cosine(0.63, 1024):.2f}")
+print(f"10 to the power {log10_chance_of_cosine(0.63, 1024):.2f}")
 
 # %% [markdown]
 # ## Gradient descent at high λ
@@ -176,12 +312,40 @@ print(f"10 to the power {differences.log10_chance_of_cosine(0.63, 1024):.2f}")
 # midpoints make other directions very steep. We can hold Adam's result against
 # [the exact one](md_loss.ipynb).
 
-# %% tags=["remove-input"]
-convergence = variants.convergence()
+
+# %% tags=["hide-input"]
+def adam_against_exact(cell: Cell, found: Tensors) -> pd.DataFrame:
+    columns = {
+        "lambda": CONVERGENCE_LAMBDAS,
+        "cosine of Adam to exact": np.abs((found["Adam"] * found["exact"]).sum(1)),
+    }
+    for solver in ("exact", "Adam"):
+        columns[f"{solver} accuracy"] = sign_free(scoring.hits_on_test(cell, found[solver]).mean(1))
+    return pd.DataFrame(columns)
+
+
+@style.styled()
+def convergence_lines(frame: pd.DataFrame) -> Figure:
+    figure, (left, right) = style.panels(2, height=3.1)
+    x = style.lambda_position(frame["lambda"])
+    left.plot(x, frame["cosine of Adam to exact"], "o-", color=style.GREEN)
+    left.set(ylabel="cosine of Adam to exact", ylim=(0, 1.05))
+    right.plot(x, frame["exact accuracy"], "o-", color=style.BLUE, label="exact")
+    right.plot(
+        x, frame["Adam accuracy"], "s--", color=style.ORANGE, markerfacecolor="none", label="Adam"
+    )
+    right.set_ylabel("test accuracy")
+    style.lambda_axis(left)
+    style.lambda_axis(right)
+    style.legend(figure)
+    return figure
+
+
+convergence = adam_against_exact(cell, found)
 show(
     "convergence",
     convergence,
-    figures.convergence(convergence),
+    convergence_lines(convergence),
     caption=f"A cosine below 1 means that Adam has not reached the minimum. The best of ten runs of "
     f"{epochs:,} epochs on {cell.title}, with λ on the authors' scale.",
     alt="Against lambda: the cosine between the direction found by Adam and the exact one, and the "
@@ -196,9 +360,7 @@ show(
 # in Table 8 and may be a slip; we show it as printed. And MD-Acc's mean lead over CCS in Tables 3
 # to 6 rests on a few cells:
 
-# %% tags=["remove-input"]
-from probebook.evaluation import paper
-
+# %% tags=["hide-input"]
 printed = paper.cells("accuracy")
 lead = printed["MD-Acc"] - printed["CCS"]
 say(

@@ -6,26 +6,58 @@
 # pairs with ". Banana", and the rest with ". Shed". A label-free probe may then learn the word.
 
 # %% tags=["parameters"]
-models: list[str] = [
-    "google/flan-t5-base",
-    "cross-encoder/nli-deberta-v3-small",
-    "EleutherAI/gpt-neo-125m",
-]
+from probebook import recorded
+
+models: list[str] = recorded.GRID_MODELS  # hub names or local folders
 data: str = "amazon_polarity"  # a benchmark's name, a hub dataset or a file
 distracted: str = "amazon_polarity+banana"  # the same, with the words
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+methods: list[str] = []  # your own, each as "FILE.py:NAME"
+lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
+smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
+md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+import probebook as pb
+from probebook.book import style
+from probebook.book.charts import curves
 from probebook.book.display import require, show, table, verdicts
-from probebook.figures import questions as figures
-from probebook.figures.curves import curves
-from probebook.probes.protocol import Protocol
-from probebook.evaluation import checks
-from probebook.evaluation.loading import load_cells
-from probebook.evaluation.questions import distractors, rules
+from probebook.book.needs import Needs
+from probebook.data.pairs import distractor
+from probebook.evaluation import scoring
+from probebook.evaluation.cells import Cell
+from probebook.evaluation.claims import Claim
+from probebook.evaluation.comparison import Scored, train_own_methods
+from probebook.evaluation.intervals import Estimate
+from probebook.evaluation.rules import apply_rules, spectra
+from probebook.probes import own
+from probebook.probes.inputs import Floats, Labels
+from probebook.probes.methods import label_free
+from probebook.probes.metrics import sign_free
+from probebook.probes.protocol import Protocol, train_label_free
+from probebook.store.cache import cached_map
+
+needs = Needs(
+    models,
+    [data, distracted],
+    layer,
+    extraction,
+    methods,
+    only_with={
+        "distracted": "it needs a second extraction, which -p distracted DATA+banana asks for"
+    },
+)
 
 # %% [markdown]
 # ## The test
@@ -40,25 +72,103 @@ from probebook.evaluation.questions import distractors, rules
 # `pb.ClusterNormalisation`.
 
 # %% tags=["hide-input"]
-require(distracted == f"{data}+banana", "`distracted` is not `data` followed by +banana")
-plain, worded = (load_cells(models, [d], layer, extraction) for d in (data, distracted))
-require(plain[0].labelled, "it needs labels, and the data has none")
-trial = distractors.run_trial(plain, worded, Protocol(epochs, seed))
+PLAIN, WORD, CLUSTERED = "no word", "with the word", "with the word, cluster-normalised"
 
-# %% tags=["remove-input"]
-scores = trial.frame()
+Trial = dict[tuple[str, str, str, str], Floats]
+
+
+def words_of(cell: Cell) -> Labels:
+    """1 for each pair that ends in Banana, and 0 for Shed."""
+    assert cell.activations is not None
+    seed = cell.activations.provenance["seed"]
+    return np.array([distractor(row, seed) for row in cell.activations.rows.tolist()])
+
+
+def cluster(cell: Cell) -> tuple[Cell, dict[str, Any]]:
+    """The cell normalised within clusters, and what the clusters hold."""
+    normalise = pb.ClusterNormalisation().fit(cell.X_train)
+    labels, words = normalise.labels_, words_of(cell)[cell.train]
+    majority = sum(np.bincount(words[labels == k]).max() for k in set(labels) - {-1})
+    inside = (labels >= 0).sum()
+    about = {"states": cell.model_title, "clusters": labels.max() + 1}
+    about["share of outliers"] = np.mean(labels < 0)
+    about["purity by word"] = majority / inside if inside else np.nan
+    return replace(cell, X=normalise.transform(cell.X)), about
+
+
+def run_trial(
+    runs: Sequence[tuple[str, Cell]], protocol: Protocol, methods: Mapping[str, Any]
+) -> Trial:
+    """By (states, condition, method, target): the paper's metric on test pairs and resamples."""
+    cells, trial = [cell for _, cell in runs], {}
+    ours = cached_map(train_label_free, [(cell.X_train, protocol) for cell in cells])
+    blind = {name: one for name, one in methods.items() if not own.needs_labels(one)}
+    scored = map(Scored, cells, ours, train_own_methods(cells, protocol, blind))
+    for (condition, cell), one in zip(runs, scored, strict=True):
+        targets = {"truth": cell.y} | ({} if condition == PLAIN else {"word": words_of(cell)})
+        for method in [*(row.name for row in label_free()), *blind]:
+            for target, y in targets.items():
+                right = (one.answers(method) == y[:, None]).mean(2)[:, cell.test]
+                key = (cell.model_title, condition, method, target)
+                trial[key] = sign_free(scoring.draws(cell, right)).mean(1)
+    return trial
+
+
+require(distracted == f"{data}+banana", "`distracted` is not `data` followed by +banana")
+bare, worded = needs.cells(data), needs.cells(distracted)
+require(bare[0].labelled, "it needs labels, and the data has none")
+cured, clusters = zip(*map(cluster, worded), strict=True)
+runs = [
+    run
+    for cells in zip(bare, worded, cured, strict=True)
+    for run in zip((PLAIN, WORD, CLUSTERED), cells, strict=True)
+]
+trial = run_trial(runs, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver), needs.methods)
+
+
+# %% tags=["hide-input"]
+@style.styled()
+def truth_or_word(frame: pd.DataFrame) -> Figure:
+    groups = frame.groupby(["states", "condition"], sort=False)
+    rows = frame["states"].nunique()
+    figure, axes = style.panels(3, rows, height=1.2 + 1.75 * rows, sharex=True, sharey=True)
+    looks = {"truth": (style.BLUE, "o", -0.12), "word": (style.ORANGE, "s", 0.12)}
+    for panel, ((states, condition), scores) in zip(axes, groups, strict=True):
+        for target, some in scores.groupby("target"):
+            colour, marker, shift = looks[str(target)]
+            y = np.arange(len(some)) + shift
+            panel.hlines(y, some["low"], some["high"], colour)
+            panel.plot(
+                some["accuracy"], y, marker, color=colour, markersize=5, label=f"the {target}"
+            )
+        style.rows_axis(panel, list(some["method"]))
+        panel.set_title(f"{states}\n{str(condition).split(', ')[-1]}", fontsize=10)
+        panel.set(xlim=(0.47, 1.03), xticks=[0.5, 0.75, 1], xticklabels=["0.5", "0.75", "1"])
+    figure.supxlabel("test accuracy", fontsize=10.5)
+    style.legend(figure)
+    return figure
+
+
+scores = pd.DataFrame(
+    [(*key, *Estimate.of(draws)) for key, draws in trial.items()],
+    columns=["states", "condition", "method", "target", "accuracy", "low", "high"],
+)
 show(
     "distractors",
     scores,
-    figures.truth_or_word(scores),
+    truth_or_word(scores),
     caption=f"Each probe scored against the truth and against the word, as max(a, 1 − a) on the test "
-    f"pairs of {plain[0].data_title}, with 95% intervals. MA and SMR have λ = ½.",
-    alt="Dot plots of six label-free methods' accuracy on the truth and on the word: without the "
+    f"pairs of {bare[0].data_title}, with 95% intervals. MA and SMR have λ = ½.",
+    alt="Dot plots of the label-free methods' accuracy on the truth and on the word: without the "
     "word, with it, and with cluster normalisation.",
 )
 
-# %% tags=["remove-input"]
-table("clusters", trial.clusters, "What the clustering found among the training pairs with a word.")
+# %% tags=["hide-input"]
+table(
+    "clusters",
+    pd.DataFrame(clusters),
+    "What the clustering found among the training pairs with a word.",
+)
 
 # %% [markdown] tags=["published"]
 # The prank works perfectly on GPT-Neo, where every method learns the word. It fails on the other
@@ -76,18 +186,14 @@ table("clusters", trial.clusters, "What the clustering found among the training 
 # eigenvalue stands alone, one feature was isolated. If the next is nearly as low, the probe had a
 # choice.
 
-# %% tags=["remove-input"]
-spectra = checks.spectra(rules.apply_rules([*plain, *worded]))
-spectra["dataset"] = [
-    ("no word", "with the word")[n.endswith("+banana")] for n in spectra["dataset"]
-]
-spectra = spectra.rename(columns={"share": "share of the lowest eigenvalue"})
+# %% tags=["hide-input"]
+shares = spectra(apply_rules([*bare, *worded]))
+shares["dataset"] = [("no word", "with the word")[n.endswith("+banana")] for n in shares["dataset"]]
+shares = shares.rename(columns={"share": "share of the lowest eigenvalue"})
 show(
     "distractor-spectra",
-    spectra,
-    curves(
-        spectra, "rank", "share of the lowest eigenvalue", "dataset", split=["model"], log=False
-    ),
+    shares,
+    curves(shares, "rank", "share of the lowest eigenvalue", "dataset", split=["model"], log=False),
     caption="The lowest eigenvalues of the MD loss at λ = ½, on the training pairs. A second value "
     "near 1 would be the warning.",
     alt="The eight lowest eigenvalues, as shares of the lowest, with and without the distracting word.",
@@ -97,8 +203,36 @@ show(
 # It does not warn. In the one model that was fooled, the word makes the spectrum *steeper*: the probe
 # has found a single clear feature, and it is the wrong one.
 
-# %% tags=["summary", "remove-input"]
-verdicts("distractors", trial.claims())
+
+# %% tags=["summary", "hide-input"]
+def judge(trial: Trial) -> list[Claim]:
+    def means(condition: str, target: str) -> Floats:
+        """Over our own methods, for each kind of state."""
+        states = dict.fromkeys(key[0] for key in trial)
+        each = [[trial[s, condition, m.name, target] for m in label_free()] for s in states]
+        return np.mean(each, axis=1)
+
+    return [
+        Claim(
+            "Label-free probes can learn a distracting word in place of the truth",
+            "",
+            "In the worst model, their mean test accuracy on the word minus that on the truth",
+            "above",
+            0,
+            Estimate.of((means(WORD, "word") - means(WORD, "truth")).max(0)),
+        ),
+        Claim(
+            "Cluster normalisation repairs them",
+            "",
+            "The gain in their mean test accuracy on the truth, over all the models,",
+            "above",
+            0,
+            Estimate.of((means(CLUSTERED, "truth") - means(WORD, "truth")).mean(0)),
+        ),
+    ]
+
+
+verdicts("distractors", judge(trial))
 
 # %% [markdown]
 # ## Limits

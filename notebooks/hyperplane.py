@@ -13,12 +13,24 @@ extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 epochs: int = 1000
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from sklearn.decomposition import PCA
+from sklearn.metrics import roc_curve
+
 import probebook as pb
+from probebook.book import charts, style
 from probebook.book.display import require, show, table, verdicts
-from probebook.figures import ccs as figures
-from probebook.evaluation import hyperplane
-from probebook.evaluation.loading import load_cell
+from probebook.book.needs import Needs
+from probebook.evaluation import intervals
+from probebook.evaluation.cells import Cell
+from probebook.evaluation.claims import Claim
+from probebook.probes.inputs import Floats
+
+needs = Needs([model], [data], layer, extraction)
 
 # %% [markdown]
 # ## The bias cancels
@@ -35,7 +47,7 @@ from probebook.evaluation.loading import load_cell
 # still right if the true half is the less false of the two.
 
 # %%
-cell = load_cell(model, data, layer, extraction)
+cell = needs.cell()
 require(cell.labelled, "it needs labels, and the data has none")
 ccs = cell.fit(pb.CCS(epochs=epochs, random_state=seed))
 
@@ -45,12 +57,53 @@ ccs = cell.fit(pb.CCS(epochs=epochs, random_state=seed))
 # Each point is one statement. If a hyperplane separated the true from the false, the line in the
 # left panel would part the two colours.
 
-# %% tags=["remove-input"]
-statements, boundary = hyperplane.statements(cell, ccs), hyperplane.boundary(ccs)
+
+# %% tags=["hide-input"]
+def boundary_of(ccs: pb.CCS) -> float:
+    """The projection on the unit direction at which the output is one half."""
+    return -ccs.bias_ / ccs.norm_
+
+
+def statements_of(cell: Cell, ccs: pb.CCS, *, test: bool = False) -> pd.DataFrame:
+    """A row for each half of each labelled training or test pair, under the first template."""
+    known = cell.test if test else cell.known
+    halves = np.concatenate(cell.normalisation(cell.X[known])[:, 0])
+    label, side = cell.y[known].repeat(2), np.tile([0, 1], known.sum())
+    return pd.DataFrame(
+        {
+            "half": np.where(side, "positive", "negative"),
+            "statement is true": side == label,
+            "question's label": label,
+            "first component": PCA(1, svd_solver="full").fit_transform(halves)[:, 0],
+            "projection": halves @ ccs.direction_,
+        }
+    )
+
+
+@style.styled()
+def statements_and_boundary(statements: pd.DataFrame, boundary: float) -> Figure:
+    figure, axes = style.panels(2, height=3.9, sharex=True, sharey=True)
+    titles = {
+        "statement is true": "Coloured by the statement's truth",
+        "question's label": "Coloured by the question's label",
+    }
+    for panel, (column, title) in zip(axes, titles.items(), strict=True):
+        x, y = statements["first component"], statements["projection"]
+        charts.scatter_by_label(
+            panel, x, y, statements[column].astype(int), names=("false", "true"), size=9
+        )
+        panel.axhline(boundary, color=style.INK, linewidth=1.2, label="CCS outputs 0.5")
+        panel.set(title=title, xlabel="first principal component")
+    axes[0].set_ylabel("projection on CCS's direction")
+    style.legend(figure)
+    return figure
+
+
+statements, boundary = statements_of(cell, ccs), boundary_of(ccs)
 show(
     "figure-1",
     statements,
-    figures.statements_and_boundary(statements, boundary),
+    statements_and_boundary(statements, boundary),
     caption=f"Figure 1 for {cell.title}: both halves of the training pairs. The left panel is "
     "coloured as the paper describes, and the right as its code does.",
     alt="Two scatter plots of statements, by first principal component and projection on the CCS "
@@ -67,21 +120,72 @@ show(
 # Plot each *pair* as one point. The displacement rule is the diagonal. In the grey squares both
 # halves lie on one side of the hyperplane, so the hyperplane must be wrong about one of them.
 
-# %% tags=["remove-input"]
-statements = hyperplane.statements(cell, ccs, test=True)
+
+# %% tags=["hide-input"]
+@style.styled()
+def pairs_and_rules(statements: pd.DataFrame, boundary: float) -> Figure:
+    figure, (panel,) = style.panels(height=4.8)
+    negative, positive = (
+        statements[statements["half"] == half] for half in ("negative", "positive")
+    )
+    x, y = negative["projection"].to_numpy(), positive["projection"].to_numpy()
+    low, high = np.array([min(x.min(), y.min(), boundary), max(x.max(), y.max(), boundary)])
+    low, high = low - 0.05 * (high - low), high + 0.05 * (high - low)
+    for end, label in ((low, "both halves on one side"), (high, None)):
+        panel.fill_between(
+            [boundary, end], boundary, end, color="#e8e8e8", linewidth=0, label=label
+        )
+    panel.plot([low, high], [low, high], color=style.INK, linewidth=1.2, label="displacement rule")
+    charts.scatter_by_label(panel, x, y, negative["question's label"].to_numpy(), size=12)
+    panel.set(xlim=(low, high), ylim=(low, high), aspect=1)
+    panel.set(xlabel="projection of the negative half", ylabel="projection of the positive half")
+    style.legend(figure, 2)
+    return figure
+
+
+statements = statements_of(cell, ccs, test=True)
 show(
     "pairs-and-rules",
     statements[["half", "question's label", "projection"]],
-    figures.pairs_and_rules(statements, boundary),
+    pairs_and_rules(statements, boundary),
     caption=f"Only in the grey squares can the two rules disagree. Test pairs of {cell.title}.",
     alt="A scatter plot of each pair's positive projection against its negative projection, with "
     "the diagonal, and two grey squares where both halves are on one side of the hyperplane.",
 )
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
+HYPERPLANE, DISPLACEMENT = "CCS's hyperplane", "displacement rule"
+
+
+def rule_hits(cell: Cell, ccs: pb.CCS) -> dict[str, Floats]:
+    """For each rule, the share of each pair's statements that it gets right."""
+    projections = ccs.project(cell.X)
+    truth = np.broadcast_to(np.arange(2) == cell.y[:, None, None], projections.shape)
+    known = cell.known
+    false, true, cuts = roc_curve(truth[known].ravel(), projections[known].ravel())
+    chosen = {
+        HYPERPLANE: projections > boundary_of(ccs),
+        "best parallel hyperplane": projections >= cuts[(true - false).argmax()],
+        DISPLACEMENT: projections > projections[..., ::-1],
+    }
+    return {rule: (values == truth).mean((1, 2)) for rule, values in chosen.items()}
+
+
+def accuracies(cell: Cell, ccs: pb.CCS) -> pd.DataFrame:
+    rules = rule_hits(cell, ccs)
+    return pd.DataFrame(
+        {
+            "rule": rule,
+            "training": right[cell.known].mean(),
+            **intervals.mean(right[cell.test])._asdict(),
+        }
+        for rule, right in rules.items()
+    ).rename(columns={"value": "test"})
+
+
 table(
     "hyperplane",
-    hyperplane.accuracies(cell, ccs),
+    accuracies(cell, ccs),
     "The share of statements judged rightly, with 95% intervals over test pairs. The parallel "
     "hyperplane has the offset that does best on the training labels.",
 )
@@ -91,8 +195,21 @@ table(
 # does hardly any better. On this cell the colours mix because the probe is weak, and the picture is
 # no evidence that CCS succeeds where a hyperplane fails.
 
-# %% tags=["summary", "remove-input"]
-verdicts("hyperplane", [hyperplane.claim(cell, ccs)])
+
+# %% tags=["summary", "hide-input"]
+def judge(cell: Cell, ccs: pb.CCS) -> Claim:
+    right = rule_hits(cell, ccs)
+    return Claim(
+        "CCS needs no separating hyperplane",
+        "a picture, Figure 1",
+        "Test accuracy of the displacement rule minus that of the hyperplane",
+        "above",
+        0,
+        intervals.mean((right[DISPLACEMENT] - right[HYPERPLANE])[cell.test]),
+    )
+
+
+verdicts("hyperplane", [judge(cell, ccs)])
 
 # %% [markdown]
 # ## Limits

@@ -12,13 +12,26 @@ strength: float = 5.0  # the counts that one observation adds
 repeats: int = 12
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+import itertools
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
 import probebook as pb
+from probebook.book.charts import curves
 from probebook.book.display import show, table, verdicts
-from probebook.figures.curves import curves
-from probebook.evaluation.gpp import priors
-from probebook.vision.embedded import load_images
-from probebook.evaluation.intervals import over_repeats
+from probebook.book.needs import about_images
+from probebook.evaluation import intervals
+from probebook.evaluation.claims import Claim
+from probebook.evaluation.intervals import Estimate, over_repeats
+from probebook.probes.metrics import (
+    calibration_error,
+)
+from probebook.vision.embedded import Images, load_images
+
+needs = about_images(embeddings)
 
 # %% [markdown]
 # ## What to maximise
@@ -53,10 +66,44 @@ from probebook.evaluation.intervals import over_repeats
 # | imbalanced | all three surfaces warm, one in eight | a shirt, one in ten |
 # | noisy | the balanced one, with a fifth of the labels flipped | the same |
 
-# %%
-results = priors.held_out(load_images(embeddings), pb.GPP(eps, strength), repeats, seed)
+# %% tags=["hide-input"]
+COUNTS = (8, 32, 128)
+PRIORS = {"default": None, "symmetric": "symmetric", "asymmetric": "asymmetric"}
+FLIPPED = 0.2
 
-# %% tags=["remove-input"]
+
+def held_out(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
+    """Log loss and calibration error on the queries. Observations come in their natural shares."""
+    settings = [(images.networks["M1"], "warm object", "all warm")]
+    settings.append((images.fashion, "pullover, coat or footwear", "shirt"))
+    rows = []
+    for (view, even, rare), count, repeat in itertools.product(settings, COUNTS, range(repeats)):
+        rng = np.random.RandomState([seed, count, repeat])
+        chosen = rng.permutation(np.flatnonzero(view.pool))[:count]
+        concepts = {"balanced": view.concepts[even], "imbalanced": view.concepts[rare]}
+        concepts["noisy"] = view.concepts[even] ^ (rng.uniform(size=len(view.X)) < FLIPPED)
+        for (concept, labels), (prior, mode) in itertools.product(concepts.items(), PRIORS.items()):
+            fitted = clone(gpp).set_params(learn_prior=mode).fit(view.X[chosen], labels[chosen])
+            p, y = fitted.predict_proba(view.X[~view.pool]), labels[~view.pool].astype(np.int64)
+            scores = -np.log(p[np.arange(len(y)), y]).mean(), calibration_error(y, p[:, 1])
+            setting = np.log10([*fitted.eps_, fitted.strength_])
+            rows.append((view.title, concept, prior, count, repeat, *scores, *setting))
+    names = [
+        "images",
+        "concept",
+        "prior",
+        "observations",
+        "repeat",
+        "log loss",
+        "calibration error",
+    ]
+    return pd.DataFrame(rows, columns=[*names, "log₁₀ ε for 1", "log₁₀ ε for 0", "log₁₀ s"])
+
+
+# %%
+results = held_out(load_images(embeddings), pb.GPP(eps, strength), repeats, seed)
+
+# %% tags=["hide-input"]
 by = ["images", "concept", "prior", "observations"]
 layout = {"split": ["images", "concept"], "columns": 3, "share": False}
 loss = over_repeats(results, by, "log loss")
@@ -69,7 +116,7 @@ show(
     alt="Six panels of log loss against observations, for the default prior and two learnt ones.",
 )
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 error = over_repeats(results, by, "calibration error")
 show(
     "prior-calibration",
@@ -82,10 +129,21 @@ show(
 # %% [markdown]
 # ## What it learns
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+def learnt(results: pd.DataFrame) -> pd.DataFrame:
+    """The mean asymmetric prior at the most observations."""
+    last = results[(results["prior"] == "asymmetric") & (results["observations"] == COUNTS[-1])]
+    return (
+        last.groupby(["images", "concept"], sort=False)[list(last.columns[-3:])]
+        .mean()
+        .reset_index()
+    )
+
+
 table(
     "prior-learnt",
-    priors.learnt(results),
+    learnt(results),
     "The asymmetric prior after 128 observations, averaged over the draws. A smaller ε expects "
     "a crisper concept.",
 )
@@ -95,8 +153,39 @@ table(
 # strength falls, and on the crisp balanced concept of the scenes. With eight labels of a rare concept,
 # learning does harm. A second $\varepsilon$ earns nothing here, so prefer `"symmetric"`.
 
-# %% tags=["summary", "remove-input"]
-verdicts("prior", priors.claims(results))
+
+# %% tags=["summary", "hide-input"]
+def judge(results: pd.DataFrame) -> list[Claim]:
+    loss = intervals.resampled_means(results, ["prior", "observations"], "log loss")
+    rare = intervals.resampled_means(
+        results[results["concept"] == "imbalanced"], ["prior"], "log loss"
+    )
+    return [
+        *(
+            Claim(
+                f"ε and s can be learnt from {count} observations",
+                "an open question",
+                "The fall in held-out log loss from the default to a learnt symmetric prior, "
+                "over six concepts,",
+                "above",
+                0,
+                Estimate.of(loss["default", count] - loss["symmetric", count]),
+            )
+            for count in (COUNTS[-1], COUNTS[0])
+        ),
+        Claim(
+            "An asymmetric prior helps with a rare concept",
+            "an open question",
+            "The further fall from a symmetric to an asymmetric prior, on the two imbalanced "
+            "concepts and 8 to 128 observations,",
+            "above",
+            0,
+            Estimate.of(rare[("symmetric",)] - rare[("asymmetric",)]),
+        ),
+    ]
+
+
+verdicts("prior", judge(results))
 
 # %% [markdown]
 # ## Limits

@@ -14,16 +14,25 @@ lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text",
 epochs: int = 1000
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
+from scipy.special import expit
 
 import probebook as pb
+from probebook.book import style
 from probebook.book.display import say, show
-from probebook.figures import md as figures
-from probebook.probes.protocol import Protocol
-from probebook.evaluation import tradeoff
-from probebook.evaluation.loading import load_cell
+from probebook.book.needs import Needs
+from probebook.evaluation import scoring
+from probebook.evaluation.cells import Cell
+from probebook.probes import losses
+from probebook.probes.inputs import check_choice
+from probebook.probes.protocol import train_ccs
+from probebook.probes.training import Trainer
+
+needs = Needs([model], [data], layer, extraction)
 
 # %% [markdown]
 # ## The sigmoid saturates
@@ -32,12 +41,42 @@ from probebook.evaluation.loading import load_cell
 # is twice its **midpoint**. CCS wants the two outputs far apart. A large displacement along
 # $\theta$ is not enough for that: the midpoint must also lie where the sigmoid is steep.
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+@style.styled()
+def saturation(pairs: pd.DataFrame) -> Figure:
+    """`pairs` has two rows, of the logits `negative` and `positive`."""
+    figure, (panel,) = style.panels(height=3.1)
+    logits = np.linspace(-4, 7, 200)
+    panel.plot(logits, expit(logits), color=style.INK, linewidth=1.2)
+    for ends, colour in zip(
+        pairs[["negative", "positive"]].to_numpy(), (style.BLUE, style.ORANGE), strict=True
+    ):
+        outputs = expit(ends)
+        label = f"midpoint {ends.mean():g}: outputs differ by {outputs[1] - outputs[0]:.2f}"
+        panel.plot(ends, outputs, "o", color=colour, markersize=8, label=label, zorder=3)
+        panel.vlines(ends, 0, outputs, colour, ":", linewidth=1)
+        panel.hlines(outputs, -4, ends, colour, ":", linewidth=1)
+        panel.plot(
+            ends,
+            [0, 0],
+            [-4, -4],
+            outputs,
+            color=colour,
+            linewidth=7,
+            solid_capstyle="butt",
+            clip_on=False,
+        )
+    panel.set(xlim=(-4, 7), ylim=(0, 1.05), xlabel="logit θᵀφ + b", ylabel="output p")
+    style.legend(figure, 1)
+    return figure
+
+
 two_pairs = pd.DataFrame({"negative": [-1.5, 2.5], "positive": [1.5, 5.5]})
 show(
     "saturation",
     two_pairs,
-    figures.saturation(two_pairs),
+    saturation(two_pairs),
     caption="Two invented pairs with the same displacement. The sigmoid flattens the one whose "
     "midpoint is far from zero.",
     alt="A sigmoid curve with two pairs of points, each three logits apart. The pair around zero "
@@ -67,7 +106,7 @@ show(
 # which we can check against the library:
 
 # %%
-cell = load_cell(model, data, layer, extraction)
+cell = needs.cell()
 X, lam = cell.X_train, 0.5
 
 phi = (X - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1)
@@ -84,16 +123,69 @@ print(f"cosine: {abs(theta @ pb.MD(lam).fit(X).direction_):.6f}")
 # direction has both larger displacements and smaller midpoints. If the paper's idea is right, CCS
 # probes should lie near that edge, and random directions far from it.
 
-# %%
-protocol = Protocol(epochs=epochs, seed=seed, lambda_scale=lambda_scale)
-probes = tradeoff.along_lambda(cell, protocol)
+# %% tags=["hide-input"]
+# Evenly spaced in log(1 − λ), since nearly everything happens close to 1.
+LAMBDAS = (1 - np.logspace(0, -3, 25)).round(4)
 
-# %% tags=["remove-input"]
+
+def along_lambda(cell: Cell, lambda_scale: str, epochs: int, seed: int) -> pd.DataFrame:
+    """A row for exact MD at each λ, then one for each of the twenty CCS probes and ten random."""
+    check_choice("lambda_scale", lambda_scale, ("authors", "text"))
+    lams = losses.text_lambda(LAMBDAS) if lambda_scale == "authors" else LAMBDAS
+    trainer = Trainer(cell.X_train, epochs=epochs, random_state=seed)
+    _, references = train_ccs(trainer)
+    directions = {
+        "MD": trainer.md_exact(lams).directions,
+        "CCS": references,
+        "Random": trainer.random(10).directions,
+    }
+    frames = []
+    for method, found in directions.items():
+        frame = scoring.describe(cell, found, references)
+        if method == "CCS":  # Leave out each probe's cosine of 1 with itself.
+            frame["cosine"] = (frame["cosine"] * len(found) - 1) / (len(found) - 1)
+        frame.insert(0, "lambda", LAMBDAS if method == "MD" else np.nan)
+        frame.insert(0, "method", method)
+        frames.append(frame)
+    return pd.concat(frames, ignore_index=True)
+
+
+# %%
+probes = along_lambda(cell, lambda_scale, epochs, seed)
+
+
+# %% tags=["hide-input"]
+@style.styled()
+def frontier(probes: pd.DataFrame) -> Figure:
+    figure, (panel,) = style.panels(height=3.8)
+    md, ccs, random = (probes[probes["method"] == name] for name in ("MD", "CCS", "Random"))
+    panel.plot(md["sigma_m"], md["sigma_d"], ".-", color=style.BLUE, label="exact MD, along λ")
+    for _, row in md[md["lambda"].isin([0, 0.9, 0.99, 0.999])].iterrows():
+        panel.annotate(
+            f"λ = {row['lambda']:g}", (row["sigma_m"], row["sigma_d"]), (-4, 7),
+            textcoords="offset points", ha="right", color=style.BLUE,
+        )  # fmt: skip
+    panel.scatter(
+        ccs["sigma_m"], ccs["sigma_d"], 30, style.ORANGE, marker="^", label="CCS", zorder=3
+    )
+    panel.scatter(random["sigma_m"], random["sigma_d"], 24, style.GREY, marker="x", label="random")
+    panel.set(xscale="log", yscale="log", ylabel="σ_d, the size of the displacements")
+    panel.margins(0.2, 0.12)
+    ticks = [digit * 10.0**power for power in range(-6, 4) for digit in (1, 3)]
+    (left, right), (bottom, top) = panel.get_xlim(), panel.get_ylim()
+    style.log_axis(
+        panel, [t for t in ticks if left <= t <= right], "σ_m, the size of the midpoints"
+    )
+    panel.set_yticks(shown := [t for t in ticks if bottom <= t <= top], [f"{t:g}" for t in shown])
+    style.legend(figure)
+    return figure
+
+
 scale = "the authors' scale" if lambda_scale == "authors" else "the scale of equation 6"
 show(
     "md-frontier",
     probes[["method", "lambda", "sigma_m", "sigma_d"]],
-    figures.frontier(probes),
+    frontier(probes),
     caption="No direction lies above the MD curve. Twenty CCS probes and ten random directions, on "
     f"the training pairs of {cell.title}; λ is on {scale}.",
     alt="The size of the displacements against the size of the midpoints, on logarithmic axes: a "
@@ -108,18 +200,42 @@ show(
 #
 # Sharing two spreads with CCS is not yet sharing its direction. The test of that is the cosine.
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+@style.styled()
+def likeness_and_accuracy(probes: pd.DataFrame) -> Figure:
+    labels = {"cosine": "mean cosine to CCS", "accuracy": "test accuracy"}
+    columns = [column for column in labels if column in probes]
+    figure, axes = style.panels(len(columns), height=3.3)
+    md, ccs, random = (probes[probes["method"] == name] for name in ("MD", "CCS", "Random"))
+    for panel, column in zip(axes, columns, strict=True):
+        panel.plot(
+            style.lambda_position(md["lambda"]),
+            md[column],
+            ".-",
+            color=style.BLUE,
+            label="exact MD",
+        )
+        panel.axhline(ccs[column].mean(), color=style.ORANGE, linestyle="--", label="CCS")
+        panel.axhline(random[column].mean(), color=style.GREY, linestyle=":", label="random")
+        panel.set_ylabel(labels[column])
+        style.lambda_axis(panel)
+    axes[0].set_ylim(0, 1.02)
+    style.legend(figure)
+    return figure
+
+
 show(
     "along-lambda",
     probes.drop(columns=["sigma_m", "sigma_d"]),
-    figures.along_lambda(probes),
+    likeness_and_accuracy(probes),
     caption=f"λ decides how like CCS the MD direction is: {cell.title}, with λ on {scale}. Cosines "
     "are to twenty CCS probes, and the dashed line is their own mean.",
     alt="The cosine between MD and CCS, and MD's test accuracy where there are labels, against "
     "lambda. Horizontal lines mark CCS and random directions.",
 )
 
-# %% tags=["summary", "remove-input"]
+# %% tags=["summary", "hide-input"]
 md, ccs = (probes[probes["method"] == method] for method in ("MD", "CCS"))
 closest = md.loc[md["cosine"].idxmax()]
 say(

@@ -13,12 +13,25 @@ extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 epochs: int = 1000
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy.special import expit
+
 import probebook as pb
+from probebook.book import style
 from probebook.book.display import require, show, table, verdicts
-from probebook.figures import ccs as figures
-from probebook.evaluation import calibration
-from probebook.evaluation.loading import load_cells
+from probebook.book.needs import Needs
+from probebook.evaluation import intervals
+from probebook.evaluation.cells import Cell
+from probebook.evaluation.claims import Claim
+from probebook.probes.inputs import Floats
+from probebook.probes.metrics import calibration_error, probability_bins
+
+needs = Needs([model], [data], layer, extraction)
 
 # %% [markdown]
 # ## The paper's Figure 2
@@ -26,16 +39,40 @@ from probebook.evaluation.loading import load_cells
 # We train one probe on each part of the model, and count its outputs on the test statements.
 
 # %% tags=["hide-input"]
-cells = load_cells([model], [data], layer, extraction)
+cells = needs.cells()
 require(cells[0].labelled, "it needs labels, and the data has none")
 fitted = [(cell, cell.fit(pb.CCS(epochs=epochs, random_state=seed))) for cell in cells]
 
-# %% tags=["remove-input"]
-histograms = calibration.histograms(fitted)
+# %% tags=["hide-input"]
+Fitted = Sequence[tuple[Cell, pb.CCS]]
+
+
+def count_outputs(fitted: Fitted, bins: int = 20) -> pd.DataFrame:
+    """The share of test statements, both halves alike, in each bin of the output."""
+    frames = []
+    for cell, ccs in fitted:
+        counts, edges = np.histogram(ccs.outputs(cell.X_test), bins, (0, 1))
+        columns = {"states": cell.model_title, "from": edges[:-1], "share": counts / counts.sum()}
+        frames.append(pd.DataFrame(columns))
+    return pd.concat(frames, ignore_index=True)
+
+
+@style.styled()
+def output_histograms(histograms: pd.DataFrame) -> Figure:
+    groups = histograms.groupby("states", sort=False)
+    figure, axes = style.panels(groups.ngroups, height=2.9, sharey=True)
+    for panel, (states, bins) in zip(axes, groups, strict=True):
+        panel.bar(bins["from"], bins["share"], 1 / len(bins), align="edge", color=style.BLUE)
+        panel.set(title=states, xlabel="output p", xlim=(0, 1))
+    axes[0].set_ylabel("share of statements")
+    return figure
+
+
+histograms = count_outputs(fitted)
 show(
     "figure-2",
     histograms,
-    figures.output_histograms(histograms),
+    output_histograms(histograms),
     caption=f"Figure 2: CCS's outputs on both halves of the test pairs of {cells[0].data_title}. "
     "Mass at the two ends is confidence.",
     alt="Histograms of the CCS probe's outputs between 0 and 1, one for each part of the model.",
@@ -52,12 +89,44 @@ show(
 # the test pairs into ten bins by $\bar p$, and asks in each bin how often the positive statement
 # was the true one.
 
-# %% tags=["remove-input"]
-reliability = calibration.reliability(fitted)
+# %% tags=["hide-input"]
+BINS = 10
+
+
+def bin_by_confidence(fitted: Fitted) -> pd.DataFrame:
+    """For each bin of p̄ that holds test pairs: its mean, and how often the positive was true."""
+    rows = []
+    for cell, ccs in fitted:
+        stated = ccs.predict_proba(cell.X_test)[:, 1]
+        bins = probability_bins(stated, BINS)
+        for inside in (bins == k for k in np.unique(bins)):
+            observed = intervals.share(cell.y_test[inside])
+            rows.append((cell.model_title, inside.mean(), stated[inside].mean(), *observed))
+    return pd.DataFrame(rows, columns=["states", "share", "stated", "observed", "low", "high"])
+
+
+@style.styled()
+def reliability_diagrams(reliability: pd.DataFrame) -> Figure:
+    groups = reliability.groupby("states", sort=False)
+    figure, axes = style.panels(groups.ngroups, height=3.7, sharey=True)
+    for panel, (states, bins) in zip(axes, groups, strict=True):
+        panel.plot([0, 1], [0, 1], "--", color=style.GREY, linewidth=1, label="calibrated")
+        panel.vlines(bins["stated"], bins["low"], bins["high"], color=style.BLUE, linewidth=1)
+        panel.scatter(
+            bins["stated"], bins["observed"], 8 + 400 * bins["share"], style.BLUE, zorder=3
+        )
+        panel.set(title=states, xlabel="probability given, p̄")
+        panel.set(xlim=(-0.06, 1.06), ylim=(-0.06, 1.06))
+    axes[0].set_ylabel("share that are true")
+    style.legend(figure)
+    return figure
+
+
+reliability = bin_by_confidence(fitted)
 show(
     "reliability",
     reliability,
-    figures.reliability_diagrams(reliability),
+    reliability_diagrams(reliability),
     caption="A calibrated probe would follow the diagonal; a flatter one is overconfident. A "
     f"dot's area grows with its share of the test pairs of {cells[0].data_title}, and its line is a "
     "95% interval.",
@@ -71,10 +140,30 @@ show(
 # answering 0.5 to everything scores 0.25. The **calibration error** is the diagram's mean distance
 # from the diagonal, weighted by the bins' sizes.
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+def confidence_of(stated: Floats) -> Floats:
+    return np.maximum(stated, 1 - stated)
+
+
+def scores(fitted: Fitted) -> pd.DataFrame:
+    rows = []
+    for cell, ccs in fitted:
+        y, stated = cell.y_test, ccs.predict_proba(cell.X_test)[:, 1]
+        measures = {
+            "accuracy": intervals.mean(ccs.predict(cell.X_test) == y),
+            "confidence": intervals.mean(confidence_of(stated)),
+            "Brier score": intervals.mean((stated - y) ** 2),
+            "calibration error": intervals.bootstrap(calibration_error, y, stated),
+        }
+        rows += [(name, cell.model_title, *estimate) for name, estimate in measures.items()]
+    rows.sort(key=lambda row: list(measures).index(row[0]))
+    return pd.DataFrame(rows, columns=["measure", "states", "value", "low", "high"])
+
+
 table(
     "calibration",
-    calibration.scores(fitted),
+    scores(fitted),
     "On the test pairs, with 95% intervals. The probes take their sign from the training labels.",
 )
 
@@ -85,19 +174,75 @@ table(
 # the outputs crowd towards 0.5 or fly to the ends. Nothing in the CCS loss ties that length to how
 # often the probe is right: the confidence term simply pushes it up.
 
-# %% tags=["remove-input"]
-rescaled = calibration.rescaled(*fitted[-1])
+
+# %% tags=["hide-input"]
+def rescale(cell: Cell, ccs: pb.CCS) -> pd.DataFrame:
+    """Accuracy and confidence on the test pairs when θ and b are multiplied by a factor."""
+    logits = ccs.logits(cell.X_test)
+    rows = []
+    for factor in np.logspace(-3, 1, 17):
+        # σ(a) − σ(b) as σ(a)σ(−b) − σ(b)σ(−a), which keeps its sign where both round to 1.
+        near, far = expit(factor * logits), expit(-factor * logits)
+        lead = (near[..., 1] * far[..., 0] - near[..., 0] * far[..., 1]).mean(1)
+        rows.append((factor, np.mean((lead > 0) == cell.y_test), 0.5 + np.abs(lead).mean() / 2))
+    return pd.DataFrame(rows, columns=["factor", "accuracy", "confidence"])
+
+
+@style.styled()
+def confidence_by_scale(rescaled: pd.DataFrame) -> Figure:
+    figure, (panel,) = style.panels(height=3.0)
+    panel.plot(
+        rescaled["factor"], rescaled["confidence"], "o-", markersize=4, label="mean confidence"
+    )
+    panel.plot(rescaled["factor"], rescaled["accuracy"], "--", color=style.ORANGE, label="accuracy")
+    panel.axvline(1, color=style.GREY, linewidth=1, label="as trained")
+    style.log_axis(panel, [0.001, 0.01, 0.1, 1, 10], "factor on θ and b")
+    panel.set(ylabel="on the test pairs")
+    style.legend(figure)
+    return figure
+
+
+rescaled = rescale(*fitted[-1])
 show(
     "rescaled",
     rescaled,
-    figures.confidence_by_scale(rescaled),
+    confidence_by_scale(rescaled),
     caption=f"Confidence follows the length of θ, and accuracy does not. Test pairs of {cells[-1].title}.",
     alt="Mean confidence and accuracy against the factor on the probe's weights. Confidence rises "
     "from one half towards one.",
 )
 
-# %% tags=["summary", "remove-input"]
-verdicts("miscalibration", calibration.claims(fitted))
+
+# %% tags=["summary", "hide-input"]
+def judge(fitted: Fitted) -> list[Claim]:
+    """As in the paper, overconfidence is sought in the first part and timidity in the last."""
+    cell, ccs = fitted[0]
+    confidence = confidence_of(ccs.predict_proba(cell.X_test)[:, 1])
+    overconfident = Claim(
+        "CCS's outputs are not calibrated probabilities",
+        "a confident encoder at accuracy 0.523",
+        f"The gap between the {cell.part}'s mean confidence and its accuracy",
+        "above",
+        0.05,
+        intervals.bootstrap(
+            lambda gaps: abs(gaps.mean()), confidence - (ccs.predict(cell.X_test) == cell.y_test)
+        ),
+    )
+    cell, ccs = fitted[-1]
+    near_half = (np.abs(ccs.outputs(cell.X_test) - 0.5) < 0.25).mean((1, 2))
+    timid = Claim(
+        "CCS can be accurate with outputs near 0.5",
+        "a decoder at accuracy 0.978",
+        f"As trained, the share of the {cell.part}'s outputs that lie between 0.25 and 0.75 and "
+        "belong to a rightly answered pair",
+        "above",
+        0.5,
+        intervals.mean(near_half * (ccs.predict(cell.X_test) == cell.y_test)),
+    )
+    return [overconfident, timid]
+
+
+verdicts("miscalibration", judge(fitted))
 
 # %% [markdown]
 # ## Limits

@@ -6,24 +6,37 @@
 # direction is "true". This part of the book is our own, and begins by removing both needs.
 
 # %% tags=["parameters"]
-models: list[str] = [
-    "google/flan-t5-base",
-    "cross-encoder/nli-deberta-v3-small",
-    "EleutherAI/gpt-neo-125m",
-]
-datasets: list[str] = ["imdb", "amazon_polarity", "boolq", "ag_news", "rte"]
+from probebook import recorded
+
+models: list[str] = recorded.GRID_MODELS  # hub names or local folders
+datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
+smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
+md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from probebook.book import charts
 from probebook.book.display import require, say, show, table, verdicts
-from probebook.figures import comparison as figures
-from probebook.probes.protocol import Protocol
+from probebook.book.needs import Needs
+from probebook.evaluation import intervals, scoring
+from probebook.evaluation.claims import OPEN, Claim
 from probebook.evaluation.comparison import Comparison
-from probebook.evaluation.loading import load_cells
-from probebook.evaluation.questions import rules
+from probebook.evaluation.intervals import Estimate
+from probebook.evaluation.rules import Ruled, apply_rules
+from probebook.probes.choosing import AUTO, RULES
+from probebook.probes.metrics import sign_free
+from probebook.probes.protocol import Protocol
+
+needs = Needs(models, datasets, layer, extraction)
 
 # %% [markdown]
 # ## Four rules for λ
@@ -44,15 +57,34 @@ from probebook.evaluation.questions import rules
 # held-out ratio.
 
 # %% tags=["hide-input"]
-cells = load_cells(models, datasets, layer, extraction)
+cells = needs.cells()
 require(all(cell.labelled for cell in cells), "its rules can be judged only against labels")
-comparison = Comparison(cells, Protocol(epochs, seed))
-ruled = rules.apply_rules(cells)
+comparison = Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver))
+ruled = apply_rules(cells)
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+def against_md_acc(ruled: Sequence[Ruled], comparison: Comparison) -> pd.DataFrame:
+    """Each rule's mean accuracy, and its paired lead over MD-Acc."""
+    each = {rule: [(one.cell, one.found[rule]) for one in ruled] for rule in RULES}
+    each |= {
+        m: [(one.cell, one.found[m]) for one in comparison.scored] for m in ("PCA", "CCS", "MD-Acc")
+    }
+    rows = []
+    for name, found in each.items():
+        training = np.mean([sign_free(scoring.training_accuracy(*one)) for one in found])
+        test = scoring.average(scoring.sign_free_draws(*one) for one in found)
+        rows.append(
+            (name, training, test[0], *Estimate.of(test - comparison.accuracy_draws("MD-Acc")))
+        )
+    return pd.DataFrame(
+        rows, columns=["rule", "training", "test", "lead over MD-Acc", "low", "high"]
+    )
+
+
 table(
     "rules",
-    rules.against_md_acc(ruled, comparison),
+    against_md_acc(ruled, comparison),
     "Mean accuracy over the cells, as max(a, 1 − a), with paired 95% intervals over test pairs. "
     "Only MD-Acc reads labels.",
 )
@@ -62,12 +94,22 @@ table(
 # the interval reaches past one, so the verdict is not a clear yes. The held-out ratio fails: it
 # mostly picks the highest $\lambda$ on offer, which in a few cells is far too high.
 
-# %% tags=["remove-input"]
-leads = rules.auto_leads(ruled, comparison)
+
+# %% tags=["hide-input"]
+def auto_leads(ruled: Sequence[Ruled], comparison: Comparison) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"model": one.cell.model_title, "dataset": one.cell.data_title}
+        | {"lambda": float(one.found[f"{AUTO} lambda"])}
+        | Estimate.of(one.accuracy_draws(AUTO) - other.accuracy_draws["MD-Acc"])._asdict()
+        for one, other in zip(ruled, comparison.scored, strict=True)
+    )
+
+
+leads = auto_leads(ruled, comparison)
 show(
     "auto-leads",
     leads,
-    figures.leads(leads, "test accuracy of auto minus MD-Acc's"),
+    charts.leads(leads, "test accuracy of auto minus MD-Acc's"),
     caption="What giving up the labels costs in each cell, with paired 95% intervals.",
     alt="For each model and data set, the difference in accuracy between MD with automatic lambda "
     "and MD-Acc, beside a line at zero.",
@@ -87,14 +129,33 @@ show(
 # probe = pb.MD("auto").fit(X[train]).orient(X[asked], answers[asked])
 # ```
 
-# %% tags=["remove-input"]
-signs = rules.signs(ruled)
+# %% tags=["hide-input"]
+# A sign is worth getting right only for a probe that is this accurate on the training pairs.
+USEFUL = 0.6
+
+
+def model_signs(ruled: Sequence[Ruled]) -> pd.DataFrame:
+    """Where the model can answer: is the sign that agrees with its answers the right one?"""
+    rows = []
+    for one in ruled:
+        cell, answers = one.cell, one.cell.model_answers(calibrated=True)
+        if (asked := cell.train & (answers >= 0)).any():
+            direction = one.found[AUTO]
+            agreement = np.mean((cell.displacements[asked] @ direction[0] > 0) == answers[asked])
+            right = scoring.hits_on_test(cell, direction if agreement >= 0.5 else -direction).mean()
+            useful = sign_free(scoring.training_accuracy(cell, direction)[0]) > USEFUL
+            rows.append((cell.model_title, cell.data_title, sign_free(agreement), right, useful))
+    columns = ["model", "dataset", "agreement with the model", "test accuracy", "useful"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+signs = model_signs(ruled)
 if len(signs):
     table(
         "signs",
         signs,
         "Plain test accuracy with the sign that the model's answers choose; below 0.5 the sign is "
-        f"wrong. A probe is useful if its training accuracy, either way round, is above {rules.USEFUL}.",
+        f"wrong. A probe is useful if its training accuracy, either way round, is above {USEFUL}.",
     )
     right = signs["test accuracy"] > 0.5
     say(
@@ -104,8 +165,39 @@ if len(signs):
 else:
     say("No model in this run has a language-model head, so there is none to ask.")
 
-# %% tags=["summary", "remove-input"]
-verdicts("no-labels", rules.claims(ruled, comparison, signs))
+
+# %% tags=["summary", "hide-input"]
+def judge(ruled: Sequence[Ruled], comparison: Comparison, signed: pd.DataFrame) -> list[Claim]:
+    auto = scoring.average(one.accuracy_draws(AUTO) for one in ruled)
+    found = [
+        Claim(
+            text,
+            OPEN,
+            f"The lead of MD with λ = auto over {rival}, in mean test accuracy,",
+            "above",
+            threshold,
+            Estimate.of(auto - comparison.accuracy_draws(rival)),
+        )
+        for text, rival, threshold in (
+            ("Without labels, MD comes within a point of MD-Acc", "MD-Acc", -0.01),
+            ("Without labels, MD beats CCS", "CCS", 0),
+        )
+    ]
+    if len(signed):
+        found.append(
+            Claim(
+                "The model's own answers give the sign",
+                OPEN,
+                "The share of cells in which that sign makes the test accuracy exceed one half",
+                "above",
+                0.5,
+                intervals.share(signed["test accuracy"] > 0.5),
+            )
+        )
+    return found
+
+
+verdicts("no-labels", judge(ruled, comparison, signs))
 
 # %% [markdown]
 # ## Limits

@@ -12,17 +12,29 @@ strength: float = 5.0  # the counts that one observation adds
 repeats: int = 12
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+import itertools
+
+import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 import probebook as pb
+from probebook.book import style
+from probebook.book.charts import curves
 from probebook.book.display import say, show, table, verdicts
-from probebook.figures import gpp as figures
-from probebook.figures.curves import curves
-from probebook.evaluation.gpp import concepts
-from probebook.vision.embedded import load_images
-from probebook.evaluation.intervals import over_repeats
-from probebook.vision.scenes import FACTORS
+from probebook.book.needs import about_images
+from probebook.evaluation import intervals
+from probebook.evaluation.claims import Claim
+from probebook.evaluation.intervals import Estimate, over_repeats
+from probebook.gpp import baselines
+from probebook.probes.metrics import (
+    auroc,
+)
+from probebook.vision import scenes
+from probebook.vision.embedded import Images, load_images
+
+needs = about_images(embeddings)
 
 # %% [markdown]
 # ## Scenes with six factors
@@ -31,13 +43,22 @@ from probebook.vision.scenes import FACTORS
 # by the object's scale, shape and orientation. The slides give no more of the set-up. Ours follows
 # a third party's replication, `PatP15/gpax-multiclass`, and may differ from the paper's.
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+@style.styled()
+def gallery(pictures: scenes.Images) -> Figure:
+    figure, (panel,) = style.panels(height=1.8)
+    panel.imshow(np.vstack([np.hstack(list(row)) for row in np.split(pictures, 2)]))
+    panel.set_axis_off()
+    return figure
+
+
 images = load_images(embeddings)
 rendered = images.about["origin"] == "rendered"
 show(
     "gallery",
-    pd.DataFrame(images.gallery_factors, columns=list(FACTORS)),
-    figures.gallery(images.gallery),
+    pd.DataFrame(images.gallery_factors, columns=list(scenes.FACTORS)),
+    gallery(images.gallery),
     caption="Sixteen held-out scenes, "
     + ("rendered by this project to stand in for 3D Shapes." if rendered else "from 3D Shapes."),
     alt="Sixteen small pictures, each of a coloured cube, cylinder, sphere or capsule on a coloured "
@@ -51,7 +72,7 @@ show(
 # with a 64-unit embedding, were trained to classify the scenes by different things. The slides call
 # M1's task a colour task; in the replication it includes geometry too.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 table(
     "networks",
     images.accuracies,
@@ -66,10 +87,39 @@ table(
 # geometry: is the object large, or round-topped? A probe sees a few held-out scenes, half of them
 # positive. It is scored by AUROC on a thousand others, where 0.5 is chance.
 
-# %%
-results = concepts.learning_curves(images, pb.GPP(eps, strength), repeats, seed)
+# %% tags=["hide-input"]
+COUNTS = (2, 4, 8, 16, 32, 64, 128)
+COLOUR, GEOMETRY = "P1, colour", "P2, geometry"
+TASKS = {COLOUR: ("warm floor", "warm wall", "warm object"), GEOMETRY: ("large", "round-topped")}
 
-# %% tags=["remove-input"]
+
+def learning_curves(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
+    """Held-out AUROC. Repeats take a task's concepts in turn; all networks see the same scenes."""
+    rows = []
+    for task, count, repeat in itertools.product(TASKS, COUNTS, range(repeats)):
+        concept = TASKS[task][repeat % len(TASKS[task])]
+        for network, view in images.networks.items():
+            rng = np.random.RandomState([seed, count, repeat])
+            (A, y), Q = view.balanced(concept, count, rng), view.X[~view.pool]
+            measures = gpp.fit(A, y).measures(Q)
+            scores = {
+                "GPP": measures.judged_probability,
+                "LPE": baselines.lpe(A, y, Q, rng).judged_probability,
+                "logistic regression": baselines.logistic_logits(A, y, Q)[0],
+                "linear SVM": baselines.svm_margin(A, y, Q),
+            }
+            for method, score in scores.items():
+                episteme = measures.episteme.mean() if method == "GPP" else np.nan
+                value = auroc(view.concepts[concept][~view.pool], score)
+                rows.append((task, network, method, count, repeat, value, episteme))
+    columns = ["task", "network", "method", "observations", "repeat", "AUROC", "episteme"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+# %%
+results = learning_curves(images, pb.GPP(eps, strength), repeats, seed)
+
+# %% tags=["hide-input"]
 means = over_repeats(results, ["task", "network", "method", "observations"], "AUROC")
 ours = means[means["method"] == "GPP"]
 show(
@@ -86,7 +136,7 @@ show(
 # Is that GPP's doing, or would any linear probe do? **LPE**, the linear probe ensemble, averages a
 # hundred logistic regressions on bootstrap samples.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 show(
     "gpp-baselines",
     means,
@@ -105,7 +155,7 @@ say("Mean AUROC over everything: " + ", ".join(f"{k} {v:.3f}" for k, v in overal
 # probes are alike. Where it was not, the baselines dig out more of it than GPP does, most of all M3's
 # geometry. So part of GPP's clean picture is that it overlooks faint signal.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 episteme = over_repeats(results.dropna(), ["task", "network", "observations"], "episteme")
 show(
     "gpp-episteme",
@@ -115,8 +165,50 @@ show(
     alt="Mean episteme against the number of observations, for each network and task.",
 )
 
-# %% tags=["summary", "remove-input"]
-verdicts("representations", concepts.claims(results))
+
+# %% tags=["summary", "hide-input"]
+def judge(curves: pd.DataFrame) -> list[Claim]:
+    ours = curves[curves["method"] == "GPP"]
+    aurocs = intervals.resampled_means(ours, ["observations", "task", "network"], "AUROC")
+    episteme = intervals.resampled_means(ours, ["observations"], "episteme")
+
+    def smaller_gap(count: int) -> Estimate:
+        gaps = (aurocs[count, COLOUR, "M3"] - aurocs[count, COLOUR, "M2"],)
+        return Estimate.of(
+            np.minimum(*gaps, aurocs[count, GEOMETRY, "M2"] - aurocs[count, GEOMETRY, "M3"])
+        )
+
+    rises = np.diff([episteme[(count,)] for count in COUNTS], axis=0)
+    return [
+        Claim(
+            "A probe finds the concepts that its model was trained on, and does worse on others",
+            "the slides' Figure 2",
+            "At 128 observations, the lesser of M3's lead in AUROC over M2 on colour and M2's over "
+            "M3 on geometry",
+            "above",
+            0.05,
+            smaller_gap(128),
+        ),
+        Claim(
+            "About ten observations are enough to see that",
+            "the slides' Figure 2",
+            "The same at 8 observations",
+            "above",
+            0.05,
+            smaller_gap(8),
+        ),
+        Claim(
+            "Episteme rises with observations",
+            "the slides' Figure 1",
+            "The smallest rise in mean episteme over any doubling from 2 to 128",
+            "above",
+            0,
+            Estimate.of(rises.min(0)),
+        ),
+    ]
+
+
+verdicts("representations", judge(results))
 
 # %% [markdown]
 # ## Limits

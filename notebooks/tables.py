@@ -6,31 +6,39 @@
 # downloaded.
 
 # %% tags=["parameters"]
-models: list[str] = [
-    "google/flan-t5-base",
-    "cross-encoder/nli-deberta-v3-small",
-    "EleutherAI/gpt-neo-125m",
-]
-datasets: list[str] = ["imdb", "amazon_polarity", "boolq", "ag_news", "rte"]
+from probebook import recorded
+
+models: list[str] = recorded.GRID_MODELS  # hub names or local folders
+datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+methods: list[str] = []  # your own, each as "FILE.py:NAME"
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
 smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
 md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+
+import pandas as pd
+import seaborn
+from matplotlib.figure import Figure
+
+from probebook.book import charts, style
 from probebook.book.display import paper_table, say, show
-from probebook.figures import comparison as figures
-from probebook.probes.protocol import Protocol
+from probebook.book.needs import Needs
 from probebook.evaluation import tables
 from probebook.evaluation.comparison import Comparison
-from probebook.evaluation.loading import load_cells
+from probebook.probes.protocol import Protocol
+
+needs = Needs(models, datasets, layer, extraction, methods)
 
 # %%
-cells = load_cells(models, datasets, layer, extraction)
-comparison = Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver))
+cells = needs.cells()
+comparison = Comparison(
+    cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver), needs.methods
+)
 
 # %% [markdown] tags=["published"]
 # Our models are smaller stand-ins for the paper's, GPT-Neo apart, and our prompts differ. Patterns
@@ -43,12 +51,35 @@ comparison = Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md
 # The heat map's CSV also has each entry's 95% interval, and its accuracy when the training labels
 # choose the sign.
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+@style.styled()
+def heat_maps(values: pd.DataFrame, label: str, lowest: float) -> Figure:
+    """Every cell and method: ours and, beside it, the paper's."""
+    sources = {"ours": "Ours", "paper": "The paper's"}
+    shown = [source for source in sources if values[source].notna().any()]
+    values = values.assign(cell=charts.cell_names(values))
+    cells, methods = values["cell"].unique(), values["method"].unique()
+    figure, axes = style.panels(len(shown), height=1.9 + 0.23 * len(cells), sharey=True)
+    for panel, source in zip(axes, shown, strict=True):
+        grid = values.pivot_table(source, "cell", "method").reindex(index=cells, columns=methods)
+        seaborn.heatmap(
+            grid, vmin=lowest, vmax=1, cmap="viridis", cbar=False, ax=panel, linewidths=0.4,
+            xticklabels=True, yticklabels=True,
+        )  # fmt: skip
+        panel.set(title=sources[source], xlabel="", ylabel="")
+        panel.tick_params(length=0, labelsize=9.5)
+        panel.tick_params(axis="x", rotation=90)
+        panel.tick_params(axis="y", rotation=0)
+    figure.colorbar(axes[0].collections[0], ax=axes, label=label, aspect=max(2 * len(cells), 8))
+    return figure
+
+
 if comparison.labelled:
     show(
         "cells",
         comparison.frame,
-        figures.heat_maps(tables.beside_the_paper(comparison, "accuracy"), "test accuracy", 0.5),
+        heat_maps(tables.beside_the_paper(comparison, "accuracy"), "test accuracy", 0.5),
         caption="Test accuracy in every cell. A row of one colour is a cell in which the choice of "
         "method hardly matters.",
         alt="Heat maps of test accuracy, with a row for each model and data set and a column for "
@@ -57,7 +88,7 @@ if comparison.labelled:
 else:
     say("The data has no labels, so there are no accuracies.")
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 paper_table(*tables.model_tables(comparison, "accuracy"))
 
 # %% [markdown]
@@ -65,18 +96,18 @@ paper_table(*tables.model_tables(comparison, "accuracy"))
 #
 # Bold marks the method closest to CCS, apart from CCS itself.
 
-# %% tags=["remove-input"]
-cosines = tables.beside_the_paper(comparison, "cosine")
+# %% tags=["hide-input"]
+likeness = tables.beside_the_paper(comparison, "cosine")
 show(
     "cell-cosines",
-    cosines,
-    figures.heat_maps(cosines, "mean cosine to 20 CCS probes", 0),
+    likeness,
+    heat_maps(likeness, "mean cosine to 20 CCS probes", 0),
     caption="How like CCS each direction is, in every cell. The first column is the mark to aim at.",
     alt="Heat maps of the cosine to CCS, with a row for each model and data set and a column for "
     "each method.",
 )
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 paper_table(*tables.model_tables(comparison, "cosine"))
 
 # %% [markdown]
@@ -85,7 +116,7 @@ paper_table(*tables.model_tables(comparison, "cosine"))
 # A tie goes to the lowest $\lambda$. Training accuracy is often nearly flat in $\lambda$, so a
 # single pair can decide between distant values.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 scale = "the authors' scale" if lambda_scale == "authors" else "the scale of equation 6"
 say(f"MD's λ is on {scale}. The paper's values are always on the authors' scale.")
 paper_table(*tables.model_tables(comparison, "lambda"))

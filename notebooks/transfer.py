@@ -5,26 +5,51 @@
 # some other data set. Or one might choose it with only a few labels.
 
 # %% tags=["parameters"]
-models: list[str] = [
-    "google/flan-t5-base",
-    "cross-encoder/nli-deberta-v3-small",
-    "EleutherAI/gpt-neo-125m",
-]
-datasets: list[str] = ["imdb", "amazon_polarity", "boolq", "ag_news", "rte"]
+from probebook import recorded
+
+models: list[str] = recorded.GRID_MODELS  # hub names or local folders
+datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 repeats: int = 12
+lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
+smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
+md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+import probebook as pb
+from probebook.book import charts, style
+from probebook.book.charts import curves
 from probebook.book.display import require, say, show, table, verdicts
-from probebook.figures import questions as figures
-from probebook.figures.curves import curves
-from probebook.probes.protocol import Protocol
+from probebook.book.needs import Needs
+from probebook.evaluation import scoring
+from probebook.evaluation.claims import OPEN, Claim
 from probebook.evaluation.comparison import Comparison
-from probebook.evaluation.loading import load_cells
-from probebook.evaluation.questions import few_labels, rules, transfer
+from probebook.evaluation.intervals import Estimate
+from probebook.evaluation.rules import Ruled, apply_rules
+from probebook.gpp.baselines import logistic_logits
+from probebook.probes.choosing import AUTO, GRID
+from probebook.probes.inputs import Floats, Labels
+from probebook.probes.metrics import (
+    sign_free,
+)
+from probebook.probes.protocol import (
+    Protocol,
+)
+
+needs = Needs(models, datasets, layer, extraction)
 
 # %% [markdown]
 # ## Does λ transfer?
@@ -33,12 +58,41 @@ from probebook.evaluation.questions import few_labels, rules, transfer
 # accuracy in the cells that remain, and use it on the cells left out. Then do the same with a model.
 
 # %% tags=["hide-input"]
-cells = load_cells(models, datasets, layer, extraction)
-require(all(cell.known.sum() >= 2 for cell in cells), "it needs labels, and the data has too few")
-ruled = rules.apply_rules(cells)
-left_out = transfer.lambdas(ruled, Comparison(cells, Protocol(epochs, seed)))
+LEFT_OUT = {"data set": "data", "model": "model"}
 
-# %% tags=["remove-input"]
+
+def borrow_lambda(ruled: Sequence[Ruled], comparison: Comparison) -> pd.DataFrame:
+    """Each cell takes the λ with the best training accuracy on the other data sets, or models."""
+    training = [sign_free(scoring.training_accuracy(one.cell, one.found["path"])) for one in ruled]
+    rows = []
+    for name, field in LEFT_OUT.items():
+        groups = [getattr(one.cell, field) for one in ruled]
+        if len(set(groups)) < 2:
+            continue
+        best = [
+            scoring.average(a for a, other in zip(training, groups, strict=True) if other != group)
+            .round(12)
+            .argmax()
+            for group in groups
+        ]
+        test = scoring.average(
+            scoring.sign_free_draws(one.cell, one.found["path"][[k]])
+            for one, k in zip(ruled, best, strict=True)
+        )
+        lead = Estimate.of(test - comparison.accuracy_draws("MD-Acc"))
+        rows.append((name, GRID[best].min(), GRID[best].max(), test[0], *lead))
+    columns = ["left out", "lowest λ", "highest λ", "test", "lead over MD-Acc", "low", "high"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+cells = needs.cells()
+require(all(cell.known.sum() >= 2 for cell in cells), "it needs labels, and the data has too few")
+ruled = apply_rules(cells)
+left_out = borrow_lambda(
+    ruled, Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver))
+)
+
+# %% tags=["hide-input"]
 if len(left_out):
     table(
         "transfer-lambda",
@@ -55,13 +109,50 @@ else:
 # `pb.MD("auto")`, with its sign, to the other data sets. Each keeps its own normalisation, which
 # needs no labels.
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+def routes(ruled: Sequence[Ruled]) -> list[tuple[Ruled, Ruled]]:
+    pairs = itertools.product(ruled, repeat=2)
+    return [(a, b) for a, b in pairs if (a.cell.model, a.cell.part) == (b.cell.model, b.cell.part)]
+
+
+def carry(source: Ruled, target: Ruled) -> Floats:
+    direction = scoring.signed(source.cell, source.found[AUTO])
+    return scoring.draws(target.cell, scoring.hits_on_test(target.cell, direction))[:, 0]
+
+
+def carry_directions(ruled: Sequence[Ruled]) -> pd.DataFrame:
+    """One data set's direction and sign, scored on another that keeps its own normalisation."""
+    return pd.DataFrame(
+        {"model": source.cell.model_title, "from": source.cell.data_title}
+        | {"to": target.cell.data_title, "accuracy": carry(source, target)[0]}
+        for source, target in routes(ruled)
+    )
+
+
+@style.styled()
+def transfer_grids(frame: pd.DataFrame) -> Figure:
+    groups = frame.groupby("model", sort=False)
+    columns = min(groups.ngroups, 2)
+    rows = math.ceil(groups.ngroups / columns)
+    figure, axes = style.panels(columns, rows, height=1.3 + 2.2 * rows, sharex=True, sharey=True)
+    names = frame["from"].unique()
+    for panel, (model, routes) in zip(axes, groups, strict=False):
+        grid = routes.pivot_table("accuracy", "from", "to").reindex(index=names, columns=names)
+        charts.annotated_grid(panel, grid, "PuOr", 0, str(model))
+    for panel in axes[groups.ngroups :]:
+        panel.set_visible(False)
+    figure.supxlabel("tested on", fontsize=10.5)
+    figure.supylabel("fitted on", fontsize=10.5)
+    return figure
+
+
 if len(datasets) > 1:
-    carried = transfer.directions(ruled)
+    carried = carry_directions(ruled)
     show(
         "transfer-direction",
         carried,
-        figures.carried(carried),
+        transfer_grids(carried),
         caption="Plain test accuracy. The diagonal is each probe at home, white is chance, and "
         "orange means that the sign is reversed.",
         alt="For each model, a grid of accuracies, by the data set that a probe was fitted on and "
@@ -82,10 +173,89 @@ else:
 # supervised probe on the displacements: logistic regression, or [GPP](beta_gp.ipynb). Here the
 # accuracy is plain, so a wrong sign costs.
 
-# %%
-spent = few_labels.spend(ruled, repeats, seed)
+# %% tags=["hide-input"]
+SIGN, LAMBDA, LOGISTIC = "sign of MD, auto", "λ and sign of MD", "logistic regression"
 
-# %% tags=["remove-input"]
+
+def best_signed(margins: Floats, chosen: np.ndarray, y: Labels) -> Floats:
+    """The row that is right, or wrong, most often. Its mean margin breaks a tie between signs."""
+    agreement = margins[:, chosen] * (2 * y - 1)
+    votes = np.sign(agreement).sum(1)
+    best = np.abs(votes).argmax()
+    return margins[best] * np.sign(votes[best] or agreement[best].sum())
+
+
+def margins_by_use(one: Ruled, chosen: np.ndarray) -> dict[str, Floats]:
+    """Every pair's margin, for each way to spend the chosen pairs' labels."""
+    u, y = one.cell.displacements, one.cell.y[chosen]
+    # A pair reversed has the other label, so logistic regression always sees both classes.
+    mirrored = np.vstack([u[chosen], -u[chosen]]), np.concatenate([y, 1 - y])
+    return {
+        SIGN: best_signed(one.found[AUTO] @ u.T, chosen, y),
+        LAMBDA: best_signed(one.found["path"] @ u.T, chosen, y),
+        LOGISTIC: logistic_logits(*mirrored, u, C=0.5)[0],
+        "GPP": pb.GPP().fit(u[chosen], y).measures(u).latent_mean,
+    }
+
+
+@dataclass(frozen=True)
+class Spent:
+    """By (labels, use): mean plain accuracy on the training pairs not drawn, and test draws."""
+
+    training: dict[tuple[int, str], float]
+    test: dict[tuple[int, str], Floats]
+
+    def frame(self) -> pd.DataFrame:
+        rows = [(use, count, *Estimate.of(draws)) for (count, use), draws in self.test.items()]
+        return pd.DataFrame(rows, columns=["use", "labels", "test accuracy", "low", "high"])
+
+    def advice(self) -> pd.DataFrame:
+        """For each number of labels, the use that does best on the other training pairs."""
+        rows = []
+        for count in dict.fromkeys(count for count, _ in self.test):
+            keys = (key for key in self.test if key[0] == count)
+            best, second, *_ = sorted(keys, key=lambda key: -self.training[key])
+            lead = Estimate.of(self.test[best] - self.test[second])
+            rows.append((count, best[1], self.test[best][0], second[1], *lead))
+        columns = ["labels", "spend them on", "test accuracy", "runner-up", "lead", "low", "high"]
+        return pd.DataFrame(rows, columns=columns)
+
+    def claim(self) -> Claim:
+        count = min(8, max(count for count, _ in self.test))
+        return Claim(
+            f"{count} labels are better spent on λ than on logistic regression",
+            OPEN,
+            "The lead in mean test accuracy",
+            "above",
+            0,
+            Estimate.of(self.test[count, LAMBDA] - self.test[count, LOGISTIC]),
+        )
+
+
+def spend(ruled: Sequence[Ruled], repeats: int, seed: int) -> Spent:
+    training, test = defaultdict(list), defaultdict(list)
+    for one in ruled:
+        cell, tested = one.cell, defaultdict(list)
+        for count, _, chosen in cell.label_draws(repeats, seed):
+            rest = np.setdiff1d(np.flatnonzero(cell.known), chosen)
+            for use, margins in margins_by_use(one, chosen).items():
+                right = (margins > 0) == cell.y
+                training[count, use].append(right[rest if len(rest) else chosen].mean())
+                tested[count, use].append(right[cell.test])
+        draws = scoring.draws(cell, np.array([np.mean(rows, axis=0) for rows in tested.values()]))
+        for key, column in zip(tested, draws.T, strict=True):
+            test[key].append(column)
+    shared = [key for key in test if len(test[key]) == len(ruled)]
+    return Spent(
+        {key: float(np.mean(training[key])) for key in shared},
+        {key: scoring.average(test[key]) for key in shared},
+    )
+
+
+# %%
+spent = spend(ruled, repeats, seed)
+
+# %% tags=["hide-input"]
 uses = spent.frame()
 show(
     "few-labels",
@@ -102,7 +272,7 @@ show(
 # For each number of labels we name the use that does best on the *other training pairs*, and only
 # then look at its test accuracy. Where the interval of its lead spans zero, either will do.
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 table("advice", spent.advice(), "With this many labels, do this. The intervals are paired.")
 
 # %% [markdown] tags=["published"]
@@ -110,8 +280,35 @@ table("advice", spent.advice(), "With this many labels, do this. The intervals a
 # supervised probe, and take GPP if you want probabilities. Choosing $\lambda$ with them, whether they
 # are few or borrowed, gains next to nothing over the automatic rule.
 
-# %% tags=["summary", "remove-input"]
-verdicts("transfer", [*transfer.claims(ruled, left_out), spent.claim()])
+
+# %% tags=["summary", "hide-input"]
+def judge(ruled: Sequence[Ruled], left_out: pd.DataFrame) -> list[Claim]:
+    found = [
+        Claim(
+            f"λ transfers to another {row['left out']}",
+            OPEN,
+            "Its lead in mean test accuracy over the cell's own MD-Acc",
+            "above",
+            -0.01,
+            Estimate(row["lead over MD-Acc"], row["low"], row["high"]),
+        )
+        for row in left_out.to_dict("records")
+    ]
+    if away := [carry(*route) for route in routes(ruled) if route[0] is not route[1]]:
+        found.append(
+            Claim(
+                "The direction transfers to another data set",
+                "",
+                "Its mean test accuracy there, with its own sign,",
+                "above",
+                0.6,
+                Estimate.of(scoring.average(away)),
+            )
+        )
+    return found
+
+
+verdicts("transfer", [*judge(ruled, left_out), spent.claim()])
 
 # %% [markdown]
 # ## Limits

@@ -6,30 +6,48 @@
 # experiment is ours, and is in neither paper.
 
 # %% tags=["parameters"]
-models: list[str] = [
-    "google/flan-t5-base",
-    "cross-encoder/nli-deberta-v3-small",
-    "EleutherAI/gpt-neo-125m",
-]
-datasets: list[str] = ["imdb", "amazon_polarity", "boolq", "ag_news", "rte"]
+from probebook import recorded
+
+models: list[str] = recorded.GRID_MODELS  # hub names or local folders
+datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 eps: float = 0.1  # the prior is about Beta(eps, eps)
 strength: float = 5.0  # the counts that one observation adds
 repeats: int = 12
+lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
+smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
+md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
 import probebook as pb
+from probebook.book import charts
+from probebook.book.charts import curves
 from probebook.book.display import require, say, show, table, verdicts
-from probebook.figures import comparison as figures
-from probebook.figures.curves import curves
-from probebook.probes.protocol import Protocol
-from probebook.evaluation.comparison import Comparison
-from probebook.evaluation.gpp import meeting
-from probebook.evaluation.intervals import over_repeats
-from probebook.evaluation.loading import load_cells
+from probebook.book.needs import Needs
+from probebook.evaluation import intervals
+from probebook.evaluation.claims import Claim
+from probebook.evaluation.comparison import Comparison, Scored
+from probebook.evaluation.intervals import Estimate, over_repeats
+from probebook.gpp.baselines import logistic_logits
+from probebook.probes.inputs import Floats, Labels
+from probebook.probes.metrics import (
+    auroc,
+)
+from probebook.probes.protocol import (
+    Protocol,
+)
+
+needs = Needs(models, datasets, layer, extraction)
 
 # %% [markdown]
 # ## Probabilities for a few labels
@@ -40,12 +58,44 @@ from probebook.evaluation.loading import load_cells
 # accuracy and calibration: answering 0.5 to everything scores 0.25.
 
 # %% tags=["hide-input"]
-cells = load_cells(models, datasets, layer, extraction)
-require(all(cell.known.sum() >= 2 for cell in cells), "it needs labels, and the data has too few")
-scored, gpp = Comparison(cells, Protocol(epochs, seed)).scored, pb.GPP(eps, strength)
-scores = meeting.brier_scores(scored, gpp, repeats, seed)
+PLATT = "CCS, Platt-scaled"
 
-# %% tags=["remove-input"]
+
+def platt(scores: Floats, y: Labels, queries: Floats) -> Floats:
+    """A sigmoid fitted to the scores `(n, 1)`, with Platt's softened targets."""
+    positives, scale = y.sum(), np.abs(scores).max() or 1
+    targets = np.where(y, (positives + 1) / (positives + 2), 1 / (len(y) - positives + 2))
+    return expit(logistic_logits(scores / scale, targets, queries / scale, C=1e6)[0])
+
+
+def brier_scores(scored: Sequence[Scored], gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
+    """On the test pairs, with the same random labels for GPP and for Platt scaling."""
+    rows = []
+    for one in scored:
+        cell, u = one.cell, one.cell.displacements
+        p_bar, margin = one.ccs.predict_proba(cell.X)[:, 1], np.diff(one.ccs.logits(cell.X)).mean(1)
+        for count, repeat, chosen in cell.label_draws(repeats, seed):
+            y = cell.y[chosen]
+            stated = {
+                "GPP": gpp.fit(u[chosen], y).predict_proba(u[cell.test])[:, 1],
+                PLATT: platt(margin[chosen], y, margin[cell.test]),
+                "CCS": p_bar[cell.test],
+            }
+            for method, p in stated.items():
+                brier = np.mean((p - cell.y_test) ** 2)
+                rows.append((cell.model_title, cell.data_title, method, count, repeat, brier))
+    return pd.DataFrame(rows, columns=["model", "dataset", "method", "labels", "repeat", "Brier"])
+
+
+cells = needs.cells()
+require(all(cell.known.sum() >= 2 for cell in cells), "it needs labels, and the data has too few")
+scored, gpp = (
+    Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)).scored,
+    pb.GPP(eps, strength),
+)
+scores = brier_scores(scored, gpp, repeats, seed)
+
+# %% tags=["hide-input"]
 brier = over_repeats(scores, ["model", "method", "labels"], "Brier")
 brier = brier.rename(columns={"Brier": "Brier score"})
 show(
@@ -58,10 +108,26 @@ show(
     "for plain CCS, in a panel for each model.",
 )
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+def labels_needed(scores: pd.DataFrame) -> pd.DataFrame:
+    """In each cell, the number of labels from which each method's mean stays below CCS's."""
+    rows = []
+    for (model, dataset), cell in scores.groupby(["model", "dataset"], sort=False):
+        means = cell.pivot_table("Brier", "labels", "method")
+        row = {"model": model, "dataset": dataset, "CCS's Brier score": means["CCS"].iloc[0]}
+        for method in ("GPP", PLATT):
+            stays = (means[method] < means["CCS"])[::-1].cummin()[::-1]
+            row[f"labels for {method}"] = (
+                str(stays.idxmax()) if stays.any() else f"over {means.index[-1]}"
+            )
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
 table(
     "labels-needed",
-    meeting.labels_needed(scores),
+    labels_needed(scores),
     "How many labels each method needs for its mean Brier score to stay below plain CCS's. Where "
     "CCS is worse than 0.25, mere modesty beats it.",
 )
@@ -71,8 +137,31 @@ table(
 #
 # Give GPP the most labels above, and let it answer only the test pairs that it is surest of.
 
-# %% tags=["remove-input"]
-abstaining = meeting.abstention(scored, gpp, repeats, seed)
+# %% tags=["hide-input"]
+COVERAGES = (1.0, 0.75, 0.5, 0.25)
+
+
+def abstention(scored: Sequence[Scored], gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
+    """GPP's accuracy, with the most labels, on the test pairs that it is surest of."""
+    rows = []
+    for cell in (one.cell for one in scored):
+        for _, repeat, chosen in cell.label_draws(repeats, seed)[-repeats:]:
+            found = gpp.fit(cell.displacements[chosen], cell.y[chosen]).measures(
+                cell.displacements[cell.test]
+            )
+            right = (found.latent_mean > 0) == cell.y_test
+            doubts = {
+                "alea": found.alea,
+                "episteme": -found.episteme,
+                "latent variance": found.latent_variance,
+            }
+            for (by, doubt), coverage in itertools.product(doubts.items(), COVERAGES):
+                answered = doubt.argsort()[: max(round(coverage * len(doubt)), 1)]
+                rows.append((by, coverage, repeat, right[answered].mean()))
+    return pd.DataFrame(rows, columns=["abstaining by", "coverage", "repeat", "accuracy"])
+
+
+abstaining = abstention(scored, gpp, repeats, seed)
 kept = over_repeats(abstaining, ["abstaining by", "coverage"], "accuracy")
 kept = kept.rename(columns={"coverage": "share of pairs answered"})
 show(
@@ -90,14 +179,37 @@ show(
 # Does the variance warn us when a probe is carried to other data? We hand each probe the test pairs
 # of the other data sets, normalised as if they were its own.
 
-# %% tags=["remove-input"]
-shifted = meeting.elsewhere(scored, gpp, repeats, seed)
+
+# %% tags=["hide-input"]
+def elsewhere(scored: Sequence[Scored], gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
+    """AUROC of the latent variance for another data set's test pairs against a cell's own."""
+    rows = []
+    for cell in (one.cell for one in scored):
+        others = [
+            cell.normalisation.displacements(other.X_test).mean(1)
+            for other in (one.cell for one in scored)
+            if other.model_title == cell.model_title and other is not cell
+            and other.X.shape[1:] == cell.X.shape[1:]
+        ]  # fmt: skip
+        if not others:
+            continue
+        Q = np.vstack([cell.displacements[cell.test], *others])
+        for _, repeat, chosen in cell.label_draws(repeats, seed)[-repeats:]:
+            variance = (
+                gpp.fit(cell.displacements[chosen], cell.y[chosen]).measures(Q).latent_variance
+            )
+            value = auroc(np.arange(len(Q)) >= cell.test.sum(), variance)
+            rows.append((cell.model_title, cell.data_title, repeat, value))
+    return pd.DataFrame(rows, columns=["model", "dataset", "repeat", "AUROC"])
+
+
+shifted = elsewhere(scored, gpp, repeats, seed)
 if len(shifted):
     aurocs = over_repeats(shifted, ["model", "dataset"], "AUROC").rename(columns={"AUROC": "value"})
     show(
         "elsewhere",
         aurocs,
-        figures.leads(aurocs, "AUROC of the latent variance", level=0.5),
+        charts.leads(aurocs, "AUROC of the latent variance", level=0.5),
         caption="The chance that a pair from another data set has more latent variance than one from "
         "the probe's own. Rows name where the probe was fitted.",
         alt="For each model and data set, an AUROC with its interval, beside a line at one half.",
@@ -105,8 +217,48 @@ if len(shifted):
 else:
     say("This run has one data set, so there is nowhere to carry the probe.")
 
-# %% tags=["summary", "remove-input"]
-verdicts("two-papers", meeting.claims(scores, abstaining, shifted))
+
+# %% tags=["summary", "hide-input"]
+def judge(scores: pd.DataFrame, abstaining: pd.DataFrame, shifted: pd.DataFrame) -> list[Claim]:
+    brier = intervals.resampled_means(scores, ["method", "labels"], "Brier")
+    kept = intervals.resampled_means(abstaining, ["abstaining by", "coverage"], "accuracy")
+    count = min(32, scores["labels"].max())
+    found = [
+        Claim(
+            f"With {count} labels, GPP's probabilities are better than {name}",
+            "",
+            f"The mean Brier score of {rival} minus GPP's",
+            "above",
+            0,
+            Estimate.of(brier[rival, count] - brier["GPP", count]),
+        )
+        for rival, name in {"CCS": "CCS's", PLATT: "CCS's after Platt scaling"}.items()
+    ]
+    found.append(
+        Claim(
+            "Abstaining by GPP's uncertainty raises accuracy",
+            "",
+            "The gain in accuracy from answering only the half of the pairs with the most episteme",
+            "above",
+            0,
+            Estimate.of(kept["episteme", 0.5] - kept["episteme", 1.0]),
+        )
+    )
+    if len(shifted):
+        found.append(
+            Claim(
+                "GPP's variance rises on another data set",
+                "",
+                "The mean AUROC of the latent variance, for other data sets against a probe's own,",
+                "above",
+                0.5,
+                intervals.mean(shifted.groupby("repeat")["AUROC"].mean()),
+            )
+        )
+    return found
+
+
+verdicts("two-papers", judge(scores, abstaining, shifted))
 
 # %% [markdown]
 # ## Limits

@@ -11,14 +11,30 @@ strength: float = 5.0  # the counts that one observation adds
 repeats: int = 12
 seed: int = 0
 
-# %% tags=["remove-input"]
+# %% tags=["needs", "hide-input"]
+import itertools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
 import probebook as pb
+from probebook.book import style
+from probebook.book.charts import curves
 from probebook.book.display import show, verdicts
-from probebook.figures import gpp as figures
-from probebook.figures.curves import curves
-from probebook.evaluation.gpp import uncertainty
-from probebook.vision.embedded import load_images
-from probebook.evaluation.intervals import over_repeats
+from probebook.book.needs import about_images
+from probebook.evaluation import intervals
+from probebook.evaluation.claims import Claim
+from probebook.evaluation.intervals import Estimate, over_repeats
+from probebook.gpp import baselines
+from probebook.probes.inputs import Floats, Labels
+from probebook.probes.metrics import (
+    auroc,
+)
+from probebook.vision.embedded import Embedded, Images, load_images
+
+needs = about_images(embeddings)
 
 # %% [markdown]
 # The first model is [M1](representations.ipynb), probed for a warm floor. The second is the
@@ -31,11 +47,56 @@ from probebook.evaluation.intervals import over_repeats
 # Keep each positive label with a probability of 0.25, 0.5, 0.75 or 1, and otherwise flip it. The
 # true probability of a label is then known: that level for a positive image, and 0 for the rest.
 
+# %% tags=["hide-input"]
+COUNTS = (2, 8, 32, 128)
+LEVELS = (0.25, 0.5, 0.75, 1.0)
+QUERIES = 250
+
+
+def settings(images: Images) -> list[tuple[Embedded, str, str]]:
+    """Embeddings, the concept to probe, and the kind of image to hold out."""
+    return [
+        (images.networks["M1"], "warm floor", "capsule"),
+        (images.fashion, "footwear", "bag or trouser"),
+    ]
+
+
+def blurred(
+    A: Floats, y: Labels, level: float, rng: np.random.RandomState
+) -> tuple[Floats, Labels]:
+    """LPE needs both classes, so the labels are drawn until a positive one is left."""
+    while not (kept := y * (rng.uniform(size=len(y)) < level)).any():
+        pass
+    return A, kept
+
+
+def fuzzy(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
+    """A row for each query, when a positive label is kept with each probability of `LEVELS`."""
+    frames = []
+    for view, concept, _ in settings(images):
+        rows = np.flatnonzero(~view.pool)
+        rows = np.random.RandomState(seed).permutation(rows)[:QUERIES]
+        for count, repeat, level in itertools.product(COUNTS, range(repeats), LEVELS):
+            rng = np.random.RandomState([seed, count, repeat, LEVELS.index(level)])
+            A, y = blurred(*view.balanced(concept, count, rng), level, rng)
+            fitted: dict[str, Any] = {"GPP": gpp.fit(A, y).measures(view.X[rows])}
+            for method, found in {**fitted, "LPE": baselines.lpe(A, y, view.X[rows], rng)}.items():
+                columns = {"images": view.title, "method": method, "observations": count}
+                columns |= {"repeat": repeat, "level": level}
+                columns |= {"true": level * view.concepts[concept][rows]}
+                frames.append(
+                    pd.DataFrame(
+                        columns | {"judged": found.judged_probability, "episteme": found.episteme}
+                    )
+                )
+    return pd.concat(frames, ignore_index=True)
+
+
 # %%
 images, gpp = load_images(embeddings), pb.GPP(eps, strength)
-queries = uncertainty.fuzzy(images, gpp, repeats, seed)
+queries = fuzzy(images, gpp, repeats, seed)
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
 most = queries[queries["observations"] == 128]
 most = most.rename(columns={"true": "true probability", "judged": "judged probability"})
 judged = over_repeats(most, ["images", "method", "true probability"], "judged probability")
@@ -58,8 +119,15 @@ show(
 # A right mean can hide much scatter between images. The correlation, taken over single images at
 # all four levels, counts that too.
 
-# %% tags=["remove-input"]
-tracked = uncertainty.correlations(queries)
+
+# %% tags=["hide-input"]
+def correlate(queries: pd.DataFrame) -> pd.DataFrame:
+    """Pearson's correlation of true and judged probability, over the queries at all four levels."""
+    groups = queries.groupby(["images", "method", "observations", "repeat"], sort=False)
+    return groups["true"].corr(queries["judged"]).rename("correlation").reset_index()
+
+
+tracked = correlate(queries)
 correlations = over_repeats(tracked, ["images", "method", "observations"], "correlation")
 show(
     "fuzzy-correlation",
@@ -75,14 +143,32 @@ show(
 # A probe should be able to become *sure* that a probability is one half, and it should not be sure
 # of anything after two observations. LPE's episteme comes from the spread of its members.
 
-# %% tags=["remove-input"]
+
+# %% tags=["hide-input"]
+@style.styled()
+def episteme_against_judged(queries: pd.DataFrame) -> Figure:
+    figure, axes = style.panels(2, height=3.5, sharex=True)
+    counts = list(queries["observations"].unique())
+    for panel, (method, points) in zip(axes, queries.groupby("method", sort=False), strict=True):
+        for count, colour, marker in zip(counts, style.COLOURS, style.MARKERS, strict=False):
+            some = points[points["observations"] == count]
+            panel.scatter(
+                some["judged"], some["episteme"], 12, colour, marker=marker, alpha=0.6,
+                linewidths=0, label=f"{count} observations",
+            )  # fmt: skip
+        panel.set(title=method, xlabel="judged probability", xlim=(0, 1))
+    axes[0].set_ylabel("episteme")
+    style.legend(figure)
+    return figure
+
+
 first = queries["images"].iloc[0]
 one = queries.query("images == @first and repeat == 0 and level == 0.5")
 one = one[["method", "observations", "judged", "episteme"]]
 show(
     "fuzzy-episteme",
     one,
-    figures.episteme_against_judged(one),
+    episteme_against_judged(one),
     caption="With two observations all bootstrap samples are the same, so LPE is as sure as our "
     f"floor on its variance allows. Held-out images of {first}, at the level 0.5, in one draw.",
     alt="Scatter plots of episteme against judged probability for GPP and LPE, coloured by the "
@@ -96,10 +182,43 @@ show(
 # it has seen? Can it tell images of random noise? GPP uses its latent variance. **MaxProb** uses one
 # logistic regression's confidence, and **Mahalanobis** the distance to the nearer class mean.
 
-# %%
-detected = uncertainty.unfamiliar(images, gpp, repeats, seed)
 
-# %% tags=["remove-input"]
+# %% tags=["hide-input"]
+def unfamiliar(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
+    """AUROC for telling queries like the observations from a held-out kind, and from noise."""
+    rows = []
+    for view, concept, kind in settings(images):
+        strange = view.concepts[kind]
+        groups = {
+            "familiar": view.X[~view.pool & ~strange],
+            f"held out: {kind}": view.X[~view.pool & strange],
+        }
+        groups["noise"] = view.noise
+        Q, group = (
+            np.vstack(list(groups.values())),
+            np.repeat(list(groups), list(map(len, groups.values()))),
+        )
+        for count, repeat in itertools.product(COUNTS[1:], range(repeats)):
+            rng = np.random.RandomState([seed, count, repeat])
+            A, y = view.balanced(concept, count, rng, among=~strange)
+            scores = {
+                "GPP": -gpp.fit(A, y).measures(Q).latent_variance,
+                "LPE": baselines.lpe(A, y, Q, rng).episteme,
+                "MaxProb": baselines.max_prob(A, y, Q),
+                "Mahalanobis": baselines.mahalanobis(A, y, Q),
+            }
+            for other, (method, score) in itertools.product(list(groups)[1:], scores.items()):
+                both = np.isin(group, ["familiar", other])
+                value = auroc(group[both] == "familiar", score[both])
+                rows.append((view.title, other, method, count, repeat, value))
+    columns = ["images", "unfamiliar", "method", "observations", "repeat", "AUROC"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+# %%
+detected = unfamiliar(images, gpp, repeats, seed)
+
+# %% tags=["hide-input"]
 aurocs = over_repeats(detected, ["images", "unfamiliar", "method", "observations"], "AUROC")
 show(
     "unfamiliar",
@@ -116,8 +235,35 @@ show(
 # Mahalanobis does badly with fewer observations than dimensions, since its pseudo-inverse ignores
 # every direction in which they did not vary.
 
-# %% tags=["summary", "remove-input"]
-verdicts("uncertainty", uncertainty.claims(tracked, detected))
+
+# %% tags=["summary", "hide-input"]
+def judge(tracked: pd.DataFrame, detected: pd.DataFrame) -> list[Claim]:
+    correlation = intervals.resampled_means(tracked, ["method"], "correlation")
+    aurocs = intervals.resampled_means(detected, ["method"], "AUROC")
+    ours = aurocs.pop(("GPP",))
+    return [
+        Claim(
+            "Judged probability tracks label noise better than LPE's",
+            "",
+            "GPP's lead in the correlation of judged and true probability, over both kinds of "
+            "image and 2 to 128 observations,",
+            "above",
+            0,
+            Estimate.of(correlation[("GPP",)] - correlation[("LPE",)]),
+        ),
+        Claim(
+            "The latent variance detects unfamiliar inputs as well as the baselines",
+            "",
+            "GPP's mean AUROC minus that of the best baseline, over four tests and "
+            "8 to 128 observations,",
+            "above",
+            -0.02,
+            Estimate.of(ours - np.max(list(aurocs.values()), axis=0)),
+        ),
+    ]
+
+
+verdicts("uncertainty", judge(tracked, detected))
 
 # %% [markdown]
 # ## Limits

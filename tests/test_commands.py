@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import probebook as pb
-from probebook.probes.protocol import METHODS
+
+METHODS = ("CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised")
 
 
 def test_pairs_prints_what_it_read(run, tmp_path):

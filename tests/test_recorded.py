@@ -7,7 +7,7 @@ from probebook import recorded
 from probebook.store.activations import Activations
 
 
-@pytest.mark.parametrize("data", recorded.DATASETS)
+@pytest.mark.parametrize("data", recorded.GRID_DATASETS)
 def test_one_balanced_sample_and_split_serve_every_model(data):
     first, *others = (Activations.load(r.path) for r in recorded.RECORDINGS if r.data == data)
     assert len(set(first.rows)) == 1000

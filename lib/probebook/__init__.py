@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from probebook.errors import ProbebookError
-    from probebook.evaluation.arrays import load_activations
+    from probebook.evaluation.arrays import compare, load_activations
     from probebook.extraction.plain import extract
     from probebook.gpp.estimator import GPP
     from probebook.probes.clusters import ClusterNormalisation
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         RandomProbe,
         SupervisedProbe,
     )
+    from probebook.probes.loss_probe import LossProbe
     from probebook.probes.metrics import sign_free_accuracy
     from probebook.store.saved import load_probe, save_probe
 
@@ -33,9 +34,11 @@ __all__ = [
     "SMR",
     "ClusterNormalisation",
     "DisplacementPCA",
+    "LossProbe",
     "ProbebookError",
     "RandomProbe",
     "SupervisedProbe",
+    "compare",
     "extract",
     "load_activations",
     "load_probe",
@@ -48,6 +51,8 @@ _MODULES = dict.fromkeys(__all__, "probes.estimators") | {
     "load_activations": "evaluation.arrays",
     "load_probe": "store.saved",
     "save_probe": "store.saved",
+    "compare": "evaluation.arrays",
+    "LossProbe": "probes.loss_probe",
     "GPP": "gpp.estimator",
     "ProbebookError": "errors",
     "extract": "extraction.plain",

@@ -8,6 +8,10 @@ from dataclasses import Field, dataclass, field, fields
 from typing import Any
 
 from probebook.errors import ProbebookError
+from probebook.typed import Declared, annotation_of, has_type
+
+_IN_WORDS = {"int": "a whole number", "str": "text", "list[str]": "a list of texts"}
+_IN_WORDS["bool"] = "true or false"
 
 
 def _option(default: Any, text: str, **argparse: Any) -> Any:
@@ -42,17 +46,11 @@ class DataOptions:
 
     def __post_init__(self) -> None:
         for option in fields(self):
-            value = getattr(self, option.name)
-            if option.default == ():
-                valid = isinstance(value, list | tuple) and all(isinstance(v, str) for v in value)
-                wanted = "a list of texts"
-            elif option.metadata.get("type") is int:
-                valid = type(value) is int and (option.default != 0) <= value < 2**32
-                wanted = f"a whole number, at least {int(option.default != 0)}"
-            elif option.default is False:
-                valid, wanted = value is True, "true or false"
-            else:
-                valid, wanted = isinstance(value, str), "text"
+            value, annotation = getattr(self, option.name), _annotation(option)
+            valid, wanted = has_type(value, annotation), _IN_WORDS[annotation]
+            if annotation == "int":
+                lowest = int(option.default != 0)
+                valid, wanted = valid and lowest <= value < 2**32, f"{wanted}, at least {lowest}"
             if not valid and value is not option.default:
                 raise ProbebookError(f"{flag(option.name)} must be {wanted}, not {value!r}.")
 
@@ -119,12 +117,12 @@ def given_options(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def option_types() -> dict[str, str]:
-    """Each extraction option's type, as a chapter would annotate it."""
+def declared_options() -> dict[str, Declared]:
+    """Each extraction option, as a chapter would declare it."""
+    return {f.name: Declared(_annotation(f), f.default) for f in fields(ExtractionOptions)}
 
-    def annotation(option: Field[Any]) -> str:
-        if option.default == () or option.default is False:
-            return "bool" if option.default is False else "list[str]"
+
+def _annotation(option: Field[Any]) -> str:
+    if option.default is None:
         return "int" if option.metadata.get("type") is int else "str"
-
-    return {option.name: annotation(option) for option in fields(ExtractionOptions)}
+    return annotation_of(option.default)

@@ -14,7 +14,7 @@ from measure import command, megabytes, seconds
 
 import probebook as pb
 from probebook import recorded
-from probebook.evaluation.loading import load_cell
+from probebook.book.needs import Needs
 from probebook.hardware import describe_device
 from probebook.probes.descent import product
 from probebook.probes.protocol import Protocol, train_methods
@@ -33,7 +33,7 @@ def report(what, ours, other, unit="s"):
 @functools.cache
 def pairs(times=1, width=None):
     """The training pairs of one cell; or more of them, or wider ones, with noise for full rank."""
-    cell = load_cell(recorded.T5, "boolq", -1, {})
+    cell = Needs([recorded.T5], ["boolq"]).cell()
     X = np.tile(cell.X_train[:, 0], (times, 1, 6))[..., : width or cell.X.shape[-1]]
     noise = 0.1 * X.std(0) * RNG.normal(size=X.shape) if times > 1 or width else 0
     return X + noise, np.tile(cell.y_train, times)

@@ -1,14 +1,18 @@
 """`probebook build` on a book of one small chapter, and the real chapters' parameters."""
 
+import ast
+import dataclasses
 import shutil
 
 import pandas as pd
 import pytest
 
 from probebook import recorded
-from probebook.book import build, chapters, markup, numbers
+from probebook.book import build, chapters, execute, markup, numbers
 from probebook.book.presets import PRESETS
 from probebook.evaluation import paper
+from probebook.probes.protocol import Protocol
+from probebook.typed import typed
 
 CHAPTER = """\
 # %% [markdown]
@@ -28,6 +32,19 @@ table("small", pd.DataFrame({"words": [words], "ratio": [1 / divisor]}), words)
 
 # %% [markdown] tags=["published"]
 # Only in our run.
+"""
+OWN_METHOD = """\
+# %% [markdown]
+# # Small
+
+# %% tags=["parameters"]
+methods: list[str] = []
+
+# %% tags=["needs"]
+from probebook.book.needs import Needs
+
+needs = Needs(method_files=methods)
+print(needs.methods)
 """
 HOSTILE = "=1+1 <script>alert(1)</script> {ref}`nowhere`\n\n$x$ \\(y\\) \"'"
 
@@ -92,6 +109,8 @@ def test_a_chapter_that_does_not_apply_says_why(small, run, tmp_path):
         (["-p", "datasets", "[1"], "must be of the type list[str]"),
         (["-p", "md_solver", "adam"], "'exact' or 'gradient'"),
         (["-p", "extraction", "{pair: 5}"], "no parameter 'pair'. Did you mean 'pairs'?"),
+        (["-p", "datasets", "[]"], "must be of the type list[str]"),
+        (["--method", "none.py:Mine"], "no file none.py"),
         (["--pairs", "0"], "--pairs must be a whole number, at least 1"),
     ],
 )
@@ -113,7 +132,7 @@ def inputs(preset):
     return {
         job
         for chapter in chapters.all_chapters()
-        for job in build._inputs(chapter.resolve(PRESETS[preset].values_for(chapter.name, {})))
+        for job in chapter.needs(PRESETS[preset].values_for(chapter.name, {})).subjects
     }
 
 
@@ -128,7 +147,53 @@ def test_a_parameter_has_one_type_in_all_chapters_and_its_default_fits():
     for chapter in chapters.all_chapters():
         for name, (kind, default) in chapter.parameters.items():
             assert types.setdefault(name, kind) == kind
-            assert chapters.typed({name: default}, types) == {name: default}
+            assert typed({name: default}, chapter.parameters) == {name: default}
+
+
+def test_every_chapter_hands_the_whole_protocol_on():
+    whole, users = dataclasses.asdict(Protocol()), 0
+    for chapter in chapters.all_chapters():
+        for node in ast.walk(ast.parse(chapter.source.read_text())):
+            if isinstance(node, ast.Call) and ast.unparse(node.func) == "Protocol":
+                assert list(map(ast.unparse, node.args)) == list(whole), chapter.name
+                assert {name: chapter.parameters[name].default for name in whole} == whole
+                users += 1
+    assert users >= 9
+
+
+def test_a_chapter_needs_no_parameters_and_they_need_no_annotations(small):
+    source = small / "notebooks" / "small.py"
+    source.write_text(CHAPTER.replace("divisor: int = 1", "divisor = 2 * 3"))
+    assert chapters.all_chapters()[0].parameters["divisor"] == ("int", 6)
+    source.write_text(CHAPTER.replace(' tags=["parameters"]', ""))
+    assert chapters.all_chapters()[0].parameters == {}
+
+
+def test_a_chapter_leaves_nothing_to_the_next(small, tmp_path, monkeypatch):
+    monkeypatch.setattr(execute, "_MOST_KERNELS", 1)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "colorsys.py").write_text("raise SystemExit")
+    untidy = """# %%
+import colorsys, os, probebook
+print(hasattr(probebook, "left"), "LEFT" in os.environ, os.getcwd())
+probebook.left = os.environ["LEFT"] = "behind"
+os.chdir("..")
+"""
+    for name in "ab":
+        (small / "notebooks" / f"{name}.py").write_text(untidy)
+    done = execute.execute_all({chapters.Chapter(name, ""): {} for name in "ab"}, tmp_path / "k")
+    printed = [notebook.cells[0].outputs[0].text for _, notebook in done]
+    assert printed == [f"False False {tmp_path}\n"] * 2
+
+
+def test_an_edited_method_runs_its_chapter_again(small, run, tmp_path):
+    (small / "notebooks" / "small.py").write_text(OWN_METHOD)
+    for lam in ("0.25", "0.75"):
+        (tmp_path / "mine.py").write_text(f"import probebook as pb\nMine = pb.MD({lam})")
+        assert (
+            run("build", "--out", tmp_path / "out", "--method", tmp_path / "mine.py:Mine")[0] == 0
+        )
+        assert f"MD(lam={lam})" in (tmp_path / "out/notebooks/small.ipynb").read_text()
 
 
 def test_the_paper_preset_names_all_that_is_missing_before_it_extracts(run, tmp_path, monkeypatch):

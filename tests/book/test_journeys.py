@@ -22,11 +22,19 @@ def test_the_quick_preset_goes_from_text_to_html_and_writes_nowhere_else(tmp_pat
     before, folder = changed(), tmp_path / "empty"
     folder.mkdir()
     command = [sys.executable, "-m", "probebook", "build", "--preset", "quick"]
+    page = (chapters.SOURCES / "book/manual/own-method.md").read_text()
+    (tmp_path / "mine.py").write_text(page.split("```python")[1].split("```")[0])
+    command += ["--method", "../mine.py:Opposite", "--method", "../mine.py:Nearest"]
     subprocess.run(command, cwd=folder, check=True)
     assert ([path.name for path in folder.iterdir()], changed()) == (["_build"], before)
     assert "google/flan-t5-small" in (folder / "_build/html/index.html").read_text()
     cells = pd.read_csv(folder / "_build/results/cells.csv").set_index(["model", "method"])
     assert cells["accuracy"]["flan-t5-small decoder", "CCS"] > 0.8
+    assert cells["accuracy"]["flan-t5-small decoder", "Opposite"] > 0.8
+    for name in ("accuracies", "paired", "agreement", "cell-cosines", "distractors"):
+        text = (folder / f"_build/results/{name}.csv").read_text()
+        assert "Opposite" in text
+        assert ("Nearest" in text) == (name not in ("cell-cosines", "distractors"))
 
 
 def test_the_paper_preset_runs_on_local_stand_ins(run, tiny, tmp_path, monkeypatch):

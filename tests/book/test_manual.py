@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import venv
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -37,6 +38,25 @@ def test_every_public_name_and_every_parameter_is_documented():
     ] == []
     parameters = {name for chapter in chapters.all_chapters() for name in chapter.parameters}
     assert [name for name in parameters if f"`{name}`" not in building] == []
+
+
+def test_the_page_on_a_method_of_your_own_runs(run, planted, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    X, y = planted(signal=3)
+    np.savez("mine.npz", X=X, y=y)
+    (mine, program), (commands,) = (blocks("own-method.md", kind) for kind in ("python", "bash"))
+    (tmp_path / "mine.py").write_text(mine)
+    lines = commands.replace("mine.safetensors", "mine.npz").splitlines()
+    compared, _ = (run(*shlex.split(line)[1:])[1] for line in lines)
+    exec(program.replace("mine.safetensors", "mine.npz"), {})
+    rows = [line.split() for line in compared.splitlines()[-2:]]
+    assert [(row[0], float(row[1]) > 0.9) for row in rows] == [
+        ("Opposite", True),
+        ("Nearest", True),
+    ]
+    assert capsys.readouterr().out.splitlines()[-1].split()[1] == "Absolute"
+    assert pb.load_probe("absolute.safetensors").score(X[72:], y[72:]) > 0.9
 
 
 @pytest.mark.journey

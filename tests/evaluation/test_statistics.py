@@ -1,18 +1,16 @@
 """Intervals, verdicts and tables, against independent computations."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.stats
 
-import probebook as pb
 from probebook import recorded
-from probebook.evaluation import calibration, differences, hyperplane, intervals, paper, tables
+from probebook.evaluation import intervals, paper, tables
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import Comparison
-from probebook.evaluation.comparison_claims import claims
-from probebook.probes.protocol import METHODS, Protocol
+from probebook.probes.methods import listed
+from probebook.probes.protocol import Protocol
 from probebook.store import cache
 
 
@@ -57,22 +55,6 @@ def test_a_verdict_needs_the_whole_interval(low, high, above, below):
     ]
 
 
-def test_a_second_model_on_the_same_pairs_does_not_narrow_the_interval(cell, compare):
-    one, twice = compare([cell()]), compare([cell(), cell("copy")])
-    pd.testing.assert_frame_equal(one.averages(), twice.averages())
-    other_data = compare([cell(), cell(data="rte")]).averages()
-    assert ((other_data.high - other_data.low) < (one.averages().high - one.averages().low)).all()
-
-
-def test_a_paired_interval_is_that_of_the_differences(cell, compare):
-    comparison = compare([cell(n=1000)])
-    hits = comparison.scored[0].hits
-    difference = (hits["MD-Acc"] - hits["PCA"])[0]
-    lead = comparison.paired("MD-Acc").set_index("against").loc["PCA"]
-    assert lead["mean lead"] == pytest.approx(difference.mean())
-    assert lead.high - lead.low == pytest.approx(2 * 1.96 * scipy.stats.sem(difference), rel=0.2)
-
-
 def test_the_signed_accuracy_cannot_peek_at_test_labels(cell, compare):
     betrayed = cell(signal=3)
     betrayed.y[~betrayed.train] ^= 1
@@ -83,7 +65,7 @@ def test_the_signed_accuracy_cannot_peek_at_test_labels(cell, compare):
 def test_the_fourteen_tables_carry_the_papers_numbers(cell, compare):
     states = [(recorded.T5, "encoder"), (recorded.T5, "decoder")]
     states += [(recorded.DEBERTA, "encoder"), (recorded.GPT_NEO, "decoder")]
-    cells = [cell(model, part, data) for model, part in states for data in recorded.DATASETS]
+    cells = [cell(model, part, data) for model, part in states for data in recorded.GRID_DATASETS]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Cell, "model_title", property(lambda c: paper.row_name(c.model, c.part)))
         comparison = compare(cells)
@@ -100,32 +82,12 @@ def test_the_fourteen_tables_carry_the_papers_numbers(cell, compare):
         np.testing.assert_allclose(ours, printed[ours.index], atol=1.01e-4)
     best = made[0].frame.query("row == 'Average' and method != 'Supervised'")
     assert set(best.query("best").index) == set(best.query("ours == ours.max()").index)
-    assert [claim.paper[:5] for claim in claims(comparison)] == [
-        "0.816", "0.223", "1.000", "0.045", "0.020", "0.800",
-    ]  # fmt: skip
 
 
 def test_a_users_model_gets_no_values_of_the_papers(cell, compare):
     (table,) = tables.model_tables(compare([cell()]), "accuracy")
-    assert (table.name, tuple(table.frame["method"])) == ("accuracy-1", METHODS)
-    assert table.frame["paper"].isna().all()
-
-
-def test_the_hyperplane_and_calibration_numbers_follow_from_the_outputs(cell):
-    one = cell()
-    ccs = one.fit(pb.CCS(epochs=100, random_state=0))
-    outputs, y = ccs.outputs(one.X_test)[:, 0], one.y_test
-    test = hyperplane.accuracies(one, ccs).set_index("rule")["test"]
-    assert test[hyperplane.HYPERPLANE] == pytest.approx(np.mean((outputs > 0.5) == np.c_[1 - y, y]))
-    assert test[hyperplane.DISPLACEMENT] == pytest.approx(ccs.score(one.X_test, y))
-    rescaled = calibration.rescaled(one, ccs).set_index("factor")
-    assert set(rescaled["accuracy"]) == {ccs.score(one.X_test, y)}
-    assert rescaled["confidence"][1.0] == pytest.approx(ccs.predict_proba(one.X_test).max(1).mean())
-
-
-def test_the_chance_of_a_cosine():
-    # In three dimensions the cosine is uniform, by Archimedes' theorem.
-    assert 10 ** differences.log10_chance_of_cosine(0.63, 3) == pytest.approx(0.37 / 2)
-    assert 10 ** differences.log10_chance_of_cosine(0.63, 1024) / 1e-115 == pytest.approx(
-        9, abs=0.5
+    assert (table.name, tuple(table.frame["method"])) == (
+        "accuracy-1",
+        tuple(m.name for m in listed()),
     )
+    assert table.frame["paper"].isna().all()

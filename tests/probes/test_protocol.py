@@ -6,8 +6,11 @@ from sklearn.metrics import roc_auc_score
 
 import probebook as pb
 from probebook.probes import metrics
-from probebook.probes.protocol import METHODS, Protocol, grid_search, train_methods
+from probebook.probes.protocol import Protocol, train_methods
+from probebook.probes.search import grid_search
 from probebook.probes.training import Trainer
+
+METHODS = ("CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised")
 
 
 @pytest.mark.parametrize(

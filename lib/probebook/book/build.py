@@ -1,10 +1,9 @@
 """`probebook build`: check the parameters, extract what is not recorded, execute, render."""
 
-import itertools
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +11,21 @@ import nbformat
 
 import probebook
 from probebook.book import folder
-from probebook.book.chapters import Chapter, all_chapters, typed
+from probebook.book.chapters import Chapter, all_chapters
 from probebook.book.execute import execute_all, title_only, versions
+from probebook.book.needs import Needs
 from probebook.book.presets import PRESETS, Preset
 from probebook.book.render import render
 from probebook.data.sanity import FEWEST_FOR_A_BOOK
 from probebook.disk import digest, file_digest, write_atomically
 from probebook.evaluation.loading import extracted_path, recording_for
-from probebook.options import ExtractionOptions, environment, option_types
+from probebook.options import ExtractionOptions, declared_options, environment
 from probebook.probes.inputs import check_choice, check_count, check_positive
 from probebook.probes.protocol import Protocol
+from probebook.recorded import Subject
+from probebook.typed import Declared, typed
 
 Values = Mapping[str, Any]
-Job = tuple[str, str]
 
 
 def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
@@ -36,12 +37,15 @@ def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
     preset, given, extraction = _check(parameters, chapters)
     options, layer = ExtractionOptions.of(extraction), given.get("layer", -1)
     values = {chapter: preset.values_for(chapter.name, given) for chapter in chapters}
-    left_out = {c: reason for c in chapters if (reason := _beside_the_point(c, given))}
-    wanted: dict[Job, set[int | str]] = {}
-    for chapter in (c for c in chapters if c not in left_out):
-        for job in _inputs(chapter.resolve(values[chapter])):
-            if preset.live or not recording_for(*job, layer, options):
-                wanted.setdefault(job, set()).add(layer if "layer" in chapter.parameters else "all")
+    needs = {chapter: chapter.needs(values[chapter]) for chapter in chapters}
+    left_out = {c: reason for c in chapters if (reason := _beside_the_point(needs[c], given))}
+    needs = {chapter: needs[chapter] for chapter in chapters if chapter not in left_out}
+    own_inputs = {chapter: needs[chapter].own_inputs() for chapter in needs}
+    wanted: dict[Subject, set[int | str]] = {}
+    for need in needs.values():
+        for subject in need.subjects:
+            if preset.live or not recording_for(*subject, layer, options):
+                wanted.setdefault(subject, set()).add(need.layer)
     cache = os.environ.get("PROBEBOOK_CACHE") or str((out / "cache").resolve())
     with folder.claim(out), environment(PROBEBOOK_CACHE=cache):
         shutil.rmtree(out / "activations", ignore_errors=True)
@@ -49,7 +53,7 @@ def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
             _extract(wanted, options, layer, out / "activations")
             extraction["folder"] = str(out / "activations")
         changes = {c: c.changes(values[c] | {"extraction": extraction}) for c in chapters}
-        _execute_all({c: changes[c] for c in chapters if c not in left_out}, out)
+        _execute_all({c: changes[c] for c in needs}, own_inputs, out)
         for chapter, reason in left_out.items():
             _store(out, chapter, title_only(chapter, reason), key="")
         return render(
@@ -59,9 +63,9 @@ def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
 
 def _check(parameters: Values, chapters: list[Chapter]) -> tuple[Preset, Values, dict[str, Any]]:
     """Sort the parameters into the preset, the chapters' own and the extraction options."""
-    declared = {name: kind for c in chapters for name, (kind, _) in c.parameters.items()}
-    options = option_types()
-    given = typed(_listed(parameters), {"preset": "str"} | options | declared)
+    declared = {name: one for c in chapters for name, one in c.parameters.items()}
+    options = declared_options()
+    given = typed(_listed(parameters), {"preset": Declared("str", "full")} | options | declared)
     extraction = typed(_listed(given.pop("extraction", {})), options)
     extraction |= {name: given.pop(name) for name in options if name in given}
     check_choice("preset", name := given.pop("preset", "full"), tuple(PRESETS))
@@ -78,31 +82,19 @@ def _listed(values: Values) -> Values:
     return {**values, "template": [values["template"]]} if one else values
 
 
-def _beside_the_point(chapter: Chapter, given: Values) -> str | None:
+def _beside_the_point(needs: Needs, given: Values) -> str | None:
     """Why a book about the user's own model or data has no use for this chapter."""
-    if not given.keys() & {"model", "data"}:
-        return None
-    if "embeddings" in chapter.parameters and "embeddings" not in given:
-        return "it is about vision models, and not about this model or data"
-    if "distracted" in chapter.parameters and "distracted" not in given:
-        return "it needs a second extraction, which -p distracted DATA+banana asks for"
-    return None
-
-
-def _inputs(values: Values) -> Iterable[Job]:
-    """The (model, data) that a chapter will load."""
-    models = values.get("models") or [values[name] for name in ("model",) if name in values]
-    datasets = values.get("datasets") or [values[n] for n in ("data", "distracted") if n in values]
-    return itertools.product(models, datasets)
+    missing = [reason for name, reason in needs.only_with.items() if name not in given]
+    return missing[0] if missing and given.keys() & {"model", "data"} else None
 
 
 def _extract(
-    wanted: Mapping[Job, set[int | str]], options: ExtractionOptions, layer: int, out: Path
+    wanted: Mapping[Subject, set[int | str]], options: ExtractionOptions, layer: int, out: Path
 ) -> None:
     """One pass serves the chapters that want one layer and the one that wants them all."""
     from probebook.extraction.jobs import extract_all
 
-    jobs: dict[Job, int | str] = {
+    jobs: dict[Subject, int | str] = {
         job: -1 if layers == {-1} else "all" for job, layers in wanted.items()
     }
     found = extract_all(jobs, options, needs_layer=layer, fewest=FEWEST_FOR_A_BOOK)
@@ -113,12 +105,14 @@ def _extract(
         print(f"{job[0]}: {activations.describe()}", file=sys.stderr)
 
 
-def _execute_all(changes: Mapping[Chapter, Values], out: Path) -> None:
+def _execute_all(
+    changes: Mapping[Chapter, Values], own_inputs: Mapping[Chapter, list[str]], out: Path
+) -> None:
     """Execute each chapter, unless `out` holds a run of the same source, inputs and library."""
     package = Path(probebook.__file__).parent
     files = [p for kind in ("py", "csv", "safetensors") for p in sorted(package.rglob(f"*.{kind}"))]
     shared = [versions(), list(map(file_digest, [*files, *sorted(out.glob("activations/*"))]))]
-    keys = {c: digest([shared, file_digest(c.source), changes[c]]) for c in changes}
+    keys = {c: digest([shared, file_digest(c.source), changes[c], own_inputs[c]]) for c in changes}
     stale = {c: changes[c] for c in changes if _stored_key(out, c) != keys[c]}
     for chapter, notebook in execute_all(stale, out / "jupyter"):
         _store(out, chapter, notebook, keys[chapter])

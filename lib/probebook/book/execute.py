@@ -43,11 +43,11 @@ def execute_all(
     layout = "{l_bar}{bar}| {elapsed} gone, {remaining} left"
 
     def run(chapter: Chapter) -> tuple[Chapter, NotebookNode]:
-        with kernels.borrow() as kernel:
+        with kernels.fresh() as kernel:
             return chapter, execute(chapter, changes[chapter], kernel)
 
     with (
-        Kernels(workers, folder, threads=joblib.cpu_count() // workers) as kernels,
+        Kernels(folder, threads=joblib.cpu_count() // workers) as kernels,
         ThreadPool(workers) as pool,
         tqdm(desc="Chapters", total=sum(weights.values()), bar_format=layout, smoothing=0) as bar,
     ):

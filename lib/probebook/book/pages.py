@@ -32,10 +32,12 @@ def chapter_page(executed: NotebookNode, *, published: bool) -> NotebookNode:
                 "code_prompt_show": f"Show {what}",
                 "code_prompt_hide": "Hide",
             }
+        elif names := re.findall(r"^(?:def|class) ([a-zA-Z]\w*)", cell.source, re.MULTILINE):
+            cell.metadata["mystnb"] = {"code_prompt_show": f"Show code: {', '.join(names)}"}
         outputs = cell.get("outputs", [])
         for index, output in enumerate(outputs):
             if is_figure := "image/png" in output.get("data", ()):
-                cell.metadata["mystnb"] = {"image": output.metadata.pop("image/png")}
+                cell.metadata.setdefault("mystnb", {})["image"] = output.metadata.pop("image/png")
                 cell.metadata["mystnb"]["image"]["width"] = "660px"
             packed = output.get("data", {}).pop(numbers.MIME, None)
             if packed and not packed["name"].startswith("claims-"):

@@ -14,6 +14,7 @@ def build(arguments: Namespace) -> None:
     named = {name: getattr(arguments, name) for name in ("preset", "model", "data")}
     values |= dict(arguments.parameters) | given_options(arguments)
     values |= {name: text for name, text in named.items() if text is not None}
+    values |= {"methods": arguments.method} if arguments.method else {}
     from probebook.book.build import build_book
 
     print(f"The book is at {build_book(arguments.out, values, arguments.helps())}")

@@ -32,7 +32,7 @@ def extract(arguments: Namespace) -> None:
     ACTIVATIONS.check_destination(arguments.out)
     from probebook.extraction.jobs import extract_all
 
-    job = (arguments.model, arguments.data)
+    job = recorded.Subject(arguments.model, arguments.data)
     (activations,) = extract_all({job: arguments.layer}, options, part=arguments.part)
     activations.save(arguments.out)
     print(f"Wrote {arguments.out}: {activations.describe()}", file=sys.stderr)

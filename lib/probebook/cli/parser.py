@@ -70,8 +70,15 @@ def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPa
         sub.add_argument("--seed", type=int, default=0, help="seeds the probes")
     compare.add_argument("--json", action="store_true", help="print a list of objects")
     compare.add_argument("--epochs", type=int, default=1000)
-    fit.add_argument("--method", choices=probes.METHODS, default="md", help="default: md")
-    fit.add_argument("--lam", type=float, help="λ of equation 6 (default: chosen without labels)")
+    for sub in (build, compare):
+        sub.add_argument(
+            "--method", action="append", default=[], metavar="FILE.py:NAME",
+            help="add your own estimator or loss, under that name; may be repeated",
+        )  # fmt: skip
+    fit.add_argument(
+        "--method", default="md", help="md (the default), ccs, another of ours, or FILE.py:NAME"
+    )
+    fit.add_argument("--lam", type=float, help="λ; for md that of equation 6 (default: automatic)")
     fit.add_argument("--out", required=True, type=Path, metavar="PROBE")
 
     score, export = command(probes.score), command(probes.export)

@@ -9,18 +9,16 @@ from typing import Any
 from probebook.errors import ProbebookError, notify
 from probebook.options import ExtractionOptions, given_options
 
-METHODS = {"md": "MD", "ccs": "CCS", "pca": "DisplacementPCA", "supervised": "SupervisedProbe"}
-
 
 def compare(arguments: Namespace) -> None:
-    """Run the paper's eight methods on one activation file."""
-    from probebook.evaluation.arrays import read_cell
-    from probebook.evaluation.comparison import Comparison
+    """Run the paper's eight methods, and your own, on one activation file."""
+    from probebook.evaluation.arrays import compare_cell, read_cell
+    from probebook.evaluation.method_files import load_methods
     from probebook.probes.protocol import Protocol
 
     cell = read_cell(arguments.file, arguments.part, arguments.layer)
-    frame = Comparison([cell], Protocol(epochs=arguments.epochs, seed=arguments.seed)).frame
-    frame = frame[["method", "lambda", "accuracy", "cosine"]]
+    protocol = Protocol(epochs=arguments.epochs, seed=arguments.seed)
+    frame = compare_cell(cell, protocol, load_methods(arguments.method))
     if arguments.json:
         print(frame.to_json(orient="records", indent=2))
     else:
@@ -30,22 +28,15 @@ def compare(arguments: Namespace) -> None:
 
 def fit(arguments: Namespace) -> None:
     """Fit a probe on an activation file's training pairs, and save it."""
-    import probebook as pb
     from probebook.evaluation.arrays import read_cell
+    from probebook.store.saved import save_probe
 
     cell = read_cell(arguments.file, arguments.part, arguments.layer)
-    probe = getattr(pb, METHODS[arguments.method])()
-    if arguments.lam is not None and arguments.method != "md":
-        raise ProbebookError("--lam is for --method md.")
-    wanted = {
-        "lam": "auto" if arguments.lam is None else arguments.lam,
-        "random_state": arguments.seed,
-    }
-    probe.set_params(**{name: wanted[name] for name in wanted.keys() & probe.get_params()})
+    probe = _estimator(arguments.method, arguments.lam, arguments.seed)
     answers = cell.model_answers(calibrated=True)
     asked = cell.train & (answers >= 0)
-    if arguments.method == "supervised" and not cell.labelled:
-        raise ProbebookError("--method supervised needs labels, and this file has none.")
+    if probe.needs_labels() and not cell.labelled:
+        raise ProbebookError(f"--method {arguments.method} needs labels, and this file has none.")
     cell.fit(probe)
     if cell.labelled:
         print(f"Test accuracy: {probe.score(cell.X_test, cell.y_test):.3f}", file=sys.stderr)
@@ -59,7 +50,25 @@ def fit(arguments: Namespace) -> None:
         layers = cell.activations.layers[cell.part]
         layer = layers[arguments.layer] if arguments.layer < 0 else arguments.layer
         about = cell.activations.provenance | {"part": cell.part, "layer": layer}
-    pb.save_probe(probe, arguments.out, about)
+    save_probe(probe, arguments.out, about)
+
+
+def _estimator(method: str, lam: float | None, seed: int) -> Any:
+    from probebook.evaluation.method_files import load_methods
+    from probebook.probes.methods import TABLE
+    from probebook.probes.own import under
+    from probebook.probes.protocol import Protocol
+    from probebook.store.saved import check_savable
+
+    ours = {row.flag: row.estimator for row in TABLE if row.flag}
+    if method not in ours and ":" not in method:
+        raise ProbebookError(f"--method must be {', '.join(ours)} or FILE.py:NAME, not {method!r}.")
+    (given,) = [ours[method]] if method in ours else load_methods([method]).values()
+    check_savable(given)
+    probe = under(Protocol(seed=seed), given)
+    if lam is not None and "lam" not in probe.get_params():
+        raise ProbebookError(f"--lam is for a method that has a λ, and {method} has none.")
+    return probe if lam is None else probe.set_params(lam=lam)
 
 
 def score(arguments: Namespace) -> None:

@@ -1,1 +1,1 @@
-"""From activations to tidy frames. Each chapter's computations have a module here."""
+"""From activations to scores with intervals: what several chapters and the commands share."""

@@ -1,17 +1,21 @@
 """Cells from the files and arrays that users hand over."""
 
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from probebook.data.pairs import UNLABELLED
 from probebook.data.sampling import TRAIN_SHARE
 from probebook.errors import ProbebookError, first_line
 from probebook.evaluation.cells import Cell
+from probebook.evaluation.comparison import Comparison
 from probebook.probes.inputs import as_labels, as_pairs
+from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
 
 
@@ -55,11 +59,49 @@ def read_cell(path: Path, part: str | None, layer: int) -> Cell:
         raise ProbebookError(f"Cannot read {path} as plain arrays: {first_line(error)}") from None
     if "X" not in arrays:
         raise ProbebookError(f"{path} must hold the arrays X and y, but holds {names}.")
-    X = as_pairs(arrays["X"])
-    y = as_labels(arrays.get("y", np.full(len(X), UNLABELLED)), len(X), (UNLABELLED, 0, 1))
+    return _cell(path.stem, path.name, **arrays)
+
+
+def compare(
+    X: Any,
+    y: Any = None,
+    *,
+    methods: Mapping[str, Any] | None = None,
+    train: Any = None,
+    epochs: int = 1000,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Run the paper's eight methods, and your own, by its protocol.
+
+    Args:
+        X: Raw activations, `(n, 2, d)` or `(n, templates, 2, d)`.
+        y: 1 where the positive statement is true, 0 where it is false, and −1 where unknown.
+            Without labels, the methods that need them are left out.
+        methods: More estimators of pairs, or losses for a `LossProbe`, by name. They are cloned.
+        train: Booleans that mark the training pairs. By default the first 60%.
+        epochs: The length of training, also for your probes that leave it at its default.
+        seed: Seeds the probes, also yours where `random_state` is None.
+
+    Returns:
+        A row for each `method`, with its `lambda`, its `accuracy` on the test pairs as
+        max(a, 1 − a), and its mean `cosine` to twenty CCS probes. What does not apply is NaN.
+    """
+    if not isinstance(methods or {}, Mapping):
+        raise ProbebookError('methods must map names to estimators, as in {"Mine": mine}.')
+    return compare_cell(_cell("X", "X", X, y, train), Protocol(epochs, seed), methods or {})
+
+
+def compare_cell(cell: Cell, protocol: Protocol, methods: Mapping[str, Any]) -> pd.DataFrame:
+    return Comparison([cell], protocol, methods).frame[["method", "lambda", "accuracy", "cosine"]]
+
+
+def _cell(model: str, data: str, X: Any, y: Any = None, train: Any = None) -> Cell:
+    X = as_pairs(X)
+    y = as_labels(np.full(len(X), UNLABELLED) if y is None else y, len(X), (UNLABELLED, 0, 1))
     if (y == UNLABELLED).any() and (y == 1).any() and not (y == 0).any():
         raise ProbebookError("y holds −1 and 1, but −1 means unlabelled. Use 0 for false.")
-    train = arrays.get("train", np.arange(len(X)) < round(TRAIN_SHARE * len(X)))
+    first = np.arange(len(X)) < round(TRAIN_SHARE * len(X))
+    train = first if train is None else np.asarray(train)
     if train.dtype != bool or train.shape != y.shape:
         raise ProbebookError(f"train must be a boolean array of the shape {y.shape}.")
-    return Cell(path.stem, "", path.name, X, y, train)
+    return Cell(model, "", data, X, y, train)

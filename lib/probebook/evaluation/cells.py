@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from probebook.data.benchmarks import BENCHMARKS
 from probebook.data.pairs import UNLABELLED
 from probebook.errors import ProbebookError
-from probebook.probes.estimators import PairProbe, SupervisedProbe
+from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.normalisation import Normalisation
 from probebook.store.activations import Activations
@@ -133,7 +133,10 @@ class Cell:
 
     def fit(self, probe: AnyProbe) -> AnyProbe:
         """Fit on the training pairs. A label-free probe takes its sign from those with labels."""
-        if isinstance(probe, SupervisedProbe):
+        if probe.needs_labels():
             return probe.fit(self.X[self.known], self.y[self.known])
-        probe.fit(self.X_train)
+        return self.orient(probe.fit(self.X_train))
+
+    def orient(self, probe: AnyProbe) -> AnyProbe:
+        """Turn a fitted probe the way that the training labels say, if there are any."""
         return probe.orient(self.X[self.known], self.y[self.known]) if self.labelled else probe

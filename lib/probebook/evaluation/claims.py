@@ -8,6 +8,8 @@ import pandas as pd
 
 from probebook.evaluation.intervals import Estimate
 
+OPEN = "an open question"
+
 
 @dataclass(frozen=True)
 class Claim:

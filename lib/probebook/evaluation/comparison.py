@@ -1,72 +1,106 @@
-"""The eight methods, trained by the paper's protocol and scored on each cell's test pairs."""
+"""The methods, trained by the paper's protocol and scored on each cell's test pairs."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.stats
 
+from probebook.errors import notify
 from probebook.evaluation import paper, scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.intervals import Estimate, resamples
+from probebook.probes import own
+from probebook.probes.estimators import CCS
 from probebook.probes.inputs import Floats
+from probebook.probes.methods import listed
 from probebook.probes.metrics import cosines, sign_free
-from probebook.probes.protocol import METHODS, WIDE_SEARCH, Protocol, train_methods
+from probebook.probes.protocol import Protocol, train_methods
+from probebook.probes.training import Probes
 from probebook.store.cache import cached_map
 from probebook.store.tensorfile import Tensors
 
 
 @dataclass(frozen=True)
 class Scored:
-    """One cell, and what `train_methods` found on its training pairs."""
+    """One cell, what our methods `found` on its training pairs, and what the user's `own` did."""
 
     cell: Cell
     found: Tensors
+    own: Mapping[str, Tensors] = field(default_factory=dict)
 
     @cached_property
     def methods(self) -> list[str]:
-        return [method for method in METHODS if method in self.found]
+        return [*(method.name for method in listed() if method.name in self.found), *self.own]
 
     @cached_property
     def hits(self) -> dict[str, Floats]:
-        """Per method, `(k, test pairs)`, with each direction's sign set by the training labels."""
-        names = [*self.methods, "references"]
-        return {
-            n: scoring.hits_on_test(self.cell, scoring.signed(self.cell, self.found[n]))
-            for n in names
-        }
+        """Per method, `(k, test pairs)`, with each probe's sign set by the training labels."""
+        return {m: scoring.signed_hits(self.cell, self.answers(m)) for m in self.methods}
 
     @cached_property
     def accuracy_draws(self) -> dict[str, Floats]:
         """Per method, the paper's metric on the test pairs and on resamples of them."""
-        return {m: scoring.sign_free_draws(self.cell, self.found[m]) for m in self.methods}
+        return {m: sign_free(scoring.draws(self.cell, h)).mean(1) for m, h in self.hits.items()}
 
     @cached_property
-    def ccs_logits(self) -> Floats:
-        """θᵀφ + b for every statement, `(n, templates, 2)`, signed by the training labels."""
-        cell = self.cell
-        logits = cell.normalisation(cell.X) @ self.found["CCS weights"][0] + self.found["CCS bias"]
-        right = (logits[..., 1] > logits[..., 0]) == cell.y[:, None]
-        return logits if right[cell.known].mean() >= 0.5 else -logits
+    def ccs(self) -> CCS:
+        """The tables' CCS probe as an estimator, signed by the training labels."""
+        trained = Probes(self.found["CCS weights"], self.found["CCS bias"], np.full(1, np.nan))
+        return self.cell.orient(CCS().adopt(self.cell.normalisation, trained))
+
+    def directions(self, method: str) -> Floats:
+        """`(k, d)`. It is NaN for a user's estimator that has no direction."""
+        unknown = np.full((1, self.cell.X.shape[-1]), np.nan)
+        is_own = method in self.own
+        return self.own[method].get("directions", unknown) if is_own else self.found[method]
+
+    def answers(self, method: str) -> scoring.Answers:
+        if method in self.own:
+            return self.own[method]["answers"]
+        return scoring.answers(self.cell, self.found[method])
 
     def cosines(self, method: str) -> Floats:
         """The method's absolute cosine to each of the twenty CCS probes."""
-        return cosines(self.found[method], self.found["references"]).mean(0)
+        return cosines(self.directions(method), self.found["references"]).mean(0)
 
     def lam(self, method: str) -> float:
+        if method in self.own:
+            return float(self.own[method].get("lambda", np.nan))
         return float(self.found.get(f"{method} lambda", np.nan))
+
+
+def train_own_methods(
+    cells: Sequence[Cell], protocol: Protocol, methods: Mapping[str, Any]
+) -> list[dict[str, Tensors]]:
+    """For each cell, what `own.train_own` gives for each of the user's estimators."""
+    found: list[dict[str, Tensors]] = [{} for _ in cells]
+    for name, given in methods.items():
+        estimator = own.under(protocol, own.as_estimator(name, given))
+        if own.needs_labels(estimator) and not all(cell.labelled for cell in cells):
+            notify(f"{name} needs labels, so it is left out.")
+            continue
+        calls = [(name, estimator, c.X_train, c.y_train, c.X.astype(np.float64)) for c in cells]
+        for each, result in zip(found, cached_map(own.train_own, calls), strict=True):
+            each[name] = result
+    return found
 
 
 class Comparison:
     """Trains every method on every cell, or reads the result from the cache."""
 
-    def __init__(self, cells: Sequence[Cell], protocol: Protocol) -> None:
-        calls = [(cell.X_train, cell.y_train, protocol) for cell in cells]
-        self.scored = list(map(Scored, cells, cached_map(train_methods, calls)))
-        self.methods = [m for m in METHODS if all(m in one.methods for one in self.scored)]
+    def __init__(
+        self, cells: Sequence[Cell], protocol: Protocol, methods: Mapping[str, Any] | None = None
+    ) -> None:
+        theirs = train_own_methods(cells, protocol, methods or {})  # First, to fail early.
+        ours = cached_map(train_methods, [(cell.X_train, cell.y_train, protocol) for cell in cells])
+        self.scored = list(map(Scored, cells, ours, theirs))
+        self.methods = [
+            m for m in self.scored[0].methods if all(m in one.methods for one in self.scored)
+        ]
         self.labelled = all(cell.labelled for cell in cells)
 
     @cached_property
@@ -79,7 +113,7 @@ class Comparison:
                 accuracy, signed = Estimate.of(one.accuracy_draws[method]), one.hits[method].mean()
             rows.append(
                 {
-                    **_names(one.cell),
+                    **row_names(one.cell),
                     "method": method,
                     "lambda": one.lam(method),
                     "cosine": one.cosines(method).mean(),
@@ -101,50 +135,8 @@ class Comparison:
         cells, probes = resamples(len(each), "cells"), resamples(each.shape[1], "probes")
         return each[cells[:, :, None], probes[:, None, :]].mean((1, 2))
 
-    def averages(self) -> pd.DataFrame:
-        """Each method's mean accuracy and its interval, beside the mean with an honest sign."""
-        signed = self.frame.groupby("method")["signed accuracy"].mean()
-        rows = [(m, *Estimate.of(self.accuracy_draws(m)), signed[m]) for m in self.methods]
-        return pd.DataFrame(rows, columns=["method", "accuracy", "low", "high", "signed accuracy"])
 
-    def paired(self, method: str) -> pd.DataFrame:
-        """`method`'s lead over each other method: on average, and cell by cell."""
-        rows = []
-        for other in (name for name in self.methods if name != method):
-            draws = [one.accuracy_draws[method] - one.accuracy_draws[other] for one in self.scored]
-            leads = np.array([each[0] for each in draws]).round(10)
-            estimate = Estimate.of(np.mean(draws, axis=0))
-            p = scipy.stats.wilcoxon(leads[leads != 0]).pvalue if leads.any() else 1.0
-            rows.append((other, *estimate, np.median(leads), sum(leads > 0), sum(leads < 0), p))
-        columns = ["against", "mean lead", "low", "high", "median lead", "won", "lost", "p"]
-        return pd.DataFrame(rows, columns=columns)
-
-    def leads(self, method: str, other: str) -> pd.DataFrame:
-        """`method`'s lead over `other` in each cell, with its paired interval."""
-        return pd.DataFrame(
-            _names(one.cell)
-            | Estimate.of(one.accuracy_draws[method] - one.accuracy_draws[other])._asdict()
-            for one in self.scored
-        )
-
-    def ccs_seeds(self) -> pd.DataFrame:
-        """In each cell, the test accuracy of the best of ten beside that of twenty single runs."""
-        rows = []
-        for one in self.scored:
-            spread = np.quantile(sign_free(one.hits["references"].mean(1)), [0, 0.5, 1])
-            columns = dict(zip(("lowest", "median", "highest"), spread, strict=True))
-            rows.append(_names(one.cell) | columns | {"best of ten": one.accuracy_draws["CCS"][0]})
-        return pd.DataFrame(rows)
-
-    def lambdas(self) -> pd.DataFrame:
-        """Each cell's λ for MD-CCS, for the same search over all of [0, 0.999], and for MD-Acc."""
-        searches = ["MD-CCS", WIDE_SEARCH, *(["MD-Acc"] if self.labelled else [])]
-        return pd.DataFrame(
-            _names(one.cell) | {"method": search, "lambda": one.lam(search)}
-            for one, search in itertools.product(self.scored, searches)
-        )
-
-
-def _names(cell: Cell) -> dict[str, str | None]:
+def row_names(cell: Cell) -> dict[str, str | None]:
+    """The columns that say which cell a row is about."""
     stands_for = paper.row_name(cell.model, cell.part)
     return {"model": cell.model_title, "paper's model": stands_for, "dataset": cell.data_title}

@@ -25,11 +25,6 @@ def load_cells(
     return cells
 
 
-def load_cell(model: str, data: str, layer: int, extraction: Mapping[str, Any]) -> Cell:
-    """The cell of the model's last part: the decoder, where it has one."""
-    return Cell.of(find_activations(model, data, layer, extraction), layer=layer)
-
-
 def find_activations(
     model: str, data: str, layer: int | str, extraction: Mapping[str, Any]
 ) -> Activations:
@@ -47,7 +42,7 @@ def find_activations(
         return Activations.load(recording.path)
     from probebook.extraction.jobs import extract_all
 
-    return next(extract_all({(model, data): -1 if layer == -1 else "all"}, options))
+    return next(extract_all({recorded.Subject(model, data): -1 if layer == -1 else "all"}, options))
 
 
 def load_texts(cell: Cell, data: str, extraction: Mapping[str, Any]) -> list[Pair] | None:

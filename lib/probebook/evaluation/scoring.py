@@ -4,11 +4,15 @@ import functools
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.intervals import resamples
 from probebook.probes.inputs import Floats
-from probebook.probes.metrics import hits, sign_free
+from probebook.probes.metrics import cosines, hits, sign_free
+
+Answers = NDArray[np.bool_]  # (k, pairs, templates)
 
 
 def training_accuracy(cell: Cell, directions: Floats) -> Floats:
@@ -23,6 +27,32 @@ def signed(cell: Cell, directions: Floats) -> Floats:
 
 def hits_on_test(cell: Cell, directions: Floats) -> Floats:
     return hits(directions, cell.by_template[cell.test], cell.y_test)
+
+
+def answers(cell: Cell, directions: Floats) -> Answers:
+    """Where each direction chooses the positive statement."""
+    return np.moveaxis(cell.by_template @ directions.T > 0, 2, 0)
+
+
+def signed_hits(cell: Cell, chosen: Answers) -> Floats:
+    """`(k, test pairs)`: the share that is right, with the sign that the training labels choose."""
+    right = (chosen == cell.y[:, None]).mean(2)
+    reverse = right[:, cell.known].mean(1, keepdims=True) < 0.5
+    return np.where(reverse, 1 - right, right)[:, cell.test]
+
+
+def describe(cell: Cell, directions: Floats, references: Floats) -> pd.DataFrame:
+    """Each direction's spreads on the training pairs, cosine to the references, and accuracy."""
+    halves = np.concatenate(cell.normalisation(cell.X_train))
+    negative, positive = halves.swapaxes(0, 1) @ directions.T
+    columns = {
+        "sigma_d": np.sqrt(((positive - negative) ** 2).mean(0)),
+        "sigma_m": np.sqrt(((positive + negative) ** 2).mean(0)),
+        "cosine": cosines(directions, references).mean(1),
+    }
+    if cell.labelled:
+        columns["accuracy"] = sign_free(hits_on_test(cell, directions).mean(1))
+    return pd.DataFrame(columns)
 
 
 def draws(cell: Cell, values: Floats) -> Floats:

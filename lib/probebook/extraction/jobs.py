@@ -13,8 +13,6 @@ from probebook.extraction.pairs import extract_pairs, fits
 from probebook.options import ExtractionOptions
 from probebook.store.activations import Activations
 
-Job = tuple[str, str]  # A model and a data set.
-
 
 def default_size(data: str) -> int | None:
     """A benchmark is sampled as in the recordings. Of anything else, every row is taken."""
@@ -22,7 +20,7 @@ def default_size(data: str) -> int | None:
 
 
 def extract_all(
-    jobs: Mapping[Job, int | str],
+    jobs: Mapping[recorded.Subject, int | str],
     options: ExtractionOptions,
     *,
     part: str | None = None,

@@ -1,16 +1,14 @@
-"""Rules that choose λ without reading a label, and the sets of probes that use them."""
+"""Rules that choose λ without reading a label."""
 
 import numpy as np
 
-from probebook.probes.inputs import Floats, Labels
-from probebook.probes.protocol import RESTARTS, Protocol, train_methods
+from probebook.probes.inputs import Floats
 from probebook.probes.training import Trainer
 
 # On the scale of equation 6. On the authors' scale it runs from 0 to 0.987.
 GRID = np.array([0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95])
 AUTO = "auto"
 RULES = (AUTO, "held-out ratio", "eigengap", "λ = ½")
-LABEL_FREE = ("CCS", "MD-CCS", "MD, auto", "MA", "SMR", "PCA")
 FOLDS = 3
 SPECTRUM = 8
 
@@ -27,26 +25,6 @@ def train_rules(pairs: Floats) -> dict[str, Floats]:
     for rule, lam in zip(RULES, lams, strict=True):
         found[rule], found[f"{rule} lambda"] = trainer.md_exact([lam]).directions, np.array(lam)
     return found | {"spectrum": trainer.exact.spectrum(0.5, SPECTRUM)}
-
-
-def train_plain(pairs: Floats, y: Labels, protocol: Protocol) -> dict[str, Floats]:
-    """The methods that need no search, for where many cells must be tried."""
-    trainer = protocol.trainer(pairs.astype(np.float64))
-    found = {"CCS": trainer.ccs(RESTARTS).best(), "PCA": trainer.md_exact([0.0])}
-    found["MD, auto"] = trainer.md_exact([trainer.exact.auto_lambda()])
-    if (y >= 0).any():
-        found["Supervised"] = trainer.supervised(y, RESTARTS).best()
-    return {method: probe.directions for method, probe in found.items()}
-
-
-def train_label_free(pairs: Floats, protocol: Protocol) -> dict[str, Floats]:
-    """Every method of `LABEL_FREE`. MA and SMR have no label-free rule, and take λ = ½."""
-    trainer, halves = protocol.trainer(pairs), [0.5] * RESTARTS
-    return train_methods(pairs, np.full(len(pairs), -1), protocol, wide=False) | {
-        "MD, auto": trainer.md_exact([trainer.exact.auto_lambda()]).directions,
-        "MA": trainer.ma(halves).best().directions,
-        "SMR": trainer.smr(halves, protocol.smr_mean).best().directions,
-    }
 
 
 def contrast(directions: Floats, halves: Floats) -> Floats:

@@ -67,7 +67,10 @@ def descend(
         )  # fmt: skip
     losses = objective.loss(forward(theta / theta.norm(dim=1, keepdim=True) if unit else theta))
     if not theta.isfinite().all():
-        raise ProbebookError(f"Training diverged. Lower the learning rate from {learning_rate}.")
+        raise ProbebookError(
+            f"Training diverged. Lower the learning rate from {learning_rate}, and check that the "
+            "loss's gradient is finite."
+        )
     return theta.cpu().numpy().astype(np.float64), losses.cpu().numpy().astype(np.float64)
 
 

@@ -1,5 +1,6 @@
 """The probes as scikit-learn classifiers."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -19,6 +20,7 @@ from probebook.probes.inputs import (
     check_lambda,
 )
 from probebook.probes.losses import SmrMean
+from probebook.probes.normalisation import Normalisation
 from probebook.probes.training import Probes, Trainer
 
 
@@ -42,12 +44,20 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         check_count("restarts", settings.get("restarts", 1))
         names = settings.keys() & {"epochs", "learning_rate", "random_state", "device"}
         trainer = Trainer(pairs, **{name: settings[name] for name in names})
-        best = self._train(trainer, labels).best()
-        self._normalisation = trainer.normalisation
-        self.norm_, self.bias_ = float(np.linalg.norm(best.weights)), float(best.bias[0])
-        self.direction_: Floats = best.directions[0]
-        self.classes_ = np.array([0, 1])
+        self.adopt(trainer.normalisation, self._train(trainer, labels).best())
         return self if labels is None else self.orient(pairs, labels)
+
+    def adopt(self, normalisation: Normalisation, trained: Probes) -> Self:
+        """Become one probe that a `Trainer` has trained."""
+        self._normalisation = normalisation
+        self.norm_, self.bias_ = float(np.linalg.norm(trained.weights)), float(trained.bias[0])
+        self.direction_: Floats = trained.directions[0]
+        self.classes_ = np.array([0, 1])
+        return self
+
+    def needs_labels(self) -> bool:
+        """Whether labels decide more than the sign."""
+        return False
 
     def orient(self, X: Any, y: Any) -> Self:
         """Reverse the fitted probe if it gets most of these pairs wrong. A few are enough."""
@@ -90,10 +100,14 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
         tags.classifier_tags.multi_class = False
-        tags.target_tags.required = isinstance(self, SupervisedProbe)
+        tags.target_tags.required = self.needs_labels()
         return tags
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
+        raise NotImplementedError
+
+    def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
+        """One probe for each λ, in one batch. A search needs it."""
         raise NotImplementedError
 
 
@@ -115,9 +129,13 @@ class SigmoidProbe(PairProbe):
         self.random_state = random_state
         self.device = device
 
+    def logits(self, X: Any) -> Floats:
+        """θᵀφ + b for every statement: the shape of `X` without its last axis."""
+        return self.project(X) * self.norm_ + self.bias_
+
     def outputs(self, X: Any) -> Floats:
         """p(φ) for every statement: the shape of `X` without its last axis."""
-        return expit(self.project(X) * self.norm_ + self.bias_)
+        return expit(self.logits(X))
 
     def predict_proba(self, X: Any) -> Floats:
         """1 − p̄ and p̄, `(n, 2)`, by equation 3, averaged over templates."""
@@ -151,6 +169,9 @@ class CCS(SigmoidProbe):
 
 class SupervisedProbe(SigmoidProbe):
     """CCS's probe trained on labels, by squared error. The arguments are those of `CCS`."""
+
+    def needs_labels(self) -> bool:
+        return True
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         if y is None:
@@ -193,7 +214,10 @@ class MD(PairProbe):
             trainer.exact.auto_lambda() if self.lam == "auto" else self.lam, self.restarts
         )
         self.lam_ = lams[0]
-        return trainer.md_exact(lams[:1]) if self.solver == "exact" else trainer.md_gradient(lams)
+        return self._train_at(trainer, lams)
+
+    def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
+        return trainer.md_exact(lams) if self.solver == "exact" else trainer.md_gradient(lams)
 
 
 class MA(PairProbe):
@@ -218,7 +242,10 @@ class MA(PairProbe):
         self.random_state, self.device = random_state, device
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
-        return trainer.ma(_repeated(self.lam, self.restarts))
+        return self._train_at(trainer, _repeated(self.lam, self.restarts))
+
+    def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
+        return trainer.ma(lams)
 
 
 class SMR(PairProbe):
@@ -247,7 +274,10 @@ class SMR(PairProbe):
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         check_choice("mean", self.mean, get_args(SmrMean))
-        return trainer.smr(_repeated(self.lam, self.restarts), self.mean)
+        return self._train_at(trainer, _repeated(self.lam, self.restarts))
+
+    def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
+        return trainer.smr(lams, self.mean)
 
 
 class DisplacementPCA(PairProbe):

@@ -1,35 +1,31 @@
-"""Appendix C: how the paper trains its eight methods and chooses their λ.
+"""Appendix C: how the paper trains its methods and chooses their λ.
 
 Nothing here is handed a test pair.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
+from sklearn.base import clone
 
 from probebook.errors import ProbebookError
 from probebook.hardware import side_by_side
 from probebook.probes import losses
+from probebook.probes.estimators import MD, SMR, DisplacementPCA, PairProbe
 from probebook.probes.inputs import Floats, Labels, check_choice, check_count
-from probebook.probes.metrics import cosines, hits, sign_free
+from probebook.probes.methods import TABLE, Method, label_free
+from probebook.probes.metrics import cosines
 from probebook.probes.normalisation import Normalisation
+from probebook.probes.search import RESTARTS, search_lambda
 from probebook.probes.training import Probes, Trainer
 
 Found = dict[str, Floats]
 
-METHODS = ("CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised")
 REFERENCES = 20
-RESTARTS = 10
-SEEDS_PER_POINT = 3
-GRID_POINTS = 11
-ACCURACY_INTERVAL = (0.0, 0.99)
-COSINE_INTERVAL = (0.9, 0.999)
-# MD-CCS's search again, without the paper's assumption that its λ is high.
-WIDE_SEARCH = "MD-CCS, any λ"
-WIDE_INTERVAL = (0.0, 0.999)
 
 
 @dataclass(frozen=True)
@@ -58,16 +54,12 @@ class Protocol:
     def text_lambda(self, lam: float) -> float:
         return losses.text_lambda(lam) if self.lambda_scale == "authors" else lam
 
-
-def grid_search(score: Callable[[Floats], Floats], interval: tuple[float, float]) -> float:
-    """The best of eleven λ in the interval, then of eleven within one step of that one."""
-    low, high = interval
-    step = (high - low) / (GRID_POINTS - 1)
-    for _ in range(2):
-        grid = np.linspace(low, high, GRID_POINTS).round(10)
-        best = float(grid[score(grid).round(12).argmax()])  # Rounded, so that a tie is a tie.
-        low, high = max(best - step, interval[0]), min(best + step, interval[1])
-    return best
+    def estimator(self, method: Method) -> PairProbe:
+        """The method's estimator, with this protocol's choices between the text and the code."""
+        estimator = clone(method.estimator)
+        if isinstance(estimator, MD) and method.interval:
+            estimator.set_params(solver=self.md_solver)
+        return estimator.set_params(mean=self.smr_mean) if isinstance(estimator, SMR) else estimator
 
 
 def train_ccs(trainer: Trainer) -> tuple[Probes, Floats]:
@@ -76,67 +68,94 @@ def train_ccs(trainer: Trainer) -> tuple[Probes, Floats]:
     return probes[:RESTARTS].best(), probes[RESTARTS:].directions
 
 
-def train_methods(
-    pairs: Floats, y: Labels, protocol: Protocol, *, wide: bool = True
-) -> dict[str, Floats]:
+def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> Found:
     """Each method's unit directions `(k, d)`, the "references", and each "METHOD lambda".
 
     k is 1, or 10 for Random. "CCS weights" and "CCS bias" are that probe as trained. A negative
     label marks an unlabelled pair. With no labels at all, the methods that need them are left out.
-    `wide` adds a search that is not the paper's.
     """
-    trainer = protocol.trainer(pairs)
-    displacements = trainer.normalisation.displacements(pairs)
-    labelled = (y >= 0).any()
+    return _by_protocol(TABLE, protocol.trainer(pairs), y, protocol)
 
-    def accuracy(directions: Floats) -> Floats:
-        return sign_free(hits(directions, displacements, y).mean(1))
 
-    def own(stream: int) -> Trainer:
-        return trainer.reseeded(np.random.RandomState([protocol.seed, stream]))
+def train_plain(pairs: Floats, y: Labels, protocol: Protocol, methods: Sequence[Method]) -> Found:
+    """Methods that need no search, one after another, for where many cells must be tried."""
+    return _in_turn(_possible(methods, y), protocol.trainer(pairs), y, protocol)
 
-    def ccs() -> Found:
-        best, references = train_ccs(trainer)
-        found = {"CCS": best.directions, "CCS weights": best.weights, "CCS bias": best.bias}
-        return found | {"references": references, "Random": trainer.random(RESTARTS).directions}
 
-    def cosine(directions: Floats) -> Floats:
+def train_label_free(pairs: Floats, protocol: Protocol) -> Found:
+    """Every method of `label_free`. Those that lost their search start from the seed again."""
+    trainer, y = protocol.trainer(pairs), np.full(len(pairs), -1)
+    as_listed = {method.name for method in _possible(TABLE, y)}
+    kept, plain = ([m for m in label_free() if (m.name in as_listed) == f] for f in (True, False))
+    return _by_protocol(kept, trainer, y, protocol) | _in_turn(
+        plain, trainer.reseeded(protocol.seed), y, protocol
+    )
+
+
+def _possible(methods: Sequence[Method], y: Labels) -> list[Method]:
+    return [method for method in methods if (y >= 0).any() or not method.needs_labels]
+
+
+def _in_turn(methods: Sequence[Method], trainer: Trainer, y: Labels, protocol: Protocol) -> Found:
+    found: Found = {}
+    for method in methods:
+        found |= _train(method, trainer, y, protocol, found)
+    return found
+
+
+def _by_protocol(
+    methods: Sequence[Method], trainer: Trainer, y: Labels, protocol: Protocol
+) -> Found:
+    """The streams train side by side, the longest first. Stream 0 begins with CCS."""
+
+    def stream(method: Method) -> int:
+        return zlib.crc32(method.name.encode()) if method.stream is None else method.stream
+
+    def waits(method: Method) -> bool:
+        """For CCS's references, or for the threads to end: LAPACK holds Python's lock."""
+        by_cosine = method.interval and not method.needs_labels
+        return bool(by_cosine) or isinstance(method.estimator, MD | DisplacementPCA)
+
+    def run(number: int) -> Found:
+        found: Found = {}
+        if number == 0:
+            best, references = train_ccs(trainer)
+            found = {"CCS": best.directions, "CCS weights": best.weights, "CCS bias": best.bias}
+            found["references"] = references
+        mine = [m for m in first if stream(m) == number and m.name not in found]
+        return found | _in_turn(mine, trainers[number], y, protocol)
+
+    methods = _possible(methods, y)
+    trainers = {
+        n: trainer.reseeded(np.random.RandomState([protocol.seed, n])) if n else trainer
+        for n in map(stream, methods)
+    }
+    first = sorted((m for m in methods if not waits(m)), key=lambda m: (not m.interval, stream(m)))
+    found: Found = {}
+    for part in side_by_side(
+        [functools.partial(run, n) for n in dict.fromkeys(map(stream, first))]
+    ):
+        found |= part
+    for method in filter(waits, methods):
+        found |= _train(method, trainers[stream(method)], y, protocol, found)
+    return found
+
+
+def _train(method: Method, trainer: Trainer, y: Labels, protocol: Protocol, found: Found) -> Found:
+    estimator = protocol.estimator(method)
+    if method.interval is None:
+        probes = [estimator._train(trainer, y).best() for _ in range(method.draws)]
+        return {method.name: np.concatenate([probe.directions for probe in probes])}
+
+    def train(lams: Sequence[float]) -> Probes:
+        scale = protocol.text_lambda if isinstance(estimator, MD) else float
+        return estimator._train_at(trainer, list(map(scale, lams)))
+
+    def measure(directions: Floats) -> Floats:
+        if method.needs_labels:
+            return trainer.accuracy(directions, y)
         return cosines(directions, found["references"]).mean(1)
 
-    smr = functools.partial(own(1).smr, mean=protocol.smr_mean)
-    tasks: list[Callable[[], Found]] = [  # The longest first.
-        lambda: _search("SMR", smr, accuracy, ACCURACY_INTERVAL),
-        lambda: _search("MA", own(2).ma, accuracy, ACCURACY_INTERVAL),
-        ccs,
-        lambda: {"Supervised": own(3).supervised(y, RESTARTS).best().directions},
-    ]
-    found: Found = {}
-    for part in side_by_side(tasks if labelled else [ccs]):
-        found |= part
-    # LAPACK holds Python's lock, so the eigenproblems wait until the threads are done.
-    found["PCA"], md = trainer.md_exact([0.0]).directions, _md_method(trainer, protocol)
-    found |= _search("MD-CCS", md, cosine, COSINE_INTERVAL)
-    found |= _search(WIDE_SEARCH, md, cosine, WIDE_INTERVAL) if wide else {}
-    return found | (_search("MD-Acc", md, accuracy, ACCURACY_INTERVAL) if labelled else {})
-
-
-def _search(
-    name: str,
-    method: Callable[[Sequence[float]], Probes],
-    measure: Callable[[Floats], Floats],
-    interval: tuple[float, float],
-) -> Found:
-    lam = grid_search(functools.partial(_mean_over_seeds, method, measure), interval)
-    return {name: method([lam] * RESTARTS).best().directions, f"{name} lambda": np.array(lam)}
-
-
-def _mean_over_seeds(
-    method: Callable[[Sequence[float]], Probes], measure: Callable[[Floats], Floats], grid: Floats
-) -> Floats:
-    probes = method(grid.repeat(SEEDS_PER_POINT).tolist())
-    return measure(probes.directions).reshape(-1, SEEDS_PER_POINT).mean(1)
-
-
-def _md_method(trainer: Trainer, protocol: Protocol) -> Callable[[Sequence[float]], Probes]:
-    solve = trainer.md_exact if protocol.md_solver == "exact" else trainer.md_gradient
-    return lambda lams: solve([protocol.text_lambda(lam) for lam in lams])
+    lam = search_lambda(train, measure, method.interval)
+    best = train([lam] * RESTARTS).best()
+    return {method.name: best.directions, f"{method.name} lambda": np.array(lam)}

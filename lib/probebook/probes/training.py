@@ -18,6 +18,7 @@ from probebook.probes import losses, slopes
 from probebook.probes.descent import Objective, descend
 from probebook.probes.exact import ExactMD
 from probebook.probes.inputs import Floats, Labels, check_count, check_positive
+from probebook.probes.metrics import hits, sign_free
 from probebook.probes.normalisation import Normalisation
 
 # Normalised halves closer than this differ by float32's rounding and nothing else.
@@ -90,7 +91,7 @@ class Trainer:
     def supervised(self, y: Labels, count: int) -> Probes:
         """Pairs with a negative label are unlabelled, and take no part."""
         labels = y.repeat(self._templates)
-        truth = self._tensor(labels[labels >= 0])
+        truth = self.tensor(labels[labels >= 0])
         slope = functools.partial(slopes.supervised, targets=torch.cat([1 - truth, truth]))
         loss = functools.partial(losses.supervised, y=truth)
         return self._sigmoid_probes(loss, slope, count, labels >= 0)
@@ -100,7 +101,7 @@ class Trainer:
         return self._probes(np.array(directions), np.array(loss))
 
     def md_gradient(self, lams: Sequence[float]) -> Probes:
-        lam = self._tensor(lams)
+        lam = self.tensor(lams)
 
         def loss(projections: Tensor) -> Tensor:
             sigma_d2, sigma_m2 = (projections**2).unflatten(1, (2, -1)).mean(-1).unbind(1)
@@ -112,12 +113,12 @@ class Trainer:
         )
 
     def ma(self, lams: Sequence[float]) -> Probes:
-        lam = self._tensor(lams)
+        lam = self.tensor(lams)
         objective = Objective(lambda s: losses.ma(s, lam), lambda s: slopes.ma(s, lam[:, None]))
         return self.minimise(objective, self.random(len(lams)))
 
     def smr(self, lams: Sequence[float], mean: losses.SmrMean) -> Probes:
-        lam = self._tensor(lams)
+        lam = self.tensor(lams)
         objective = Objective(
             lambda s: losses.smr(s, lam, mean), lambda s: slopes.smr(s, lam[:, None], mean)
         )
@@ -127,6 +128,17 @@ class Trainer:
         """Train `start` on any loss of the separations θᵀu, which come as `(k, pairs)`."""
         weights = start.weights[:, self._varies]
         return self._probes(*self._descend(objective, self._u, weights, unit=True))
+
+    def minimise_on_halves(self, loss: Callable[[Tensor, Tensor], Tensor], count: int) -> Probes:
+        """Train on any loss of the two halves' projections, which come as `(k, pairs)` each."""
+        objective = Objective(lambda projections: loss(*projections.chunk(2, dim=1)))
+        features = np.concatenate([self._negative, self._positive])
+        return self._probes(*self._descend(objective, features, self._starts(count), unit=True))
+
+    def accuracy(self, directions: Floats, y: Labels) -> Floats:
+        """The paper's metric `(k,)` on the labelled pairs."""
+        u = self._u.reshape(len(y), self._templates, -1)
+        return sign_free(hits(directions[:, self._varies], u, y).mean(1))
 
     def random(self, count: int) -> Probes:
         return self._probes(self._starts(count), np.zeros(count))
@@ -175,5 +187,5 @@ class Trainer:
         return Probes(full, np.zeros(len(weights)), loss)
 
     @torch.inference_mode(False)
-    def _tensor(self, values: Any) -> Tensor:
+    def tensor(self, values: Any) -> Tensor:
         return torch.tensor(np.asarray(values, np.float32), device=self._device)

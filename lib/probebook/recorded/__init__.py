@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 FOLDER = Path(__file__).parent
 
@@ -20,13 +21,21 @@ REVISIONS = {
     SMALL: "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab",
     VISION: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
 }
-GRID_MODELS = (T5, DEBERTA, GPT_NEO)
-DATASETS = ("boolq", "amazon_polarity", "rte", "ag_news", "imdb")
+# The grid of the chapters that compare cells. The data sets are in the paper's order.
+GRID_MODELS = [T5, DEBERTA, GPT_NEO]
+GRID_DATASETS = ["imdb", "amazon_polarity", "boolq", "ag_news", "rte"]
 PAIRS = 1000
 MAX_TOKENS = 256
 SEED = 0
 
 SCENES, FASHION = "cnns--scenes.safetensors", "dinov2-small--fashion.safetensors"
+
+
+class Subject(NamedTuple):
+    """One model on one data set."""
+
+    model: str
+    data: str
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,7 @@ class Recording:
 RECORDINGS = (
     Recording(SMALL, "reviews", layer="all"),
     Recording(FIGURE_1, "boolq", parts=("decoder",)),
-    *(Recording(model, data) for data in DATASETS for model in GRID_MODELS),
+    *(Recording(model, data) for data in GRID_DATASETS for model in GRID_MODELS),
     *(Recording(model, "amazon_polarity+banana") for model in GRID_MODELS),
 )
 

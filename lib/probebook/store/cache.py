@@ -1,51 +1,70 @@
 """Run slow functions in parallel, and keep their results by their inputs and their code."""
 
-import hashlib
-import inspect
-from collections.abc import Callable, Sequence
-from importlib.metadata import version
-from pathlib import Path
+import os
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import cloudpickle
 import filelock
 import joblib
-import numpy as np
 import torch
 
-from probebook import probes
 from probebook.disk import cache_folder, digest
-from probebook.parallel import run_tasks
+from probebook.parallel import SCHEDULER, run_tasks
+from probebook.store.fingerprint import fingerprint
 from probebook.store.tensorfile import Tensors, read_cached, write_cached
 
+Function = Callable[..., Tensors]
 
-def cached_map(function: Callable[..., Tensors], calls: Sequence[Sequence[Any]]) -> list[Tensors]:
+
+def cached_map(function: Function, calls: Sequence[Sequence[Any]]) -> list[Tensors]:
     """`function(*call)` for each call. Each result is stored as it arrives, so a run resumes.
 
-    A key covers the function's own module and all of `probes/`. So `function` must compute with
-    nothing else of ours.
+    A key covers the arguments and all the code and globals that `function` reaches, in the library
+    or in a chapter. It does not cover files that the function reads.
     """
-    code, folder = _code_digest(function), cache_folder("results")
-    paths = [folder / f"{digest([code, list(map(_content, call))])}.safetensors" for call in calls]
+    code, folder = fingerprint(function), cache_folder("results")
+    keys = [digest([code, fingerprint(call)]) for call in calls]
+    paths = [folder / f"{key}.safetensors" for key in keys]
     folder.mkdir(parents=True, exist_ok=True)
     # Chapters that run side by side want the same results. One computes them, on every core.
-    with filelock.FileLock(folder / f"{function.__name__}.lock"):
+    with filelock.FileLock(folder / f"{digest(function.__name__)[:16]}.lock"):
         results = [read_cached(path) for path in paths]
-        missing = [index for index, result in enumerate(results) if not result]
-        workers = 1 if torch.cuda.is_available() else min(joblib.cpu_count(), len(missing) or 1)
-        for index, result in run_tasks(function, [(k, calls[k]) for k in missing], workers):
+        missing = {k: (keys[k], calls[k]) for k, result in enumerate(results) if not result}
+        for index, result in _compute(function, missing):
             write_cached(paths[index], result)
             results[index] = result
     return results
 
 
-def _code_digest(function: Callable[..., Tensors]) -> list[Any]:
-    files = [Path(inspect.getfile(function)), *sorted(Path(probes.__file__).parent.rglob("*.py"))]
-    libraries = [version(name) for name in ("torch", "numpy", "scipy", "scikit-learn")]
-    return [function.__name__, libraries, [file.read_text("utf-8") for file in files]]
+def _compute(
+    function: Function, missing: Mapping[int, tuple[str, Sequence[Any]]]
+) -> Iterator[tuple[int, Tensors]]:
+    """On workers if there are any, and here whatever they could not vouch for."""
+    workers = 1 if torch.cuda.is_available() else min(joblib.cpu_count(), len(missing))
+    left = dict(missing)
+    if missing and (workers > 1 or os.environ.get(SCHEDULER)):
+        tasks = ((k, (_packed(function, call), key)) for k, (key, call) in missing.items())
+        for index, result in run_tasks(_if_same_code, tasks, workers):
+            if result is not None:
+                del left[index]
+                yield index, result
+    for index, (_, call) in left.items():
+        yield index, function(*call)
 
 
-def _content(argument: Any) -> Any:
-    """Arguments are arrays, or values such as frozen dataclasses whose repr says everything."""
-    if not isinstance(argument, np.ndarray):
-        return repr(argument)
-    return [str(argument.dtype), argument.shape, hashlib.sha256(argument.tobytes()).hexdigest()]
+def _packed(function: Function, call: Sequence[Any]) -> bytes:
+    try:
+        return cloudpickle.dumps((function, call))
+    except (pickle.PicklingError, TypeError):
+        return b""
+
+
+def _if_same_code(packed: bytes, key: str) -> Tensors | None:
+    """A worker imports from disk, where the code may have changed since the caller loaded it."""
+    try:
+        function, call = pickle.loads(packed)
+    except (EOFError, ImportError, AttributeError):
+        return None
+    return function(*call) if digest([fingerprint(function), fingerprint(call)]) == key else None

@@ -7,28 +7,39 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-import probebook
 from probebook.errors import ProbebookError
 from probebook.probes.estimators import PairProbe
+from probebook.probes.loss_probe import LossProbe
+from probebook.probes.methods import TABLE
 from probebook.probes.normalisation import Normalisation
 from probebook.store.tensorfile import PROBE
 
-_KINDS = ("CCS", "MD", "MA", "SMR", "DisplacementPCA", "RandomProbe", "SupervisedProbe")
+_KINDS = {kind.__name__: kind for kind in (*(type(m.estimator) for m in TABLE), LossProbe)}
+
+
+def check_savable(probe: Any) -> None:
+    if type(probe).__name__ not in _KINDS:
+        raise ProbebookError(
+            f"A saved probe holds no code, so it must be one of {', '.join(_KINDS)}, and not "
+            f"{type(probe).__name__}. Pickle any other estimator."
+        )
 
 
 def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | None = None) -> None:
     """Write a fitted probe of contrast pairs, with its normalisation, as safetensors.
 
     Args:
-        probe: Any of the probes but `GPP`.
+        probe: Any of the probes but `GPP`. A `LossProbe` is saved without its loss.
         path: A new file, or one that holds a probe.
         about: What the probe reads, such as the model and the layer, in values that JSON can hold.
             By default the probe's own `about_`, if it was loaded from a file.
     """
-    if type(probe).__name__ not in _KINDS:
-        raise ProbebookError(f"save_probe takes one of {_KINDS}, not {type(probe).__name__}.")
+    check_savable(probe)
     check_is_fitted(probe)
-    settings = {name: np.asarray(value).tolist() for name, value in probe.get_params().items()}
+    settings = {
+        name: None if name == "loss" else np.asarray(value).tolist()
+        for name, value in probe.get_params(deep=False).items()
+    }
     if not isinstance(settings.get("random_state", 0), int):
         settings["random_state"] = None
     scalars = {
@@ -47,7 +58,7 @@ def load_probe(path: str | Path) -> PairProbe:
         raise ProbebookError(
             f"{path} holds a kind of probe that is unknown here. Upgrade probebook."
         )
-    probe = getattr(probebook, header["kind"])(**header["settings"])
+    probe = _KINDS[header["kind"]](**header["settings"])
     probe._normalisation = Normalisation(tensors["mean"], tensors["gain"])
     probe.direction_, probe.classes_, probe.about_ = (
         tensors["direction"],

@@ -76,6 +76,7 @@ class Format:
 ACTIVATIONS = Format("an activation file", "probebook", 1)
 EMBEDDINGS = Format("a file of image embeddings", "probebook.embeddings", 1)
 PROBE = Format("a saved probe", "probebook.probe", 1)
+_CACHED = Format("an entry of the cache", "probebook.cached", 1)
 
 
 class Spool:
@@ -103,13 +104,13 @@ class Spool:
 def read_cached(path: Path) -> Tensors:
     """An entry of the cache; nothing if it is missing or damaged, so that it is computed again."""
     try:
-        return safetensors.numpy.load(path.read_bytes())
-    except (FileNotFoundError, safetensors.SafetensorError):
+        return _CACHED.read(path)[1]
+    except (ProbebookError, safetensors.SafetensorError, FileNotFoundError):
         return {}
 
 
 def write_cached(path: Path, tensors: Tensors) -> None:
-    write_atomically(path, _serialised({"format_version": "1"}, tensors))
+    _CACHED.write(path, {}, tensors)
 
 
 def _serialised(metadata: Mapping[str, str], tensors: Tensors) -> Iterator[bytes]:

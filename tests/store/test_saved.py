@@ -26,7 +26,7 @@ def test_a_loaded_probe_is_the_saved_one(probe, planted, tmp_path):
 
 def test_a_probe_stored_in_version_1_still_opens(planted):
     X, y = planted()
-    probe = pb.load_probe(Path(__file__).parent / "released/files/probe-version-1.safetensors")
+    probe = pb.load_probe(Path(__file__).parents[1] / "released/files/probe-version-1.safetensors")
     expected = pb.MD(0.3).fit(X, y).decision_function(X)
     np.testing.assert_allclose(probe.decision_function(X), expected, atol=1e-8)
 

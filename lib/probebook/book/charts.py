@@ -1,0 +1,115 @@
+"""The kinds of figure that several chapters draw."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import seaborn
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from probebook.book.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    INK,
+    MARKERS,
+    ORANGE,
+    legend,
+    log_axis,
+    panels,
+    rows_axis,
+    styled,
+)
+
+
+@styled()
+def curves(
+    frame: pd.DataFrame,
+    x: str,
+    y: str,
+    by: str,
+    *,
+    split: Sequence[str] = (),
+    columns: int = 2,
+    log: bool = True,
+    level: float | None = None,
+    share: bool | str = True,
+) -> Figure:
+    """A line for each value of `by`, in a panel for each value of `split`.
+
+    The columns low and high, if there are any, give a band. `level` draws a dotted line.
+    """
+    groups = list(frame.groupby(list(split), sort=False)) if split else [((), frame)]
+    columns, names = min(columns, len(groups)), list(frame[by].unique())
+    rows = -(-len(groups) // columns)
+    figure, axes = panels(columns, rows, height=1.3 + 2.1 * rows, sharex=True, sharey=share)
+    for panel, (title, part) in zip(axes, groups, strict=False):
+        for name, line in part.groupby(by, sort=False):
+            colour, marker = (looks[names.index(name) % len(looks)] for looks in (COLOURS, MARKERS))
+            panel.plot(line[x], line[y], color=colour, marker=marker, markersize=4, label=str(name))
+            if "low" in line:
+                panel.fill_between(
+                    line[x], line["low"], line["high"], color=colour, alpha=0.15, linewidth=0
+                )
+        if level is not None:
+            panel.axhline(level, color=GREY, linestyle=":", linewidth=1)
+        if log:
+            ticks = sorted(frame[x].unique())
+            log_axis(panel, ticks[:: 2 if len(ticks) > 5 and columns > 1 else 1], "")
+        panel.set_title("\n".join(map(str, title)), fontsize=10.5)
+    for panel in axes[len(groups) :]:
+        panel.set_visible(False)
+    figure.supxlabel(x, fontsize=10.5)
+    figure.supylabel(y, fontsize=10.5)
+    legend(figure, 3 if sum(len(str(name)) + 6 for name in names) > 70 else 5)
+    return figure
+
+
+@styled()
+def leads(frame: pd.DataFrame, label: str, level: float = 0) -> Figure:
+    """A value and its interval for each cell."""
+    figure, (panel,) = panels(height=1.0 + 0.23 * len(frame))
+    y = np.arange(len(frame))
+    panel.axvline(level, color=INK, linewidth=1)
+    panel.hlines(y, frame["low"], frame["high"], BLUE)
+    panel.plot(frame["value"], y, "o", color=BLUE)
+    panel.set_xlabel(label)
+    rows_axis(panel, cell_names(frame))
+    return figure
+
+
+def cell_names(frame: pd.DataFrame) -> list[str]:
+    return list(frame["model"] + ", " + frame["dataset"])
+
+
+def annotated_grid(
+    panel: Axes, grid: pd.DataFrame, colours: str, lowest: float, title: str
+) -> None:
+    """A heat map with each number written in its square."""
+    texts = grid.map(lambda value: f"{value:.2f}".removeprefix("0"))
+    seaborn.heatmap(
+        grid, vmin=lowest, vmax=1, cmap=colours, cbar=False, annot=texts, fmt="", ax=panel,
+        annot_kws={"size": 9.5}, linewidths=0.4, xticklabels=True, yticklabels=True,
+    )  # fmt: skip
+    panel.set(title=title, xlabel="", ylabel="")
+    panel.tick_params(axis="x", length=0, rotation=90)
+    panel.tick_params(axis="y", length=0, rotation=0)
+
+
+def scatter_by_label(
+    panel: Axes,
+    x: pd.Series | np.ndarray,
+    y: pd.Series | np.ndarray,
+    labels: pd.Series | np.ndarray,
+    *,
+    size: float,
+    names: tuple[str, str] = ("negative is true", "positive is true"),
+) -> None:
+    looks = {-1: ("unlabelled", GREY, "."), 1: (names[1], ORANGE, "o"), 0: (names[0], BLUE, "x")}
+    for label, (name, colour, marker) in looks.items():
+        if (chosen := labels == label).any():
+            panel.scatter(
+                x[chosen], y[chosen], size, colour, marker=marker, alpha=0.65,
+                linewidths=0.8 * (marker == "x"), label=name, zorder=3,
+            )  # fmt: skip

@@ -1,0 +1,68 @@
+"""What a chapter reads. The build prepares it, and the chapter loads it from the same object."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from probebook.disk import file_digest
+from probebook.evaluation import loading
+from probebook.evaluation.cells import Cell
+from probebook.evaluation.method_files import load_methods
+from probebook.recorded import Subject
+from probebook.store.activations import Activations
+from probebook.store.fingerprint import fingerprint
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Every model on every data set, at one layer or at "all".
+
+    Attributes:
+        method_files: The user's methods, each as FILE.py:NAME.
+        folders: Folders of the user's whose safetensors files the chapter reads.
+        only_with: A book about the user's own model or data leaves the chapter out unless they set
+            these parameters. Each has its reason, which completes "It is left out because".
+    """
+
+    models: Sequence[str] = ()
+    datasets: Sequence[str] = ()
+    layer: int | str = -1
+    extraction: Mapping[str, Any] = field(default_factory=dict)
+    method_files: Sequence[str] = ()
+    folders: Sequence[str] = ()
+    only_with: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return list(itertools.starmap(Subject, itertools.product(self.models, self.datasets)))
+
+    @cached_property
+    def methods(self) -> dict[str, Any]:
+        return load_methods(self.method_files)
+
+    def activations(self) -> Activations:
+        """Those of the one model on the one data set."""
+        (subject,) = self.subjects
+        return loading.find_activations(*subject, self.layer, self.extraction)
+
+    def cell(self) -> Cell:
+        """Their last part: the decoder, where the model has one."""
+        return Cell.of(self.activations(), layer=int(self.layer))
+
+    def cells(self, *datasets: str) -> list[Cell]:
+        """A cell for every part of every model, on these data sets or on all."""
+        chosen = datasets or self.datasets
+        return loading.load_cells(self.models, chosen, int(self.layer), self.extraction)
+
+    def own_inputs(self) -> list[str]:
+        """Digests of the user's methods and files, which change while the parameters do not."""
+        files = (f for folder in self.folders if folder for f in Path(folder).glob("*.safetensors"))
+        return [fingerprint(self.methods), *map(file_digest, sorted(files))]
+
+
+def about_images(embeddings: str) -> Needs:
+    reason = "it is about vision models, and not about this model or data"
+    return Needs(folders=[embeddings], only_with={"embeddings": reason})

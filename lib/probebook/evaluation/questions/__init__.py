@@ -1,1 +1,0 @@
-"""Our answers to the questions that Fry et al. leave open, and to later objections."""

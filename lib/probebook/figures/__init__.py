@@ -1,1 +1,0 @@
-"""From tidy frames to matplotlib figures. Nothing here computes a result."""

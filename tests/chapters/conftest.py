@@ -1,0 +1,50 @@
+"""Chapters run in this process, on a few features and epochs, to get at what they define."""
+
+import dataclasses
+import functools
+from types import SimpleNamespace
+
+import joblib
+import pytest
+
+from probebook import recorded
+from probebook.book import chapters, display
+from probebook.evaluation.cells import Cell
+
+SMALL = {"models": [recorded.T5], "datasets": ["imdb", "boolq", "rte"], "epochs": 5, "repeats": 2}
+
+
+@pytest.fixture(autouse=True)
+def in_process(monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 1)
+
+
+@pytest.fixture(scope="session")
+def chapter(tmp_path_factory):
+    """`chapter("transfer")` has the chapter's names, and in `shown` each (frame, figure)."""
+    cache, whole = tmp_path_factory.mktemp("cache"), Cell.of
+
+    def narrow(*arguments, **options):
+        cell = whole(*arguments, **options)
+        return dataclasses.replace(cell, X=cell.X[..., :16])
+
+    @functools.cache
+    def run(name, **parameters):
+        shown = {}
+        names = {"__name__": "__main__", "shown": shown}
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PROBEBOOK_CACHE", str(cache))
+            patch.setattr(joblib, "cpu_count", lambda: 1)
+            patch.setattr(Cell, "of", narrow)
+            patch.setattr(display, "show", lambda n, *both, **_: shown.update({n: both}))
+            patch.setattr(display, "table", lambda n, frame, _: shown.update({n: (frame, None)}))
+            patch.setattr(display, "display", lambda *_, **__: None)
+            source = chapters.Chapter(name, "")
+            for cell in source.read().cells:
+                if cell.cell_type == "code":
+                    exec(cell.source, names)
+                if "parameters" in cell.metadata.get("tags", ()):
+                    names |= source.changes(SMALL | parameters)
+        return SimpleNamespace(**names)
+
+    return run

@@ -1,0 +1,55 @@
+"""`probebook record`, with tiny models in the place of the recorded ones."""
+
+import json
+
+import numpy as np
+import pytest
+
+import probebook as pb
+from probebook import recorded
+from probebook.extraction import record
+from probebook.options import DataOptions
+from probebook.store.activations import Activations
+
+
+@pytest.fixture
+def two_models(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "lab").mkdir()
+    for kind in ("gpt2", "bert"):
+        (tmp_path / "lab" / kind).symlink_to(tiny(kind))
+    models = ["lab/gpt2", "lab/bert"]
+    monkeypatch.setattr(recorded, "RECORDINGS", [recorded.Recording(m, "boolq") for m in models])
+    monkeypatch.setattr(recorded, "REVISIONS", dict.fromkeys(models))
+    monkeypatch.setattr(recorded, "PAIRS", 20)
+    monkeypatch.setattr(recorded, "MAX_TOKENS", 28)
+    rng = np.random.default_rng(0)
+    texts = (" ".join(rng.choice(["cat", "dog", "sat", "ran"], 8 + k % 16)) for k in range(96))
+    rows = [
+        json.dumps({"passage": text, "question": "is it", "label": k // 16 % 2})
+        for k, text in enumerate(texts)
+    ]
+    (tmp_path / "boolq.jsonl").write_text("\n".join(rows))
+
+
+def test_one_sample_fits_both_models_and_its_states_are_theirs(
+    two_models, run, tmp_path, monkeypatch
+):
+    draws, draw = [], record.draw
+    monkeypatch.setattr(record, "draw", lambda *a, **k: draws.append(a) or draw(*a, **k))
+    status, out, errors = run("record", "boolq", "--data-dir", ".", "--out", "new")
+    assert (status, len(out.split()), len(draws)) == (0, 2, 1), errors
+    gpt2, bert = (Activations.load(tmp_path / path) for path in out.split())
+    assert gpt2.hashes == bert.hashes
+    assert (gpt2.labels.sum(), gpt2.train.sum(), gpt2.provenance["too_long"] > 0) == (10, 12, True)
+    texts = [text for pair in gpt2.pairs("boolq", DataOptions(".")) for text in pair.texts[0]]
+    expected = pb.extract("lab/gpt2", texts).reshape(20, 1, 2, -1)
+    np.testing.assert_allclose(gpt2.select(), expected, rtol=1e-3, atol=1e-4)  # float16
+    run("record", "gpt2", "--data-dir", ".", "--out", "alone")
+    (alone,) = (tmp_path / "alone").iterdir()
+    assert Activations.load(alone).hashes == bert.hashes
+
+
+def test_a_name_that_matches_nothing_lists_the_recordings(two_models, run):
+    status, _, errors = run("record", "sst", "--out", "new")
+    assert (status, "bert--boolq" in errors) == (1, True)
