@@ -20,7 +20,6 @@ epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
-
 import pandas as pd
 import seaborn
 from matplotlib.figure import Figure

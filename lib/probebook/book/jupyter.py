@@ -140,4 +140,5 @@ def _serve(argv: list[str], variables: dict[str, str]) -> None:
     torch.set_num_threads(threads := int(variables["OMP_NUM_THREADS"].partition(",")[0] or 1))
     threadpoolctl.threadpool_limits(threads)
     threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()
-    IPKernelApp.launch_instance(argv)
+    # A kernel that has no parent prints how to connect to it.
+    IPKernelApp.launch_instance([*argv, f"--IPKernelApp.parent_handle={os.getppid()}"])
