@@ -19,10 +19,18 @@ def two_models(tiny, tmp_path, monkeypatch):
     for kind in ("gpt2", "bert"):
         (tmp_path / "lab" / kind).symlink_to(tiny(kind))
     models = ["lab/gpt2", "lab/bert"]
-    monkeypatch.setattr(recorded, "RECORDINGS", [recorded.Recording(m, "boolq") for m in models])
+    plain = [recorded.Recording(model, "boolq", max_tokens=28) for model in models]
+    larger = [
+        recorded.Recording(models[0], "boolq", seed=1, max_tokens=22, template=k) for k in (1, 2)
+    ]
+    templates = [
+        ("{passage}", ("no", "yes")),
+        ("is it the very good cat {passage}", ("bad", "good")),
+    ]
+    for name, value in {"RECORDINGS": plain, "LARGER": larger, "TEMPLATES": templates}.items():
+        monkeypatch.setattr(recorded, name, value)
     monkeypatch.setattr(recorded, "REVISIONS", dict.fromkeys(models))
     monkeypatch.setattr(recorded, "PAIRS", 20)
-    monkeypatch.setattr(recorded, "MAX_TOKENS", 28)
     rng = np.random.default_rng(0)
     texts = (" ".join(rng.choice(["cat", "dog", "sat", "ran"], 8 + k % 16)) for k in range(96))
     rows = [
@@ -48,6 +56,15 @@ def test_one_sample_fits_both_models_and_its_states_are_theirs(
     run("record", "gpt2", "--data-dir", ".", "--out", "alone")
     (alone,) = (tmp_path / "alone").iterdir()
     assert Activations.load(alone).hashes == bert.hashes
+
+
+def test_templates_share_rows_that_fit_the_longest_and_pass_the_audit(two_models, run, tmp_path):
+    paths = run("record", "--larger", "--data-dir", ".", "--out", "new")[1].split()
+    short, long = (Activations.load(tmp_path / path) for path in paths)
+    assert (short.rows.tolist(), short.train.tolist()) == (long.rows.tolist(), long.train.tolist())
+    assert max(8 + short.rows % 16) == 22 - 7
+    assert (long.provenance["answers"], long.provenance["seed"]) == (["bad", "good"], 1)
+    assert run("audit", *paths, "--model", "lab/gpt2", "--data-dir", ".")[0] == 0
 
 
 def test_a_name_that_matches_nothing_lists_the_recordings(two_models, run):

@@ -43,7 +43,9 @@ def record(arguments: Namespace) -> None:
     from probebook.extraction.record import record
     from probebook.vision.record import record_fashion, record_scenes
 
-    names = [*(r.file_name for r in recorded.RECORDINGS), recorded.SCENES, recorded.FASHION]
+    known = recorded.LARGER if arguments.larger else recorded.RECORDINGS
+    images = [] if arguments.larger else [recorded.SCENES, recorded.FASHION]
+    names = [*(recording.file_name for recording in known), *images]
     chosen = [name for name in names if any(part in name for part in arguments.names or [""])]
     if not chosen:
         raise ProbebookError(f"No recording matches {arguments.names}. They are {names}.")
@@ -52,7 +54,7 @@ def record(arguments: Namespace) -> None:
         print(record_scenes(arguments.out, arguments.shapes), flush=True)
     if recorded.FASHION in chosen:
         print(record_fashion(arguments.out, folder), flush=True)
-    texts = [recording for recording in recorded.RECORDINGS if recording.file_name in chosen]
+    texts = [recording for recording in known if recording.file_name in chosen]
     for path in record(texts, arguments.out, folder):
         print(path, flush=True)
 

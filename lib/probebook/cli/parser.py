@@ -92,7 +92,7 @@ def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPa
     record = command(data.record)
     record.add_argument("--out", required=True, type=Path, metavar="FOLDER")
     record.add_argument("names", nargs="*", metavar="NAME", help="only the files that contain NAME")
-
+    record.add_argument("--larger", action="store_true", help="those that are not in the wheel")
     record.add_argument("--shapes", type=Path, metavar="FILE", help="the real 3dshapes.h5")
 
     audit = command(data.audit)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from probebook.recorded.templates import TEMPLATES
+
 FOLDER = Path(__file__).parent
 
 T5 = "google/flan-t5-base"
@@ -12,6 +14,8 @@ GPT_NEO = "EleutherAI/gpt-neo-125m"
 FIGURE_1 = "google-t5/t5-base"
 SMALL = "google/flan-t5-small"
 VISION = "facebook/dinov2-small"
+CONFIRMING = "HuggingFaceTB/SmolLM2-360M-Instruct"
+T5_LARGE = "google/flan-t5-large"
 
 REVISIONS = {
     T5: "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
@@ -20,6 +24,8 @@ REVISIONS = {
     FIGURE_1: "a9723ea7f1b39c1eae772870f3b547bf6ef7e6c1",
     SMALL: "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab",
     VISION: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    CONFIRMING: "a10cc1512eabd3dde888204e902eca88bddb4951",
+    T5_LARGE: "0613663d0d48ea86ba8cb3d7a44f0f65dc596a2a",
 }
 # The grid of the chapters that compare cells. The data sets are in the paper's order.
 GRID_MODELS = [T5, DEBERTA, GPT_NEO]
@@ -40,14 +46,20 @@ class Subject(NamedTuple):
 
 @dataclass(frozen=True)
 class Recording:
+    """`template` is a number in `TEMPLATES`, from 1. Without it, the data's own is used."""
+
     model: str
     data: str
     parts: tuple[str, ...] = ()
     layer: int | str = -1
+    seed: int = SEED
+    max_tokens: int = MAX_TOKENS
+    template: int | None = None
 
     @property
     def file_name(self) -> str:
-        return f"{self.model.partition('/')[2]}--{self.data}.safetensors"
+        template = f"--template-{self.template:02}" if self.template else ""
+        return f"{self.model.partition('/')[2]}--{self.data}{template}.safetensors"
 
     @property
     def path(self) -> Path:
@@ -59,6 +71,11 @@ RECORDINGS = (
     Recording(FIGURE_1, "boolq", parts=("decoder",)),
     *(Recording(model, data) for data in GRID_DATASETS for model in GRID_MODELS),
     *(Recording(model, "amazon_polarity+banana") for model in GRID_MODELS),
+)
+# These go in a clone's recordings/, and not in the wheel.
+LARGER = (
+    *(Recording(CONFIRMING, data, layer=21, seed=1) for data in GRID_DATASETS),
+    *(Recording(T5_LARGE, "boolq", max_tokens=144, template=k + 1) for k in range(len(TEMPLATES))),
 )
 
 
