@@ -22,6 +22,7 @@ LABEL_FREE = [
     pb.SMR(0.2, **FAST),
     pb.SMR(0.2, mean="square-mean-root", **FAST),
     pb.DisplacementPCA(),
+    pb.VINC(),
     pb.RandomProbe(random_state=0),
 ]
 

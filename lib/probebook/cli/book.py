@@ -11,7 +11,7 @@ from probebook.options import given_options
 def build(arguments: Namespace) -> None:
     """Execute the chapters and render them."""
     values = _read_parameters(arguments.parameters_file) if arguments.parameters_file else {}
-    named = {name: getattr(arguments, name) for name in ("preset", "model", "data")}
+    named = {name: getattr(arguments, name) for name in ("preset", "model", "data", "normalise")}
     values |= dict(arguments.parameters) | given_options(arguments)
     values |= {name: text for name, text in named.items() if text is not None}
     values |= {"methods": arguments.method} if arguments.method else {}

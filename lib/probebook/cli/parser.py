@@ -78,6 +78,11 @@ def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPa
     fit.add_argument(
         "--method", default="md", help="md (the default), ccs, another of ours, or FILE.py:NAME"
     )
+    for sub in (build, compare, fit):
+        sub.add_argument(
+            "--normalise", choices=("side", "answer"), default=None if sub is build else "side",
+            help="answer centres each half by its answer word first (default: side)",
+        )  # fmt: skip
     fit.add_argument("--lam", type=float, help="λ; for md that of equation 6 (default: automatic)")
     fit.add_argument("--out", required=True, type=Path, metavar="PROBE")
 

@@ -12,13 +12,16 @@ from probebook.options import ExtractionOptions, given_options
 
 def compare(arguments: Namespace) -> None:
     """Run the paper's eight methods, and your own, on one activation file."""
-    from probebook.evaluation.arrays import compare_cell, read_cell
+    from probebook.evaluation.arrays import compare_cell, note_answer_words, read_cell
     from probebook.evaluation.method_files import load_methods
     from probebook.probes.protocol import Protocol
 
     cell = read_cell(arguments.file, arguments.part, arguments.layer)
     protocol = Protocol(epochs=arguments.epochs, seed=arguments.seed)
-    frame = compare_cell(cell, protocol, load_methods(arguments.method))
+    note_answer_words(cell, arguments.normalise)
+    frame = compare_cell(
+        cell.normalised_by(arguments.normalise), protocol, load_methods(arguments.method)
+    )
     if arguments.json:
         print(frame.to_json(orient="records", indent=2))
     else:
@@ -28,7 +31,8 @@ def compare(arguments: Namespace) -> None:
 
 def fit(arguments: Namespace) -> None:
     """Fit a probe on an activation file's training pairs, and save it."""
-    from probebook.evaluation.arrays import read_cell
+    from probebook.evaluation.arrays import note_answer_words, read_cell
+    from probebook.evaluation.cells import pick
     from probebook.store.saved import save_probe
 
     cell = read_cell(arguments.file, arguments.part, arguments.layer)
@@ -37,11 +41,13 @@ def fit(arguments: Namespace) -> None:
     asked = cell.train & (answers >= 0)
     if probe.needs_labels() and not cell.labelled:
         raise ProbebookError(f"--method {arguments.method} needs labels, and this file has none.")
-    cell.fit(probe)
+    note_answer_words(cell, arguments.normalise)
+    cell.fit(probe, order := cell.order_for(arguments.normalise))
     if cell.labelled:
-        print(f"Test accuracy: {probe.score(cell.X_test, cell.y_test):.3f}", file=sys.stderr)
+        accuracy = probe.score(cell.X_test, cell.y_test, answer_order=pick(order, cell.test))
+        print(f"Test accuracy: {accuracy:.3f}", file=sys.stderr)
     elif asked.any():
-        probe.orient(cell.X[asked], answers[asked])
+        probe.orient(cell.X[asked], answers[asked], pick(order, asked))
         notify("There are no labels, so the model's own answers chose the probe's sign.")
     else:
         notify("There are no labels, so the sign is arbitrary: the probe may answer the opposite.")
@@ -93,7 +99,8 @@ def score(arguments: Namespace) -> None:
     margins = {}
     if short:
         states = extract_states(model, short, {about["part"]: [about["layer"]]}, cache=True)
-        found = probe.decision_function(states[about["part"]][..., 0, :]).tolist()
+        order = [pair.order for pair in short]
+        found = probe.decision_function(states[about["part"]][..., 0, :], order).tolist()
         margins = {pair.row: margin for pair, margin in zip(short, found, strict=True)}
     for pair in pairs:
         (negative, positive), margin = pair.texts[0], margins.get(pair.row)
@@ -115,6 +122,12 @@ def export(arguments: Namespace) -> None:
     probe, content = load_probe(arguments.probe), io.BytesIO()
     weights, offsets = probe.raw_weights()
     direction = weights.mean((0, 1))
-    arrays = {"direction": direction / np.linalg.norm(direction), "weights": weights}
-    np.savez(content, allow_pickle=False, format_version=1, offsets=offsets, **arrays)
+    arrays: dict[str, Any] = {
+        "direction": direction / np.linalg.norm(direction),
+        "weights": weights,
+    }
+    if means := probe._answer_means:
+        arrays |= {"answers": means.answers, "answer_means": means.means}
+    version = 2 if means else 1
+    np.savez(content, allow_pickle=False, format_version=version, offsets=offsets, **arrays)
     write_atomically(arguments.out, content.getvalue())

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from probebook.data.pairs import UNLABELLED
 from probebook.data.sampling import TRAIN_SHARE
-from probebook.errors import ProbebookError, first_line
+from probebook.errors import ProbebookError, first_line, notify
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.comparison import Comparison
-from probebook.probes.inputs import as_labels, as_pairs
+from probebook.probes.inputs import as_answer_order, as_labels, as_pairs
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
 
@@ -54,7 +54,9 @@ def read_cell(path: Path, part: str | None, layer: int) -> Cell:
     try:
         with np.load(path, allow_pickle=False) as file:
             names = list(file)
-            arrays = {name: file[name] for name in ("X", "y", "train") if name in file}
+            arrays = {
+                name: file[name] for name in ("X", "y", "train", "answer_order") if name in file
+            }
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise ProbebookError(f"Cannot read {path} as plain arrays: {first_line(error)}") from None
     if "X" not in arrays:
@@ -68,6 +70,7 @@ def compare(
     *,
     methods: Mapping[str, Any] | None = None,
     train: Any = None,
+    answer_order: Any = None,
     epochs: int = 1000,
     seed: int = 0,
 ) -> pd.DataFrame:
@@ -79,6 +82,7 @@ def compare(
             Without labels, the methods that need them are left out.
         methods: More estimators of pairs, or losses for a `LossProbe`, by name. They are cloned.
         train: Booleans that mark the training pairs. By default the first 60%.
+        answer_order: Which answer ends each half, `(n, 2)`, to centre the halves by answer.
         epochs: The length of training, also for your probes that leave it at its default.
         seed: Seeds the probes, also yours where `random_state` is None.
 
@@ -88,14 +92,26 @@ def compare(
     """
     if not isinstance(methods or {}, Mapping):
         raise ProbebookError('methods must map names to estimators, as in {"Mine": mine}.')
-    return compare_cell(_cell("X", "X", X, y, train), Protocol(epochs, seed), methods or {})
+    cell = _cell("X", "X", X, y, train, answer_order)
+    cell = cell.normalised_by("side" if answer_order is None else "answer")
+    return compare_cell(cell, Protocol(epochs, seed), methods or {})
+
+
+def note_answer_words(cell: Cell, normalise: str) -> None:
+    if cell.mixes_answers and normalise == "side":
+        notify(
+            "Each side has several answer words, and a label-free probe can read the word in place "
+            "of the truth. --normalise answer removes it."
+        )
 
 
 def compare_cell(cell: Cell, protocol: Protocol, methods: Mapping[str, Any]) -> pd.DataFrame:
     return Comparison([cell], protocol, methods).frame[["method", "lambda", "accuracy", "cosine"]]
 
 
-def _cell(model: str, data: str, X: Any, y: Any = None, train: Any = None) -> Cell:
+def _cell(
+    model: str, data: str, X: Any, y: Any = None, train: Any = None, answer_order: Any = None
+) -> Cell:
     X = as_pairs(X)
     y = as_labels(np.full(len(X), UNLABELLED) if y is None else y, len(X), (UNLABELLED, 0, 1))
     if (y == UNLABELLED).any() and (y == 1).any() and not (y == 0).any():
@@ -104,4 +120,5 @@ def _cell(model: str, data: str, X: Any, y: Any = None, train: Any = None) -> Ce
     train = first if train is None else np.asarray(train)
     if train.dtype != bool or train.shape != y.shape:
         raise ProbebookError(f"train must be a boolean array of the shape {y.shape}.")
-    return Cell(model, "", data, X, y, train)
+    order = None if answer_order is None else as_answer_order(answer_order, len(X))
+    return Cell(model, "", data, X, y, train, None, order)

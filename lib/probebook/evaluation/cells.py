@@ -1,6 +1,8 @@
 """A cell is one model's states on one data set, split into training and test pairs."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -11,8 +13,8 @@ from probebook.data.benchmarks import BENCHMARKS
 from probebook.data.pairs import UNLABELLED
 from probebook.errors import ProbebookError
 from probebook.probes.estimators import PairProbe
-from probebook.probes.inputs import Floats, Labels
-from probebook.probes.normalisation import Normalisation
+from probebook.probes.inputs import Floats, Labels, check_choice
+from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.store.activations import Activations
 
 AnyProbe = TypeVar("AnyProbe", bound=PairProbe)
@@ -29,6 +31,8 @@ class Cell:
     y: Labels
     train: NDArray[np.bool_]
     activations: Activations | None = field(default=None)
+    answer_order: Labels | None = None
+    full_name: bool = False
 
     def __post_init__(self) -> None:
         if self.train.sum() < 2 or self.train.all():
@@ -47,12 +51,33 @@ class Cell:
     def of(cls, activations: Activations, part: str | None = None, layer: int = -1) -> "Cell":
         part, about = part or activations.default_part, activations.provenance
         X, y = activations.select(part, layer), activations.labels.astype(np.int64)
-        return cls(about["model"], part, about["data"], X, y, activations.train, activations)
+        order = activations.answer_order.astype(np.int64)
+        return cls(about["model"], part, about["data"], X, y, activations.train, activations, order)
+
+    @property
+    def mixes_answers(self) -> bool:
+        """Whether a side has several answer words, which normalising by side would leave in."""
+        return self.answer_order is not None and bool(np.ptp(self.answer_order, axis=0).any())
+
+    def order_for(self, normalise: str) -> Labels | None:
+        """The answers to centre by. With one word to a side that would change nothing."""
+        check_choice("normalise", normalise, ("side", "answer"))
+        if normalise == "answer" and self.answer_order is None:
+            raise ProbebookError(
+                f"To normalise by answer, {self.data} must give answer_order, of the shape (n, 2)."
+            )
+        return self.answer_order if normalise == "answer" and self.mixes_answers else None
+
+    def normalised_by(self, normalise: str) -> "Cell":
+        """By "answer", each half is first centred by its answer's mean over the training pairs."""
+        if (order := self.order_for(normalise)) is None:
+            return self
+        return replace(self, X=AnswerMeans.of(self.X_train, order[self.train])(self.X, order))
 
     @property
     def model_title(self) -> str:
         """The model's short name, and the part where there are two."""
-        name = self.model.rpartition("/")[2]
+        name = self.model if self.full_name else self.model.rpartition("/")[2]
         both = self.activations and self.activations.provenance["kind"] == "encoder-decoder"
         return f"{name} {self.part}" if both else name
 
@@ -131,12 +156,37 @@ class Cell:
             for repeat in range(repeats)
         ]
 
-    def fit(self, probe: AnyProbe) -> AnyProbe:
+    def fit(self, probe: AnyProbe, order: Labels | None = None) -> AnyProbe:
         """Fit on the training pairs. A label-free probe takes its sign from those with labels."""
-        if probe.needs_labels():
-            return probe.fit(self.X[self.known], self.y[self.known])
-        return self.orient(probe.fit(self.X_train))
+        rows = self.known if probe.needs_labels() else self.train
+        y = self.y[rows] if probe.needs_labels() else None
+        return self.orient(probe.fit(self.X[rows], y, pick(order, rows)), order)
 
-    def orient(self, probe: AnyProbe) -> AnyProbe:
+    def orient(self, probe: AnyProbe, order: Labels | None = None) -> AnyProbe:
         """Turn a fitted probe the way that the training labels say, if there are any."""
-        return probe.orient(self.X[self.known], self.y[self.known]) if self.labelled else probe
+        rows = self.known
+        return probe.orient(self.X[rows], self.y[rows], pick(order, rows)) if rows.any() else probe
+
+
+def told_apart(cells: Sequence[Cell], names: Sequence[tuple[str, str]]) -> list[Cell]:
+    """Where two models or data sets would share a title, give each the name that the user gave.
+
+    `names` holds that (model, data) for each cell.
+    """
+    models, datasets = defaultdict(set), defaultdict(set)
+    for cell, (model, data) in zip(cells, names, strict=True):
+        models[cell.model_title].add(model)
+        datasets[cell.data_title].add(data)
+    return [
+        replace(
+            replace(cell, model=model, full_name=True)
+            if len(models[cell.model_title]) > 1
+            else cell,
+            data=data if len(datasets[cell.data_title]) > 1 else cell.data,
+        )
+        for cell, (model, data) in zip(cells, names, strict=True)
+    ]
+
+
+def pick(order: Labels | None, rows: NDArray[np.bool_]) -> Labels | None:
+    return None if order is None else order[rows]

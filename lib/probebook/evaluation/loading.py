@@ -1,5 +1,6 @@
 """Find the activations of a model on a data set, and make cells of them."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from probebook import recorded
 from probebook.data.benchmarks import BENCHMARKS
 from probebook.data.pairs import Pair
 from probebook.disk import digest
-from probebook.evaluation.cells import Cell
+from probebook.evaluation.cells import Cell, told_apart
 from probebook.options import ExtractionOptions
 from probebook.store.activations import Activations
 
@@ -17,12 +18,14 @@ def load_cells(
     models: Sequence[str], datasets: Sequence[str], layer: int, extraction: Mapping[str, Any]
 ) -> list[Cell]:
     """A cell for every part of every model on every data set, the encoder first."""
-    cells = []
-    for model in models:
-        files = [find_activations(model, data, layer, extraction) for data in datasets]
-        for part in ("encoder", "decoder"):
-            cells += [Cell.of(file, part, layer) for file in files if part in file.states]
-    return cells
+    cells, names = [], []
+    for model in dict.fromkeys(models):
+        files = {data: find_activations(model, data, layer, extraction) for data in datasets}
+        for part, (data, file) in itertools.product(("encoder", "decoder"), files.items()):
+            if part in file.states:
+                cells.append(Cell.of(file, part, layer))
+                names.append((model, data))
+    return told_apart(cells, names)
 
 
 def find_activations(

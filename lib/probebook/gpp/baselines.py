@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import expit
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.svm import SVC
 
 from probebook.errors import ProbebookError
@@ -91,3 +92,15 @@ def mahalanobis(observed: Floats, y: Labels, queries: Floats) -> Floats:
     # The covariance is DᵀD, so D's pseudo-inverse whitens. The cut is above float16's rounding.
     whiten = np.linalg.pinv(deviations, rtol=1e-4)
     return -np.min([(((queries - c.mean(0)) @ whiten) ** 2).sum(1) for c in classes], axis=0)
+
+
+def nearest_cosine(observed: Floats, queries: Floats) -> Floats:
+    """Each query's cosine to the observation that is most like it."""
+    return cosine_similarity(queries, observed).max(1)
+
+
+def mirrored_logits(observed: Floats, y: Labels, queries: Floats) -> Floats:
+    """Logistic regression on displacements. A pair reversed has the other label, so it always
+    sees both classes, and has no intercept."""
+    both = np.vstack([observed, -observed]), np.concatenate([y, 1 - y])
+    return logistic_logits(*both, queries, C=0.5)[0]

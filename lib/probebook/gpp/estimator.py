@@ -43,6 +43,9 @@ class GPP(ClassifierMixin, BaseEstimator):
         learn_prior: "symmetric" fits one ε and the strength to the observations, starting from
             the values given; "asymmetric" fits an ε for each label. Either keeps all the
             observations in memory.
+        centre: Subtract the observations' mean from every input. The kernel is a cosine, so
+            without this, embeddings with a large common part all look alike. It keeps all the
+            observations in memory.
         device: By default CUDA if there is one, else the CPU. It must have float64.
 
     Attributes:
@@ -50,16 +53,22 @@ class GPP(ClassifierMixin, BaseEstimator):
         strength_: The strength in use.
     """
 
+    # What an estimator that was pickled without these has.
+    centre = False
+    _origin: Any = 0.0
+    _uncentred: tuple[NDArray[Any], Tensor] | None = None
+
     def __init__(
         self,
         eps: float | tuple[float, float] = 0.1,
         strength: float = 5.0,
         *,
         learn_prior: Literal["symmetric", "asymmetric"] | None = None,
+        centre: bool = False,
         device: str | None = None,
     ) -> None:
         self.eps, self.strength = eps, strength
-        self.learn_prior, self.device = learn_prior, device
+        self.learn_prior, self.centre, self.device = learn_prior, centre, device
 
     def fit(self, X: Any, y: Any) -> Self:
         """Condition the prior on these observations alone."""
@@ -119,9 +128,18 @@ class GPP(ClassifierMixin, BaseEstimator):
         setting = self._given_setting()
         rows = self._matrix(X, None if seen is None else self.n_features_in_)
         labels = torch.tensor(as_labels(y, len(rows)) == 1, device=setting.device)
+        if seen is not None and bool(self.centre) != (self._uncentred is not None):
+            raise ProbebookError("centre was changed after the observations came. Call fit.")
+        if self.centre and seen is not None and self._uncentred:
+            rows = np.concatenate([self._uncentred[0], rows])
+            labels, seen = torch.cat([self._uncentred[1], labels]), None
+        self._uncentred = (rows.copy(), labels) if self.centre else None
+        self._origin = rows.mean(0, np.float64) if self.centre and len(rows) else 0.0
         for start in range(0, len(rows), _CHUNK):
             chunk = slice(start, start + _CHUNK)
-            seen = self._add(seen, Rows(_features(rows[chunk], setting.device), labels[chunk]))
+            seen = self._add(
+                seen, Rows(_features(rows[chunk] - self._origin, setting.device), labels[chunk])
+            )
         if self.learn_prior and isinstance(seen, Sums):
             raise ProbebookError("learn_prior was set after the observations came. Call fit.")
         if self.learn_prior and isinstance(seen, Rows):
@@ -155,7 +173,7 @@ class GPP(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         rows = self._matrix(X, self.n_features_in_ or None)
         for part in np.split(rows, range(chunk, len(rows), chunk)) if chunk else [rows]:
-            psi = _features(part, self._setting.device)
+            psi = _features(part - self._origin, self._setting.device)
             yield psi, self._latents or self._condition(Rows(psi[:0], psi[:0, 0] > 0))
 
     def _given_setting(self) -> Tensor:

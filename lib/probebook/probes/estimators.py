@@ -13,6 +13,7 @@ from probebook.errors import ProbebookError
 from probebook.probes.inputs import (
     Floats,
     Labels,
+    as_answer_order,
     as_labels,
     as_pairs,
     check_choice,
@@ -20,7 +21,7 @@ from probebook.probes.inputs import (
     check_lambda,
 )
 from probebook.probes.losses import SmrMean
-from probebook.probes.normalisation import Normalisation
+from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.probes.training import Probes, Trainer
 
 
@@ -30,22 +31,34 @@ class PairProbe(ClassifierMixin, BaseEstimator):
     `X` is raw activations, NumPy or torch, of shape `(n, 2, d)` or `(n, templates, 2, d)`, where
     `X[..., 0, :]` is the negative statement. `y` is 1 where the positive statement is true.
 
+    With more than two answers, give `fit` the `answer_order`, `(n, 2)`: a number for the answer
+    that ends each half. The probe then centres each half by its answer's training mean, so that it
+    cannot read the word, and needs the `answer_order` of every pair that it is asked about.
+
     Attributes:
         direction_: The unit vector θ, `(d,)`, in normalised space.
         norm_: The length that training gave θ. Only `outputs` depends on it.
         bias_: The b of `outputs`; 0 for a probe that has none.
     """
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    _answer_means: AnswerMeans | None = None
+
+    def fit(self, X: Any, y: Any = None, answer_order: Any = None) -> Self:
         """Learn the normalisation and the direction. Without `y`, the sign is arbitrary."""
         pairs = as_pairs(X)
         labels = None if y is None else as_labels(y, len(pairs))
         settings = self.get_params()
         check_count("restarts", settings.get("restarts", 1))
         names = settings.keys() & {"epochs", "learning_rate", "random_state", "device"}
-        trainer = Trainer(pairs, **{name: settings[name] for name in names})
+        means, centred = None, pairs
+        if answer_order is not None:
+            order = as_answer_order(answer_order, len(pairs))
+            means = AnswerMeans.of(pairs, order)
+            centred = means(pairs, order)
+        trainer = Trainer(centred, **{name: settings[name] for name in names})
         self.adopt(trainer.normalisation, self._train(trainer, labels).best())
-        return self if labels is None else self.orient(pairs, labels)
+        self._answer_means = means
+        return self if labels is None else self.orient(pairs, labels, answer_order)
 
     def adopt(self, normalisation: Normalisation, trained: Probes) -> Self:
         """Become one probe that a `Trainer` has trained."""
@@ -59,38 +72,42 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         """Whether labels decide more than the sign."""
         return False
 
-    def orient(self, X: Any, y: Any) -> Self:
+    def orient(self, X: Any, y: Any, answer_order: Any = None) -> Self:
         """Reverse the fitted probe if it gets most of these pairs wrong. A few are enough."""
-        if self.score(X, y) < 0.5:
+        if self.score(X, y, answer_order=answer_order) < 0.5:
             self.direction_, self.bias_ = -self.direction_, -self.bias_
         return self
 
-    def project(self, X: Any) -> Floats:
+    def project(self, X: Any, answer_order: Any = None) -> Floats:
         """θᵀφ for every normalised statement: the shape of `X` without its last axis."""
         weights, offsets = self.raw_weights()
         pairs = self._normalisation.check(as_pairs(X))
+        if self._answer_means is not None:
+            if answer_order is None:
+                raise ProbebookError("This probe was centred by answer, so it needs answer_order.")
+            pairs = self._answer_means(pairs, as_answer_order(answer_order, len(pairs)))
         # Not a matrix product, whose rounding would depend on the rest of the batch.
         return (np.einsum("...d,...d->...", pairs, weights) + offsets).reshape(np.shape(X)[:-1])
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Any, answer_order: Any = None) -> Floats:
         """θᵀ(φ⁺ − φ⁻), averaged over templates. Above zero, the positive statement is chosen."""
-        projections = self.project(X)
+        projections = self.project(X, answer_order)
         return _mean_over_templates(projections[..., 1] - projections[..., 0])
 
-    def predict(self, X: Any) -> Labels:
+    def predict(self, X: Any, answer_order: Any = None) -> Labels:
         """1 where the probe chooses the positive statement."""
-        return (self.decision_function(X) > 0).astype(np.int64)
+        return (self.decision_function(X, answer_order) > 0).astype(np.int64)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, answer_order: Any = None) -> float:
         """Plain accuracy. The paper's max(a, 1 − a) is `sign_free_accuracy`."""
-        predicted = self.predict(X)
+        predicted = self.predict(X, answer_order)
         return float(np.average(predicted == as_labels(y, len(predicted)), weights=sample_weight))
 
     def raw_weights(self) -> tuple[Floats, Floats]:
         """`project` in raw activation space: it is `(X * weights).sum(-1) + offsets`.
 
         Each side has its own normalisation, so `weights` is `(templates, 2, d)` and `offsets` is
-        `(templates, 2)`.
+        `(templates, 2)`. For a probe that was centred by answer, `X` is centred likewise.
         """
         check_is_fitted(self)
         weights = self._normalisation.gain * self.direction_
@@ -129,27 +146,31 @@ class SigmoidProbe(PairProbe):
         self.random_state = random_state
         self.device = device
 
-    def logits(self, X: Any) -> Floats:
+    def logits(self, X: Any, answer_order: Any = None) -> Floats:
         """θᵀφ + b for every statement: the shape of `X` without its last axis."""
-        return self.project(X) * self.norm_ + self.bias_
+        return self.project(X, answer_order) * self.norm_ + self.bias_
 
-    def outputs(self, X: Any) -> Floats:
+    def outputs(self, X: Any, answer_order: Any = None) -> Floats:
         """p(φ) for every statement: the shape of `X` without its last axis."""
-        return expit(self.logits(X))
+        return expit(self.logits(X, answer_order))
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any, answer_order: Any = None) -> Floats:
         """1 − p̄ and p̄, `(n, 2)`, by equation 3, averaged over templates."""
-        outputs = self.outputs(X)
+        outputs = self.outputs(X, answer_order)
         mean = _mean_over_templates(outputs[..., 1] + 1 - outputs[..., 0]) / 2
         return np.column_stack([1 - mean, mean])
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Any, answer_order: Any = None) -> Floats:
         """θᵀ(φ⁺ − φ⁻), which has the sign of p̄ − ½.
 
         With several templates only the mean of p̄ − ½ agrees with `predict_proba`, so it is that.
         """
-        margins = super().decision_function(X)
-        return margins if len(self._normalisation.mean) == 1 else self.predict_proba(X)[:, 1] - 0.5
+        margins = super().decision_function(X, answer_order)
+        return (
+            margins
+            if len(self._normalisation.mean) == 1
+            else self.predict_proba(X, answer_order)[:, 1] - 0.5
+        )
 
 
 class CCS(SigmoidProbe):
@@ -285,6 +306,28 @@ class DisplacementPCA(PairProbe):
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         return trainer.md_exact([0.0])
+
+
+class VINC(PairProbe):
+    """Variance, invariance and negative covariance: the eigenproblem of EleutherAI's elk.
+
+    The direction is the top eigenvector of a·C_var − (1 − b)·C_inv − b·C_neg. C_inv is the
+    covariance of a statement across templates. C_var is that of the statements' means over
+    templates, and C_neg the cross-covariance of the two halves' means. With one template and the
+    defaults it is `MD` at λ = ½. elk erases the side by LEACE, where this normalises each side.
+
+    Args:
+        variance: a, from 0 to 1.
+        negation: b, from 0 to 1.
+    """
+
+    def __init__(self, *, variance: float = 0.0, negation: float = 0.5) -> None:
+        self.variance, self.negation = variance, negation
+
+    def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
+        check_lambda(self.variance, "variance")
+        check_lambda(self.negation, "negation")
+        return trainer.vinc(self.variance, self.negation)
 
 
 class RandomProbe(PairProbe):

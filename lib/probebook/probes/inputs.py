@@ -51,6 +51,16 @@ def as_labels(y: Any, count: int, allowed: Collection[int] = (0, 1)) -> Labels:
     return labels.astype(np.int64)
 
 
+def as_answer_order(order: Any, count: int) -> Labels:
+    answers = as_numbers(order, "answer_order")
+    if answers.shape != (count, 2) or (answers % 1).any():
+        raise ProbebookError(
+            f"answer_order must hold whole numbers in the shape ({count}, 2), not "
+            f"{answers.dtype} in {answers.shape}: which answer ends each half."
+        )
+    return answers.astype(np.int64)
+
+
 def check_count(name: str, value: Any) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise ProbebookError(f"{name} must be a whole number, at least 1, not {value!r}.")
@@ -61,9 +71,9 @@ def check_positive(name: str, value: Any) -> None:
         raise ProbebookError(f"{name} must be a positive number, not {value!r}.")
 
 
-def check_lambda(value: Any) -> None:
+def check_lambda(value: Any, name: str = "lam") -> None:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise ProbebookError(f"lam must be a number from 0 to 1, not {value!r}.")
+        raise ProbebookError(f"{name} must be a number from 0 to 1, not {value!r}.")
 
 
 def check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> None:

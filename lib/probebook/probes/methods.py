@@ -7,6 +7,7 @@ from probebook.probes.estimators import (
     MA,
     MD,
     SMR,
+    VINC,
     DisplacementPCA,
     PairProbe,
     RandomProbe,
@@ -59,6 +60,7 @@ TABLE = (
     Method("MA", MA(), ACCURACY_INTERVAL, True, "ma", stream=2),
     Method("SMR", SMR(), ACCURACY_INTERVAL, True, "smr", stream=1),
     Method("PCA", DisplacementPCA(), flag="pca", stream=0),
+    Method("VINC", VINC(), flag="vinc", stream=0, listed=False),
     Method("Random", RandomProbe(), stream=0, draws=RESTARTS),
     Method("Supervised", SupervisedProbe(), needs_labels=True, flag="supervised", stream=3),
 )

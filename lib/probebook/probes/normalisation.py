@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from probebook.errors import ProbebookError
-from probebook.probes.inputs import Floats
+from probebook.probes.inputs import Floats, Labels
 
 
 @dataclass(frozen=True)
@@ -43,3 +43,31 @@ class Normalisation:
         """u = φ⁺ − φ⁻, as `(n, templates, d)`."""
         normalised = self(pairs)
         return normalised[:, :, 1] - normalised[:, :, 0]
+
+
+@dataclass(frozen=True)
+class AnswerMeans:
+    """The mean `(answers, templates, d)` of the halves that end in each of the `answers`.
+
+    With more than two answers each word appears on both sides, so equation 1 leaves it in.
+    """
+
+    answers: Labels
+    means: Floats
+
+    @classmethod
+    def of(cls, pairs: Floats, order: Labels) -> "AnswerMeans":
+        """`order` is `(n, 2)`: which answer ends each half."""
+        answers, counts = np.unique(order, return_counts=True)
+        if np.median(counts) < 2:
+            raise ProbebookError(
+                "Most answers end only one statement, so centring by answer would leave nothing."
+            )
+        halves = pairs.swapaxes(1, 2)
+        return cls(answers, np.array([halves[order == answer].mean(0) for answer in answers]))
+
+    def __call__(self, pairs: Floats, order: Labels) -> Floats:
+        """An answer that training never saw gets the mean of the others."""
+        means = np.concatenate([self.means, self.means.mean(0, keepdims=True)])
+        seen = np.isin(order, self.answers)
+        return pairs - means[np.where(seen, self.answers.searchsorted(order), -1)].swapaxes(1, 2)

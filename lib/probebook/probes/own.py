@@ -13,7 +13,7 @@ from probebook.errors import ProbebookError, first_line
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.loss_probe import LossProbe
-from probebook.probes.methods import MD_AUTO, TABLE
+from probebook.probes.methods import MD_AUTO, listed
 from probebook.probes.protocol import Protocol
 
 
@@ -21,7 +21,7 @@ def as_estimator(name: str, given: Any) -> Any:
     """An estimator as it is, a class with its defaults, or a function as a `LossProbe`'s loss."""
     if not isinstance(name, str) or not name.strip():
         raise ProbebookError(f"A method's name must be text, not {name!r}.")
-    if name in (*(method.name for method in TABLE), MD_AUTO):
+    if name in (*(method.name for method in listed()), MD_AUTO):
         raise ProbebookError(f"One of the book's methods is called {name}. Choose another name.")
     if callable(given) and not hasattr(given, "fit"):
         return LossProbe(given)

@@ -15,7 +15,7 @@ from sklearn.base import clone
 from probebook.errors import ProbebookError
 from probebook.hardware import side_by_side
 from probebook.probes import losses
-from probebook.probes.estimators import MD, SMR, DisplacementPCA, PairProbe
+from probebook.probes.estimators import MD, SMR, VINC, DisplacementPCA, PairProbe
 from probebook.probes.inputs import Floats, Labels, check_choice, check_count
 from probebook.probes.methods import TABLE, Method, label_free
 from probebook.probes.metrics import cosines
@@ -114,7 +114,7 @@ def _by_protocol(
     def waits(method: Method) -> bool:
         """For CCS's references, or for the threads to end: LAPACK holds Python's lock."""
         by_cosine = method.interval and not method.needs_labels
-        return bool(by_cosine) or isinstance(method.estimator, MD | DisplacementPCA)
+        return bool(by_cosine) or isinstance(method.estimator, MD | VINC | DisplacementPCA)
 
     def run(number: int) -> Found:
         found: Found = {}

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from probebook.errors import ProbebookError
 from probebook.hardware import choose_device
-from probebook.probes import losses, slopes
+from probebook.probes import losses, slopes, vinc
 from probebook.probes.descent import Objective, descend
 from probebook.probes.exact import ExactMD
 from probebook.probes.inputs import Floats, Labels, check_count, check_positive
@@ -99,6 +99,12 @@ class Trainer:
     def md_exact(self, lams: Sequence[float]) -> Probes:
         directions, loss = zip(*map(self.exact.solve, lams), strict=True)
         return self._probes(np.array(directions), np.array(loss))
+
+    def vinc(self, variance: float, negation: float) -> Probes:
+        halves = np.stack([self._negative, self._positive], axis=1)
+        halves = halves.reshape(-1, self._templates, *halves.shape[1:])
+        direction, loss = vinc.solve(halves, variance, negation)
+        return self._probes(direction[None], np.array([loss]))
 
     def md_gradient(self, lams: Sequence[float]) -> Probes:
         lam = self.tensor(lams)

@@ -11,7 +11,7 @@ from probebook.errors import ProbebookError
 from probebook.probes.estimators import PairProbe
 from probebook.probes.loss_probe import LossProbe
 from probebook.probes.methods import TABLE
-from probebook.probes.normalisation import Normalisation
+from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.store.tensorfile import PROBE
 
 _KINDS = {kind.__name__: kind for kind in (*(type(m.estimator) for m in TABLE), LossProbe)}
@@ -45,10 +45,14 @@ def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | No
     scalars = {
         name: getattr(probe, name) for name in ("norm_", "bias_", "lam_") if hasattr(probe, name)
     }
-    header = {"kind": type(probe).__name__, "settings": settings, "fitted": scalars}
+    header: dict[str, Any] = {"kind": type(probe).__name__, "settings": settings, "fitted": scalars}
     header["about"] = dict(getattr(probe, "about_", {}) if about is None else about)
     PROBE.check_destination(Path(path))
-    PROBE.write(Path(path), header, {"direction": probe.direction_, **vars(probe._normalisation)})
+    tensors = {"direction": probe.direction_, **vars(probe._normalisation)}
+    if means := probe._answer_means:  # A reader of version 1 would ignore them.
+        header["format_version"] = 2
+        tensors |= {"answers": means.answers, "answer_means": means.means}
+    PROBE.write(Path(path), header, tensors)
 
 
 def load_probe(path: str | Path) -> PairProbe:
@@ -65,5 +69,7 @@ def load_probe(path: str | Path) -> PairProbe:
         np.array([0, 1]),
         header["about"],
     )
+    if "answers" in tensors:
+        probe._answer_means = AnswerMeans(tensors["answers"], tensors["answer_means"])
     vars(probe).update(header["fitted"])
     return probe

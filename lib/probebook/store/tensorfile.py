@@ -24,11 +24,15 @@ _PIECE_BYTES = 2**23
 
 @dataclass(frozen=True)
 class Format:
-    """`key` is the metadata entry that holds the header, and tells the kinds of file apart."""
+    """`key` is the metadata entry that holds the header, and tells the kinds of file apart.
+
+    A file gets `version` unless its header asks for a later one, up to `newest`.
+    """
 
     noun: str
     key: str
     version: int
+    newest: int = 1
 
     def write(self, path: Path, header: Mapping[str, Any], tensors: Tensors) -> None:
         header = {"format_version": self.version, **header}
@@ -57,10 +61,10 @@ class Format:
             raise ProbebookError(
                 f"{path} is damaged or is not {self.noun} ({first_line(error)})."
             ) from None
-        if version != self.version:
+        if version not in range(1, self.newest + 1):
             raise ProbebookError(
                 f"{path} has format version {version}, and this probebook reads version "
-                f"{self.version}. Upgrade probebook."
+                f"{self.newest}. Upgrade probebook."
             )
         return header
 
@@ -75,7 +79,7 @@ class Format:
 
 ACTIVATIONS = Format("an activation file", "probebook", 1)
 EMBEDDINGS = Format("a file of image embeddings", "probebook.embeddings", 1)
-PROBE = Format("a saved probe", "probebook.probe", 1)
+PROBE = Format("a saved probe", "probebook.probe", 1, newest=2)
 _CACHED = Format("an entry of the cache", "probebook.cached", 1)
 
 
