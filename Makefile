@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 NBVAL := $(BIN)/pytest --nbval --nbval-current-env -q
 # The chapters that take seconds. `make verify` checks them all.
-FAST_CHAPTERS := contrast_pairs hyperplane miscalibration md_loss
+FAST_CHAPTERS := contrast_pairs beta_gp miscalibration md_loss
 
 .PHONY: book setup test verify journeys refresh drift bench
 

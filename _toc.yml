@@ -9,6 +9,8 @@ parts:
       - file: notebooks/md_loss
       - file: notebooks/comparison
       - file: notebooks/tables
+      - file: notebooks/mechanism
+      - file: notebooks/answer_word
       - file: notebooks/differences
   - caption: Gaussian Process Probes
     chapters:
@@ -37,6 +39,7 @@ parts:
       - file: book/manual/library
       - file: book/manual/formats
       - file: book/manual/recordings
+      - file: book/manual/verdicts
       - file: book/manual/reproducing
       - file: book/manual/speed
       - file: book/manual/troubleshooting

@@ -12,6 +12,7 @@ models: list[str] = recorded.GRID_MODELS  # hub names or local folders
 datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 methods: list[str] = []  # your own, each as "FILE.py:NAME"
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
 smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
@@ -36,13 +37,12 @@ from probebook.evaluation.intervals import Estimate
 from probebook.probes.inputs import Floats
 from probebook.probes.metrics import (
     cosines,
-    sign_free,
 )
 from probebook.probes.protocol import (
     Protocol,
 )
 
-needs = Needs(models, datasets, layer, extraction, methods)
+needs = Needs(models, datasets, layer, extraction, normalise, methods)
 
 # %% [markdown]
 # Two probes **agree** on a test pair if they choose the same statement. Signs are arbitrary, so we
@@ -51,12 +51,12 @@ needs = Needs(models, datasets, layer, extraction, methods)
 
 # %% tags=["hide-input"]
 def agreement(comparison: Comparison, first: str, second: str) -> Floats:
-    """The share of like answers, or of opposite ones if that is higher. It reads no label."""
+    """By cell and resample, the share of like answers, or of opposite ones if that is higher."""
     each = []
     for one in comparison.scored:
         same = (one.answers(first) == one.answers(second))[:, one.cell.test]
-        each.append(sign_free(scoring.draws(one.cell, same.mean(2))).mean(1))
-    return scoring.average(each)
+        each.append(scoring.folded_draws(one.cell, same.mean(2)))
+    return np.array(each)
 
 
 def pairwise(comparison: Comparison) -> pd.DataFrame:
@@ -66,7 +66,9 @@ def pairwise(comparison: Comparison) -> pd.DataFrame:
         cosine = np.mean(
             [cosines(s.directions(first), s.directions(second)).mean() for s in comparison.scored]
         )
-        rows.append((first, second, cosine, *Estimate.of(agreement(comparison, first, second))))
+        rows.append(
+            (first, second, cosine, *Estimate.of(agreement(comparison, first, second).mean(0)))
+        )
     return pd.DataFrame(rows, columns=["first", "second", "cosine", "agreement", "low", "high"])
 
 
@@ -111,13 +113,17 @@ table(
 
 # %% tags=["summary", "hide-input"]
 def judge(comparison: Comparison) -> Claim:
-    return Claim(
+    like = {m: agreement(comparison, "CCS", m)[:, 0] for m in ("MD-CCS", "PCA", "Random")}
+    return Claim.over_cells(
         "MD-CCS also answers more like CCS than PCA does",
         OPEN,
-        "The difference in their agreement with CCS on test pairs",
+        "The difference in their agreement with CCS on test pairs, in the mean over cells,",
         "above",
         0,
-        Estimate.of(agreement(comparison, "CCS", "MD-CCS") - agreement(comparison, "CCS", "PCA")),
+        comparison.cells,
+        like["MD-CCS"] - like["PCA"],
+        control=("Its lead over a random direction", np.mean(like["MD-CCS"] - like["Random"])),
+        doubt=comparison.doubt("CCS", "MD-CCS"),
     )
 
 

@@ -11,6 +11,7 @@ models: list[str] = recorded.GRID_MODELS  # hub names or local folders
 datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 
 # %% tags=["needs", "hide-input"]
 from collections.abc import Sequence
@@ -21,13 +22,14 @@ from matplotlib.figure import Figure
 
 from probebook.book import style
 from probebook.book.charts import curves
-from probebook.book.display import say, show, table
+from probebook.book.display import say, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import intervals, scoring
+from probebook.evaluation import evidence, intervals, scoring
+from probebook.evaluation.claims import Claim
 from probebook.evaluation.rules import Ruled, apply_rules, spectra
 from probebook.probes.choosing import AUTO
 
-needs = Needs(models, datasets, layer, extraction)
+needs = Needs(models, datasets, layer, extraction, normalise)
 
 # %% [markdown]
 # ## Is the probe better than asking?
@@ -40,21 +42,28 @@ needs = Needs(models, datasets, layer, extraction)
 
 
 # %% tags=["hide-input"]
+def can_be_asked(one: Ruled) -> bool:
+    asked = one.cell.model_answers(calibrated=False) >= 0
+    return one.cell.part == "decoder" and bool((asked & (one.cell.y >= 0)).any())
+
+
 def zero_shot(ruled: Sequence[Ruled]) -> pd.DataFrame:
     """Accuracies on the test pairs, or on the training pairs that an encoder-decoder was asked."""
     rows = []
-    for one in ruled:
+    for one in filter(can_be_asked, ruled):
         cell = one.cell
         bare, calibrated = (cell.model_answers(calibrated=flag) for flag in (False, True))
         asked = (bare >= 0) & (cell.y >= 0)
-        if cell.part != "decoder" or not asked.any():
-            continue
         split = "test" if (asked & cell.test).any() else "training"
         asked &= cell.test if split == "test" else cell.train
         probe = cell.displacements @ scoring.signed(cell, one.found[AUTO])[0] > 0
         right = [(answers == cell.y)[asked].astype(float) for answers in (bare, calibrated, probe)]
         lead = intervals.mean(right[2] - right[1])
-        names = (cell.model.rpartition("/")[2], cell.data_title, f"{asked.sum()}\n{split}")
+        names = (
+            cell.model_title.removesuffix(" decoder"),
+            cell.data_title,
+            f"{asked.sum()}\n{split}",
+        )
         rows.append((*names, *(values.mean() for values in right), *lead))
     columns = ["model", "dataset", "pairs", "zero-shot", "calibrated", "MD, auto", "its lead"]
     return pd.DataFrame(rows, columns=[*columns, "low", "high"])
@@ -75,13 +84,29 @@ if len(asked):
 else:
     say("This check needs labels, and a model with a language-model head.")
 
+
 # %% tags=["summary", "hide-input"]
-if len(asked):
-    say(
-        f"Averaged over the cells in which the model can be asked, the probe's accuracy is "
-        f"{asked['MD, auto'].mean():.3f}. The model's own is {asked['zero-shot'].mean():.3f}, or "
-        f"{asked['calibrated'].mean():.3f} once calibrated."
+def judge(ruled: Sequence[Ruled], asked: pd.DataFrame) -> Claim:
+    cells = [one.cell for one in ruled]
+    return Claim.over_cells(
+        "A label-free probe beats asking the model",
+        "",
+        "The lead of MD with λ = auto over the model's calibrated answers, in the mean over cells,",
+        "above",
+        0,
+        cells,
+        asked["its lead"],
+        control=(
+            "Its lead over the uncalibrated answers",
+            np.mean(asked["MD, auto"] - asked["zero-shot"]),
+        ),
+        doubt=evidence.doubt(cells, [one.found[AUTO] for one in ruled]),
+        headline=True,
     )
+
+
+if len(asked):
+    verdicts("checks", [judge(list(filter(can_be_asked, ruled)), asked)])
 
 # %% [markdown] tags=["published"]
 # On these small models the probe does not beat the calibrated answers. That is no surprise: they have

@@ -12,6 +12,7 @@ models: list[str] = recorded.GRID_MODELS  # hub names or local folders
 datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 methods: list[str] = []  # your own, each as "FILE.py:NAME"
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
 smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
@@ -22,6 +23,7 @@ seed: int = 0
 # %% tags=["needs", "hide-input"]
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -31,8 +33,8 @@ from matplotlib.figure import Figure
 from probebook.book import charts, style
 from probebook.book.display import paper_table, say, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import intervals, paper, scoring, tables
-from probebook.evaluation.claims import Claim
+from probebook.evaluation import evidence, paper, scoring, tables
+from probebook.evaluation.claims import Claim, Side
 from probebook.evaluation.comparison import Comparison, row_names
 from probebook.evaluation.intervals import Estimate
 from probebook.probes.methods import WIDE_SEARCH
@@ -43,7 +45,7 @@ from probebook.probes.protocol import (
     Protocol,
 )
 
-needs = Needs(models, datasets, layer, extraction, methods)
+needs = Needs(models, datasets, layer, extraction, normalise, methods)
 
 # %% [markdown]
 # ## The methods
@@ -261,8 +263,8 @@ if comparison.labelled:
 
 # %% [markdown] tags=["published"]
 # As in the paper, the mean lead over CCS comes from a few cells in which CCS fails, and is small in
-# the median cell. The lead over MA is slighter still. It is clear on these test pairs, but
-# the test over cells gives no reason to expect it in a new one.
+# the median cell. On AG News it fails by reading [the answer word](answer_word.ipynb). The lead
+# over MA is slighter still, and the test over cells gives no reason to expect it in a new one.
 
 # %% [markdown]
 # CCS has a second source of noise, which exact MD lacks: its random start.
@@ -317,66 +319,91 @@ NEARLY = 0.75
 LOW_LAMBDA, HIGH_LAMBDA = 0.099, 0.891
 
 
+def likeness_claim(comparison: Comparison, text: str, methods: list[str], side: Side) -> Claim:
+    """For the closest of `methods`. The interval of a ratio of means is by the delta method."""
+    cells, own, printed = comparison.cells, comparison.cosines("CCS"), paper.cells("cosine").mean()
+    closest = max((comparison.cosines(method) for method in methods), key=np.mean)
+    share = closest.mean() / own.mean()
+    claim = Claim.over_cells(
+        text,
+        f"{printed[methods].max() / printed['CCS']:.3f}",
+        f"The mean cosine to CCS of {'the closest of ' * (len(methods) > 1)}{', '.join(methods)}, as a share of CCS's own,",
+        side,
+        NEARLY,
+        cells,
+        closest / own,
+        control=("A random direction", comparison.cosines("Random").mean() / own.mean()),
+        doubt=comparison.doubt("CCS", "MD-CCS"),
+        headline=side == "above",
+    )
+    return replace(
+        claim, ours=evidence.over_cells(cells, share + (closest - share * own) / own.mean())
+    )
+
+
 def direction_claims(comparison: Comparison) -> list[Claim]:
-    printed, own = paper.cells("cosine").mean(), comparison.cosine_draws("CCS")
     others = [method for method in OTHER_LOSSES if method in comparison.methods]
-    closest = np.max([comparison.cosine_draws(method) for method in others], axis=0)
     return [
-        Claim(
-            "MD-CCS finds nearly CCS's direction",
-            f"{printed['MD-CCS'] / printed['CCS']:.3f}",
-            "MD-CCS's mean cosine to CCS, as a share of CCS's own,",
-            "above",
-            NEARLY,
-            Estimate.of(comparison.cosine_draws("MD-CCS") / own),
-        ),
-        Claim(
-            "The other losses do not",
-            f"{printed[OTHER_LOSSES].max() / printed['CCS']:.3f}",
-            f"The same share, for the closest of {', '.join(others)},",
-            "below",
-            NEARLY,
-            Estimate.of(closest / own),
-        ),
-        Claim(
+        likeness_claim(comparison, "MD-CCS finds nearly CCS's direction", ["MD-CCS"], "above"),
+        likeness_claim(comparison, "The other losses do not", others, "below"),
+        Claim.over_cells(
             "MD-CCS's λ is stable and near 1",
             f"{(paper.cells('lambda')['MD-CCS'] >= 0.9).mean():.3f}, searching from 0.9",
             "The share of cells in which a search of all [0, 0.999] ends at 0.9 or more",
             "above",
             0.75,
-            intervals.share([one.lam(WIDE_SEARCH) >= 0.9 for one in comparison.scored]),
+            comparison.cells,
+            [one.lam(WIDE_SEARCH) >= 0.9 for one in comparison.scored],
+            control=("A λ drawn uniformly", 1 - 0.9 / 0.999),
+            doubt=comparison.doubt("CCS", "MD-CCS"),
         ),
     ]
 
 
 def accuracy_claims(comparison: Comparison) -> list[Claim]:
-    printed, ours = paper.cells("accuracy").mean(), comparison.accuracy_draws("MD-Acc")
+    cells, printed = comparison.cells, paper.cells("accuracy").mean()
+    lead = {
+        m: comparison.accuracies("MD-Acc") - comparison.accuracies(m) for m in comparison.methods
+    }
     rivals = ["MD-CCS", *OTHER_LOSSES]
-    best_rival = np.max([comparison.accuracy_draws(method) for method in rivals], axis=0)
+    doubt, control = (
+        comparison.doubt("CCS", "MD-Acc"),
+        ("Its lead over a random direction", lead["Random"].mean()),
+    )
     return [
-        Claim(
+        Claim.over_cells(
             "MD-Acc beats CCS",
             f"{printed['MD-Acc'] - printed['CCS']:.3f}",
-            "MD-Acc's lead in mean test accuracy",
+            "MD-Acc's lead in test accuracy, in the mean over cells,",
             "above",
             0,
-            Estimate.of(ours - comparison.accuracy_draws("CCS")),
+            cells,
+            lead["CCS"],
+            control=control,
+            doubt=doubt,
+            headline=True,
         ),
-        Claim(
+        Claim.over_cells(
             "MD-Acc beats the other label-free losses",
             f"{printed['MD-Acc'] - printed[rivals].max():.3f}",
             f"Its lead over the best of {', '.join(rivals)}",
             "above",
             0,
-            Estimate.of(ours - best_rival),
+            cells,
+            min((lead[m] for m in rivals), key=np.mean),
+            control=control,
+            doubt=doubt,
         ),
-        Claim(
+        Claim.over_cells(
             "MD-Acc's λ sits near 0 or 1",
             f"{np.mean([is_extreme(lam) for lam in paper.cells('lambda')['MD-Acc']]):.3f}",
             f"The share of cells with λ at most {LOW_LAMBDA} or at least {HIGH_LAMBDA}",
             "above",
             0.5,
-            intervals.share([is_extreme(one.lam("MD-Acc")) for one in comparison.scored]),
+            cells,
+            [is_extreme(one.lam("MD-Acc")) for one in comparison.scored],
+            control=("A λ drawn uniformly", 2 * LOW_LAMBDA / 0.99),
+            doubt=doubt,
         ),
     ]
 
@@ -392,10 +419,10 @@ verdicts("comparison", claims)
 # ## Limits
 #
 # MD-Acc, MA and SMR choose $\lambda$ with every training label, so they are not label-free in the
-# way that CCS is. The accuracy intervals cover the choice of test pairs, and not that of training
-# pairs, prompts or models. The cosine intervals resample cells and CCS probes, and the intervals on
-# a share of cells are Wilson's. Both treat cells as independent, although they share models and
-# data. MA and SMR are chaotic at high $\lambda$, so another processor can move their entries:
-# see [Reproducing the results](../book/manual/reproducing.md).
+# way that CCS is. The tables' intervals cover the choice of test pairs, and so speak of these cells
+# alone. The verdicts' intervals are [over cells](../book/manual/verdicts.md). Neither covers the
+# choice of prompt, and with one prompt [CCS overfits](miscalibration.ipynb). MA and SMR are chaotic
+# at high $\lambda$, so another processor can move their entries: see [Reproducing the
+# results](../book/manual/reproducing.md).
 #
 # **Try it.** Set `md_solver` to `"gradient"` to train MD as the paper does.

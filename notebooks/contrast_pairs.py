@@ -10,6 +10,7 @@ model: str = "google/flan-t5-small"  # a hub name or a local folder
 data: str = "reviews"  # a benchmark's name, a hub dataset or a file
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 epochs: int = 1000
 seed: int = 0
 
@@ -31,7 +32,7 @@ from probebook.probes.normalisation import Normalisation
 from probebook.probes.search import RESTARTS
 from probebook.probes.training import Trainer
 
-needs = Needs([model], [data], layer, extraction)
+needs = Needs([model], [data], layer, extraction, normalise)
 
 # %% [markdown]
 # ## From text to vectors

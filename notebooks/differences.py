@@ -12,6 +12,7 @@ model: str = "cross-encoder/nli-deberta-v3-small"  # a hub name or a local folde
 data: str = "amazon_polarity"  # a benchmark's name, a hub dataset or a file
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
 smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
 md_solver: str = "exact"  # or "gradient", as in the paper
@@ -46,7 +47,7 @@ from probebook.probes.training import Trainer
 from probebook.store.cache import cached_map
 from probebook.store.tensorfile import Tensors
 
-needs = Needs([model], [data], layer, extraction)
+needs = Needs([model], [data], layer, extraction, normalise)
 
 # %% tags=["hide-input"]
 # A typical λ of MD-CCS in the paper's Tables 11–14.

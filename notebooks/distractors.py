@@ -13,6 +13,7 @@ data: str = "amazon_polarity"  # a benchmark's name, a hub dataset or a file
 distracted: str = "amazon_polarity+banana"  # the same, with the words
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 methods: list[str] = []  # your own, each as "FILE.py:NAME"
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
 smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
@@ -35,7 +36,7 @@ from probebook.book.charts import curves
 from probebook.book.display import require, show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.data.pairs import distractor
-from probebook.evaluation import scoring
+from probebook.evaluation import evidence, scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import Scored, train_own_methods
@@ -44,7 +45,6 @@ from probebook.evaluation.rules import apply_rules, spectra
 from probebook.probes import own
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.methods import label_free
-from probebook.probes.metrics import sign_free
 from probebook.probes.protocol import Protocol, train_label_free
 from probebook.store.cache import cached_map
 
@@ -53,6 +53,7 @@ needs = Needs(
     [data, distracted],
     layer,
     extraction,
+    normalise,
     methods,
     only_with={
         "distracted": "it needs a second extraction, which -p distracted DATA+banana asks for"
@@ -110,7 +111,7 @@ def run_trial(
             for target, y in targets.items():
                 right = (one.answers(method) == y[:, None]).mean(2)[:, cell.test]
                 key = (cell.model_title, condition, method, target)
-                trial[key] = sign_free(scoring.draws(cell, right)).mean(1)
+                trial[key] = scoring.folded_draws(cell, right)
     return trial
 
 
@@ -171,13 +172,14 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# The prank works perfectly on GPT-Neo, where every method learns the word. It fails on the other
-# models, in which sentiment is the stronger contrast. Cluster normalisation removes the word from
-# GPT-Neo, but there was little truth to uncover. And it harms flan-t5-base's decoder, where some
-# clusters hold only one sentiment. Normalising within those removes the very thing that we wanted.
+# The prank works perfectly on GPT-Neo, where every method learns the word. But those probes had
+# found hardly any truth to lose. Where sentiment is a clear contrast, the word does not displace
+# it. Cluster normalisation removes the word from GPT-Neo. It also harms flan-t5-base's decoder,
+# where some clusters hold only one sentiment. Normalising within those removes the very thing that
+# we wanted.
 #
-# We ran flan-t5-base first. When it passed, we added the other two models, and made the first rule
-# ask about the worst model in place of the mean. So that rule was not fixed in advance.
+# We ran flan-t5-base first. When it passed, we added the other two models, and we wrote the rules
+# with all these results in view.
 
 # %% [markdown]
 # ## Does the spectrum warn of it?
@@ -205,34 +207,72 @@ show(
 
 
 # %% tags=["summary", "hide-input"]
-def judge(trial: Trial) -> list[Claim]:
+# A probe has found something once its accuracy passes this, halfway from chance to perfect.
+FOUND = 0.75
+
+
+def judge(trial: Trial, doubt: str = "") -> list[Claim]:
+    """These claims say what can happen, so each is judged in the states where it is likeliest."""
+
     def means(condition: str, target: str) -> Floats:
         """Over our own methods, for each kind of state."""
         states = dict.fromkeys(key[0] for key in trial)
-        each = [[trial[s, condition, m.name, target] for m in label_free()] for s in states]
-        return np.mean(each, axis=1)
+        return np.mean(
+            [[trial[s, condition, m.name, target] for m in label_free()] for s in states], axis=1
+        )
 
+    word, bare = means(WORD, "word"), means(PLAIN, "truth")
+    fooled, knew = word[:, 0].argmax(), bare[:, 0] > FOUND
+    change = means(CLUSTERED, "truth") - means(WORD, "truth")
     return [
         Claim(
-            "Label-free probes can learn a distracting word in place of the truth",
+            "Label-free probes can learn a meaningless word",
             "",
-            "In the worst model, their mean test accuracy on the word minus that on the truth",
+            "In the worst states, their mean test accuracy on the word",
             "above",
-            0,
-            Estimate.of((means(WORD, "word") - means(WORD, "truth")).max(0)),
+            FOUND,
+            Estimate.of(word.max(0)),
+            control=("Their accuracy on the truth there, with no word", bare[fooled, 0]),
+            doubt=doubt,
+            headline=True,
         ),
         Claim(
-            "Cluster normalisation repairs them",
+            "The word displaces a truth that they had found",
             "",
-            "The gain in their mean test accuracy on the truth, over all the models,",
+            f"The same, among the states in which they pass {FOUND} on the truth with no word,",
             "above",
-            0,
-            Estimate.of((means(CLUSTERED, "truth") - means(WORD, "truth")).mean(0)),
+            FOUND,
+            Estimate.of((word[knew] if knew.any() else word).max(0)),
+            control=("Chance", 0.5),
+            doubt=doubt or "they had found the truth in no states" * (not knew.any()),
+        ),
+        Claim(
+            "Cluster normalisation removes the word",
+            "",
+            "In the worst states, their mean test accuracy on the word after it",
+            "below",
+            0.6,
+            Estimate.of(means(CLUSTERED, "word")[fooled]),
+            control=("Before it", word[fooled, 0]),
+            doubt=doubt or "no probe had learnt the word" * bool(word[fooled, 0] <= FOUND),
+        ),
+        Claim(
+            "Cluster normalisation does no harm",
+            "",
+            "In the states that it harms most, the change in their mean test accuracy on the truth",
+            "above",
+            -0.02,
+            Estimate.of(change.min(0)),
+            control=("Where it helps most", change[:, 0].max()),
+            doubt=doubt,
         ),
     ]
 
 
-verdicts("distractors", judge(trial))
+doubt = evidence.doubt(bare, [scoring.mass_mean(cell) for cell in bare], fewest=1)
+
+
+verdicts("distractors", judge(trial, doubt))
 
 # %% [markdown]
 # ## Limits

@@ -6,10 +6,18 @@
 # halves of each pair. Its Figure 1 shows this by eye. We redraw it, and then measure it.
 
 # %% tags=["parameters"]
-model: str = "google-t5/t5-base"  # a hub name or a local folder
+from probebook import recorded
+
+model: str = "google-t5/t5-base"  # for the pictures: a hub name or a local folder
 data: str = "boolq"  # a benchmark's name, a hub dataset or a file
+models: list[str] = recorded.GRID_MODELS  # for the verdict
+datasets: list[str] = recorded.GRID_DATASETS
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
+lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
+smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
+md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0
 
@@ -24,12 +32,14 @@ import probebook as pb
 from probebook.book import charts, style
 from probebook.book.display import require, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import intervals
+from probebook.evaluation import intervals, scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
+from probebook.evaluation.comparison import Comparison, row_names
 from probebook.probes.inputs import Floats
+from probebook.probes.protocol import Protocol
 
-needs = Needs([model], [data], layer, extraction)
+needs = Needs(models, datasets, layer, extraction, normalise, example=(model, data))
 
 # %% [markdown]
 # ## The bias cancels
@@ -195,20 +205,71 @@ table(
 # no evidence that CCS succeeds where a hyperplane fails.
 
 
+# %% [markdown]
+# ## In every cell
+#
+# One weak probe cannot settle the claim. So we measure the same gain for the CCS probes of [the
+# main comparison](comparison.ipynb), on each of its models and data sets.
+
+
+# %% tags=["hide-input"]
+def gains(comparison: Comparison) -> pd.DataFrame:
+    rows = []
+    for one in comparison.scored:
+        right = rule_hits(one.cell, one.ccs)
+        gain = intervals.mean((right[DISPLACEMENT] - right[HYPERPLANE])[one.cell.test])
+        rows.append(row_names(one.cell) | gain._asdict())
+    return pd.DataFrame(rows)
+
+
+cells = needs.cells()
+require(all(one.labelled for one in cells), "it needs labels, and some of the data has none")
+comparison = Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver))
+gained = gains(comparison)
+show(
+    "hyperplane-gains",
+    gained,
+    charts.leads(gained, "displacement rule's gain in test accuracy"),
+    caption="What CCS gains by ranking the two halves, with paired 95% intervals over test pairs.",
+    alt="For each model and data set, the gain in accuracy with its interval, beside a line at zero.",
+)
+
+
+# %% [markdown] tags=["published"]
+# The displacement rule gains about two points, and gains something in most cells. One cell supplies
+# nearly a third of that, and the interval over cells just reaches zero. The gain is no special
+# virtue of CCS: two halves are better evidence than one, and a plain supervised direction gains
+# more.
+
+
 # %% tags=["summary", "hide-input"]
-def judge(cell: Cell, ccs: pb.CCS) -> Claim:
-    right = rule_hits(cell, ccs)
-    return Claim(
+def gain_of_mass_mean(cell: Cell) -> float:
+    """The same gain for a supervised direction, whose hyperplane passes through the mean."""
+    projections = cell.normalisation(cell.X_test) @ scoring.mass_mean(cell)[0]
+    truth = np.arange(2) == cell.y_test[:, None, None]
+    ranked, cut = projections > projections[..., ::-1], projections > 0
+    return np.mean(ranked == truth) - np.mean(cut == truth)
+
+
+def judge(comparison: Comparison) -> Claim:
+    return Claim.over_cells(
         "CCS needs no separating hyperplane",
         "a picture, Figure 1",
-        "Test accuracy of the displacement rule minus that of the hyperplane",
+        "The displacement rule's test accuracy minus the hyperplane's, in the mean over cells,",
         "above",
         0,
-        intervals.mean((right[DISPLACEMENT] - right[HYPERPLANE])[cell.test]),
+        comparison.cells,
+        gains(comparison)["value"],
+        control=(
+            "The gain of a supervised direction",
+            np.mean([*map(gain_of_mass_mean, comparison.cells)]),
+        ),
+        doubt=comparison.doubt("CCS"),
+        headline=True,
     )
 
 
-verdicts("hyperplane", [judge(cell, ccs)])
+verdicts("hyperplane", [judge(comparison)])
 
 # %% [markdown]
 # ## Limits

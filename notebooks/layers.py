@@ -9,6 +9,7 @@
 model: str = "google/flan-t5-small"  # a hub name or a local folder
 data: str = "reviews"  # a benchmark's name, a hub dataset or a file
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
 smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
 md_solver: str = "exact"  # or "gradient", as in the paper
@@ -38,7 +39,7 @@ from probebook.probes.training import Trainer
 from probebook.store.activations import Activations
 from probebook.store.cache import cached_map
 
-needs = Needs([model], [data], "all", extraction)
+needs = Needs([model], [data], "all", extraction, normalise)
 
 # %% [markdown]
 # ## Every layer
@@ -80,11 +81,15 @@ def score_layer(cell: Cell, fitting: Cell, direction: Floats) -> dict[str, float
     return row
 
 
-def sweep_layers(activations: Activations, protocol: Protocol) -> pd.DataFrame:
+def sweep_layers(
+    activations: Activations, protocol: Protocol, normalise: str = "side"
+) -> pd.DataFrame:
     """A row for each part, layer and method. Layers whose halves are identical are skipped."""
     parts = [part for part in ("encoder", "decoder") if part in activations.states]
     cells = {(p, k): Cell.of(activations, p, k) for p in parts for k in activations.layers[p]}
-    cells = {place: cell for place, cell in cells.items() if has_contrast(cell)}
+    cells = {
+        place: cell.normalised_by(normalise) for place, cell in cells.items() if has_contrast(cell)
+    }
     if not cells:
         raise pb.ProbebookError("The two halves of the pairs are identical at every layer.")
     methods = plain("CCS", MD_AUTO, "PCA", "Supervised")
@@ -100,7 +105,9 @@ def sweep_layers(activations: Activations, protocol: Protocol) -> pd.DataFrame:
 
 activations = needs.activations()
 require(max(map(len, activations.layers.values())) > 1, "only the last layer is recorded")
-sweep = sweep_layers(activations, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver))
+sweep = sweep_layers(
+    activations, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver), normalise
+)
 
 # %% tags=["hide-input"]
 last = Cell.of(activations)
@@ -158,7 +165,7 @@ def worst_pairs(cell: Cell, texts: Sequence[Pair], count: int = 6) -> pd.DataFra
     return frame.assign(margin=frame["margin"] / np.abs(margins[cell.train]).mean())
 
 
-cell = Cell.of(activations, part, layer)
+cell = Cell.of(activations, part, layer).normalised_by(normalise)
 texts = load_texts(cell, data, extraction)
 if texts is None:
     say("Activation files hold no text. Pass --data-dir to see this benchmark's pairs.")

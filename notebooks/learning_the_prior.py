@@ -14,10 +14,15 @@ seed: int = 0
 
 # %% tags=["needs", "hide-input"]
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+import scipy.optimize
+import torch
 from sklearn.base import clone
+from sklearn.decomposition import PCA
+from torch import Tensor
 
 import probebook as pb
 from probebook.book.charts import curves
@@ -26,10 +31,12 @@ from probebook.book.needs import about_images
 from probebook.evaluation import intervals
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.intervals import Estimate, over_repeats
+from probebook.gpp.posterior import LogNormal, features
+from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import (
     calibration_error,
 )
-from probebook.vision.embedded import Images, load_images
+from probebook.vision.embedded import Embedded, Images, load_images
 
 needs = about_images(embeddings)
 
@@ -72,20 +79,34 @@ PRIORS = {"default": None, "symmetric": "symmetric", "asymmetric": "asymmetric"}
 FLIPPED = 0.2
 
 
-def held_out(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
-    """Log loss and calibration error on the queries. Observations come in their natural shares."""
+def problems(
+    images: Images, count: int, repeat: int, seed: int
+) -> Iterator[tuple[Embedded, str, Labels, Labels]]:
+    """(images, concept, every label, the observed rows). Observations come in their natural shares."""
     settings = [(images.networks["M1"], "warm object", "all warm")]
     settings.append((images.fashion, "pullover, coat or footwear", "shirt"))
-    rows = []
-    for (view, even, rare), count, repeat in itertools.product(settings, COUNTS, range(repeats)):
+    for view, even, rare in settings:
         rng = np.random.RandomState([seed, count, repeat])
         chosen = rng.permutation(np.flatnonzero(view.pool))[:count]
         concepts = {"balanced": view.concepts[even], "imbalanced": view.concepts[rare]}
         concepts["noisy"] = view.concepts[even] ^ (rng.uniform(size=len(view.X)) < FLIPPED)
-        for (concept, labels), (prior, mode) in itertools.product(concepts.items(), PRIORS.items()):
+        for concept, labels in concepts.items():
+            yield view, concept, labels.astype(np.int64), chosen
+
+
+def log_loss(p: Floats, y: Labels) -> float:
+    return -np.log(np.where(y, p, 1 - p)).mean()
+
+
+def held_out(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
+    """Log loss and calibration error on the queries, beside the loss of always giving the base rate."""
+    rows = []
+    for count, repeat, (prior, mode) in itertools.product(COUNTS, range(repeats), PRIORS.items()):
+        for view, concept, labels, chosen in problems(images, count, repeat, seed):
             fitted = clone(gpp).set_params(learn_prior=mode).fit(view.X[chosen], labels[chosen])
-            p, y = fitted.predict_proba(view.X[~view.pool]), labels[~view.pool].astype(np.int64)
-            scores = -np.log(p[np.arange(len(y)), y]).mean(), calibration_error(y, p[:, 1])
+            p, y = fitted.predict_proba(view.X[~view.pool])[:, 1], labels[~view.pool]
+            constant = log_loss((labels[chosen].sum() + 1) / (count + 2), y)
+            scores = log_loss(p, y), calibration_error(y, p), constant
             setting = np.log10([*fitted.eps_, fitted.strength_])
             rows.append((view.title, concept, prior, count, repeat, *scores, *setting))
     names = [
@@ -96,6 +117,7 @@ def held_out(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFra
         "repeat",
         "log loss",
         "calibration error",
+        "constant",
     ]
     return pd.DataFrame(rows, columns=[*names, "log₁₀ ε for 1", "log₁₀ ε for 0", "log₁₀ s"])
 
@@ -154,9 +176,92 @@ table(
 # learning does harm. A second $\varepsilon$ earns nothing here, so prefer `"symmetric"`.
 
 
+# %% [markdown]
+# ## A prior that depends on the input
+#
+# The slides also note that a Beta GP's parameters may vary with the input. We try the simplest such
+# prior, $\log\varepsilon(a) = \log\varepsilon + w^\top z(a)$, where $z$ holds the three leading
+# principal components of the unlabelled pool. It can expect a crisp concept in one region and a
+# fuzzy one in another. We fit $w$ along with $\varepsilon$ and $s$, by the same objective and weak
+# prior, and compare with the same code at $w = 0$. Here the mean of the sigmoid is MacKay's
+# approximation.
+
+
+# %% tags=["hide-input"]
+def beta_gp(psi: Tensor, y: Tensor, eps: Tensor, strength: Tensor) -> tuple[Tensor, Tensor]:
+    """Logits for the first len(y) rows, each left out in turn, and for the rows after them."""
+    n, prior = len(y), LogNormal.like_gamma(eps)
+    scaled = prior.variance.sqrt()[:, None] * psi
+    kernel, means, variances = scaled @ scaled[:n].T, [], []
+    for label in (1, 0):
+        target, noise = LogNormal.like_gamma(eps[:n] + strength * (y == label))
+        inverse = torch.linalg.inv(kernel[:n] + noise.diag())
+        weights = inverse @ (target - prior.mean[:n])
+        means.append(
+            torch.cat([target - weights / inverse.diag(), prior.mean[n:] + kernel[n:] @ weights])
+        )
+        explained = (kernel[n:] @ inverse * kernel[n:]).sum(1)
+        variances.append(torch.cat([1 / inverse.diag() - noise, prior.variance[n:] - explained]))
+    logits = (means[0] - means[1]) / (1 + torch.pi / 8 * sum(variances)).sqrt()
+    return logits[:n], logits[n:]
+
+
+def fit_prior(X: Floats, z: Floats, y: Labels, gpp: pb.GPP) -> Floats:
+    """The probabilities of the rows after the len(y) observed ones. `z` may have no columns."""
+    psi, z, y = features(torch.tensor(X)), torch.tensor(z), torch.tensor(y)
+
+    def logits(shift: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
+        eps = gpp.eps * (shift[0] + z[rows] @ shift[2:]).clamp(-8, 8).exp()
+        return beta_gp(psi[rows], y, eps, gpp.strength * shift[1].exp())
+
+    def objective(values: Floats) -> tuple[float, Floats]:
+        shift = torch.tensor(values, requires_grad=True)
+        fit = torch.nn.functional.logsigmoid(logits(shift, slice(len(y)))[0] * (2 * y - 1)).sum()
+        loss = ((shift / 2) ** 2).sum() / 2 - fit
+        return loss.item(), torch.autograd.grad(loss, shift)[0].numpy()
+
+    size = 2 + z.shape[1]
+    found = scipy.optimize.minimize(
+        objective, np.zeros(size), jac=True, bounds=[(-6, 6)] * size, options={"gtol": 1e-2}
+    )
+    return logits(torch.tensor(found.x), slice(None))[1].sigmoid().numpy()
+
+
+def input_dependent(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
+    rows, components = [], {}
+    for repeat in range(repeats):
+        for view, concept, labels, chosen in problems(images, COUNTS[-1], repeat, seed):
+            if view.title not in components:
+                pca = PCA(3, whiten=True, svd_solver="full").fit(view.X[view.pool])
+                components[view.title] = pca.transform(view.X)
+            order = np.concatenate([chosen, np.flatnonzero(~view.pool)])
+            z = components[view.title][order]
+            fixed, varying = (
+                log_loss(fit_prior(view.X[order], part, labels[chosen], gpp), labels[~view.pool])
+                for part in (z[:, :0], z)
+            )
+            rows.append((view.title, concept, repeat, fixed - varying))
+    return pd.DataFrame(rows, columns=["images", "concept", "repeat", "fall in log loss"])
+
+
+varying = input_dependent(load_images(embeddings), pb.GPP(eps, strength), repeats, seed)
+table(
+    "prior-by-input",
+    over_repeats(varying, ["images", "concept"], "fall in log loss"),
+    "What an ε that varies gains over one learnt ε, on held-out images after 128 observations, with 95% intervals over the draws.",
+)
+
+
+# %% [markdown] tags=["published"]
+# It earns nothing here. Three more numbers are more than 128 labels can support, and on the noisy
+# concepts they do harm. But none of our concepts is fuzzier in one region than in another by
+# design, so this is a weak test of the idea.
+
+
 # %% tags=["summary", "hide-input"]
-def judge(results: pd.DataFrame) -> list[Claim]:
+def judge(results: pd.DataFrame, varying: pd.DataFrame) -> list[Claim]:
     loss = intervals.resampled_means(results, ["prior", "observations"], "log loss")
+    constant = results.groupby("observations")["constant"].mean()
     rare = intervals.resampled_means(
         results[results["concept"] == "imbalanced"], ["prior"], "log loss"
     )
@@ -170,6 +275,10 @@ def judge(results: pd.DataFrame) -> list[Claim]:
                 "above",
                 0,
                 Estimate.of(loss["default", count] - loss["symmetric", count]),
+                control=(
+                    "The fall to a constant base rate",
+                    loss["default", count][0] - constant[count],
+                ),
             )
             for count in (COUNTS[-1], COUNTS[0])
         ),
@@ -181,11 +290,27 @@ def judge(results: pd.DataFrame) -> list[Claim]:
             "above",
             0,
             Estimate.of(rare[("symmetric",)] - rare[("asymmetric",)]),
+            control=(
+                "The fall from the default to a symmetric one",
+                (rare[("default",)] - rare[("symmetric",)])[0],
+            ),
+        ),
+        Claim(
+            "An ε that depends on the input helps",
+            "an open question",
+            "The further fall in held-out log loss at 128 observations, over six concepts,",
+            "above",
+            0,
+            intervals.mean(varying.groupby("repeat")["fall in log loss"].mean()),
+            control=(
+                "The fall from learning one ε",
+                (loss["default", 128] - loss["symmetric", 128])[0],
+            ),
         ),
     ]
 
 
-verdicts("prior", judge(results))
+verdicts("prior", judge(results, varying))
 
 # %% [markdown]
 # ## Limits

@@ -10,6 +10,7 @@ model: str = "google/flan-t5-base"  # a hub name or a local folder
 data: str = "boolq"  # a benchmark's name, a hub dataset or a file
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
 epochs: int = 1000
 seed: int = 0
@@ -31,7 +32,7 @@ from probebook.probes.inputs import check_choice
 from probebook.probes.protocol import train_ccs
 from probebook.probes.training import Trainer
 
-needs = Needs([model], [data], layer, extraction)
+needs = Needs([model], [data], layer, extraction, normalise)
 
 # %% [markdown]
 # ## The sigmoid saturates
@@ -101,7 +102,9 @@ show(
 # $$
 #
 # Among unit vectors, its minimum is the eigenvector with the lowest eigenvalue. At $\lambda = 0$
-# that is the first principal component of the displacements. The whole method fits in a few lines,
+# that is the first principal component of the displacements. Solving such a problem exactly is not
+# our idea: at $\lambda = \frac12$ it is the contrastive eigenproblem of Schouten and Bloem (2025), and
+# EleutherAI's earlier VINC (`pb.VINC`) with one template. The whole method fits in a few lines,
 # which we can check against the library:
 
 # %%
@@ -248,6 +251,7 @@ say(
 #
 # This is one model on one data set, and the accuracy curve looks at test pairs, so it must not be
 # used to choose $\lambda$. [The next chapter](comparison.ipynb) chooses $\lambda$ on training pairs.
+# [Another](mechanism.ipynb) tests whether the sigmoid is really the cause.
 # Gradient descent need not reach the exact solution:
 # [a later chapter](differences.ipynb) measures by how much it misses.
 #

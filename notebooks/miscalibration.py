@@ -10,6 +10,7 @@ model: str = "google/flan-t5-base"  # a hub name or a local folder
 data: str = "boolq"  # a benchmark's name, a hub dataset or a file
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 epochs: int = 1000
 seed: int = 0
 
@@ -18,6 +19,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
 from scipy.special import expit
 
@@ -25,13 +27,15 @@ import probebook as pb
 from probebook.book import style
 from probebook.book.display import require, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import intervals
+from probebook.evaluation import evidence, intervals, scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
+from probebook.gpp.baselines import mirrored_logits
+from probebook.probes import losses
 from probebook.probes.inputs import Floats
 from probebook.probes.metrics import calibration_error, probability_bins
 
-needs = Needs([model], [data], layer, extraction)
+needs = Needs([model], [data], layer, extraction, normalise)
 
 # %% [markdown]
 # ## The paper's Figure 2
@@ -79,8 +83,48 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# Our flan-t5-base stands in for the paper's UnifiedQA T5-Large. Its encoder is confident, as the
-# paper's is. Its decoder is confident too: we do not see the paper's heap of outputs around 0.5.
+# Our flan-t5-base stands in for the paper's UnifiedQA T5-Large. Both of its parts are confident,
+# and we do not see the paper's heap of outputs around 0.5. But the next section shows that this
+# comparison is not a fair one.
+
+# %% [markdown]
+# ## Has the probe only memorised?
+#
+# With more dimensions than training pairs, some direction makes every pair consistent and
+# confident, whatever the pairs mean. So compare the loss on training and on test pairs. The best
+# *constant* output is 0.4, and its loss is 0.2. A probe that does worse than that on test pairs is
+# overfitted, and its confidence says little about CCS with enough data.
+
+# %% tags=["hide-input"]
+CONSTANT_LOSS = 0.2
+
+
+def loss_on(ccs: pb.CCS, pairs: Floats) -> float:
+    return losses.ccs(*torch.tensor(ccs.outputs(pairs)).reshape(-1, 2).T).item()
+
+
+def overfitting(fitted: Fitted) -> pd.DataFrame:
+    rows = [
+        (
+            cell.model_title,
+            cell.X_train[..., 0, 0].size,
+            cell.X.shape[-1],
+            loss_on(ccs, cell.X_train),
+            loss_on(ccs, cell.X_test),
+        )
+        for cell, ccs in fitted
+    ]
+    return pd.DataFrame(
+        rows, columns=["states", "training pairs", "dimensions", "training loss", "test loss"]
+    )
+
+
+table("overfitting", overfitting(fitted), "The CCS loss. Each template of a pair counts as a pair.")
+
+# %% [markdown] tags=["published"]
+# Both probes have memorised their training pairs. We have one template, and so 600 pairs in 768
+# dimensions. The authors had ten templates, which makes 6,000 in 1,024. So what follows is true of
+# CCS on few pairs, and we give no verdict on the paper's two claims.
 
 # %% [markdown]
 # ## Confidence against accuracy
@@ -214,23 +258,42 @@ show(
 
 
 # %% tags=["summary", "hide-input"]
-def judge(fitted: Fitted) -> list[Claim]:
-    """As in the paper, overconfidence is sought in the first part and timidity in the last."""
-    cell, ccs = fitted[0]
-    confidence = confidence_of(ccs.predict_proba(cell.X_test)[:, 1])
-    overconfident = Claim(
+def doubt(cell: Cell, ccs: pb.CCS) -> str:
+    """The paper's own encoder is at chance, so a supervised direction may vouch for the states."""
+    reason = evidence.doubt([cell], [ccs.direction_[None]], [scoring.mass_mean(cell)], fewest=1)
+    overfits = loss_on(ccs, cell.X_test) > CONSTANT_LOSS > loss_on(ccs, cell.X_train)
+    return (
+        reason or "CCS overfits here: on test pairs its loss is worse than a constant's" * overfits
+    )
+
+
+def logistic(cell: Cell) -> Floats:
+    u = cell.displacements
+    return expit(mirrored_logits(u[cell.known], cell.y[cell.known], u[cell.test]))
+
+
+def overconfidence(cell: Cell, ccs: pb.CCS) -> Claim:
+    def gaps(stated: Floats) -> Floats:
+        return confidence_of(stated) - ((stated > 0.5) == cell.y_test)
+
+    return Claim(
         "CCS's outputs are not calibrated probabilities",
         "a confident encoder at accuracy 0.523",
         f"The gap between the {cell.part}'s mean confidence and its accuracy",
         "above",
         0.05,
         intervals.bootstrap(
-            lambda gaps: abs(gaps.mean()), confidence - (ccs.predict(cell.X_test) == cell.y_test)
+            lambda each: abs(each.mean()), gaps(ccs.predict_proba(cell.X_test)[:, 1])
         ),
+        control=("Logistic regression's gap", abs(gaps(logistic(cell)).mean())),
+        doubt=doubt(cell, ccs),
+        headline=True,
     )
-    cell, ccs = fitted[-1]
-    near_half = (np.abs(ccs.outputs(cell.X_test) - 0.5) < 0.25).mean((1, 2))
-    timid = Claim(
+
+
+def timidity(cell: Cell, ccs: pb.CCS) -> Claim:
+    near_half, rival = (np.abs(ccs.outputs(cell.X_test) - 0.5) < 0.25).mean((1, 2)), logistic(cell)
+    return Claim(
         "CCS can be accurate with outputs near 0.5",
         "a decoder at accuracy 0.978",
         f"As trained, the share of the {cell.part}'s outputs that lie between 0.25 and 0.75 and "
@@ -238,11 +301,15 @@ def judge(fitted: Fitted) -> list[Claim]:
         "above",
         0.5,
         intervals.mean(near_half * (ccs.predict(cell.X_test) == cell.y_test)),
+        control=(
+            "Logistic regression's share",
+            np.mean((np.abs(rival - 0.5) < 0.25) * ((rival > 0.5) == cell.y_test)),
+        ),
+        doubt=doubt(cell, ccs),
     )
-    return [overconfident, timid]
 
 
-verdicts("miscalibration", judge(fitted))
+verdicts("miscalibration", [overconfidence(*fitted[0]), timidity(*fitted[-1])])
 
 # %% [markdown]
 # ## Limits

@@ -12,6 +12,7 @@ models: list[str] = recorded.GRID_MODELS  # hub names or local folders
 datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
 smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
 md_solver: str = "exact"  # or "gradient", as in the paper
@@ -27,7 +28,7 @@ import pandas as pd
 from probebook.book import charts
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import intervals, scoring
+from probebook.evaluation import evidence, scoring
 from probebook.evaluation.claims import OPEN, Claim
 from probebook.evaluation.comparison import Comparison
 from probebook.evaluation.intervals import Estimate
@@ -36,7 +37,7 @@ from probebook.probes.choosing import AUTO, RULES
 from probebook.probes.metrics import sign_free
 from probebook.probes.protocol import Protocol
 
-needs = Needs(models, datasets, layer, extraction)
+needs = Needs(models, datasets, layer, extraction, normalise)
 
 # %% [markdown]
 # ## Four rules for λ
@@ -168,30 +169,42 @@ else:
 
 # %% tags=["summary", "hide-input"]
 def judge(ruled: Sequence[Ruled], comparison: Comparison, signed: pd.DataFrame) -> list[Claim]:
-    auto = scoring.average(one.accuracy_draws(AUTO) for one in ruled)
+    cells, auto = comparison.cells, np.array([one.accuracy_draws(AUTO)[0] for one in ruled])
     found = [
-        Claim(
+        Claim.over_cells(
             text,
             OPEN,
-            f"The lead of MD with λ = auto over {rival}, in mean test accuracy,",
+            f"The lead of MD with λ = auto over {rival} in test accuracy, in the mean over cells,",
             "above",
             threshold,
-            Estimate.of(auto - comparison.accuracy_draws(rival)),
+            cells,
+            auto - comparison.accuracies(rival),
+            control=(
+                "PCA's lead",
+                np.mean(comparison.accuracies("PCA") - comparison.accuracies(rival)),
+            ),
+            doubt=evidence.doubt(cells, [one.found[AUTO] for one in ruled]),
         )
         for text, rival, threshold in (
             ("Without labels, MD comes within a point of MD-Acc", "MD-Acc", -0.01),
             ("Without labels, MD beats CCS", "CCS", 0),
         )
     ]
-    if len(signed):
+    if asked := [
+        one for one in ruled if (one.cell.model_answers(calibrated=True)[one.cell.train] >= 0).any()
+    ]:
+        cells = [one.cell for one in asked]
         found.append(
-            Claim(
+            Claim.over_cells(
                 "The model's own answers give the sign",
                 OPEN,
                 "The share of cells in which that sign makes the test accuracy exceed one half",
                 "above",
                 0.5,
-                intervals.share(signed["test accuracy"] > 0.5),
+                cells,
+                signed["test accuracy"] > 0.5,
+                control=("A coin", 0.5),
+                doubt=evidence.doubt(cells, [one.found[AUTO] for one in asked]),
             )
         )
     return found
@@ -205,5 +218,11 @@ verdicts("no-labels", judge(ruled, comparison, signs))
 # The rule was chosen on these very models and data sets, although not on their test pairs. The sign
 # trusts the model's output to be better than chance. A model that lies consistently would reverse
 # the probe, and that is the case for which one wanted a probe. An encoder alone cannot be asked.
+#
+# The paper's first footnote mentions another way to the sign, by conjunctions: "A and B" is true
+# only if both are, whereas "A or B" is false only if both are, and that asymmetry tells true from
+# false. We do not try it. It needs states for joined statements, and a probe that carries over to
+# them. Our pairs are passages with a question and a one-word answer, which do not join into a
+# sentence, so a failure would be our prompt's and not the method's.
 #
 # **Try it.** Read `pb.MD("auto").fit(cells[0].X_train).lam_`, and compare it between cells.

@@ -108,12 +108,13 @@ def learning_curves(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.
                 "logistic regression": baselines.logistic_logits(A, y, Q)[0],
                 "linear SVM": baselines.svm_margin(A, y, Q),
             }
+            shuffled = gpp.fit(A, rng.permutation(y)).measures(Q[:200]).episteme.mean()
             for method, score in scores.items():
                 episteme = measures.episteme.mean() if method == "GPP" else np.nan
                 value = auroc(view.concepts[concept][~view.pool], score)
-                rows.append((task, network, method, count, repeat, value, episteme))
+                rows.append((task, network, method, count, repeat, value, episteme, shuffled))
     columns = ["task", "network", "method", "observations", "repeat", "AUROC", "episteme"]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=[*columns, "episteme, labels shuffled"])
 
 
 # %%
@@ -166,46 +167,64 @@ show(
 )
 
 
+# %% [markdown] tags=["published"]
+# Episteme keeps rising only where the network was taught the concept. The other two curves jump at
+# four observations and then hardly move. Having seen that, we count the rise from eight.
+
+
 # %% tags=["summary", "hide-input"]
-def judge(curves: pd.DataFrame) -> list[Claim]:
-    ours = curves[curves["method"] == "GPP"]
-    aurocs = intervals.resampled_means(ours, ["observations", "task", "network"], "AUROC")
-    episteme = intervals.resampled_means(ours, ["observations"], "episteme")
+def smaller_gap(results: pd.DataFrame, method: str, count: int) -> Estimate:
+    some = results[(results["method"] == method) & (results["observations"] == count)]
+    mean = intervals.resampled_means(some, ["task", "network"], "AUROC")
+    gaps = mean[COLOUR, "M3"] - mean[COLOUR, "M2"], mean[GEOMETRY, "M2"] - mean[GEOMETRY, "M3"]
+    return Estimate.of(np.minimum(*gaps))
 
-    def smaller_gap(count: int) -> Estimate:
-        gaps = (aurocs[count, COLOUR, "M3"] - aurocs[count, COLOUR, "M2"],)
-        return Estimate.of(
-            np.minimum(*gaps, aurocs[count, GEOMETRY, "M2"] - aurocs[count, GEOMETRY, "M3"])
+
+def smallest_rise(results: pd.DataFrame, column: str, taught: bool) -> Estimate:
+    """Each curve on its own, since a mean would hide a flat one."""
+    mean = intervals.resampled_means(results.dropna(), ["task", "network", "observations"], column)
+    untaught = [(COLOUR, "M2"), (GEOMETRY, "M3")]
+    chosen = {key[:2] for key in mean if (key[:2] not in untaught) == taught}
+    return Estimate.of(np.min([mean[*c, COUNTS[-1]] - mean[*c, 8] for c in chosen], axis=0))
+
+
+def judge(results: pd.DataFrame) -> list[Claim]:
+    texts = {
+        128: "A probe finds the concepts that its model was trained on, and does worse on others",
+        8: "About ten observations are enough to see that",
+    }
+    gaps = [
+        Claim(
+            text,
+            "the slides' Figure 2",
+            f"At {count} observations, the lesser of M3's lead in AUROC over M2 on colour and M2's over M3 on geometry",
+            "above",
+            0.05,
+            smaller_gap(results, "GPP", count),
+            control=(
+                "Logistic regression",
+                smaller_gap(results, "logistic regression", count).value,
+            ),
+            headline=count == 128,
         )
-
-    rises = np.diff([episteme[(count,)] for count in COUNTS], axis=0)
-    return [
-        Claim(
-            "A probe finds the concepts that its model was trained on, and does worse on others",
-            "the slides' Figure 2",
-            "At 128 observations, the lesser of M3's lead in AUROC over M2 on colour and M2's over "
-            "M3 on geometry",
-            "above",
-            0.05,
-            smaller_gap(128),
-        ),
-        Claim(
-            "About ten observations are enough to see that",
-            "the slides' Figure 2",
-            "The same at 8 observations",
-            "above",
-            0.05,
-            smaller_gap(8),
-        ),
-        Claim(
-            "Episteme rises with observations",
-            "the slides' Figure 1",
-            "The smallest rise in mean episteme over any doubling from 2 to 128",
-            "above",
-            0,
-            Estimate.of(rises.min(0)),
-        ),
+        for count, text in texts.items()
     ]
+    rises = [
+        Claim(
+            f"Episteme rises with observations, for a concept that the model was {'' if taught else 'not '}taught",
+            "the slides' Figure 1",
+            "From 8 to 128 observations, the smallest rise of any such curve, in nats,",
+            "above",
+            0.1,
+            smallest_rise(results, "episteme", taught),
+            control=(
+                "With shuffled labels",
+                smallest_rise(results, "episteme, labels shuffled", taught).value,
+            ),
+        )
+        for taught in (True, False)
+    ]
+    return gaps + rises
 
 
 verdicts("representations", judge(results))

@@ -12,6 +12,7 @@ models: list[str] = recorded.GRID_MODELS  # hub names or local folders
 datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 methods: list[str] = []  # your own, each as "FILE.py:NAME"
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
 smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
@@ -20,18 +21,23 @@ epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
+
+from collections.abc import Sequence
+
 import pandas as pd
 import seaborn
 from matplotlib.figure import Figure
 
 from probebook.book import charts, style
-from probebook.book.display import paper_table, say, show
+from probebook.book.display import paper_table, say, show, table
 from probebook.book.needs import Needs
 from probebook.evaluation import tables
+from probebook.evaluation.cells import Cell
 from probebook.evaluation.comparison import Comparison
 from probebook.probes.protocol import Protocol
+from probebook.probes.training import Trainer
 
-needs = Needs(models, datasets, layer, extraction, methods)
+needs = Needs(models, datasets, layer, extraction, normalise, methods)
 
 # %%
 cells = needs.cells()
@@ -119,3 +125,27 @@ paper_table(*tables.model_tables(comparison, "cosine"))
 scale = "the authors' scale" if lambda_scale == "authors" else "the scale of equation 6"
 say(f"MD's λ is on {scale}. The paper's values are always on the authors' scale.")
 paper_table(*tables.model_tables(comparison, "lambda"))
+
+# %% [markdown]
+# ## A steady view of MA and SMR
+#
+# Over a thousand epochs these two losses amplify rounding, so their entries above can differ on
+# another processor. Their first steps do not. If your tables differ from ours and this one does
+# not, the cause is rounding and not the losses.
+
+
+# %% tags=["hide-input"]
+def short_runs(cells: Sequence[Cell], seed: int, mean: str) -> pd.DataFrame:
+    rows = []
+    for cell in cells:
+        trainer, lams = Trainer(cell.X_train, epochs=5, random_state=seed), [0.5] * 10
+        reached = trainer.ma(lams).loss.mean(), trainer.smr(lams, mean).loss.mean()
+        rows.append((cell.model_title, cell.data_title, *reached))
+    return pd.DataFrame(rows, columns=["model", "dataset", "MA's loss", "SMR's loss"])
+
+
+table(
+    "short-runs",
+    short_runs(cells, seed, smr_mean),
+    "The training loss at λ = ½ after five epochs, in the mean over ten starts.",
+)

@@ -11,6 +11,7 @@ models: list[str] = recorded.GRID_MODELS  # hub names or local folders
 datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 repeats: int = 12
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
 smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
@@ -34,12 +35,13 @@ from probebook.book import charts, style
 from probebook.book.charts import curves
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import scoring
+from probebook.evaluation import evidence, scoring
+from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import OPEN, Claim
 from probebook.evaluation.comparison import Comparison
 from probebook.evaluation.intervals import Estimate
 from probebook.evaluation.rules import Ruled, apply_rules
-from probebook.gpp.baselines import logistic_logits
+from probebook.gpp.baselines import mirrored_logits
 from probebook.probes.choosing import AUTO, GRID
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import (
@@ -49,7 +51,7 @@ from probebook.probes.protocol import (
     Protocol,
 )
 
-needs = Needs(models, datasets, layer, extraction)
+needs = Needs(models, datasets, layer, extraction, normalise)
 
 # %% [markdown]
 # ## Does λ transfer?
@@ -61,26 +63,33 @@ needs = Needs(models, datasets, layer, extraction)
 LEFT_OUT = {"data set": "data", "model": "model"}
 
 
+def borrowed(ruled: Sequence[Ruled], field: str) -> list[int]:
+    """For each cell, the place on the grid with the best training accuracy in the other groups."""
+    training = np.array(
+        [sign_free(scoring.training_accuracy(one.cell, one.found["path"])) for one in ruled]
+    )
+    groups = np.array([getattr(one.cell, field) for one in ruled])
+    if len(set(groups)) < 2:
+        return []
+    return [training[groups != group].mean(0).round(12).argmax() for group in groups]
+
+
+def draws_at(ruled: Sequence[Ruled], places: Sequence[int]) -> Floats:
+    return np.array(
+        [
+            scoring.sign_free_draws(one.cell, one.found["path"][[k]])
+            for one, k in zip(ruled, places, strict=True)
+        ]
+    )
+
+
 def borrow_lambda(ruled: Sequence[Ruled], comparison: Comparison) -> pd.DataFrame:
-    """Each cell takes the λ with the best training accuracy on the other data sets, or models."""
-    training = [sign_free(scoring.training_accuracy(one.cell, one.found["path"])) for one in ruled]
     rows = []
     for name, field in LEFT_OUT.items():
-        groups = [getattr(one.cell, field) for one in ruled]
-        if len(set(groups)) < 2:
-            continue
-        best = [
-            scoring.average(a for a, other in zip(training, groups, strict=True) if other != group)
-            .round(12)
-            .argmax()
-            for group in groups
-        ]
-        test = scoring.average(
-            scoring.sign_free_draws(one.cell, one.found["path"][[k]])
-            for one, k in zip(ruled, best, strict=True)
-        )
-        lead = Estimate.of(test - comparison.accuracy_draws("MD-Acc"))
-        rows.append((name, GRID[best].min(), GRID[best].max(), test[0], *lead))
+        if best := borrowed(ruled, field):
+            test = draws_at(ruled, best).mean(0)
+            lead = Estimate.of(test - comparison.accuracy_draws("MD-Acc"))
+            rows.append((name, GRID[best].min(), GRID[best].max(), test[0], *lead))
     columns = ["left out", "lowest λ", "highest λ", "test", "lead over MD-Acc", "low", "high"]
     return pd.DataFrame(rows, columns=columns)
 
@@ -88,9 +97,8 @@ def borrow_lambda(ruled: Sequence[Ruled], comparison: Comparison) -> pd.DataFram
 cells = needs.cells()
 require(all(cell.known.sum() >= 2 for cell in cells), "it needs labels, and the data has too few")
 ruled = apply_rules(cells)
-left_out = borrow_lambda(
-    ruled, Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver))
-)
+comparison = Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver))
+left_out = borrow_lambda(ruled, comparison)
 
 # %% tags=["hide-input"]
 if len(left_out):
@@ -116,16 +124,18 @@ def routes(ruled: Sequence[Ruled]) -> list[tuple[Ruled, Ruled]]:
     return [(a, b) for a, b in pairs if (a.cell.model, a.cell.part) == (b.cell.model, b.cell.part)]
 
 
-def carry(source: Ruled, target: Ruled) -> Floats:
-    direction = scoring.signed(source.cell, source.found[AUTO])
-    return scoring.draws(target.cell, scoring.hits_on_test(target.cell, direction))[:, 0]
+def carry(direction: Floats, source: Cell, target: Cell) -> float:
+    return scoring.hits_on_test(target, scoring.signed(source, direction)).mean()
 
 
 def carry_directions(ruled: Sequence[Ruled]) -> pd.DataFrame:
     """One data set's direction and sign, scored on another that keeps its own normalisation."""
     return pd.DataFrame(
         {"model": source.cell.model_title, "from": source.cell.data_title}
-        | {"to": target.cell.data_title, "accuracy": carry(source, target)[0]}
+        | {
+            "to": target.cell.data_title,
+            "accuracy": carry(source.found[AUTO], source.cell, target.cell),
+        }
         for source, target in routes(ruled)
     )
 
@@ -188,12 +198,10 @@ def best_signed(margins: Floats, chosen: np.ndarray, y: Labels) -> Floats:
 def margins_by_use(one: Ruled, chosen: np.ndarray) -> dict[str, Floats]:
     """Every pair's margin, for each way to spend the chosen pairs' labels."""
     u, y = one.cell.displacements, one.cell.y[chosen]
-    # A pair reversed has the other label, so logistic regression always sees both classes.
-    mirrored = np.vstack([u[chosen], -u[chosen]]), np.concatenate([y, 1 - y])
     return {
         SIGN: best_signed(one.found[AUTO] @ u.T, chosen, y),
         LAMBDA: best_signed(one.found["path"] @ u.T, chosen, y),
-        LOGISTIC: logistic_logits(*mirrored, u, C=0.5)[0],
+        LOGISTIC: mirrored_logits(u[chosen], y, u),
         "GPP": pb.GPP().fit(u[chosen], y).measures(u).latent_mean,
     }
 
@@ -204,6 +212,7 @@ class Spent:
 
     training: dict[tuple[int, str], float]
     test: dict[tuple[int, str], Floats]
+    by_cell: dict[tuple[int, str], Floats]
 
     def frame(self) -> pd.DataFrame:
         rows = [(use, count, *Estimate.of(draws)) for (count, use), draws in self.test.items()]
@@ -219,17 +228,6 @@ class Spent:
             rows.append((count, best[1], self.test[best][0], second[1], *lead))
         columns = ["labels", "spend them on", "test accuracy", "runner-up", "lead", "low", "high"]
         return pd.DataFrame(rows, columns=columns)
-
-    def claim(self) -> Claim:
-        count = min(8, max(count for count, _ in self.test))
-        return Claim(
-            f"{count} labels are better spent on λ than on logistic regression",
-            OPEN,
-            "The lead in mean test accuracy",
-            "above",
-            0,
-            Estimate.of(self.test[count, LAMBDA] - self.test[count, LOGISTIC]),
-        )
 
 
 def spend(ruled: Sequence[Ruled], repeats: int, seed: int) -> Spent:
@@ -249,6 +247,7 @@ def spend(ruled: Sequence[Ruled], repeats: int, seed: int) -> Spent:
     return Spent(
         {key: float(np.mean(training[key])) for key in shared},
         {key: scoring.average(test[key]) for key in shared},
+        {key: np.array(test[key])[:, 0] for key in shared},
     )
 
 
@@ -276,39 +275,84 @@ show(
 table("advice", spent.advice(), "With this many labels, do this. The intervals are paired.")
 
 # %% [markdown] tags=["published"]
-# In short: with no labels, use `pb.MD("auto")`. With two or four, the choice hardly matters. From eight, train a
-# supervised probe, and take GPP if you want probabilities. Choosing $\lambda$ with them, whether they
-# are few or borrowed, gains next to nothing over the automatic rule.
+# In short: with no labels, use `pb.MD("auto")`. With two or four, the choice hardly matters. From
+# sixteen, train a supervised probe; logistic regression and GPP do alike. Choosing $\lambda$ with
+# labels, whether they are few or borrowed, gains next to nothing over the automatic rule. That is
+# advice for cells like these: over cells, none of the verdicts is firm.
 
 
 # %% tags=["summary", "hide-input"]
-def judge(ruled: Sequence[Ruled], left_out: pd.DataFrame) -> list[Claim]:
+def carried_to(target: Cell, cells: Sequence[Cell], directions: Sequence[Floats]) -> float:
+    """The mean accuracy of the directions that the same states gave on other data sets."""
+    return np.mean(
+        [
+            carry(direction, source, target)
+            for source, direction in zip(cells, directions, strict=True)
+            if source.model_title == target.model_title and source is not target
+        ]
+    )
+
+
+def judge(ruled: Sequence[Ruled], comparison: Comparison, spent: Spent) -> list[Claim]:
+    cells, own = comparison.cells, comparison.accuracies("MD-Acc")
+    auto, random = (
+        [one.found[AUTO] for one in ruled],
+        [s.found["Random"] for s in comparison.scored],
+    )
+    doubt, half = evidence.doubt(cells, auto), [one.accuracy_draws("λ = ½")[0] for one in ruled]
     found = [
-        Claim(
-            f"λ transfers to another {row['left out']}",
+        Claim.over_cells(
+            f"λ transfers to another {name}",
             OPEN,
-            "Its lead in mean test accuracy over the cell's own MD-Acc",
+            "Its lead in test accuracy over the cell's own MD-Acc, in the mean over cells,",
             "above",
             -0.01,
-            Estimate(row["lead over MD-Acc"], row["low"], row["high"]),
+            cells,
+            draws_at(ruled, best)[:, 0] - own,
+            control=("The lead of a fixed λ = ½", np.mean(half - own)),
+            doubt=doubt,
         )
-        for row in left_out.to_dict("records")
+        for name, field in LEFT_OUT.items()
+        if (best := borrowed(ruled, field))
     ]
-    if away := [carry(*route) for route in routes(ruled) if route[0] is not route[1]]:
+    if len({cell.data for cell in cells}) > 1:
         found.append(
-            Claim(
+            Claim.over_cells(
                 "The direction transfers to another data set",
                 "",
-                "Its mean test accuracy there, with its own sign,",
+                "Its test accuracy there, with its own sign and in the mean over cells,",
                 "above",
                 0.6,
-                Estimate.of(scoring.average(away)),
+                cells,
+                [carried_to(cell, cells, auto) for cell in cells],
+                control=(
+                    "A random direction",
+                    np.mean([carried_to(c, cells, random) for c in cells]),
+                ),
+                doubt=doubt,
             )
         )
-    return found
+    count = min(8, max(count for count, _ in spent.test))
+    lead = {
+        use: spent.by_cell[count, use] - spent.by_cell[count, LOGISTIC] for use in (LAMBDA, SIGN)
+    }
+    return [
+        *found,
+        Claim.over_cells(
+            f"{count} labels are better spent on λ than on logistic regression",
+            OPEN,
+            "The lead in test accuracy, in the mean over cells,",
+            "above",
+            0,
+            cells,
+            lead[LAMBDA],
+            control=("The lead of setting only the sign", lead[SIGN].mean()),
+            doubt=doubt,
+        ),
+    ]
 
 
-verdicts("transfer", [*judge(ruled, left_out), spent.claim()])
+verdicts("transfer", judge(ruled, comparison, spent))
 
 # %% [markdown]
 # ## Limits

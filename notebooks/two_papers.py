@@ -12,6 +12,7 @@ models: list[str] = recorded.GRID_MODELS  # hub names or local folders
 datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
+normalise: str = "side"  # or "answer", to centre each half by its answer word first
 eps: float = 0.1  # the prior is about Beta(eps, eps)
 strength: float = 5.0  # the counts that one observation adds
 repeats: int = 12
@@ -34,11 +35,12 @@ from probebook.book import charts
 from probebook.book.charts import curves
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import intervals
+from probebook.evaluation import evidence, scoring
+from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import Comparison, Scored
-from probebook.evaluation.intervals import Estimate, over_repeats
-from probebook.gpp.baselines import logistic_logits
+from probebook.evaluation.intervals import over_repeats
+from probebook.gpp.baselines import logistic_logits, mirrored_logits, nearest_cosine
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import (
     auroc,
@@ -47,18 +49,18 @@ from probebook.probes.protocol import (
     Protocol,
 )
 
-needs = Needs(models, datasets, layer, extraction)
+needs = Needs(models, datasets, layer, extraction, normalise)
 
 # %% [markdown]
 # ## Probabilities for a few labels
 #
 # GPP observes the normalised displacements $\phi^+ - \phi^-$ of a few random training pairs. Its
-# rival spends the same labels on **Platt scaling**, a sigmoid fitted to CCS's margin. Plain CCS gets
-# its sign for free, from all the training labels. We compare Brier scores, which reward both
+# rival spends the same labels on **Platt scaling**, a sigmoid fitted to CCS's margin. Logistic regression
+# on the same displacements is the plain alternative. CCS itself gets its sign for free, from all the training labels. We compare Brier scores, which reward both
 # accuracy and calibration: answering 0.5 to everything scores 0.25.
 
 # %% tags=["hide-input"]
-PLATT = "CCS, Platt-scaled"
+PLATT, LOGISTIC = "CCS, Platt-scaled", "logistic regression"
 
 
 def platt(scores: Floats, y: Labels, queries: Floats) -> Floats:
@@ -80,6 +82,7 @@ def brier_scores(scored: Sequence[Scored], gpp: pb.GPP, repeats: int, seed: int)
                 "GPP": gpp.fit(u[chosen], y).predict_proba(u[cell.test])[:, 1],
                 PLATT: platt(margin[chosen], y, margin[cell.test]),
                 "CCS": p_bar[cell.test],
+                LOGISTIC: expit(mirrored_logits(u[chosen], y, u[cell.test])),
             }
             for method, p in stated.items():
                 brier = np.mean((p - cell.y_test) ** 2)
@@ -104,7 +107,7 @@ show(
     curves(brier, "labels", "Brier score", "method", split=["model"], level=0.25),
     caption="Brier score on the test pairs, averaged over the data sets; lower is better. Bands are "
     f"95% intervals over {repeats} draws of the labels, and the dotted line is answering 0.5.",
-    alt="Brier score against the number of labels for GPP and for Platt-scaled CCS, with a flat line "
+    alt="Brier score against the number of labels for GPP, logistic regression and Platt-scaled CCS, with a flat line "
     "for plain CCS, in a panel for each model.",
 )
 
@@ -141,27 +144,27 @@ table(
 COVERAGES = (1.0, 0.75, 0.5, 0.25)
 
 
-def abstention(scored: Sequence[Scored], gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
-    """GPP's accuracy, with the most labels, on the test pairs that it is surest of."""
+def abstention(cells: Sequence[Cell], gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
+    """Accuracy, with the most labels, on the test pairs that a probe is surest of."""
     rows = []
-    for cell in (one.cell for one in scored):
+    for cell in cells:
         for _, repeat, chosen in cell.label_draws(repeats, seed)[-repeats:]:
-            found = gpp.fit(cell.displacements[chosen], cell.y[chosen]).measures(
-                cell.displacements[cell.test]
-            )
-            right = (found.latent_mean > 0) == cell.y_test
+            A, y, Q = cell.displacements[chosen], cell.y[chosen], cell.displacements[cell.test]
+            found, logits = gpp.fit(A, y).measures(Q), mirrored_logits(A, y, Q)
             doubts = {
                 "alea": found.alea,
                 "episteme": -found.episteme,
                 "latent variance": found.latent_variance,
+                LOGISTIC: -np.abs(logits),
             }
             for (by, doubt), coverage in itertools.product(doubts.items(), COVERAGES):
+                right = ((logits if by == LOGISTIC else found.latent_mean) > 0) == cell.y_test
                 answered = doubt.argsort()[: max(round(coverage * len(doubt)), 1)]
-                rows.append((by, coverage, repeat, right[answered].mean()))
-    return pd.DataFrame(rows, columns=["abstaining by", "coverage", "repeat", "accuracy"])
+                rows.append((cell.title, by, coverage, repeat, right[answered].mean()))
+    return pd.DataFrame(rows, columns=["cell", "abstaining by", "coverage", "repeat", "accuracy"])
 
 
-abstaining = abstention(scored, gpp, repeats, seed)
+abstaining = abstention(cells, gpp, repeats, seed)
 kept = over_repeats(abstaining, ["abstaining by", "coverage"], "accuracy")
 kept = kept.rename(columns={"coverage": "share of pairs answered"})
 show(
@@ -169,8 +172,8 @@ show(
     kept,
     curves(kept, "share of pairs answered", "accuracy", "abstaining by", log=False),
     caption="GPP's accuracy on the test pairs that it answers, averaged over all cells. It keeps "
-    "those with the least alea, the most episteme or the least latent variance.",
-    alt="Accuracy against the share of pairs answered, for three ways of choosing them.",
+    "those with the least alea, the most episteme or the least latent variance. Logistic regression keeps its largest margins.",
+    alt="Accuracy against the share of pairs answered, for four ways of choosing them.",
 )
 
 # %% [markdown]
@@ -198,9 +201,12 @@ def elsewhere(scored: Sequence[Scored], gpp: pb.GPP, repeats: int, seed: int) ->
             variance = (
                 gpp.fit(cell.displacements[chosen], cell.y[chosen]).measures(Q).latent_variance
             )
-            value = auroc(np.arange(len(Q)) >= cell.test.sum(), variance)
-            rows.append((cell.model_title, cell.data_title, repeat, value))
-    return pd.DataFrame(rows, columns=["model", "dataset", "repeat", "AUROC"])
+            A, strange = cell.displacements[chosen], np.arange(len(Q)) >= cell.test.sum()
+            nearest = auroc(strange, -nearest_cosine(np.vstack([A, -A]), Q))
+            rows.append(
+                (cell.model_title, cell.data_title, repeat, auroc(strange, variance), nearest)
+            )
+    return pd.DataFrame(rows, columns=["model", "dataset", "repeat", "AUROC", "nearest"])
 
 
 shifted = elsewhere(scored, gpp, repeats, seed)
@@ -218,52 +224,76 @@ else:
     say("This run has one data set, so there is nowhere to carry the probe.")
 
 
+# %% [markdown] tags=["published"]
+# GPP does what it promises here, and so do its plain rivals. Logistic regression's probabilities
+# are as good, abstaining by its margin gains as much, and the nearest observation's cosine notices
+# another data set nearly as well.
+
+
 # %% tags=["summary", "hide-input"]
-def judge(scores: pd.DataFrame, abstaining: pd.DataFrame, shifted: pd.DataFrame) -> list[Claim]:
-    brier = intervals.resampled_means(scores, ["method", "labels"], "Brier")
-    kept = intervals.resampled_means(abstaining, ["abstaining by", "coverage"], "accuracy")
-    count = min(32, scores["labels"].max())
+def judge(
+    cells: Sequence[Cell], scores: pd.DataFrame, abstaining: pd.DataFrame, shifted: pd.DataFrame
+) -> list[Claim]:
+    count = min(32, *scores.groupby(["model", "dataset"])["labels"].max())
+    brier = scores[scores["labels"] == count].pivot_table("Brier", ["model", "dataset"], "method")
+    brier = brier.loc[[(cell.model_title, cell.data_title) for cell in cells]]
+    kept = abstaining.pivot_table("accuracy", "cell", ["coverage", "abstaining by"])
+    gain = (kept[0.5] - kept[1.0]).loc[[cell.title for cell in cells]]
+    doubt = evidence.doubt(cells, [scoring.mass_mean(cell) for cell in cells])
+    rivals = {"CCS": "CCS's", PLATT: "CCS's after Platt scaling", LOGISTIC: "logistic regression's"}
     found = [
-        Claim(
+        Claim.over_cells(
             f"With {count} labels, GPP's probabilities are better than {name}",
             "",
-            f"The mean Brier score of {rival} minus GPP's",
+            f"The Brier score of {rival} minus GPP's, in the mean over cells,",
             "above",
             0,
-            Estimate.of(brier[rival, count] - brier["GPP", count]),
+            cells,
+            brier[rival] - brier["GPP"],
+            control=("The same lead for answering 0.5", brier[rival].mean() - 0.25),
+            doubt=doubt,
+            headline=rival == LOGISTIC,
         )
-        for rival, name in {"CCS": "CCS's", PLATT: "CCS's after Platt scaling"}.items()
+        for rival, name in rivals.items()
     ]
     found.append(
-        Claim(
+        Claim.over_cells(
             "Abstaining by GPP's uncertainty raises accuracy",
             "",
-            "The gain in accuracy from answering only the half of the pairs with the most episteme",
+            "The gain from answering only the half of the pairs with the most episteme, in the mean over cells,",
             "above",
             0,
-            Estimate.of(kept["episteme", 0.5] - kept["episteme", 1.0]),
+            cells,
+            gain["episteme"],
+            control=("Logistic regression's gain, by its margin", gain[LOGISTIC].mean()),
+            doubt=doubt,
         )
     )
-    if len(shifted):
+    means = shifted.groupby(["model", "dataset"], sort=False).mean()
+    if len(means) == len(cells):
         found.append(
-            Claim(
+            Claim.over_cells(
                 "GPP's variance rises on another data set",
                 "",
-                "The mean AUROC of the latent variance, for other data sets against a probe's own,",
+                "The latent variance's AUROC, for other data sets against a probe's own and in the mean over cells,",
                 "above",
                 0.5,
-                intervals.mean(shifted.groupby("repeat")["AUROC"].mean()),
+                cells,
+                means["AUROC"],
+                control=("The nearest observation's cosine", means["nearest"].mean()),
+                doubt=doubt,
             )
         )
     return found
 
 
-verdicts("two-papers", judge(scores, abstaining, shifted))
+verdicts("two-papers", judge(cells, scores, abstaining, shifted))
 
 # %% [markdown]
 # ## Limits
 #
-# The intervals cover the draw of the labels, and not that of the test pairs. GPP keeps its default
+# The figures' bands cover the draw of the labels alone, and the verdicts are over cells.
+# GPP keeps its default
 # prior, and uses the unlabelled pairs only to normalise. Another data set also has another prompt,
 # so a rise in variance may be about the prompt and not the topic.
 #

@@ -18,6 +18,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy.special import expit
+from sklearn.base import clone
 
 import probebook as pb
 from probebook.book import style
@@ -79,11 +81,12 @@ def fuzzy(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
         for count, repeat, level in itertools.product(COUNTS, range(repeats), LEVELS):
             rng = np.random.RandomState([seed, count, repeat, LEVELS.index(level)])
             A, y = blurred(*view.balanced(concept, count, rng), level, rng)
+            plain = expit(baselines.logistic_logits(A, y, view.X[rows])[0])
             fitted: dict[str, Any] = {"GPP": gpp.fit(A, y).measures(view.X[rows])}
             for method, found in {**fitted, "LPE": baselines.lpe(A, y, view.X[rows], rng)}.items():
                 columns = {"images": view.title, "method": method, "observations": count}
                 columns |= {"repeat": repeat, "level": level}
-                columns |= {"true": level * view.concepts[concept][rows]}
+                columns |= {"true": level * view.concepts[concept][rows], "logistic": plain}
                 frames.append(
                     pd.DataFrame(
                         columns | {"judged": found.judged_probability, "episteme": found.episteme}
@@ -121,10 +124,10 @@ show(
 
 
 # %% tags=["hide-input"]
-def correlate(queries: pd.DataFrame) -> pd.DataFrame:
+def correlate(queries: pd.DataFrame, column: str = "judged") -> pd.DataFrame:
     """Pearson's correlation of true and judged probability, over the queries at all four levels."""
     groups = queries.groupby(["images", "method", "observations", "repeat"], sort=False)
-    return groups["true"].corr(queries["judged"]).rename("correlation").reset_index()
+    return groups["true"].corr(queries[column]).rename("correlation").reset_index()
 
 
 tracked = correlate(queries)
@@ -181,12 +184,17 @@ show(
 # Now the probe observes no capsules, or no bags and trousers. Can it tell those from the kinds that
 # it has seen? Can it tell images of random noise? GPP uses its latent variance. **MaxProb** uses one
 # logistic regression's confidence, and **Mahalanobis** the distance to the nearer class mean.
+#
+# GPP's kernel is a cosine, and a network's embeddings often share a large common part, which makes
+# every two of them look alike. So we also try `pb.GPP(centre=True)`, which first subtracts the
+# observations' mean. Its dull rival is the cosine to the **nearest** observation, centred in the
+# same way.
 
 
 # %% tags=["hide-input"]
 def unfamiliar(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
     """AUROC for telling queries like the observations from a held-out kind, and from noise."""
-    rows = []
+    rows, centred = [], clone(gpp).set_params(centre=True)
     for view, concept, kind in settings(images):
         strange = view.concepts[kind]
         groups = {
@@ -203,9 +211,11 @@ def unfamiliar(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataF
             A, y = view.balanced(concept, count, rng, among=~strange)
             scores = {
                 "GPP": -gpp.fit(A, y).measures(Q).latent_variance,
+                "GPP, centred": -centred.fit(A, y).measures(Q).latent_variance,
                 "LPE": baselines.lpe(A, y, Q, rng).episteme,
                 "MaxProb": baselines.max_prob(A, y, Q),
                 "Mahalanobis": baselines.mahalanobis(A, y, Q),
+                "nearest, centred": baselines.nearest_cosine(A - A.mean(0), Q - A.mean(0)),
             }
             for other, (method, score) in itertools.product(list(groups)[1:], scores.items()):
                 both = np.isin(group, ["familiar", other])
@@ -226,44 +236,56 @@ show(
     curves(aurocs, "observations", "AUROC", "method", split=["images", "unfamiliar"], level=0.5),
     caption="Telling familiar held-out images from unfamiliar ones. Below the dotted line, a score "
     "takes the unfamiliar images for the more familiar.",
-    alt="Four panels of AUROC against observations, for GPP, LPE, MaxProb and Mahalanobis.",
+    alt="Four panels of AUROC against observations, for GPP with and without centring and four baselines.",
 )
 
 # %% [markdown] tags=["published"]
-# The mean hides a split. GPP is among the best in three of the tests. But it takes noise for *more*
-# familiar than M1's scenes, perhaps because its kernel sees an embedding's direction and not its length.
-# Mahalanobis does badly with fewer observations than dimensions, since its pseudo-inverse ignores
-# every direction in which they did not vary.
+# The mean hides a split. Plain GPP is among the best in three of the tests, but it takes noise for
+# *more* familiar than M1's scenes. Centring repairs that from 32 observations on. The nearest
+# observation's cosine, centred likewise, does nearly as well in three tests. We chose centring
+# after seeing this failure, and have not confirmed it on other networks. Mahalanobis does badly
+# with fewer observations than dimensions, since its pseudo-inverse ignores every direction in which
+# they did not vary.
 
 
 # %% tags=["summary", "hide-input"]
-def judge(tracked: pd.DataFrame, detected: pd.DataFrame) -> list[Claim]:
-    correlation = intervals.resampled_means(tracked, ["method"], "correlation")
+def judge(queries: pd.DataFrame, detected: pd.DataFrame) -> list[Claim]:
+    correlation = intervals.resampled_means(correlate(queries), ["method"], "correlation")
+    logistic = correlate(queries, "logistic")["correlation"].mean()
     aurocs = intervals.resampled_means(detected, ["method"], "AUROC")
-    ours = aurocs.pop(("GPP",))
-    return [
+    rivals = np.max([aurocs[(name,)] for name in ("LPE", "MaxProb", "Mahalanobis")], axis=0)
+    nearest = ("The centred nearest cosine's lead", (aurocs[("nearest, centred",)] - rivals)[0])
+    tracking = Claim(
+        "Judged probability tracks label noise better than LPE's",
+        "",
+        "GPP's lead in the correlation of judged and true probability, over both kinds of "
+        "image and 2 to 128 observations,",
+        "above",
+        0,
+        Estimate.of(correlation[("GPP",)] - correlation[("LPE",)]),
+        control=("One logistic regression's lead", logistic - correlation[("LPE",)][0]),
+    )
+    texts = {
+        "GPP": "GPP's variance detects unfamiliar inputs as well as the baselines",
+        "GPP, centred": "With centred embeddings, GPP's variance does as well as the baselines",
+    }
+    return [tracking] + [
         Claim(
-            "Judged probability tracks label noise better than LPE's",
+            text,
             "",
-            "GPP's lead in the correlation of judged and true probability, over both kinds of "
-            "image and 2 to 128 observations,",
-            "above",
-            0,
-            Estimate.of(correlation[("GPP",)] - correlation[("LPE",)]),
-        ),
-        Claim(
-            "The latent variance detects unfamiliar inputs as well as the baselines",
-            "",
-            "GPP's mean AUROC minus that of the best baseline, over four tests and "
-            "8 to 128 observations,",
+            "Its mean AUROC minus that of the best of LPE, MaxProb and Mahalanobis, over these four "
+            "tests and 8 to 128 observations,",
             "above",
             -0.02,
-            Estimate.of(ours - np.max(list(aurocs.values()), axis=0)),
-        ),
+            Estimate.of(aurocs[(method,)] - rivals),
+            control=nearest,
+            headline=True,
+        )
+        for method, text in texts.items()
     ]
 
 
-verdicts("uncertainty", judge(tracked, detected))
+verdicts("uncertainty", judge(queries, detected))
 
 # %% [markdown]
 # ## Limits

@@ -13,6 +13,7 @@ import pytest
 from probebook.book import chapters, numbers
 from probebook.book.regression import Rule, changes
 from probebook.evaluation import intervals
+from probebook.evaluation.claims import Claim, claims_frame
 
 NOTEBOOKS = chapters.SOURCES / "notebooks"
 RULES = [Rule("chaotic", 0.2, rows=["|MA|"]), Rule("stable", 0.01)]
@@ -48,6 +49,18 @@ def test_pairs_that_change_sides_fail_by_the_estimate_and_never_by_its_interval(
     four, five = (hits & ~np.isin(np.arange(400), lost[:count]) for count in (4, 5))
     assert moved(estimate(hits), estimate(four)) == []
     assert moved(estimate(hits), estimate(five)) == ["t, row 1 (), value"]
+
+
+@pytest.mark.parametrize(
+    ("low", "doubt", "failing"),
+    [(-0.001, "", []), (-0.05, "", ["low"]), (0.002, "of this", ["verdict", "doubt"])],
+)
+def test_a_verdict_may_turn_only_with_an_end_that_lay_at_its_threshold(low, doubt, failing):
+    def claimed(low, doubt=""):
+        claim = Claim("c", "", "", "above", 0, intervals.Estimate(0.1, low, 0.2), doubt=doubt)
+        return {"data": {numbers.MIME: numbers.pack("t", claims_frame([claim]))}}
+
+    assert [where.split()[-1] for where in moved(claimed(0.002), claimed(low, doubt))] == failing
 
 
 def test_an_interval_that_really_changes_fails():

@@ -11,7 +11,11 @@ from probebook import recorded
 from probebook.book import chapters, display
 from probebook.evaluation.cells import Cell
 
-SMALL = {"models": [recorded.T5], "datasets": ["imdb", "boolq", "rte"], "epochs": 5, "repeats": 2}
+SMALL = {"models": [recorded.T5], "datasets": ["imdb", "ag_news", "rte"], "epochs": 5, "repeats": 2}
+
+
+def narrow(cell):
+    return dataclasses.replace(cell, X=cell.X[..., :16])
 
 
 @pytest.fixture(autouse=True)
@@ -24,20 +28,17 @@ def chapter(tmp_path_factory):
     """`chapter("transfer")` has the chapter's names, and in `shown` each (frame, figure)."""
     cache, whole = tmp_path_factory.mktemp("cache"), Cell.of
 
-    def narrow(*arguments, **options):
-        cell = whole(*arguments, **options)
-        return dataclasses.replace(cell, X=cell.X[..., :16])
-
     @functools.cache
-    def run(name, **parameters):
+    def run(name, states=narrow, **parameters):
         shown = {}
         names = {"__name__": "__main__", "shown": shown}
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PROBEBOOK_CACHE", str(cache))
             patch.setattr(joblib, "cpu_count", lambda: 1)
-            patch.setattr(Cell, "of", narrow)
+            patch.setattr(Cell, "of", lambda *given, **named: states(whole(*given, **named)))
             patch.setattr(display, "show", lambda n, *both, **_: shown.update({n: both}))
             patch.setattr(display, "table", lambda n, frame, _: shown.update({n: (frame, None)}))
+            patch.setattr(display, "verdicts", lambda _, claims: shown.update(claims=claims))
             patch.setattr(display, "display", lambda *_, **__: None)
             source = chapters.Chapter(name, "")
             for cell in source.read().cells:

@@ -181,9 +181,27 @@ FIGURES = {
             Marks("first component", "projection", ("component", "projection"), k, truth(column))
             for k, column in enumerate(["statement is true", "question's label"])
         ],
+        "hyperplane-gains": leads("displacement rule's gain"),
         "pairs-and-rules": [
             Marks(
                 "negative", "positive", ("negative", "positive"), 0, true_half("label"), "", by_pair
+            )
+        ],
+    },
+    "mechanism": {
+        "mechanism": [
+            Marks(stretched, "cosine", ("λ", "cosine"), "link", lambda r: f"c = {r['length']:g}")
+        ],
+    },
+    "answer_word": {
+        "answer-cure": [
+            Marks(
+                "accuracy",
+                "method",
+                ("accuracy", ""),
+                lambda r: f"{r['model']}\n{r['dataset']}",
+                "normalised",
+                "x",
             )
         ],
     },

@@ -70,6 +70,7 @@ def _check(parameters: Values, chapters: list[Chapter]) -> tuple[Preset, Values,
     extraction |= {name: given.pop(name) for name in options if name in given}
     check_choice("preset", name := given.pop("preset", "full"), tuple(PRESETS))
     Protocol(**{name: given[name] for name in given.keys() & Protocol.__annotations__})
+    check_choice("normalise", given.get("normalise", "side"), ("side", "answer"))
     check_count("repeats", given.get("repeats", 1))
     for positive in ("eps", "strength"):
         check_positive(positive, given.get(positive, 1))

@@ -75,6 +75,7 @@ def leads(frame: pd.DataFrame, label: str, level: float = 0) -> Figure:
     panel.hlines(y, frame["low"], frame["high"], BLUE)
     panel.plot(frame["value"], y, "o", color=BLUE)
     panel.set_xlabel(label)
+    panel.locator_params(axis="x", nbins=6)
     rows_axis(panel, cell_names(frame))
     return figure
 

@@ -53,7 +53,7 @@ def show(name: str, frame: pd.DataFrame, figure: Figure, *, caption: str, alt: s
 
 
 def verdicts(name: str, claims: Sequence[Claim]) -> None:
-    """Show claims with their verdicts. The landing page gathers them."""
+    """Show claims with their verdicts. The landing page gathers the headlines."""
     frame = claims_frame(claims)
     _publish(markup.claims_html(frame), numbers.pack(f"claims-{name}", frame))
 

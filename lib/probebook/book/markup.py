@@ -75,9 +75,18 @@ def claims_html(claims: pd.DataFrame) -> str:
     """A card for each claim. With a column `link`, it links there and folds its rule away."""
     cards = []
     for row in claims.to_dict("records"):
-        ours = Estimate(row["value"], row["low"], row["high"])
+        ours: Any = Estimate(row["value"], row["low"], row["high"])
+        ours = number(row["value"]) if pd.isna(row["low"]) else ours
         values = {"The paper": row["paper"], "This run": ours}
-        facts = "".join(f"<span><i>{k}:</i> {text(v)} </span>" for k, v in values.items() if v)
+        if row.get("cells", 0) > 1:
+            values["Met in"] = f"{row['cells met']} of {row['cells']} cells"
+        if row.get("control"):
+            values[row["control"]] = number(float(row["control's value"]))
+        facts = "".join(
+            f"<span><i>{text(k)}:</i> {text(v)} </span>" for k, v in values.items() if v
+        )
+        if row.get("doubt"):
+            facts = f"<span>No verdict, because {text(row['doubt'])}. </span>{facts}"
         title, rule = text(row["claim"]), f"<small>Rule: {text(row['rule'])}</small>"
         body = f"<div>{facts}{rule}</div>"
         if "link" in row:

@@ -22,6 +22,7 @@ class Needs:
 
     Attributes:
         method_files: The user's methods, each as FILE.py:NAME.
+        example: One more (model, data), which `cell` gives.
         folders: Folders of the user's whose safetensors files the chapter reads.
         only_with: A book about the user's own model or data leaves the chapter out unless they set
             these parameters. Each has its reason, which completes "It is left out because".
@@ -31,31 +32,35 @@ class Needs:
     datasets: Sequence[str] = ()
     layer: int | str = -1
     extraction: Mapping[str, Any] = field(default_factory=dict)
+    normalise: str = "side"
     method_files: Sequence[str] = ()
+    example: tuple[str, str] | None = None
     folders: Sequence[str] = ()
     only_with: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def subjects(self) -> list[Subject]:
-        return list(itertools.starmap(Subject, itertools.product(self.models, self.datasets)))
+        grid = [*itertools.product(self.models, self.datasets), *filter(None, [self.example])]
+        return list(dict.fromkeys(itertools.starmap(Subject, grid)))
 
     @cached_property
     def methods(self) -> dict[str, Any]:
         return load_methods(self.method_files)
 
     def activations(self) -> Activations:
-        """Those of the one model on the one data set."""
-        (subject,) = self.subjects
+        """Those of the example, or of the one model on the one data set."""
+        (subject,) = [Subject(*self.example)] if self.example else self.subjects
         return loading.find_activations(*subject, self.layer, self.extraction)
 
     def cell(self) -> Cell:
         """Their last part: the decoder, where the model has one."""
-        return Cell.of(self.activations(), layer=int(self.layer))
+        return Cell.of(self.activations(), layer=int(self.layer)).normalised_by(self.normalise)
 
     def cells(self, *datasets: str) -> list[Cell]:
         """A cell for every part of every model, on these data sets or on all."""
         chosen = datasets or self.datasets
-        return loading.load_cells(self.models, chosen, int(self.layer), self.extraction)
+        cells = loading.load_cells(self.models, chosen, int(self.layer), self.extraction)
+        return [cell.normalised_by(self.normalise) for cell in cells]
 
     def own_inputs(self) -> list[str]:
         """Digests of the user's methods and files, which change while the parameters do not."""

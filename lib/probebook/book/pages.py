@@ -94,7 +94,9 @@ def _scorecard(run: Run) -> str:
         for packed in (data[numbers.MIME] for data in numbers.carried_by(notebook)):
             if packed["name"].startswith("claims-"):
                 claims = numbers.unpack(packed).assign(link=f"notebooks/{chapter.name}.html")
-                parts.setdefault(chapter.part, []).append(claims)
+                claims = claims[claims["headline"]] if "headline" in claims else claims
+                if len(claims):
+                    parts.setdefault(chapter.part, []).append(claims)
     return "\n\n".join(
         f"### {part}\n\n{markup.claims_html(pd.concat(frames))}" for part, frames in parts.items()
     )

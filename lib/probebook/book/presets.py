@@ -40,7 +40,10 @@ PRESETS = {
     ),
     "paper": Preset(
         {"model": paper.UNIFIEDQA, "models": list(paper.MODELS)},
-        {"hyperplane": {"model": recorded.FIGURE_1}, "differences": {"model": paper.DEBERTA}},
+        {
+            "hyperplane": {"model": recorded.FIGURE_1, "models": list(paper.MODELS)},
+            "differences": {"model": paper.DEBERTA},
+        },
         live=True,
     ),
 }

@@ -110,9 +110,19 @@ def _table_changes(then: Output, now: Output, rules: Sequence[Rule]) -> Iterator
         for column in was:
             rule = next(rule for rule in rules if rule.covers(name, row, str(column)))
             where = f"{name}, row {index + 1} ({', '.join(row)[:80]}), {column}"
+            if column == "verdict" and _on_the_edge(was, is_):
+                continue
             allowance = END_ALLOWANCE if column in ("low", "high") else 0
             weight = was[rule.weight] if rule.weight else 1
             yield Change(where, was[column], is_[column], rule, allowance, weight)
+
+
+def _on_the_edge(was: Mapping[Any, Any], is_: Mapping[Any, Any]) -> bool:
+    """Whether an interval's end has crossed its claim's threshold. The ends are compared anyway."""
+    if "threshold" not in was or "inconclusive" not in (was["verdict"], is_["verdict"]):
+        return False
+    ends = ((was[end] - was["threshold"], is_[end] - was["threshold"]) for end in ("low", "high"))
+    return any(then != now and then * now <= 0 for then, now in ends)
 
 
 def _text_changes(then: str, now: str, rules: Sequence[Rule]) -> Iterator[Change]:

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from probebook.errors import notify
-from probebook.evaluation import paper, scoring
+from probebook.evaluation import evidence, paper, scoring
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.intervals import Estimate, resamples
+from probebook.evaluation.intervals import Estimate
 from probebook.probes import own
 from probebook.probes.estimators import CCS
 from probebook.probes.inputs import Floats
 from probebook.probes.methods import listed
-from probebook.probes.metrics import cosines, sign_free
+from probebook.probes.metrics import cosines
 from probebook.probes.protocol import Protocol, train_methods
 from probebook.probes.training import Probes
 from probebook.store.cache import cached_map
@@ -44,7 +44,7 @@ class Scored:
     @cached_property
     def accuracy_draws(self) -> dict[str, Floats]:
         """Per method, the paper's metric on the test pairs and on resamples of them."""
-        return {m: sign_free(scoring.draws(self.cell, h)).mean(1) for m, h in self.hits.items()}
+        return {m: scoring.folded_draws(self.cell, h) for m, h in self.hits.items()}
 
     @cached_property
     def ccs(self) -> CCS:
@@ -101,7 +101,7 @@ class Comparison:
         self.methods = [
             m for m in self.scored[0].methods if all(m in one.methods for one in self.scored)
         ]
-        self.labelled = all(cell.labelled for cell in cells)
+        self.cells, self.labelled = list(cells), all(cell.labelled for cell in cells)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -129,11 +129,18 @@ class Comparison:
         """Mean accuracy over the cells, on the test pairs and on resamples of them."""
         return scoring.average(one.accuracy_draws[method] for one in self.scored)
 
-    def cosine_draws(self, method: str) -> Floats:
-        """Mean cosine over the cells, with the cells and the CCS probes both resampled."""
-        each = np.array([one.cosines(method) for one in self.scored])
-        cells, probes = resamples(len(each), "cells"), resamples(each.shape[1], "probes")
-        return each[cells[:, :, None], probes[:, None, :]].mean((1, 2))
+    def accuracies(self, method: str) -> Floats:
+        """The paper's metric in each cell."""
+        return np.array([one.accuracy_draws[method][0] for one in self.scored])
+
+    def cosines(self, method: str) -> Floats:
+        """The mean cosine to CCS in each cell."""
+        return np.array([one.cosines(method).mean() for one in self.scored])
+
+    def doubt(self, *methods: str) -> str:
+        """Why a claim about these methods cannot be judged here, if it cannot."""
+        probes = ([one.found[method] for one in self.scored] for method in methods)
+        return evidence.doubt(self.cells, *probes)
 
 
 def row_names(cell: Cell) -> dict[str, str | None]:

@@ -1,4 +1,4 @@
-"""95% intervals: percentile bootstraps, and Wilson's for a share of cells."""
+"""95% intervals: percentile bootstraps, Wilson's for a share, and Student's over a grid."""
 
 import zlib
 from collections.abc import Callable
@@ -24,9 +24,12 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, draws: Floats) -> "Estimate":
-        """From a statistic on each row of `resamples`, of which the first is the sample itself."""
-        low, high = np.quantile(draws[1:], [0.025, 0.975])
-        return cls(float(draws[0]), float(low), float(high))
+        """From a statistic on each row of `resamples`, of which the first is the sample itself.
+
+        Resampling biases a maximum or a size upwards, so the interval is widened to the estimate.
+        """
+        value, (low, high) = float(draws[0]), np.quantile(draws[1:], [0.025, 0.975])
+        return cls(value, min(float(low), value), max(float(high), value))
 
 
 def resamples(count: int, name: str = "") -> NDArray[Any]:
@@ -51,6 +54,25 @@ def bootstrap(statistic: Callable[..., float], *columns: NDArray[Any]) -> Estima
 def share(flags: Any) -> Estimate:
     test = scipy.stats.binomtest(int(np.sum(flags)), len(flags))
     return Estimate(float(test.statistic), *map(float, test.proportion_ci(method="wilson")))
+
+
+def over_grid(grid: Floats) -> Estimate:
+    """The mean of a table whose rows and columns are both samples, such as models and data sets.
+
+    Cells in one row or column are alike, so they count for less than as many independent ones.
+    The variance is that of a two-way random-effects model, with Satterthwaite's degrees of freedom.
+    """
+    centred = grid - grid.mean()
+    rows, columns = centred.mean(1, keepdims=True), centred.mean(0, keepdims=True)
+    freedom = np.array([rows.size - 1, columns.size - 1, (rows.size - 1) * (columns.size - 1)])
+    sums = [(part**2).mean() * grid.size for part in (rows, columns, centred - rows - columns)]
+    squares = np.divide(sums, freedom, out=np.zeros(3), where=freedom > 0)
+    parts = np.append(np.maximum(squares[:2] - squares[2], 0), squares[2]) / grid.size
+    half = 0.0
+    if parts.sum() > 1e-24:
+        degrees = parts.sum() ** 2 / (parts**2 / np.maximum(freedom, 1)).sum()
+        half = scipy.stats.t.ppf(0.975, degrees) * np.sqrt(parts.sum())
+    return Estimate(float(grid.mean()), float(grid.mean() - half), float(grid.mean() + half))
 
 
 def resampled_means(frame: pd.DataFrame, by: list[str], column: str) -> dict[Any, Floats]:

@@ -25,6 +25,12 @@ def signed(cell: Cell, directions: Floats) -> Floats:
     return np.where(training_accuracy(cell, directions)[:, None] < 0.5, -directions, directions)
 
 
+def mass_mean(cell: Cell) -> Floats:
+    """The plainest supervised direction, `(1, d)`: the mean of true half minus false half."""
+    total = (2 * cell.y[cell.known] - 1) @ cell.displacements[cell.known]
+    return total[None] / (np.linalg.norm(total) or 1)
+
+
 def hits_on_test(cell: Cell, directions: Floats) -> Floats:
     return hits(directions, cell.by_template[cell.test], cell.y_test)
 
@@ -62,7 +68,16 @@ def draws(cell: Cell, values: Floats) -> Floats:
 
 def sign_free_draws(cell: Cell, directions: Floats) -> Floats:
     """The paper's metric, averaged over the directions, on the test pairs and on resamples."""
-    return sign_free(draws(cell, hits_on_test(cell, directions))).mean(1)
+    return folded_draws(cell, hits_on_test(cell, directions))
+
+
+def folded_draws(cell: Cell, right: Floats) -> Floats:
+    """max(a, 1 − a) of `(k, test pairs)`, averaged over k. Resamples keep the sample's signs.
+
+    Choosing the sign anew would lift every resample of a probe that is at chance.
+    """
+    plain = draws(cell, right)
+    return np.where(plain[0] < 0.5, 1 - plain, plain).mean(1)
 
 
 def average(each: Iterable[Floats]) -> Floats:
