@@ -1,7 +1,8 @@
 """How to get from a data set to activations: the options that commands and chapters share."""
 
+import itertools
 import os
-from argparse import Namespace
+from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import Field, dataclass, field, fields
@@ -12,10 +13,21 @@ from probebook.typed import Declared, annotation_of, has_type
 
 _IN_WORDS = {"int": "a whole number", "str": "text", "list[str]": "a list of texts"}
 _IN_WORDS["bool"] = "true or false"
+# Options that can be written in two ways.
+_EITHER = {"answers": "list[str | list[str]]", "label_map": "dict | list[str]"}
+_IN_WORDS[_EITHER["answers"]] = "a list of texts, or one such list for each template"
+_IN_WORDS[_EITHER["label_map"]] = "a list of LABEL=ANSWER"
 
 
 def _option(default: Any, text: str, **argparse: Any) -> Any:
     return field(default=default, metadata={"help": text, **argparse})
+
+
+class _Answers(Action):
+    """Keeps each --answers with the number of templates that came before it."""
+
+    def __call__(self, _: ArgumentParser, found: Namespace, values: Any, __: Any = None) -> None:
+        found.answers = [*(found.answers or ()), (len(found.template or ()), values)]
 
 
 @dataclass(frozen=True)
@@ -29,12 +41,27 @@ class DataOptions:
         (), r"a prompt with {column} placeholders and \n for a line break; may be repeated",
         action="append", type=lambda text: text.replace(r"\n", "\n"), metavar="TEXT",
     )  # fmt: skip
-    answers: tuple[str, ...] = _option(
-        (), "what follows the prompt: the right answer for label 0, for label 1, …",
-        nargs="+", metavar="ANSWER",
+    answers: tuple[str | tuple[str, ...], ...] = _option(
+        (), "what follows the prompt: the right answer for label 0, for label 1, and so on. "
+        "'{column}' is each row's own. Repeat it after templates that are answered differently",
+        action=_Answers, nargs="+", metavar="ANSWER",
     )  # fmt: skip
     label_column: str | None = _option(
         None, "where the labels are (default: label)", metavar="NAME"
+    )
+    label_map: tuple[str, ...] | Mapping[str, str] = _option(
+        (), "the answer that each label picks, as in entailment=Yes not_entailment=No",
+        action="extend", nargs="+", metavar="LABEL=ANSWER",
+    )  # fmt: skip
+    right: str | None = _option(
+        None, "in place of answers and labels: the column of each row's right answer",
+        metavar="COLUMN",
+    )  # fmt: skip
+    wrong: str | None = _option(
+        None, "the column of its wrong answer; the two are paired in random order", metavar="COLUMN"
+    )
+    read_at: str = _option(
+        "end", "end, or letter for the answer's last letter or digit: the A of (A)", metavar="WHERE"
     )
     encoding: str | None = _option(None, "a text file's, such as cp1251 (default: detected)")
     sheet: str | None = _option(None, "the sheet of a workbook to read")
@@ -53,6 +80,10 @@ class DataOptions:
                 valid, wanted = valid and lowest <= value < 2**32, f"{wanted}, at least {lowest}"
             if not valid and value is not option.default:
                 raise ProbebookError(f"{flag(option.name)} must be {wanted}, not {value!r}.")
+        if len({isinstance(answer, str) for answer in self.answers}) > 1:
+            raise ProbebookError(f"--answers must be {_IN_WORDS[_EITHER['answers']]}.")
+        if self.read_at not in ("end", "letter"):
+            raise ProbebookError(f"--read-at must be end or letter, not {self.read_at!r}.")
 
 
 @dataclass(frozen=True)
@@ -114,7 +145,21 @@ def flag(name: str) -> str:
 def given_options(arguments: Namespace) -> dict[str, Any]:
     """The extraction options that were on the command line."""
     values = {f.name: getattr(arguments, f.name, None) for f in fields(ExtractionOptions)}
+    if values["answers"]:
+        values["answers"] = _by_template(values["answers"], len(values["template"] or ()))
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _by_template(given: list[tuple[int, list[str]]], templates: int) -> list[Any]:
+    """Each --answers serves the templates just before it, or, if it comes first, just after."""
+    places, lists = [place for place, _ in given], [answers for _, answers in given]
+    if len(lists) == 1:
+        return lists[0]
+    edges = [0, *places] if places[0] else [*places, templates]
+    sizes = [end - start for start, end in itertools.pairwise(edges)]
+    if not all(sizes) or edges[-1] != templates:
+        return lists
+    return [answers for answers, size in zip(lists, sizes, strict=True) for _ in range(size)]
 
 
 def declared_options() -> dict[str, Declared]:
@@ -123,6 +168,8 @@ def declared_options() -> dict[str, Declared]:
 
 
 def _annotation(option: Field[Any]) -> str:
+    if option.name in _EITHER:
+        return _EITHER[option.name]
     if option.default is None:
         return "int" if option.metadata.get("type") is int else "str"
     return annotation_of(option.default)

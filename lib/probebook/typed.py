@@ -20,6 +20,8 @@ def has_type(value: Any, annotation: str) -> bool:
     if annotation.startswith("list["):
         items = isinstance(value, list | tuple)
         return items and all(has_type(item, annotation[5:-1]) for item in value)
+    if " | " in annotation:
+        return any(has_type(value, one) for one in annotation.split(" | ", 1))
     if annotation == "str":
         return isinstance(value, str)
     return type(value) is _TYPES.get(annotation) or (annotation, type(value)) == ("float", int)
@@ -57,7 +59,7 @@ def typed(values: Mapping[str, Any], declared: Mapping[str, Declared]) -> dict[s
 def _read(value: Any, annotation: str) -> Any:
     if isinstance(value, str) and annotation in ("int", "float"):
         return _TYPES[annotation](value)
-    if isinstance(value, str) and annotation != "str":
+    if isinstance(value, str) and not annotation.startswith("str"):
         value = yaml.load(value, yaml.SafeLoader if annotation == "bool" else yaml.BaseLoader)
     if annotation.startswith("list[") and isinstance(value, list):
         return [_read(item, annotation[5:-1]) for item in value]

@@ -8,7 +8,7 @@ import pytest
 
 from probebook import ProbebookError
 from probebook.data.benchmarks import BENCHMARKS
-from probebook.data.pairs import Recipe
+from probebook.data.recipes import Recipe
 from probebook.data.sampling import draw
 from probebook.data.source import Source, open_source
 from probebook.options import DataOptions

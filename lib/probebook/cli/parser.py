@@ -1,6 +1,7 @@
 """The commands' flags. A command's docstring is its help text."""
 
 import argparse
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -11,8 +12,8 @@ from probebook.options import DataOptions, ExtractionOptions, environment, flag
 _DATA = "a benchmark's name, 'reviews', a hub dataset or a file"
 # The options that a stored file does not settle.
 _WHERE = (
-    "data_dir", "label_column", "encoding", "sheet", "subset", "split", "device", "max_memory",
-    "trust_remote_code",
+    "data_dir", "label_column", "label_map", "encoding", "sheet", "subset", "split", "device",
+    "max_memory", "trust_remote_code",
 )  # fmt: skip
 _MODEL = "a hub name or a local folder"
 
@@ -119,6 +120,8 @@ def helps() -> dict[str, str]:
 def _add_options(
     command: argparse.ArgumentParser, options: type[DataOptions], only: Sequence[str] = ()
 ) -> None:
+    # Before Python 3.14, argparse takes the -1=No of --label-map for a flag.
+    command._negative_number_matcher = re.compile(r"-\.?\d")
     for option in fields(options):
         if not only or option.name in only:
             default = (

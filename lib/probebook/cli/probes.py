@@ -73,8 +73,10 @@ def _estimator(method: str, lam: float | None, seed: int) -> Any:
 
 def score(arguments: Namespace) -> None:
     """Apply a saved probe to new pairs, and print its answers as JSON Lines."""
+    from probebook.data.contests import outcome
+    from probebook.data.picks import tell_picks
     from probebook.extraction.model import model_of
-    from probebook.extraction.pairs import extract_states, fits
+    from probebook.extraction.pairs import Fits, check_reading, extract_states
     from probebook.store.activations import open_like
     from probebook.store.saved import load_probe
 
@@ -85,22 +87,21 @@ def score(arguments: Namespace) -> None:
             f"{arguments.probe} does not name its model. Apply it to arrays with pb.load_probe."
         )
     source = open_like(about, arguments.data, options)
-    pairs = list(source.pairs(about["seed"]))
+    rows = [source.contests(index, about["seed"]) for index in range(len(source.rows))]
     model = model_of(about, arguments.model, options)
-    short = list(filter(fits([model], arguments.max_tokens or about["max_tokens"]), pairs))
-    if len(short) < len(pairs):
-        notify(f"{len(pairs) - len(short)} rows are too long, and get null. See --max-tokens.")
+    fits = Fits([model], arguments.max_tokens or about["max_tokens"])
+    short = [row for row in rows if all(map(fits, row))]
+    check_reading(model, source, rows[0][0])
+    tell_picks(source, [row[0] for row in rows])
+    if len(short) < len(rows):
+        notify(f"{len(rows) - len(short)} rows are too long, and get null. {fits.advice()}")
     margins = {}
-    if short:
-        states = extract_states(model, short, {about["part"]: [about["layer"]]}, cache=True)
+    if pairs := [pair for row in short for pair in row]:
+        states = extract_states(model, pairs, {about["part"]: [about["layer"]]}, cache=True)
         found = probe.decision_function(states[about["part"]][..., 0, :]).tolist()
-        margins = {pair.row: margin for pair, margin in zip(short, found, strict=True)}
-    for pair in pairs:
-        (negative, positive), margin = pair.texts[0], margins.get(pair.row)
-        answer = {"prediction": None if margin is None else int(margin > 0), "margin": margin}
-        print(
-            json.dumps({"negative": negative, "positive": positive, "label": pair.label} | answer)
-        )
+        margins = dict(zip(pairs, found, strict=True))
+    for row in rows:
+        print(json.dumps(outcome(row, margins, many=source.recipe.classes > 2)))
 
 
 def export(arguments: Namespace) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from probebook.data.pairs import Recipe
+from probebook.data.recipes import Recipe
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ BENCHMARKS = {
             ('{premise}\nDoes it follow that "{hypothesis}"? Yes or no?\nAnswer:',),
             ("Yes", "No"),
             swap=True,
+            label_names=("entailment", "not_entailment"),
         ),
     ),
 }

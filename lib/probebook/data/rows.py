@@ -1,5 +1,6 @@
-"""A row, and how to read a text or a label from it."""
+"""A row, and how to read a text from it."""
 
+import functools
 import math
 import re
 import unicodedata
@@ -12,10 +13,6 @@ from probebook.errors import ProbebookError
 Row = Mapping[str, Any]
 
 MAX_FIELD = 1_000_000
-_BOOLEANS = dict.fromkeys(("false", "no", "f", "n"), 0) | dict.fromkeys(
-    ("true", "yes", "t", "y"), 1
-)
-_MISSING = ("", "-1", "na", "n/a", "nan", "null", "none")
 
 
 class FileRow(dict[str, Any]):
@@ -28,6 +25,7 @@ class Unreadable(str):
     """Stands for a value that would be misread. It is an error only if its column is used."""
 
 
+@functools.lru_cache(4096)
 def plain_name(name: str) -> str:
     """Column names match whatever their case, and their spaces, hyphens or underscores."""
     name = unicodedata.normalize("NFKC", name).casefold()
@@ -43,11 +41,30 @@ def find_column(row: Row, name: str) -> str | None:
     return matches[0] if matches else None
 
 
+def find_value(row: Row, name: str) -> tuple[str, Any] | None:
+    """A column's name and value. `item.q`, `choices.0` and `choices[0]` reach inside a column."""
+    if (column := find_column(row, name)) is not None:
+        return column, row[column]
+    head, *steps = re.sub(r"\[(\w+)\]", r".\1", name).split(".")
+    if not steps or (column := find_column(row, head)) is None:
+        return None
+    value = row[column]
+    for step in steps:
+        if isinstance(value, Unreadable):
+            break
+        if isinstance(value, Mapping) and (key := find_column(value, step)) is not None:
+            value = value[key]
+        elif isinstance(value, list) and re.fullmatch(r"\d{1,9}", step) and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return None
+    return name, value.strip() if type(value) is str else value
+
+
 def text_in(row: Row, name: str) -> str:
-    column = find_column(row, name)
-    if column is None:
-        raise ProbebookError(f"there is no column {name!r}; the columns are {list(row)[:20]}.")
-    text = _as_text(row[column], column)
+    if (found := find_value(row, name)) is None:
+        raise ProbebookError(f"there is no column {name!r}; the columns are {column_names(row)}.")
+    column, text = found[0], _as_text(*found)
     if not text.strip():
         raise ProbebookError(f"the column {column!r} is empty.")
     if len(text) > MAX_FIELD:
@@ -57,49 +74,29 @@ def text_in(row: Row, name: str) -> str:
     return text
 
 
-def label_text(row: Row, name: str) -> str:
-    """The label in lower case, with 1.0 and 1,00 as 1. Empty where there is no such column."""
-    column = find_column(row, name)
-    return "" if column is None else _plain_label(_as_text(row[column], column))
+def text_or_nothing(row: Row, name: str) -> str:
+    found = find_value(row, name)
+    return "" if found is None else _as_text(*found)
 
 
-def label_in(row: Row, name: str, answers: tuple[str, ...]) -> int | None:
-    """A class from its index, its answer's text, true/false or yes/no. None where it is missing."""
-    text, classes = label_text(row, name), max(len(answers), 2)
-    by_index = {str(k): k for k in range(classes)}
-    by_answer = {_plain_label(answer): k for k, answer in enumerate(answers)}
-    if text in by_index and by_answer.get(text, by_index[text]) != by_index[text]:
-        raise ProbebookError(
-            f"the column {name!r} holds {text!r}, which could be an answer's text or its index. "
-            "Use words as answers."
-        )
-    # Under the answers Yes and No, true means Yes whichever of them comes first.
-    meanings = {_BOOLEANS.get(word.strip(".!")): k for word, k in by_answer.items()}
-    order = meanings if meanings.keys() == {0, 1} else {0: 0, 1: 1}
-    by_truth = {word: order[truth] for word, truth in _BOOLEANS.items() if classes == 2}
-    known = dict.fromkeys(_MISSING) | by_truth | by_index | by_answer
-    if text not in known:
-        expected = [*by_index, *answers, *(["true/false", "yes/no"] if by_truth else [])]
-        raise ProbebookError(
-            f"the column {name!r} holds {text[:60]!r}; expected {', '.join(expected)} or nothing."
-        )
-    return known[text]
+def column_names(row: Row) -> list[str]:
+    """The first few, for a message, with what is nested in them."""
+    names = []
+    for name, value in row.items():
+        inner = range(len(value)) if isinstance(value, list) else ()
+        keys = list(value if isinstance(value, Mapping) else inner)[:5]
+        names += [f"{name}.{key}" for key in keys] or [name]
+    return names[:20]
 
 
-def _plain_label(text: str) -> str:
-    plain = unicodedata.normalize("NFKC", text).strip().casefold().replace("−", "-")
-    if re.fullmatch(r"[+-]?\d{1,9}(\.\d*|,00?)?(e[+-]?\d{1,2})?", plain):
-        number = float(plain.replace(",", "."))
-        return str(int(number)) if number.is_integer() else plain
-    return plain
-
-
-def _as_text(value: Any, column: str) -> str:
+def _as_text(column: str, value: Any) -> str:
     if isinstance(value, Unreadable):
         raise ProbebookError(f"the column {column!r} {value}.")
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if not isinstance(value, str | Number):
         kind = type(value).__name__
-        raise ProbebookError(f"the column {column!r} holds a {kind}, not text. Store it as text.")
+        parts = column_names({column: value}) if isinstance(value, list | Mapping) else [column]
+        advice = "Store it as text" if parts == [column] else f"Name a part, such as {parts[0]}"
+        raise ProbebookError(f"the column {column!r} holds a {kind}, not text. {advice}.")
     return str(value)

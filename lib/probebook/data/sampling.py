@@ -26,15 +26,25 @@ class Sample:
     too_long: int
 
 
-def draw(source: Source, *, size: int | None, seed: int, fits: Callable[[Pair], bool]) -> Sample:
-    """`size` random pairs, balanced over classes and labels; or, for None, every row in order."""
+def draw(
+    source: Source,
+    *,
+    size: int | None,
+    seed: int,
+    fits: Callable[[Pair], bool],
+    advice: Callable[[], str] = str,
+) -> Sample:
+    """`size` random pairs, balanced over classes and labels; or, for None, every row in order.
+
+    `advice()` says what to do about the rows that did not fit.
+    """
     if size is None:
         pairs = list(filter(fits, source.pairs(seed)))
         examined, too_long = len(source.rows), len(source.rows) - len(pairs)
         if not pairs:
-            raise ProbebookError(f"All {examined} rows are too long. Raise --max-tokens.")
+            raise ProbebookError(f"All {examined} rows are too long. {advice()}".strip())
     else:
-        pairs, examined, too_long = _balanced(source, size, seed, fits)
+        pairs, examined, too_long = _balanced(source, size, seed, fits, advice)
     return Sample(source, seed, pairs, _split(pairs, seed), examined, too_long)
 
 
@@ -49,9 +59,9 @@ def _stratum(pair: Pair) -> tuple[int, int] | None:
 
 
 def _balanced(
-    source: Source, size: int, seed: int, fits: Callable[[Pair], bool]
+    source: Source, size: int, seed: int, fits: Callable[[Pair], bool], advice: Callable[[], str]
 ) -> tuple[list[Pair], int, int]:
-    classes = len(source.recipe.answers)
+    classes = source.recipe.classes
     if all(pair.label is None for pair in source.pairs(seed)):
         room: Counter[tuple[int, int] | None] = Counter({None: size})
     elif classes > 2:
@@ -71,10 +81,20 @@ def _balanced(
         pairs.append(pair)
         if len(pairs) == size:
             return pairs, examined, too_long
+    advised = ["Ask for fewer with --pairs.", *([advice()] if too_long else [])]
+    if None not in room and (absent := _without_rows(source, seed)):
+        advised = [f"No row's label picks {absent}, so no sample is balanced."]
     raise ProbebookError(
         f"{source.name} fills only {len(pairs)} places in a balanced sample of {size} pairs "
-        f"({len(source.rows)} rows, {too_long} too long). Ask for fewer with --pairs."
+        f"({len(source.rows)} rows, {too_long} too long). {' '.join(advised)}".strip()
     )
+
+
+def _without_rows(source: Source, seed: int) -> str:
+    """The answers that are never right."""
+    right = {stratum[0] for pair in source.pairs(seed) if (stratum := _stratum(pair))}
+    answers = () if source.recipe.right else source.recipe.answer_sets[0]
+    return " or ".join(repr(answer) for k, answer in enumerate(answers) if k not in right)
 
 
 def _split(pairs: Sequence[Pair], seed: int) -> NDArray[np.bool_]:

@@ -1,23 +1,28 @@
 """What `--data` names: rows, and the recipe that goes with them."""
 
+import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from probebook.data import reviews
 from probebook.data.benchmarks import BENCHMARKS
 from probebook.data.files import read_file
 from probebook.data.files.header import Columns
-from probebook.data.hub import read_folder, read_hub
-from probebook.data.pairs import Pair, Recipe
-from probebook.data.rows import FileRow, Row, find_column
+from probebook.data.hub import HubRows, read_folder, read_hub
+from probebook.data.pairs import Pair
+from probebook.data.recipes import SIDES, Recipe, as_tuples
+from probebook.data.rows import FileRow, Row, column_names, find_value
+from probebook.data.templates import names_in
 from probebook.errors import ProbebookError
 from probebook.options import DataOptions
 
 _FILE_SUFFIX = re.compile(r"\.(csv|tsv|jsonl?|parquet|xlsx)$", re.IGNORECASE)
 # After any data set's name, this adds Farquhar et al.'s distracting words.
 BANANA = "+banana"
+_Made = TypeVar("_Made")
 
 
 @dataclass(frozen=True)
@@ -28,13 +33,43 @@ class Source:
     recipe: Recipe
 
     def pair(self, index: int, seed: int) -> Pair:
-        try:
-            return self.recipe.pair(self.rows[index], index, seed)
-        except ProbebookError as error:
-            raise ProbebookError(f"{self.place(index)}: {error}") from None
+        return self._made(self.recipe.pair, index, seed)
+
+    def contests(self, index: int, seed: int) -> list[Pair]:
+        return self._made(self.recipe.contests, index, seed)
 
     def pairs(self, seed: int) -> Iterator[Pair]:
         return (self.pair(index, seed) for index in range(len(self.rows)))
+
+    def find(self, wanted: Iterable[tuple[int, str]], seed: int) -> dict[str, Pair]:
+        """By hash, the pairs that were made as these rows of some copy of the data, if it has them.
+
+        Chance follows a row's number, so a row that has moved is tried with each old luck.
+        """
+        found, missing, numbers, errors = {}, set(), {}, []
+        for number, expected in wanted:
+            try:
+                pair = self.pair(number, seed) if number < len(self.rows) else None
+            except ProbebookError as error:
+                pair = None
+                errors.append(error)
+            if pair and pair.hash == expected:
+                found[expected] = pair
+            else:
+                missing.add(expected)
+                numbers[self.recipe.luck(number, seed)] = number
+        for index in range(len(self.rows)):
+            if not missing:
+                break
+            row = self.rows[index]
+            with contextlib.suppress(ProbebookError):  # A row that gives no pair was not recorded.
+                for pair in (self.recipe.pair(row, number, seed) for number in numbers.values()):
+                    if (key := pair.hash) in missing:
+                        missing.remove(key)
+                        found[key] = replace(pair, row=index)
+        if missing and errors:
+            raise errors[0]
+        return found
 
     def place(self, index: int) -> str:
         row = self.rows[index]
@@ -42,35 +77,40 @@ class Source:
             f" ({row.place})" if isinstance(row, FileRow) else ""
         )
 
+    def _made(self, make: Callable[[Row, int, int], _Made], index: int, seed: int) -> _Made:
+        try:
+            return make(self.rows[index], index, seed)
+        except ProbebookError as error:
+            raise ProbebookError(f"{self.place(index)}: {error}") from None
 
-def open_source(data: str, options: DataOptions) -> Source:
+
+def open_source(data: str, options: DataOptions, like: Recipe | None = None) -> Source:
     """Open a benchmark, the bundled reviews, a file or a hub dataset, tried in that order.
 
-    The options' templates and answers replace a named data set's own.
+    A named data set's own recipe gives way to `like`, a stored one, and both to the options.
     """
     if data.endswith(BANANA):
-        plain = open_source(data.removesuffix(BANANA), options)
+        plain = open_source(data.removesuffix(BANANA), options, like)
         return replace(plain, name=plain.name + BANANA, recipe=replace(plain.recipe, banana=True))
     benchmark, path, name = BENCHMARKS.get(data), Path(data), data
     own = benchmark.recipe if benchmark else reviews.RECIPE if data == reviews.NAME else Recipe()
-    templates, answers = (
-        tuple(options.template) or own.templates,
-        tuple(options.answers) or own.answers,
-    )
-    recipe = Recipe(templates, answers, own.swap, options.label_column or own.label_column)
+    recipe = _with_options(own if like is None else _like(own, like), options)
+    sides = [side for side in SIDES if any(side in names_in(one) for one in recipe.templates)]
     rows: Sequence[Row]
     if benchmark and options.data_dir:
-        origin, rows = "local folder", read_folder(Path(options.data_dir), data)
+        origin, rows = "local folder", HubRows(read_folder(Path(options.data_dir), data))
     elif benchmark:
-        origin, rows = "hub", read_hub(benchmark.hub_id, benchmark.config, benchmark.split)
+        origin, rows = "hub", HubRows(read_hub(benchmark.hub_id, benchmark.config, benchmark.split))
     elif data == reviews.NAME:
         origin, rows = "bundled", reviews.rows()
     elif path.is_file():
-        columns = Columns(recipe.columns, recipe.label_column)
+        needed = tuple(dict.fromkeys(recipe.prompt_columns + recipe.answer_columns))
+        columns = Columns(needed, recipe.label_column, tuple(sides))
         rows = read_file(path, columns, options.encoding, options.sheet)
         name, origin = path.name, "file"
     elif data.count("/") == 1 and not path.parent.exists() and not _FILE_SUFFIX.search(data):
-        origin, rows = "hub", read_hub(data, options.subset, options.split)
+        origin, rows = "hub", HubRows(read_hub(data, options.subset, options.split))
+        recipe = replace(recipe, label_names=rows.label_names(recipe.label_column))
     else:
         raise ProbebookError(
             f"{data!r} is not a file, a hub dataset (owner/name) or one of "
@@ -78,8 +118,50 @@ def open_source(data: str, options: DataOptions) -> Source:
         )
     if not len(rows):
         raise ProbebookError(f"{data} has no rows.")
-    if options.label_column and not any(find_column(row, options.label_column) for row in rows):
+    if (options.label_column or options.label_map) and not _has(rows, recipe.label_column):
         raise ProbebookError(
-            f"{name} has no column {options.label_column!r}, only {list(rows[0])}."
+            f"{name} has no column {recipe.label_column!r}, only {column_names(rows[0])}."
+            + " Name the labels' column with --label-column." * (not options.label_column)
+        )
+    shadowed = tuple(side for side in sides if side in recipe.shadowed or _has(rows, side))
+    recipe = replace(recipe, shadowed=shadowed)
+    if not recipe.prompt_columns + recipe.answer_columns:
+        raise ProbebookError(
+            f"The template names no column of {name}, which has {column_names(rows[0])}."
         )
     return Source(name, origin, rows, recipe)
+
+
+def _like(own: Recipe, stored: Recipe) -> Recipe:
+    """A probe of ready pairs brings no template, so a named data set keeps its own."""
+    if own.templates and not (stored.templates or stored.right):
+        return replace(own, read_at=stored.read_at)
+    return replace(stored, banana=False, label_names=own.label_names or stored.label_names)
+
+
+def _with_options(recipe: Recipe, options: DataOptions) -> Recipe:
+    entries = options.label_map
+    if isinstance(entries, Mapping):
+        entries = tuple(f"{label}={answer}" for label, answer in entries.items())
+    given: dict[str, Any] = {
+        "templates": tuple(options.template),
+        "answers": as_tuples(options.answers),
+        "label_column": options.label_column,
+        "label_map": tuple(entries),
+        "right": _in_braces(options.right),
+        "wrong": _in_braces(options.wrong),
+        "read_at": options.read_at != "end" and options.read_at,
+    }
+    unused: dict[str, Any] = {"answers": (), "swap": False} if options.right else {}
+    return replace(recipe, **unused | {name: value for name, value in given.items() if value})
+
+
+def _in_braces(column: str | None) -> str | None:
+    return f"{{{column}}}" if column and "{" not in column else column
+
+
+def _has(rows: Sequence[Row], column: str) -> bool:
+    """The rows of a JSON file need not all have the same columns."""
+    return any(
+        find_value(row, column) for row in ([rows[0]] if isinstance(rows, HubRows) else rows)
+    )

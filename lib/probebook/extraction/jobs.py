@@ -9,7 +9,7 @@ from probebook.data.sanity import check_pairs
 from probebook.data.source import BANANA, open_source
 from probebook.errors import ProbebookError
 from probebook.extraction.model import Model
-from probebook.extraction.pairs import extract_pairs, fits
+from probebook.extraction.pairs import Fits, check_reading, extract_pairs
 from probebook.options import ExtractionOptions
 from probebook.store.activations import Activations
 
@@ -52,8 +52,11 @@ def extract_all(
     samples = {}
     for data, source in sources.items():
         size = options.pairs or default_size(data)
-        short = fits([models[name] for name, other in jobs if other == data], options.max_tokens)
-        samples[data] = draw(source, size=size, seed=options.sample_seed, fits=short)
+        readers = [models[name] for name, other in jobs if other == data]
+        short, seed = Fits(readers, options.max_tokens), options.sample_seed
+        samples[data] = draw(source, size=size, seed=seed, fits=short, advice=short.advice)
+        for model in readers:
+            check_reading(model, source, samples[data].pairs[0])
         if source.origin != "file":
             check_pairs(source, samples[data].pairs)
         if (count := len({pair.question for pair in samples[data].pairs})) < fewest:

@@ -11,7 +11,6 @@ from typing import Any, Literal
 import transformers
 from transformers.models.auto import modeling_auto
 
-from probebook.data.pairs import split_answers
 from probebook.errors import ProbebookError
 from probebook.extraction.batching import Batcher
 from probebook.extraction.checkpoint import Checkpoint
@@ -92,11 +91,8 @@ class Model(Checkpoint):
         encoded = self.tokenizer(list(texts), add_special_tokens=special, verbose=False)
         return encoded["input_ids"]
 
-    def tokenize_pair(self, halves: Sequence[str]) -> list[list[int]]:
-        """Under a chat template the user asks, and the assistant's turn stops after the answer."""
-        if not self.chat_template:
-            return self.tokenize(halves)
-        question, answers = split_answers(*halves)
+    def tokenize_chat(self, question: str, answers: Sequence[str]) -> list[list[int]]:
+        """The user asks, and the assistant's turn stops after each answer."""
         chats = [
             [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
             for answer in answers

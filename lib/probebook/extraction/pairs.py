@@ -1,18 +1,20 @@
 """The activations of a sample of contrast pairs, with a record of how they were made."""
 
 import functools
+import math
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 
 import numpy as np
 from numpy.typing import NDArray
 
-from probebook.data.pairs import UNLABELLED, Pair, split_answers
+from probebook.data.pairs import UNLABELLED, Pair
 from probebook.data.sampling import Sample
-from probebook.errors import ProbebookError
+from probebook.data.source import Source
+from probebook.errors import ProbebookError, notify
 from probebook.extraction.forward import Layers, answer_log_probabilities, pair_states
 from probebook.extraction.model import Model
 from probebook.extraction.shards import EXTRACTOR_VERSION, run_in_shards
@@ -22,16 +24,68 @@ from probebook.store.activations import Activations
 
 # An encoder-decoder needs a second pass to answer, so it answers only this many training pairs.
 ZERO_SHOT_PAIRS = 200
+_OWN_TURNS = "give the prompt a column: --template '{prompt}' --answers '{negative}' '{positive}'"
 
 
-def fits(models: Sequence[Model], max_tokens: int) -> Callable[[Pair], bool]:
+class Fits:
     """A test of whether every statement of a pair is short enough for every model."""
-    return lambda pair: all(
-        len(tokens) <= min(max_tokens, model.max_tokens)
-        for model in models
-        for halves in pair.texts
-        for tokens in model.tokenize_pair(halves)
-    )
+
+    def __init__(self, models: Sequence[Model], max_tokens: int) -> None:
+        self._models, self._max_tokens = models, max_tokens
+        self._least_limit = math.inf  # The --max-tokens that would let a refused pair in.
+
+    def __call__(self, pair: Pair) -> bool:
+        longest = 0
+        for model in self._models:
+            length = max(len(t) for k in range(len(pair.texts)) for t in _tokens(model, pair, k))
+            if length > model.max_tokens:
+                return False
+            longest = max(longest, length)
+        if longest > self._max_tokens:
+            self._least_limit = min(self._least_limit, longest)
+        return longest <= self._max_tokens
+
+    def advice(self) -> str:
+        """What to do about the pairs that have been refused."""
+        if self._least_limit < math.inf:
+            return f"Raise --max-tokens: the shortest that was left out has {self._least_limit}."
+        model = min(self._models, key=lambda model: model.max_tokens)
+        return (
+            f"{model.name} takes at most {model.max_tokens} tokens. Shorten the texts, or choose "
+            "another model."
+        )
+
+
+def check_reading(model: Model, source: Source, example: Pair) -> None:
+    """Refuse to read what the model's last token is not, and show a split that was guessed."""
+    if source.recipe.read_at == "letter":
+        (marked,), (bare,) = (model.tokenize(["A"], special=special) for special in (True, False))
+        if model.kind != "decoder" or (marked[-1:] != bare[-1:] and not model.chat_template):
+            raise ProbebookError(
+                f"--read-at letter needs a decoder that adds no token after the text, and "
+                f"{model.name} is not one."
+            )
+    if model.chat_template and not example.parts:
+        prompt, answers = example.turns(0)
+        notify(
+            f"Ready pairs do not say where the prompt ends. In row {example.row + 1} the user's "
+            f"turn ends {prompt[-60:]!r}, and the assistant's begins {answers[0][:60]!r} or "
+            f"{answers[1][:60]!r}. To choose, {_OWN_TURNS}."
+        )
+
+
+def _tokens(model: Model, pair: Pair, template: int) -> list[list[int]]:
+    if not model.chat_template:
+        return model.tokenize(pair.texts[template])
+    prompt, answers = pair.turns(template)
+    if not all(turn.strip() for turn in (prompt, *answers)):
+        cause = f"Its statements share no opening words, or differ in none: {_OWN_TURNS}"
+        raise ProbebookError(
+            f"Row {pair.row + 1}: under --chat-template the "
+            f"{'assistant' if prompt.strip() else 'user'}'s turn would be empty. "
+            f"{'Give a prompt and answers that are not blank' if pair.parts else cause}."
+        )
+    return model.tokenize_chat(prompt, answers)
 
 
 def extract_pairs(
@@ -93,7 +147,7 @@ def extract_states(
 
     def item(index: int) -> list[list[int]]:
         pair = pairs[index // templates]
-        negative, positive = model.tokenize_pair(pair.texts[index % templates])
+        negative, positive = _tokens(model, pair, index % templates)
         if negative == positive:
             raise ProbebookError(
                 f"Row {pair.row + 1}: both statements are the same tokens to {model.name}. "
@@ -109,7 +163,7 @@ def extract_states(
 
 def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDArray[np.float32]:
     """An encoder-decoder's log-probabilities `(pairs, templates, 2)` of the two answers."""
-    questions = [split_answers(*halves) for pair in pairs for halves in pair.texts]
+    questions = [pair.turns(k) for pair in pairs for k in range(len(pair.texts))]
     items = [
         [*model.tokenize([prompt]), *model.tokenize(answers, special=False)]
         for prompt, answers in questions

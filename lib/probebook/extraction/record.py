@@ -8,7 +8,7 @@ from probebook.data.sampling import Sample, draw
 from probebook.data.source import BANANA, open_source
 from probebook.extraction.jobs import default_size
 from probebook.extraction.model import Model
-from probebook.extraction.pairs import extract_pairs, fits
+from probebook.extraction.pairs import Fits, extract_pairs
 from probebook.options import DataOptions
 
 
@@ -18,7 +18,7 @@ def recorded_sample(recording: recorded.Recording, data_dir: Path | None) -> Sam
     source = open_source(data, DataOptions(data_dir=str(data_dir) if data_dir else None))
     models = [Model(name, revision=recorded.REVISIONS[name]) for name in _sharing(recording)]
     size = default_size(data)
-    return draw(source, size=size, seed=recorded.SEED, fits=fits(models, recorded.MAX_TOKENS))
+    return draw(source, size=size, seed=recorded.SEED, fits=Fits(models, recorded.MAX_TOKENS))
 
 
 def record(

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probebook.data.pairs import UNLABELLED, Pair
+from probebook.data.recipes import Recipe
 from probebook.data.source import Source, open_source
 from probebook.errors import ProbebookError
 from probebook.options import DataOptions
@@ -60,17 +61,16 @@ class Activations:
         return replace(self, states=states, layers={p: v[kept] for p, v in self.layers.items()})
 
     def pairs(self, data: str, options: DataOptions) -> list[Pair]:
-        """The pairs behind the states, rebuilt from the rows of `data` and checked by hash."""
-        about, pairs = self.provenance, []
-        source = open_like(about, data, options)
-        for row, expected in zip(self.rows.tolist(), self.hashes, strict=True):
-            pair = source.pair(row, about["seed"]) if row < len(source.rows) else None
-            if pair is None or pair.hash != expected:
-                raise ProbebookError(
-                    f"Row {row + 1} of {source.name} is not the row that these activations were "
-                    "extracted from."
-                )
-            pairs.append(pair)
+        """The pairs behind the states, rebuilt from the rows of `data` and found by hash."""
+        source = open_like(self.provenance, data, options)
+        wanted = list(zip(self.rows.tolist(), self.hashes, strict=True))
+        found = source.find(wanted, self.provenance["seed"])
+        if lost := [row for row, expected in wanted if expected not in found]:
+            raise ProbebookError(
+                f"Row {lost[0] + 1} of {source.name} is not the row that these activations were "
+                f"extracted from, nor is any other. It lacks {len(lost):,} of those rows."
+            )
+        pairs = [found[expected] for expected in self.hashes]
         if [UNLABELLED if pair.label is None else pair.label for pair in pairs] != [*self.labels]:
             raise ProbebookError(f"The activations' labels are not those of {source.name}.")
         return pairs
@@ -111,15 +111,7 @@ class Activations:
 
 def open_like(about: dict[str, Any], data: str, options: DataOptions) -> Source:
     """`data`, made into pairs by the recipe in a file's provenance."""
-    column = about.get("label_column", "label")
-    column = options.label_column or (None if column == "label" else column)
-    recipe = {"template": about["templates"], "answers": about["answers"], "label_column": column}
-    source = open_source(data, replace(options, **recipe))
-    return (
-        replace(source, recipe=replace(source.recipe, swap=about["swap"]))
-        if about["templates"]
-        else source
-    )
+    return open_source(data, options, Recipe.stored_in(about))
 
 
 def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:

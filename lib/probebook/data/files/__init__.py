@@ -4,7 +4,7 @@ from pathlib import Path
 
 from probebook.data.files.decoding import decode
 from probebook.data.files.delimited import delimited_rows
-from probebook.data.files.header import Columns
+from probebook.data.files.header import Columns, too_many
 from probebook.data.files.records import json_rows, parquet_rows
 from probebook.data.files.workbook import workbook_rows
 from probebook.data.rows import FileRow
@@ -30,11 +30,15 @@ def read_file(
         else:
             text, suffix = decode(content, encoding), path.suffix.lower()
             is_json = "json" in suffix or text.lstrip().startswith(('{"', "[{"))
-            found = json_rows(text) if is_json else delimited_rows(text, columns, suffix)
+            found = (
+                json_rows(text, columns, MAX_ROWS)
+                if is_json
+                else delimited_rows(text, columns, suffix, MAX_ROWS)
+            )
         rows: list[FileRow] = []
         for row in found:
             if len(rows) == MAX_ROWS:
-                raise ProbebookError(f"it passes the limit of {MAX_ROWS:,} rows. Take a sample.")
+                raise too_many(MAX_ROWS)
             if sum(len(value) for value in row.values() if isinstance(value, str)) > MAX_ROW:
                 raise ProbebookError(f"{row.place} passes the limit of {MAX_ROW:,} characters.")
             rows.append(row)

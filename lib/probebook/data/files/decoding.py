@@ -3,6 +3,7 @@
 import codecs
 import re
 
+from probebook.data.files.foreign import refuse_binary, refuse_foreign
 from probebook.errors import ProbebookError, notify
 
 _MARKS = {
@@ -12,10 +13,6 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook. Save it as plain .xlsx",
-    b"\x1f\x8b": "compressed. Unpack it",
-}
 # What Windows-1252 makes of another alphabet, or of a Mac's accents: long runs of accented
 # letters, or a capital or a sign in the middle of a word.
 _NOT_WESTERN = re.compile("[^\x00-\x7f’‘“”«»…–—\xa0]{4}|[a-z][À-ÞŽŠŒŸƒˆ‡†‰¹³][a-z]|[a-z][ŽŒŸˆ]")
@@ -23,15 +20,15 @@ _NOT_WESTERN = re.compile("[^\x00-\x7f’‘“”«»…–—\xa0]{4}|[a-z][À
 
 def decode(content: bytes, encoding: str | None) -> str:
     """Lines end in \\n, whatever they ended in."""
-    for start, what in _OTHER_FORMATS.items():
-        if content.startswith(start):
-            raise ProbebookError(f"it is {what}.")
+    refuse_foreign(content)
     known = encoding or _evident(content)
     try:
         text = content.decode(known or "utf-8")
     except LookupError:
         raise ProbebookError(f"there is no encoding called {encoding!r}.") from None
     except UnicodeDecodeError as error:
+        if not encoding and not content.startswith(tuple(_MARKS)):
+            refuse_binary(content)
         text = "" if known else _western(content)
         if not text:
             line = content[: error.start].count(b"\n") + 1

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from probebook.data.rows import FileRow, Unreadable, plain_name
+from probebook.data.rows import FileRow, Row, Unreadable, find_value, plain_name
 from probebook.errors import ProbebookError, notify
 
 Line = tuple[str, list[Any]]  # Its place in the file, and its cells.
@@ -15,24 +15,37 @@ HEADER_WITHIN = 50
 
 @dataclass(frozen=True)
 class Columns:
-    """The header is the row that names the `needed` columns."""
+    """The header is the row that names the `needed` columns. It may name the others."""
 
     needed: tuple[str, ...]
     label: str
+    optional: tuple[str, ...] = ()
 
     def fit(self, cells: Sequence[Any]) -> int:
-        """0 for a row that is not the header, and more for one that also names the label."""
+        """0 for a row that is not the header, and more for one that names more of the columns."""
         names = {plain_name(cell) for cell in cells if isinstance(cell, str)} - {""}
         if not names or not names >= set(map(plain_name, self.needed)):
             return 0
-        return 1 + (plain_name(self.label) in names)
+        return 1 + sum(plain_name(name) in names for name in (self.label, *self.optional))
+
+    def fit_of_object(self, value: Row) -> int:
+        """As `fit`, for a JSON object. Only single values count, so whole columns do not."""
+        names = (*self.needed, self.label, *self.optional)
+        found = {name: find_value(value, name) for name in names}
+        return self.fit(
+            [n for n, one in found.items() if one and not isinstance(one[1], list | dict)]
+        )
 
     def not_found(self, first: Sequence[Any]) -> ProbebookError:
         shown = [str(cell)[:40] for cell in first[:12]]
         return ProbebookError(
             f"no header row names the columns {list(self.needed)}; the first row is {shown}. "
-            "Other columns need --template and --answers."
+            "Other columns need --template and --answers, or --right and --wrong."
         )
+
+
+def too_many(max_rows: int) -> ProbebookError:
+    return ProbebookError(f"it passes the limit of {max_rows:,} rows. Take a sample.")
 
 
 def note_skipped(count: int) -> None:

@@ -5,14 +5,18 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from probebook.data.rows import FileRow, Unreadable
+from probebook.data.arrow import python_rows
+from probebook.data.files.header import Columns, too_many
+from probebook.data.rows import FileRow, Unreadable, find_value
 from probebook.errors import ProbebookError, first_line
 
 _GAP = re.compile(r"[\s,]*")
 
 
-def json_rows(text: str) -> Iterator[FileRow]:
+def json_rows(text: str, columns: Columns, max_rows: int) -> Iterator[FileRow]:
     """Objects one after another, a list of them, or an object that wraps one such list."""
+    if text.count("\n{") > max_rows - text.startswith("{"):
+        raise too_many(max_rows)
     # Numbers stay as they were written, so that 1.10 is not read as 1.1.
     decoder = json.JSONDecoder(
         object_pairs_hook=_object,
@@ -34,8 +38,10 @@ def json_rows(text: str) -> Iterator[FileRow]:
         except RecursionError:
             raise ProbebookError(f"line {line} is nested too deeply.") from None
         if first and isinstance(value, dict) and not text[position:].strip():
-            value = _unwrapped(value)
+            value = _unwrapped(value, columns)
         if isinstance(value, list):
+            if len(value) > max_rows:
+                raise too_many(max_rows)
             yield from (_row(item, f"item {k} of the list") for k, item in enumerate(value, 1))
         else:
             yield _row(value, f"line {line}")
@@ -59,7 +65,7 @@ def parquet_rows(content: bytes, max_bytes: int, max_rows: int) -> Iterator[File
         for batch in file.iter_batches(256):
             if (size := size + batch.nbytes) > max_bytes:
                 raise ProbebookError(f"it passes the limit of {max_bytes:,} bytes unpacked.")
-            for item in batch.to_pylist():
+            for item in python_rows(batch):
                 yield _row(item, f"record {(count := count + 1)}")
     except (pyarrow.ArrowException, OSError) as error:
         raise ProbebookError(f"it is damaged Parquet ({first_line(error)}).") from None
@@ -72,16 +78,31 @@ def _object(entries: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _unwrapped(value: dict[str, Any]) -> Any:
-    """{"data": [rows]}, or whole columns as pandas and `datasets` write them; else one row."""
-    parts = list(value.values())
-    lists = [
-        part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)
-    ]
+def _unwrapped(value: dict[str, Any], columns: Columns) -> Any:
+    """One row; {"data": [rows]}; or whole columns as pandas and `datasets` write them.
+
+    The rows are wherever the columns are.
+    """
+    parts, own = list(value.values()), columns.fit_of_object(value)
+    fits = {
+        name: columns.fit_of_object(part[0])
+        for name, part in value.items()
+        if isinstance(part, list) and part and isinstance(part[0], dict)
+    }
+    best = max([own, *fits.values()])
+    lists = [name for name in fits if fits[name] == best]
+    if own and own == best:
+        if lists:
+            raise ProbebookError(
+                f"it could be one row, or the rows in {lists[0]!r}. Put the rows alone in a list."
+            )
+        return value
+    if not best and any(find_value(value, name) for name in columns.needed):
+        lists = []
     if len(lists) > 1:
-        raise ProbebookError(f"it holds several lists of rows, among {list(value)}. Keep one.")
+        raise ProbebookError(f"it holds several lists of rows: {lists}. Keep one.")
     if lists:
-        return lists[0]
+        return value[lists[0]]
     if parts and all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
         parts = [[part[key] for key in parts[0]] for part in parts]
     if parts and all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
+from probebook.data.files.foreign import refuse_other_zip
 from probebook.data.files.header import HEADER_WITHIN, Columns, Line, note_skipped, under_header
 from probebook.data.rows import FileRow, Unreadable
 from probebook.errors import ProbebookError, first_line
@@ -20,11 +21,14 @@ def workbook_rows(
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if sum(member.file_size for member in archive.infolist()) > max_bytes:
                 raise ProbebookError(f"it passes the limit of {max_bytes:,} bytes unpacked.")
+            refuse_other_zip(archive.namelist())
         sheets = _sheets(content)
     except ProbebookError:
         raise
     except Exception as error:  # A damaged workbook fails anywhere in zip, XML or openpyxl.
-        raise ProbebookError(f"it is not a readable .xlsx ({first_line(error)}).") from None
+        raise ProbebookError(
+            f"it is a damaged archive, and not a readable .xlsx ({first_line(error)})."
+        ) from None
     if sheet is not None and sheet not in sheets:
         raise ProbebookError(f"it has no sheet {sheet!r}, only {list(sheets)}.")
     fits = {
