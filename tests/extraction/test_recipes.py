@@ -167,10 +167,12 @@ def test_an_encoder_decoder_is_asked_for_the_whole_answer(extract, tiny):
     assert stored.zero_shot[row, 0, 1] == pytest.approx(-3 * loss.item(), abs=1e-4)
 
 
-@pytest.mark.parametrize("name", ["bert", "t5"])
-def test_only_a_decoder_is_read_at_the_letter(extract, tiny, name):
+@pytest.mark.parametrize("name", ["bert", "t5", "gpt2"])
+def test_the_letter_is_read_only_where_it_is_the_last_token(extract, tiny, tmp_path, name):
+    model = shutil.copytree(tiny(name), tmp_path / "closing")
+    shutil.copy(tiny("bert") / "tokenizer.json", model)  # It ends every text with </s>.
     flags = ["--template", "{q}", "--answers", "(cat)", "(dog)", "--read-at", "letter"]
-    assert "needs a decoder" in extract(ROWS, *flags, model=tiny(name))
+    assert "needs a decoder" in extract(ROWS, *flags, model=model)
 
 
 def test_the_limit_that_was_passed_is_the_one_named(extract):
