@@ -11,7 +11,7 @@ from probebook.data.sampling import Sample, draw
 from probebook.data.source import BANANA, Source, open_source
 from probebook.extraction.jobs import default_size
 from probebook.extraction.model import Model
-from probebook.extraction.pairs import extract_pairs, fits
+from probebook.extraction.pairs import Fits, extract_pairs
 from probebook.options import DataOptions
 
 
@@ -21,7 +21,7 @@ def recorded_sample(recording: recorded.Recording, data_dir: Path | None) -> Sam
     models = [
         Model(n, revision=recorded.REVISIONS[n]) for n in dict.fromkeys(r.model for r in sharing)
     ]
-    short, seed = fits(models, recording.max_tokens), recording.seed
+    short, seed = Fits(models, recording.max_tokens), recording.seed
     first, *others = (
         _source(recording.data, k, data_dir) for k in dict.fromkeys(r.template for r in sharing)
     )
