@@ -83,7 +83,7 @@ def test_each_failure_is_one_line(extract, tiny, tmp_path, monkeypatch):
     def gated(*_, **__):
         raise OSError("You are trying to access a gated repo.\nMake sure to have access.")
 
-    monkeypatch.setattr("probebook.extraction.checkpoint.cached_file", gated)
+    monkeypatch.setattr("probebook.extraction.location.cached_file", gated)
     assert "hf auth login" in extract("owner/gated")
 
 

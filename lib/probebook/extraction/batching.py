@@ -1,6 +1,6 @@
 """Run items of like length together, under a token budget that shrinks when memory runs out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from probebook.errors import ProbebookError
+from probebook.errors import ProbebookError, first_line
+from probebook.extraction.memory import is_out_of_memory, release_memory
 
 Outputs = dict[str, Tensor]
 
 # On a CPU larger batches are no faster, and pad more.
 _BUDGETS = {"cpu": 2048, "mps": 4096, "cuda": 16384}
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 
 
 def progress_bar(tokens: int, title: str, done: int = 0) -> tqdm:
@@ -41,6 +41,17 @@ def gather(pieces: Sequence[Mapping[str, Tensor]], order: Sequence[int]) -> Outp
     return {name: torch.cat([piece[name] for piece in pieces])[inverse] for name in pieces[0]}
 
 
+def in_groups(
+    forward: Callable[[list[Any]], Outputs], items: Sequence[Any], key: Callable[[Any], Hashable]
+) -> Outputs:
+    """Run only those items together that have the same `key`."""
+    groups: dict[Hashable, list[int]] = {}
+    for index, item in enumerate(items):
+        groups.setdefault(key(item), []).append(index)
+    pieces = [forward([items[k] for k in group]) for group in groups.values()]
+    return gather(pieces, [k for group in groups.values() for k in group])
+
+
 @dataclass
 class Batcher:
     """`budget` is the most tokens in a batch, padding included. One item always makes a batch."""
@@ -62,16 +73,14 @@ class Batcher:
         while start < len(order):
             longest = lengths[order[start]]
             batch = order[start : start + max(self.budget // longest, 1)]
-            try:
-                piece = forward([items[k] for k in batch])
-            except (RuntimeError, MemoryError) as error:
-                if not _is_out_of_memory(error):
-                    raise
+            piece = _attempt(forward, [items[k] for k in batch])
+            if piece is None:
+                release_memory()
                 if len(batch) == 1:
                     raise ProbebookError(
                         f"Out of memory on a single input of {longest} tokens. "
                         "Try the dtype bfloat16, shorter texts or a smaller model."
-                    ) from None
+                    )
                 self.budget = longest * len(batch) // 2
                 continue
             if not all(values.isfinite().all() for values in piece.values()):
@@ -86,8 +95,15 @@ class Batcher:
         return gather(pieces, order)
 
 
-def _is_out_of_memory(error: BaseException) -> bool:
-    """CUDA has an exception of its own; MPS and the CPU say it in a RuntimeError."""
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
-        words in str(error) for words in _OUT_OF_MEMORY
-    )
+def _attempt(forward: Callable[[list[Any]], Outputs], batch: list[Any]) -> Outputs | None:
+    """None if memory ran out. By then the traceback is gone, and the tensors that it held."""
+    try:
+        return forward(batch)
+    except ProbebookError:
+        raise
+    except Exception as error:  # Each architecture fails in its own way.
+        if is_out_of_memory(error):
+            return None
+        raise ProbebookError(
+            f"The model cannot run on these inputs: {type(error).__name__}: {first_line(error)}"
+        ) from error

@@ -1,31 +1,41 @@
-"""Find a model on the hub or in a folder, pin its revision, and load its weights."""
+"""A model at a pinned revision, and the loading of its weights."""
 
-import hashlib
+import copy
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers.utils import cached_file
 
-from probebook.disk import cache_folder, file_digest
+from probebook.disk import cache_folder
 from probebook.errors import ProbebookError, first_line
+from probebook.extraction.adapter import adapt, base_of, check_fit
 from probebook.extraction.fast_cpu import use_fast_kernels
+from probebook.extraction.location import ADAPTER_CONFIG, Location
+from probebook.extraction.memory import is_out_of_memory
 from probebook.hardware import choose_device
+from probebook.options import environment
+from probebook.parallel import SCHEDULER
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
 class Checkpoint:
-    """The device "auto" has accelerate spread the weights, within `max_memory` ("cpu=8GiB", …)."""
+    """The device "auto" has accelerate spread the weights, within `max_memory` ("cpu=8GiB", …).
+
+    `files` are those that were named. If they hold an adapter, `base` may be another model's.
+    """
 
     def __init__(
         self,
         name: str | Path,
         *,
         revision: str | None = None,
+        base_revision: str | None = None,
         device: str | None = None,
         dtype: str = "float32",
         trust_remote_code: bool = False,
@@ -35,34 +45,80 @@ class Checkpoint:
             raise ProbebookError(f"dtype must be one of {list(_DTYPES)}, not {dtype!r}.")
         if max_memory and (device != "auto" or not all("=" in limit for limit in max_memory)):
             raise ProbebookError("--max-memory needs --device auto, and limits such as 0=20GiB.")
-        self.dtype, self.device = dtype, choose_device(None if device == "auto" else device)
+        self.dtype, self._trusted = dtype, trust_remote_code
+        self._device = None if device == "auto" else device
+        if not os.environ.get(SCHEDULER):  # A cluster's client need not have the workers' device.
+            self.device = choose_device(self._device)
         self._placement = _placement(max_memory) if device == "auto" else {}
-        folder = Path(name).resolve() if Path(name).is_dir() else None
-        self.name, self.location = (folder.name, str(folder)) if folder else (str(name),) * 2
+        self.location = str(name)
         with self.loading():
-            config_file = cached_file(self.location, "config.json", revision=revision)
-            # A hub file is cached under its commit, so the config, tokenizer and weights all
-            # come from that commit even if the branch moves meanwhile.
-            self.revision = _hash_files(folder) if folder else Path(config_file).parent.name
-        self._source = {"revision": self.revision, "trust_remote_code": trust_remote_code}
-        self.config = self.load(transformers.AutoConfig)
-
-    def load(self, auto: Any, **options: Any) -> Any:
-        with self.loading():
-            return auto.from_pretrained(self.location, **self._source, **options)
-
-    def load_network(self, auto: Any) -> Any:
-        network, report = self.load(
-            auto, dtype=_DTYPES[self.dtype], output_loading_info=True, **self._placement
+            self.files = self.base = Location.find(name, revision)
+            if (adapter := self.files.read(ADAPTER_CONFIG)) is not None:
+                self.base = base_of(self.files, adapter, base_revision)
+        self.name, self.location, self.revision = (
+            self.files.name,
+            self.files.path,
+            self.files.revision,
         )
-        # transformers fills missing weights with noise. Only a pooler's do not reach the states.
-        if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-            raise ProbebookError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}.")
-        if self._placement:
-            return network.eval()
-        if self.device.type == "cpu" and self.dtype == "float32":
-            use_fast_kernels(network)
-        return network.to(self.device).eval()
+        self.has_adapter = adapter is not None
+        self.config = self.load(transformers.AutoConfig)
+        self.config.return_dict = True
+        if "/" in str(self.config._attn_implementation):  # The name of a kernel on the hub.
+            self.config._attn_implementation = None
+
+    @cached_property
+    def device(self) -> torch.device:
+        return choose_device(self._device)
+
+    def load(self, auto: Any, own_if: str | None = None, **options: Any) -> Any:
+        """From the base model, or from an adapter that has the file `own_if`."""
+        with self.loading():
+            is_own = own_if and self.has_adapter and self.files.read(own_if) is not None
+            where = self.files if is_own else self.base
+            return auto.from_pretrained(
+                where.path, revision=where.revision, trust_remote_code=self._trusted, **options
+            )
+
+    def skeleton(self, auto: Any) -> Any:
+        """The network without its weights, which shows what it takes and costs no memory."""
+        pinned = {"code_revision": self.base.revision} if self._has_own_code(auto) else {}
+        with self.loading():
+            with torch.device("meta"):
+                network = auto.from_config(
+                    copy.deepcopy(self.config), trust_remote_code=self._trusted, **pinned
+                )
+            if self.has_adapter:
+                check_fit(self.files, network)
+        return network
+
+    def load_network(self, auto: Any, used: str = "") -> Any:
+        """The network, ready to run. Only the weights whose names start with `used` must exist."""
+        options = {"config": copy.deepcopy(self.config), "dtype": _DTYPES[self.dtype]}
+        # transformers would fetch kernels from the hub and run them.
+        options |= {"use_kernels": False, "output_loading_info": True}
+        if self.has_adapter:
+            # Have it look for an adapter where there is none. Loading one, it would report on that
+            # alone, and not on the base weights.
+            options["adapter_kwargs"] = {"subfolder": "no adapter"}
+        # Of a hub model with .bin weights it would ask for a conversion, and download that too.
+        with environment(DISABLE_SAFETENSORS_CONVERSION="1"):
+            network, report = self.load(auto, **options, **self._placement)
+        # It fills missing weights with noise. Only a pooler's do not reach the states.
+        missing = [k for k in report["missing_keys"] if k.startswith(used) and "pooler" not in k]
+        if missing:
+            raise ProbebookError(
+                f"{self.name} lacks {len(missing)} weights, such as {min(missing)}."
+            )
+        with self.loading():
+            if self.has_adapter:
+                adapt(network, self.files)
+            if self.files.has_changed or self.base.has_changed:
+                raise ProbebookError(f"The files of {self.name} changed while in use. Start again.")
+            if self._placement:
+                return network.eval()
+            if self.device.type == "cpu" and self.dtype == "float32":
+                use_fast_kernels(network)
+            return network.to(self.device).eval()
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -72,9 +128,16 @@ class Checkpoint:
         transformers.logging.disable_progress_bar()
         try:
             yield
+        except ProbebookError:
+            raise
         except Exception as error:  # Each file format and HTTP client has exceptions of its own.
             words, advice = str(error), ""
-            if "gated" in words:
+            if is_out_of_memory(error):
+                raise ProbebookError(
+                    f"The weights of {self.location!r} do not fit in memory. "
+                    "Try --dtype bfloat16, --device auto or a smaller model."
+                ) from None
+            if "gated repo" in words:
                 advice = " Accept its terms on huggingface.co, and run `hf auth login`."
             elif "trust_remote_code" in words:
                 advice = " If you trust its code, pass --trust-remote-code."
@@ -85,6 +148,11 @@ class Checkpoint:
             transformers.logging.set_verbosity(verbosity)
             transformers.logging.enable_progress_bar()
 
+    def _has_own_code(self, auto: Any) -> bool:
+        """Whether the class comes with the model. A name with -- is in another repository."""
+        name = getattr(self.config, "auto_map", {}).get(auto.__name__)
+        return self._trusted and name is not None and "--" not in name
+
 
 def _placement(max_memory: Sequence[str]) -> dict[str, Any]:
     limits = (limit.split("=", 1) for limit in max_memory)
@@ -93,13 +161,3 @@ def _placement(max_memory: Sequence[str]) -> dict[str, Any]:
         "max_memory": {int(key) if key.isdecimal() else key: size for key, size in limits} or None,
         "offload_folder": str(cache_folder("offload")),
     }
-
-
-def _hash_files(folder: Path) -> str:
-    """A local model's revision: a hash of the files that transformers can read."""
-    total = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
-        is_weights = path.suffix in (".safetensors", ".bin") and "model" in path.name
-        if is_weights or path.suffix in (".json", ".model", ".txt", ".py", ".jinja"):
-            total.update(path.name.encode() + bytes.fromhex(file_digest(path)))
-    return total.hexdigest()

@@ -60,10 +60,15 @@ def extract_all(
             raise ProbebookError(
                 f"{source.name} gives too few pairs: {count} different ones, of {fewest} needed."
             )
-    for index, ((name, data), layer) in enumerate(jobs.items(), 1):
-        parts = [part] if part else ()
-        yield extract_pairs(
-            models[name], samples[data], max_tokens=options.max_tokens, layer=layer, parts=parts
-        )
-        if all(name != later for later, _ in list(jobs)[index:]):
-            models[name].unload()
+    # One model is in memory at a time. Results that wait for their turn are mapped from disk.
+    waiting, ready, parts = list(jobs), {}, [part] if part else []
+    for name, model in models.items():
+        own = [job for job in jobs if job[0] == name]
+        for job in own:
+            ready[job] = extract_pairs(
+                model, samples[job[1]], max_tokens=options.max_tokens, layer=jobs[job], parts=parts
+            )
+            if job == own[-1]:
+                model.unload()
+            while waiting and waiting[0] in ready:
+                yield ready.pop(waiting.pop(0))

@@ -1,42 +1,24 @@
 """A language model and its tokenizer, and what kind of model it is."""
 
 import functools
+import gc
 import json
+import sys
 import threading
+import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
-
-import transformers
-from transformers.models.auto import modeling_auto
+from typing import Any
 
 from probebook.data.pairs import split_answers
 from probebook.errors import ProbebookError
+from probebook.extraction import architecture
 from probebook.extraction.batching import Batcher
 from probebook.extraction.checkpoint import Checkpoint
+from probebook.extraction.memory import release_memory
+from probebook.extraction.tokenizer import CHAT_DATE, load_tokenizer
 from probebook.options import ExtractionOptions
-
-Kind = Literal["encoder", "decoder", "encoder-decoder"]
-
-_LM_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
-
-
-def kind_of(config: Any) -> Kind:
-    if config.is_encoder_decoder:
-        return "encoder-decoder"
-    if getattr(config, "use_bidirectional_attention", False) or not getattr(
-        config, "is_causal", True
-    ):
-        return "encoder"
-    # BERT and its kin can be either, and say which in `is_decoder`.
-    if config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
-        causal = getattr(config, "is_decoder", False)
-    else:
-        causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or any(
-            name.endswith(_LM_HEADS) for name in config.architectures or ()
-        )
-    return "decoder" if causal else "encoder"
 
 
 class Model(Checkpoint):
@@ -44,20 +26,59 @@ class Model(Checkpoint):
 
     def __init__(self, name: str | Path, *, chat_template: bool = False, **options: Any) -> None:
         super().__init__(name, **options)
-        self.tokenizer = self.load(transformers.AutoTokenizer)
+        with self.loading():
+            self._examine()
+        self.tokenizer = load_tokenizer(self)
         if chat_template and not self.tokenizer.chat_template:
             raise ProbebookError(f"{self.name} has no chat template. Leave out --chat-template.")
         self.chat_template, self._options = chat_template, options
-        self.batcher, self.lock = Batcher.for_device(self.device), threading.Lock()
-        self.kind = kind_of(self.config)
-        self.has_lm_head = self.kind != "encoder" and any(
-            architecture.endswith(_LM_HEADS) for architecture in self.config.architectures or ()
-        )
+        self.lock = threading.Lock()
+        self.shortcuts: frozenset[str] | None = None  # What `forward` has found to be safe.
+
+    def _examine(self) -> None:
+        """Learn what needs no weights, and refuse a model that gives no states for a text."""
+        self.kind = architecture.kind_of(self.config)
+        self._auto = architecture.auto_class(self.config, self.kind)
+        skeleton = self.skeleton(self._auto)
+        stack = architecture.text_stack(skeleton, self.kind)
+        depths = {part: architecture.depth(self.config, part) for part in self.parts}
+        if not architecture.takes_text_alone(stack) or None in depths.values():
+            raise ProbebookError(
+                f"{self.name} is a {type(skeleton).__name__}, which does not give a state for each "
+                "token of a text alone. Use a language model."
+            )
+        self.depths = {part: depth or 0 for part, depth in depths.items()}
+        self.class_name = f"{type(skeleton).__module__}.{type(skeleton).__name__}"
+        self._used = architecture.tower(skeleton, "text_model") if self.kind == "encoder" else ""
+        self._positions = architecture.positions(self.config, self.parts[0], stack)
+        self.vocabulary = architecture.vocabulary(stack)
+        self.start_token, self.can_start = None, True
+        if self.kind == "encoder-decoder":
+            generation = self.base.read("generation_config.json") or {}
+            self.start_token = architecture.start_token(self.config, generation)
+            # These start from the text's own last token, which names its language.
+            from_text = self.config.model_type in ("mbart", "plbart")
+            self.can_start = from_text or self.start_token is not None
+        has_head = self._auto.__name__ != "AutoModel"
+        self.has_lm_head = self.kind != "encoder" and has_head and self.can_start
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only the name travels to a worker, which loads the model once for all its tasks."""
         options = self._options | {"revision": self.revision, "chat_template": self.chat_template}
+        options["base_revision"] = self.base.revision
         return _shared_model, (self.location, json.dumps(options))
+
+    @property
+    def provenance(self) -> dict[str, str]:
+        """What else the states depend on, for some models."""
+        about = {"chat_date": CHAT_DATE.date().isoformat()} if self.chat_template else {}
+        if self.base is not self.files:
+            about |= {"base_model": self.base.name, "base_revision": self.base.revision}
+        return about
+
+    @cached_property
+    def batcher(self) -> Batcher:
+        return Batcher.for_device(self.device)
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -67,17 +88,19 @@ class Model(Checkpoint):
     @property
     def max_tokens(self) -> int:
         """The longest text that the model was made for."""
-        positions = getattr(self.config.get_text_config(), "max_position_embeddings", None)
-        return min(filter(None, (positions, self.tokenizer.model_max_length)))
+        limits = (self._positions, self.tokenizer.model_max_length)
+        return int(min((limit for limit in limits if limit and limit > 0), default=sys.maxsize))
 
     def layers(self, part: str, layer: int | str) -> list[int]:
         """The indices into `hidden_states` that `layer` names; 0 is the embeddings."""
         if part not in self.parts:
             raise ProbebookError(f"{self.name} has no {part!r}, only {' and '.join(self.parts)}.")
-        names = ["num_decoder_layers", "decoder_layers"] if part != self.parts[0] else []
-        config = self.config if len(self.parts) == 2 else self.config.get_text_config()
-        depths = (getattr(config, name, None) for name in [*names, "num_hidden_layers"])
-        count = next(filter(None, depths)) + 1
+        if part == "decoder" and not self.can_start:
+            raise ProbebookError(
+                f"{self.name} does not say which token its decoder starts from. Set "
+                "decoder_start_token_id in its config.json, or use --part encoder."
+            )
+        count = self.depths[part] + 1
         if layer == "all":
             return list(range(count))
         if isinstance(layer, str | bool | float) or not -count <= layer < count:
@@ -90,6 +113,13 @@ class Model(Checkpoint):
     def tokenize(self, texts: Sequence[str], *, special: bool = True) -> list[list[int]]:
         """Token ids, neither padded nor cut."""
         encoded = self.tokenizer(list(texts), add_special_tokens=special, verbose=False)
+        highest = max((max(ids, default=0) for ids in encoded["input_ids"]), default=0)
+        if highest >= self.vocabulary:
+            token = self.tokenizer.convert_ids_to_tokens(highest)
+            raise ProbebookError(
+                f"The tokenizer of {self.name} has the token {token!r}, for which the model has no "
+                "embedding. Use the tokenizer that the model was trained with."
+            )
         return encoded["input_ids"]
 
     def tokenize_pair(self, halves: Sequence[str]) -> list[list[int]]:
@@ -108,28 +138,25 @@ class Model(Checkpoint):
 
     @cached_property
     def network(self) -> Any:
-        if not self.has_lm_head:
-            auto = transformers.AutoModel
-        elif self.kind == "decoder":
-            auto = transformers.AutoModelForCausalLM
-        else:
-            auto = transformers.AutoModelForSeq2SeqLM
-        return self.load_network(auto)
+        return self.load_network(self._auto, self._used)
 
     def unload(self) -> None:
         """Free the weights. They load again if needed."""
-        vars(self).pop("network", None)
+        if "network" in vars(self):
+            network = weakref.ref(vars(self).pop("network"))
+            if network() is not None:  # Hooks, such as accelerate's, tie it into cycles.
+                gc.collect()
+            release_memory()
 
 
 def model_of(about: dict[str, Any], location: str | None, options: ExtractionOptions) -> Model:
     """The very model that a file's provenance names. A local one needs its `location`."""
     if location is None and len(about["revision"]) == 64 and not Path(about["model"]).is_dir():
         raise ProbebookError(f"{about['model']} was a local folder. Say where it is with --model.")
-    settings = {
-        name: about[name] for name in ("revision", "dtype", "chat_template") if name in about
-    }
+    names = ("revision", "base_revision", "dtype", "chat_template")
+    settings = {name: about[name] for name in names if name in about}
     model = Model(location or about["model"], **options.for_model() | settings)
-    if model.revision != about["revision"]:
+    if not _is_at(model, about):
         raise ProbebookError(f"{model.name} is not the version of {about['model']} that was used.")
     return model
 
@@ -137,6 +164,11 @@ def model_of(about: dict[str, Any], location: str | None, options: ExtractionOpt
 @functools.lru_cache(1)
 def _shared_model(location: str, options: str) -> Model:
     model = Model(location, **json.loads(options))
-    if model.revision != json.loads(options)["revision"]:
+    if not _is_at(model, json.loads(options)):
         raise ProbebookError(f"A worker has another version of the model at {location}.")
     return model
+
+
+def _is_at(model: Model, about: dict[str, Any]) -> bool:
+    base = about.get("base_revision", model.base.revision)
+    return (model.revision, model.base.revision) == (about["revision"], base)

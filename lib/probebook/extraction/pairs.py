@@ -66,6 +66,7 @@ def extract_pairs(
             "extractor_version": EXTRACTOR_VERSION,
             "model": model.name,
             "revision": model.revision,
+            **model.provenance,
             "kind": model.kind,
             "dtype": model.dtype,
             "device": "a Dask cluster"

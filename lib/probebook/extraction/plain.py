@@ -1,6 +1,7 @@
 """`pb.extract`: the hidden states of plain texts or images."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,13 +28,15 @@ def extract(
 ) -> NDArray[np.float32]:
     """The hidden state at each text's last token, the tokenizer's special tokens included.
 
-    For an image it is a vision transformer's class token, or the mean of a CNN's feature map.
+    For an image it is a vision transformer's class token, or its pooled state if it has no such
+    token, or the mean of a CNN's feature map.
 
     Args:
-        model: A hub name or a local folder.
+        model: A hub name or a local folder, of a model or of an adapter such as LoRA.
         inputs: Strings, of which none is cut: one that is too long for the model is an error. Or
             images, each a PIL image, a uint8 array or a `pathlib.Path`.
-        layer: An index into `hidden_states`, where 0 is the embeddings, or "all".
+        layer: An index into `hidden_states`, where 0 is the embeddings, or "all". The last layer
+            is the model's output, after its final norm.
         part: For an encoder-decoder. By default the text goes to the encoder and the state is the
             decoder's, at its start token.
         revision: A branch, tag or commit on the hub.
@@ -45,7 +48,7 @@ def extract(
     Returns:
         A float32 array `(inputs, d)`, or `(inputs, layers, d)` for `layer="all"`.
     """
-    items = list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str) else []
+    items = _listed(inputs)
     are_texts = {isinstance(item, str) for item in items}
     if len(are_texts) != 1:
         raise ProbebookError("inputs must be a list of one or more strings, or else of images.")
@@ -65,6 +68,27 @@ def extract(
             raise ProbebookError(
                 f"inputs[{index}] has {length} tokens; the model takes 1 to {loaded.max_tokens}."
             )
-    with progress_bar(sum(lengths), loaded.name) as bar:
-        outputs = loaded.batcher.run(lambda b: last_states(loaded, b, layers), tokens, lengths, bar)
+    try:
+        with progress_bar(sum(lengths), loaded.name) as bar:
+            forward = functools.partial(last_states, loaded, layers=layers)
+            outputs = loaded.batcher.run(forward, tokens, lengths, bar)
+    finally:
+        loaded.unload()
     return (outputs[stack] if layer == "all" else outputs[stack][:, 0]).numpy()
+
+
+def _listed(inputs: Any) -> list[Any]:
+    """Refuse what iterates over something other than its rows, or in no fixed order."""
+    if isinstance(inputs, Mapping) or hasattr(inputs, "columns") or hasattr(inputs, "column_names"):
+        raise ProbebookError(
+            f"inputs is a {type(inputs).__name__}. Pass one of its columns, as in inputs['text']."
+        )
+    if isinstance(inputs, set | frozenset):
+        raise ProbebookError("inputs is a set, which has no order to give the states. Pass a list.")
+    shape = tuple(getattr(inputs, "shape", ()))
+    if len(shape) == 2 or shape[2:] in ((3,), (4,)):
+        raise ProbebookError(
+            f"inputs has the shape {shape}. Pass one column of texts, or a list of images."
+        )
+    is_list = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
+    return list(inputs) if is_list else []

@@ -1,0 +1,59 @@
+"""LoRA and the other peft adapters that change a model's layers."""
+
+import copy
+import importlib.util
+from typing import Any
+
+from probebook.errors import ProbebookError
+from probebook.extraction.location import Location
+
+
+def base_of(adapter: Location, settings: dict[str, Any], revision: str | None) -> Location:
+    """The weights beside the adapter, or else the model that its `settings` name."""
+    if importlib.util.find_spec("peft") is None:
+        raise ProbebookError(
+            f"{adapter.name} has an adapter, which needs peft: install probebook's extra [peft]."
+        )
+    if settings.get("num_virtual_tokens") or settings.get("alora_invocation_tokens"):
+        raise ProbebookError(
+            f"The adapter of {adapter.name} works through the prompt's tokens. Only those that "
+            "change the layers alike for every token, such as LoRA, can be used."
+        )
+    if adapter.is_whole_folder:
+        return adapter
+    name = settings.get("base_model_name_or_path")
+    advice = "Set base_model_name_or_path in its adapter_config.json."
+    if not name:
+        raise ProbebookError(f"{adapter.name} is an adapter that names no base model. {advice}")
+    try:
+        base = Location.find(name, revision or settings.get("revision"))
+    except (OSError, ValueError):
+        base = None
+    if base is None or base.read("config.json") is None:
+        raise ProbebookError(
+            f"{adapter.name} is an adapter for {name!r}, which cannot be found or read. {advice}"
+        )
+    return base
+
+
+def check_fit(adapter: Location, skeleton: Any) -> None:
+    """Raise what peft would, had the weights been loaded."""
+    import peft
+
+    config = peft.PeftConfig.from_pretrained(adapter.path, revision=adapter.revision)
+    if hasattr(config, "init_lora_weights"):
+        config.init_lora_weights = True  # Some ways to start read the base weights.
+    peft.inject_adapter_in_model(config, copy.deepcopy(skeleton), low_cpu_mem_usage=True)
+
+
+def adapt(network: Any, adapter: Location) -> None:
+    """Load the adapter into `network`. transformers itself passes over weights that do not fit."""
+    report = network.load_adapter(adapter.path, adapter_kwargs={"revision": adapter.revision})
+    # What is left over may belong to a task's head, which is not loaded and comes after the states.
+    body = {name for name, _ in network.base_model.named_children()} - {"pooler"}
+    unused = [key for key in report.unexpected_keys if body & set(key.split("."))]
+    if misfits := sorted(key for key in [*report.missing_keys, *unused] if "pooler" not in key):
+        raise ProbebookError(
+            f"The adapter of {adapter.name} does not fit its base model in {len(misfits)} weights, "
+            f"such as {misfits[0]}. Merge it with peft's merge_and_unload, and use the result."
+        )
