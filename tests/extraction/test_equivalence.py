@@ -112,6 +112,7 @@ def test_zero_shot_is_the_models_own_loss_on_the_answer(tiny, name):
 
 def test_a_causal_model_reads_the_shared_prefix_once(tiny):
     model, seen = Model(tiny("gpt2")), []
+    extract_states(model, PAIRS[:1], {"decoder": [2]}, cache=False)  # Tries the shortcuts.
     model.network.get_input_embeddings().register_forward_hook(
         lambda _, inputs, __: seen.append(inputs[0].numel())
     )
@@ -121,7 +122,33 @@ def test_a_causal_model_reads_the_shared_prefix_once(tiny):
 
 def test_both_stacks_come_from_one_encoder_pass(tiny):
     model, calls = Model(tiny("t5")), []
+    extract_states(model, PAIRS[:1], {"decoder": [3]}, cache=False)  # Tries the shortcuts.
     model.network.get_encoder().register_forward_hook(lambda *_: calls.append(1))
     states = extract_states(model, PAIRS, {"encoder": [2], "decoder": [3]}, cache=False)
     assert set(states) == {"encoder", "decoder"}
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("name", ["neo", "llama"])
+def test_rounding_costs_no_shortcut(tiny, name, dtype):
+    model = Model(tiny(name), dtype=dtype)
+    extract_states(model, PAIRS[:1], {"decoder": [2]}, cache=False)
+    assert model.shortcuts == {"padding", "causal", "one pass", "prefix"}
+
+
+def test_a_decoder_that_sees_ahead_gives_its_states_and_no_answers(tiny):
+    model = Model(tiny("llama"))
+    model.network.model.norm.register_forward_hook(lambda _, __, out: out + out[:, -1:])
+    found = extract_states(model, PAIRS, {"decoder": [2]}, cache=False)
+    expected = alone(tiny("llama"), [text for pair in PAIRS for text in pair.texts[0]])
+    np.testing.assert_allclose(
+        found["decoder"].reshape(6, -1), 2 * expected["decoder"][:, 2], **CLOSE
+    )
+    assert "zero_shot" not in found
+
+
+@pytest.mark.parametrize(("name", "is_embedding"), [("llama", True), ("mamba", False)])
+def test_layer_0_is_as_the_manual_says(tiny, name, is_embedding):
+    first, second = extract(tiny(name), ["the cat sat", "a dog sat"], layer=0)
+    assert np.allclose(first, second) == is_embedding

@@ -1,6 +1,7 @@
 """Activation files and their shards: resuming, cache keys, damage, and the audit."""
 
 import dataclasses
+import json
 import shutil
 
 import numpy as np
@@ -9,8 +10,9 @@ import safetensors.torch
 import torch
 
 import probebook as pb
-from probebook.extraction import pairs, shards
+from probebook.extraction import checkpoint, forward, pairs, shards
 from probebook.extraction.batching import Batcher, progress_bar
+from probebook.extraction.model import Model
 from probebook.store import activations as format_module
 from probebook.store.activations import Activations
 
@@ -19,13 +21,12 @@ from probebook.store.activations import Activations
 def extract(run, tiny, pairs_file, tmp_path, monkeypatch):
     """Runs `probebook extract`. `extract.computed` counts the pairs that reached the model."""
     monkeypatch.setattr(shards, "SHARD_SIZE", 16)
-    forward = pairs.pair_states
 
     def counted(model, batch, layers):
         if call.computed >= call.stop_after:
             raise KeyboardInterrupt
         call.computed += len(batch)
-        return forward(model, batch, layers)
+        return forward.pair_states(model, batch, layers)
 
     def call(*flags, model=None, stop_after=np.inf):
         call.computed, call.stop_after, out = 0, stop_after, tmp_path / "out.safetensors"
@@ -49,15 +50,22 @@ def test_a_killed_run_resumes_and_gives_the_same_bytes(extract, private_cache):
     assert extract.computed == 60 - 32
 
 
-def test_a_damaged_shard_is_computed_again(extract, private_cache):
+@pytest.mark.parametrize(
+    "damage",
+    [lambda old: old[:-5], lambda old: old[:-1] + bytes([old[-1] ^ 64])],
+    ids=["cut short", "one flipped bit"],
+)
+def test_a_damaged_shard_is_computed_again(extract, private_cache, damage):
     whole = extract().read_bytes()
     for shard in private_cache.glob("shards/*"):
-        shard.write_bytes(shard.read_bytes()[:-5])
+        shard.write_bytes(damage(shard.read_bytes()))
     assert extract().read_bytes() == whole
     assert extract.computed == 60
 
 
-@pytest.mark.parametrize("change", ["layer", "part", "dtype", "text", "weights", "version"])
+@pytest.mark.parametrize(
+    "change", ["layer", "part", "dtype", "text", "weights", "version", "forward", "loading"]
+)
 def test_the_cache_key_covers(change, extract, tiny, pairs_file, tmp_path, monkeypatch):
     model = shutil.copytree(tiny("t5"), tmp_path / "model")
     extract(model=model)
@@ -77,8 +85,30 @@ def test_the_cache_key_covers(change, extract, tiny, pairs_file, tmp_path, monke
         )
     elif change == "version":
         monkeypatch.setattr(shards, "EXTRACTOR_VERSION", -1)
+    elif change == "forward":
+        monkeypatch.setattr(forward, "_listed", lambda output: output.hidden_states)
+    elif change == "loading":
+        monkeypatch.setattr(checkpoint, "use_fast_kernels", lambda network: None)
     extract(*flags.get(change, []), model=model)
     assert extract.computed == 60
+
+
+def test_the_revision_covers_weights_of_any_name(tiny, tmp_path):
+    model = shutil.copytree(tiny("gpt2"), tmp_path / "model")
+    weights = (model / "model.safetensors").rename(model / "part-1.safetensors")
+    index = {"weight_map": dict.fromkeys(safetensors.torch.load_file(weights), weights.name)}
+    (model / "model.safetensors.index.json").write_text(json.dumps(index | {"metadata": {}}))
+    before = Model(model)
+    weights.write_bytes(weights.read_bytes()[:-4] + b"\0\0\0?")
+    assert Model(model).revision != before.revision
+    with pytest.raises(pb.ProbebookError, match="changed while in use"):
+        _ = before.network
+
+
+def test_what_another_kind_of_worker_made_is_not_cached(extract, private_cache, monkeypatch):
+    monkeypatch.setattr(shards, "_signed", lambda *call: (shards._compute(*call), "another"))
+    assert len(Activations.load(extract()).rows) == 60
+    assert not list(private_cache.glob("shards/*"))
 
 
 def test_a_file_holds_the_states_of_its_rows_and_none_of_their_text(extract, tiny, pairs_file):
@@ -162,20 +192,26 @@ def test_the_audit_passes_a_true_file_and_fails_a_false_one(model, extract, run,
     assert "damaged" in audit()
 
 
-@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS out of memory")])
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("MPS out of memory"),
+        RuntimeError("Invalid buffer size: 18.00 GB"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+)
 def test_the_budget_shrinks_until_a_batch_fits(error):
-    def forward(batch):
+    def run(batch):
         if len(batch) * max(batch) > room:
             raise error
         return {"out": torch.tensor(batch)}
 
     lengths, room = [3, 9, 4, 8, 5, 7, 1, 2], 20
-    assert (
-        Batcher(999).run(forward, lengths, lengths, progress_bar(0, ""))["out"].tolist() == lengths
-    )
+    assert Batcher(999).run(run, lengths, lengths, progress_bar(0, ""))["out"].tolist() == lengths
     room = 8
     with pytest.raises(pb.ProbebookError, match="single input of 9 tokens"):
-        Batcher(999).run(forward, lengths, lengths, progress_bar(0, ""))
+        Batcher(999).run(run, lengths, lengths, progress_bar(0, ""))
 
 
 def test_states_that_overflow_are_an_error(tiny, tmp_path):

@@ -9,7 +9,10 @@ import sys
 import tracemalloc
 
 import numpy as np
+import pandas as pd
+import pyarrow
 import pytest
+import transformers
 
 import probebook as pb
 from probebook.extraction import shards
@@ -43,14 +46,71 @@ def test_a_chat_template_ends_on_the_answer(extract, tiny, tmp_path, pairs_file)
     )
 
 
+def test_a_chat_template_is_told_a_fixed_date(extract, tiny, tmp_path):
+    model = shutil.copytree(tiny("gpt2"), tmp_path / "chat")
+    (model / "chat_template.jinja").write_text("bird " + CHAT)
+    expected = extract(model, "--chat-template").select()
+    dated = "{{ 'bird' if strftime_now('%d %b %Y %-m %%d') == '26 Jul 2024 7 %d' else 'mat' }} "
+    (model / "chat_template.jinja").write_text(dated + CHAT)
+    found = extract(model, "--chat-template")
+    np.testing.assert_array_equal(found.select(), expected)
+    assert found.provenance["chat_date"] == "2024-07-26"
+    (model / "chat_template.jinja").write_text("{{ raise_exception('System turn first') }}" + CHAT)
+    assert "System turn first" in extract(model, "--chat-template")
+
+
+@pytest.mark.parametrize("name", ["bert", "roberta", "deberta", "gpt2", "llama", "t5", "bloom"])
+def test_a_folder_without_its_tokenizer_is_refused(tiny, tmp_path, name):
+    model = shutil.copytree(tiny(name), tmp_path / "bare", ignore=shutil.ignore_patterns("tok*"))
+    with pytest.raises(pb.ProbebookError, match="no tokenizer files"):
+        Model(model)
+
+
+def test_a_token_without_an_embedding_is_refused(tiny, tmp_path):
+    model = shutil.copytree(tiny("gpt2"), tmp_path / "model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    tokenizer.add_tokens(["fish"])
+    tokenizer.add_special_tokens({"pad_token": "[PAD]"})
+    tokenizer.save_pretrained(model)
+    texts = ["the cat sat", "a dog"]
+    np.testing.assert_array_equal(pb.extract(model, texts), pb.extract(tiny("gpt2"), texts))
+    with pytest.raises(pb.ProbebookError, match="'fish'"):
+        pb.extract(model, ["a fish"])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (pd.DataFrame({"text": ["a cat", "a dog"]}), "one of its columns"),
+        (pyarrow.table({"text": ["a cat"]}), "one of its columns"),
+        ({"text": ["a cat"]}, "one of its columns"),
+        ({"a cat", "a dog"}, "no order"),
+        (np.array([["a cat"], ["a dog"]]), "one column"),
+        (np.zeros((8, 8, 3), np.uint8), "a list of images"),
+    ],
+)
+def test_extract_refuses_what_does_not_iterate_over_rows(tiny, inputs, message):
+    with pytest.raises(pb.ProbebookError, match=message):
+        pb.extract(tiny("gpt2"), inputs)
+
+
+def test_extract_takes_a_column(tiny):
+    column = pd.Series(["a cat", "a dog"], index=[7, 0])
+    np.testing.assert_array_equal(
+        pb.extract(tiny("gpt2"), column), pb.extract(tiny("gpt2"), [*column])
+    )
+
+
 def test_remote_code_runs_only_when_asked(tiny, tmp_path, monkeypatch):
     model, ran = shutil.copytree(tiny("gpt2"), tmp_path / "custom"), tmp_path / "ran"
     (model / "mine.py").write_text(
         f"import transformers\nopen({str(ran)!r}, 'w').close()\n"
         "class Config(transformers.GPT2Config):\n    model_type = 'mine'\n"
+        "class Network(transformers.GPT2LMHeadModel):\n    config_class = Config\n"
     )
     config = json.loads((model / "config.json").read_text())
     config |= {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}
+    config["auto_map"]["AutoModelForCausalLM"] = "mine.Network"
     (model / "config.json").write_text(json.dumps(config))
     monkeypatch.setattr(
         "transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "code")
@@ -61,6 +121,8 @@ def test_remote_code_runs_only_when_asked(tiny, tmp_path, monkeypatch):
     assert not ran.exists()
     assert Model(model, trust_remote_code=True).kind == "decoder"
     assert ran.exists()
+    states = pb.extract(model, ["the cat"], trust_remote_code=True)
+    np.testing.assert_allclose(states, pb.extract(tiny("gpt2"), ["the cat"]), atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["llama", "t5"])

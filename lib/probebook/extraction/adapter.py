@@ -2,10 +2,13 @@
 
 import copy
 import importlib.util
+import re
 from typing import Any
 
 from probebook.errors import ProbebookError
-from probebook.extraction.location import Location
+from probebook.extraction.location import ADAPTER_CONFIG, Location
+
+_MERGE = "Merge it with peft's merge_and_unload, and use the result."
 
 
 def base_of(adapter: Location, settings: dict[str, Any], revision: str | None) -> Location:
@@ -29,6 +32,10 @@ def base_of(adapter: Location, settings: dict[str, Any], revision: str | None) -
         base = Location.find(name, revision or settings.get("revision"))
     except (OSError, ValueError):
         base = None
+    if base is not None and base.read(ADAPTER_CONFIG) is not None:
+        raise ProbebookError(
+            f"{adapter.name} is an adapter for {name!r}, which has an adapter of its own. {_MERGE}"
+        )
     if base is None or base.read("config.json") is None:
         raise ProbebookError(
             f"{adapter.name} is an adapter for {name!r}, which cannot be found or read. {advice}"
@@ -48,12 +55,18 @@ def check_fit(adapter: Location, skeleton: Any) -> None:
 
 def adapt(network: Any, adapter: Location) -> None:
     """Load the adapter into `network`. transformers itself passes over weights that do not fit."""
-    report = network.load_adapter(adapter.path, adapter_kwargs={"revision": adapter.revision})
+    import peft
+
+    config = peft.PeftConfig.from_pretrained(adapter.path, revision=adapter.revision)
+    saved = peft.load_peft_weights(adapter.path, device="cpu", revision=adapter.revision)
+    # peft saves DoRA's magnitudes under an older name, which transformers does not know.
+    weights = {re.sub("(magnitude_vector)$", r"\1.weight", key): saved[key] for key in saved}
+    report = network.load_adapter(peft_config=config, adapter_state_dict=weights)
     # What is left over may belong to a task's head, which is not loaded and comes after the states.
     body = {name for name, _ in network.base_model.named_children()} - {"pooler"}
     unused = [key for key in report.unexpected_keys if body & set(key.split("."))]
     if misfits := sorted(key for key in [*report.missing_keys, *unused] if "pooler" not in key):
         raise ProbebookError(
             f"The adapter of {adapter.name} does not fit its base model in {len(misfits)} weights, "
-            f"such as {misfits[0]}. Merge it with peft's merge_and_unload, and use the result."
+            f"such as {misfits[0]}. {_MERGE}"
         )

@@ -17,6 +17,17 @@ _GENERATORS = {
 }
 _DEPTHS = ("num_hidden_layers", "num_layers", "n_layers", "n_layer")
 _LENGTHS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+# What neither a config nor a skeleton shows, by model type.
+_NEED_MORE_THAN_TEXT = (
+    "diffusion_gemma",
+    "idefics",
+    "kosmos-2",
+    "kosmos-2.5",
+    "udop",
+    "voxtral_realtime",
+)
+_IRREGULAR_LAYERS = ("altclip", "canine", "funnel", "pegasus_x")
+_NO_BATCHED_ANSWERS = ("fsmt", "prophetnet")
 
 
 def kind_of(config: Any) -> Kind:
@@ -32,16 +43,28 @@ def kind_of(config: Any) -> Kind:
     ):
         return "encoder"
     # BERT and its kin can be either, and say which.
-    if config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
+    if config.model_type in (*modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES, "bert-generation"):
         causal = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
     else:
         generates = any(config.model_type in types for types in _GENERATORS.values())
-        causal = generates or names_lm_head(config)
+        causal = generates or _names_lm_head(config)
     return "decoder" if causal else "encoder"
 
 
-def names_lm_head(config: Any) -> bool:
-    return any(name.endswith(_LM_HEADS) for name in config.architectures or ())
+def _names_lm_head(config: Any) -> bool:
+    heads = [types.get(config.model_type) for types in _GENERATORS.values()]
+    return any(name.endswith(_LM_HEADS) or name in heads for name in config.architectures or ())
+
+
+def can_answer(config: Any, kind: Kind) -> bool:
+    has_head = auto_class(config, kind).__name__ in _GENERATORS
+    return has_head and kind != "encoder" and config.model_type not in _NO_BATCHED_ANSWERS
+
+
+def has_inner_states(config: Any) -> bool:
+    """Whether each layer before the last holds one state for each token."""
+    streams = getattr(config.get_text_config(), "hc_mult", None) or 1  # Hyper-connections.
+    return streams == 1 and config.model_type not in _IRREGULAR_LAYERS
 
 
 def auto_class(config: Any, kind: Kind) -> Any:
@@ -56,7 +79,7 @@ def auto_class(config: Any, kind: Kind) -> Any:
         if kind != "encoder-decoder" or name != "AutoModelForCausalLM"
     ]
     has_body = config.model_type in modeling_auto.MODEL_MAPPING_NAMES or "AutoModel" in remote
-    answers = kind != "encoder" and names_lm_head(config)
+    answers = kind != "encoder" and _names_lm_head(config)
     return getattr(transformers, heads[0] if heads and (answers or not has_body) else "AutoModel")
 
 
@@ -70,7 +93,8 @@ def text_stack(network: Any, kind: Kind) -> Any:
     if kind == "encoder-decoder":
         return network.get_encoder()
     name = tower(network, "text_model") if kind == "encoder" else ""
-    return network.get_submodule(name) if name else network.base_model
+    stack = network.get_submodule(name) if name else network.base_model
+    return stack.decoder if type(stack).__name__.endswith("DecoderWrapper") else stack
 
 
 def inputs_of(module: Any) -> dict[str, bool]:
@@ -82,7 +106,9 @@ def inputs_of(module: Any) -> dict[str, bool]:
     }
 
 
-def takes_text_alone(stack: Any) -> bool:
+def takes_text_alone(config: Any, stack: Any) -> bool:
+    if config.model_type in _NEED_MORE_THAN_TEXT or getattr(config, "default_language", "") is None:
+        return False
     inputs = inputs_of(stack)
     required = {name for name in inputs if inputs[name]}
     return "input_ids" in inputs and required <= {"input_ids", "attention_mask"}
@@ -96,8 +122,10 @@ def stack_config(config: Any, part: str) -> Any:
 
 
 def depth(config: Any, part: str) -> int | None:
-    """The number of a stack's blocks."""
-    return _first(stack_config(config, part), f"num_{part}_layers", f"{part}_layers", *_DEPTHS)
+    """How many of a stack's blocks a text goes through. Llama 3.2 Vision keeps some for images."""
+    text = stack_config(config, part)
+    blocks = _first(text, f"num_{part}_layers", f"{part}_layers", *_DEPTHS)
+    return blocks and blocks - len(getattr(text, "cross_attention_layers", None) or ())
 
 
 def positions(config: Any, part: str, stack: Any) -> int | None:

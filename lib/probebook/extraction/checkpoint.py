@@ -1,15 +1,16 @@
 """A model at a pinned revision, and the loading of its weights."""
 
 import copy
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from probebook.disk import cache_folder
 from probebook.errors import ProbebookError, first_line
@@ -55,18 +56,14 @@ class Checkpoint:
             self.files = self.base = Location.find(name, revision)
             if (adapter := self.files.read(ADAPTER_CONFIG)) is not None:
                 self.base = base_of(self.files, adapter, base_revision)
-        self.name, self.location, self.revision = (
-            self.files.name,
-            self.files.path,
-            self.files.revision,
-        )
-        self.has_adapter = adapter is not None
+        self.name, self.location = self.files.name, self.files.path
+        self.revision, self.has_adapter = self.files.revision, adapter is not None
         self.config = self.load(transformers.AutoConfig)
         self.config.return_dict = True
         if "/" in str(self.config._attn_implementation):  # The name of a kernel on the hub.
             self.config._attn_implementation = None
 
-    @cached_property
+    @functools.cached_property
     def device(self) -> torch.device:
         return choose_device(self._device)
 
@@ -81,12 +78,15 @@ class Checkpoint:
 
     def skeleton(self, auto: Any) -> Any:
         """The network without its weights, which shows what it takes and costs no memory."""
-        pinned = {"code_revision": self.base.revision} if self._has_own_code(auto) else {}
+        config = copy.deepcopy(self.config)
+        own_class = getattr(config, "auto_map", {}).get(auto.__name__) if self._trusted else None
         with self.loading():
+            build = functools.partial(auto.from_config, trust_remote_code=False)
+            if own_class:  # `from_config` would run the code of the main branch.
+                revision = None if "--" in own_class else self.base.revision
+                build = get_class_from_dynamic_module(own_class, self.base.path, revision=revision)
             with torch.device("meta"):
-                network = auto.from_config(
-                    copy.deepcopy(self.config), trust_remote_code=self._trusted, **pinned
-                )
+                network = build(config)
             if self.has_adapter:
                 check_fit(self.files, network)
         return network
@@ -147,11 +147,6 @@ class Checkpoint:
         finally:
             transformers.logging.set_verbosity(verbosity)
             transformers.logging.enable_progress_bar()
-
-    def _has_own_code(self, auto: Any) -> bool:
-        """Whether the class comes with the model. A name with -- is in another repository."""
-        name = getattr(self.config, "auto_map", {}).get(auto.__name__)
-        return self._trusted and name is not None and "--" not in name
 
 
 def _placement(max_memory: Sequence[str]) -> dict[str, Any]:

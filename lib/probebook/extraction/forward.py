@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
-from probebook.errors import ProbebookError
+from probebook.errors import ProbebookError, notify
 from probebook.extraction.architecture import stack_config, text_stack
 from probebook.extraction.batching import Outputs, in_groups
 from probebook.extraction.memory import is_out_of_memory
@@ -60,6 +60,10 @@ def answer_log_probabilities(model: Model, questions: Sequence[Sequence[Tokens]]
 def _shortcuts(model: Model, texts: Sequence[Tokens]) -> frozenset[str]:
     if model.shortcuts is None:
         model.shortcuts = _try_shortcuts(model)
+        if "padding" not in model.shortcuts:
+            notify(f"Padding moves the states of {model.name}, so it runs without, and slower.")
+        if model.kind == "decoder" and "causal" not in model.shortcuts:
+            notify(f"The tokens of {model.name} see later ones, so it gives no zero-shot answers.")
     # Past this length LongRoPE changes every position's rotation, for the whole batch.
     rope = getattr(stack_config(model.config, model.parts[0]), "rope_parameters", None) or {}
     switch = rope.get("rope_type") == "longrope" and rope.get("original_max_position_embeddings")
@@ -82,7 +86,8 @@ def _try_shortcuts(model: Model) -> frozenset[str]:
     count = min(model.vocabulary, len(model.tokenizer))
     words = [k for k in range(count // 2, min(count // 2 + 999, count)) if k not in special]
     a, b, c, d = ((words or [0]) * 4)[:4]
-    pairs = [[[a, b, c, d, a, c, b, d], [a, b, c, d, a, c, d, a]], [[c, a, d, b], [c, a, d, c, b]]]
+    long, short = [a, b, c, d, a, c, b, d], [c, a, d, b, b, a]
+    pairs = [[[*long, a, b], [*long, c, d]], [[*short, d], [*short, c, b]]]
     texts = [text for pair in pairs for text in pair]
     last = {
         part: [model.depths[part]] for part in model.parts if part == "encoder" or model.can_start
@@ -99,7 +104,7 @@ def _try_shortcuts(model: Model) -> frozenset[str]:
     def is_causal() -> bool:
         ids, mask = _pad(model, pairs[0])
         output = model.network.base_model(input_ids=ids, attention_mask=mask, **_ALL_STATES)
-        return agree(*_listed(output)[-1][:, :6].float())
+        return agree(*_listed(output)[-1][:, : len(long)].float())
 
     def in_pairs(share: bool) -> bool:
         return agree(joined(_causal_pairs(model, pairs, last["decoder"], share=share)), alone)

@@ -42,7 +42,7 @@ class Model(Checkpoint):
         skeleton = self.skeleton(self._auto)
         stack = architecture.text_stack(skeleton, self.kind)
         depths = {part: architecture.depth(self.config, part) for part in self.parts}
-        if not architecture.takes_text_alone(stack) or None in depths.values():
+        if not architecture.takes_text_alone(self.config, stack) or None in depths.values():
             raise ProbebookError(
                 f"{self.name} is a {type(skeleton).__name__}, which does not give a state for each "
                 "token of a text alone. Use a language model."
@@ -59,8 +59,7 @@ class Model(Checkpoint):
             # These start from the text's own last token, which names its language.
             from_text = self.config.model_type in ("mbart", "plbart")
             self.can_start = from_text or self.start_token is not None
-        has_head = self._auto.__name__ != "AutoModel"
-        self.has_lm_head = self.kind != "encoder" and has_head and self.can_start
+        self.has_lm_head = self.can_start and architecture.can_answer(self.config, self.kind)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only the name travels to a worker, which loads the model once for all its tasks."""
@@ -101,6 +100,10 @@ class Model(Checkpoint):
                 "decoder_start_token_id in its config.json, or use --part encoder."
             )
         count = self.depths[part] + 1
+        if layer not in (-1, count - 1) and not architecture.has_inner_states(self.config):
+            raise ProbebookError(
+                f"Only the last layer of {self.name} holds one state for each token. Ask for that."
+            )
         if layer == "all":
             return list(range(count))
         if isinstance(layer, str | bool | float) or not -count <= layer < count:

@@ -1,5 +1,6 @@
 """A model's tokenizer, made to give the same tokens on every day."""
 
+import functools
 from datetime import datetime
 from typing import Any
 
@@ -32,7 +33,7 @@ def load_tokenizer(model: Checkpoint) -> Any:
 
     def apply_chat_template(*chats: Any, **options: Any) -> Any:
         try:
-            return render(*chats, strftime_now=CHAT_DATE.strftime, **options)
+            return render(*chats, chat_template=_dated(tokenizer.get_chat_template()), **options)
         except Exception as error:  # A template can raise anything.
             raise ProbebookError(
                 f"The chat template of {name} fails on a question and its answer: "
@@ -41,3 +42,15 @@ def load_tokenizer(model: Checkpoint) -> Any:
 
     name, tokenizer.apply_chat_template = model.name, apply_chat_template
     return tokenizer
+
+
+@functools.cache
+def _dated(template: str) -> str:
+    """A macro hides transformers' `strftime_now`, since a template can be handed no function."""
+    if "strftime_now" not in template:
+        return template
+    codes = {f"%{c}": CHAT_DATE.strftime(f"%{c}") for c in "aAbBcCdDeFfGHIjmMpRSTuUVwWxXyYzZ"}
+    codes |= {f"%-{c}": str(int(codes[f"%{c}"])) for c in "dHIjmMS"}
+    steps = [("%%", "\0"), *codes.items(), ("\0", "%")]
+    filters = "".join(f" | replace({old!r}, {new!r})" for old, new in steps)
+    return "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n" + template

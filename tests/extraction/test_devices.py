@@ -1,0 +1,151 @@
+"""Memory, kernels and devices. What needs a GPU or the hub is mocked."""
+
+import copy
+import json
+import pickle
+import shutil
+import weakref
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import probebook as pb
+from probebook.extraction.batching import Batcher
+from probebook.extraction.checkpoint import Checkpoint
+from probebook.extraction.fast_cpu import use_fast_kernels
+from probebook.extraction.jobs import extract_all
+from probebook.extraction.model import Model
+from probebook.hardware import has_one_dnn
+from probebook.options import ExtractionOptions
+from probebook.recorded import Subject
+
+
+def test_no_kernel_is_fetched_from_the_hub(tiny, tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        transformers.PreTrainedModel, "set_use_kernels", lambda _, use, *__: asked.append(use)
+    )
+    model = shutil.copytree(tiny("llama"), tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"attn_implementation": "lab/kernel"}))
+    assert Model(model, device="auto").network.config._attn_implementation == "sdpa"
+    assert asked == [False]
+
+
+def test_bin_weights_load_and_are_not_sent_for_conversion(tiny, tmp_path, monkeypatch):
+    model = shutil.copytree(tiny("gpt2"), tmp_path / "model")
+    weights = transformers.AutoModelForCausalLM.from_pretrained(model).state_dict()
+    torch.save(weights, model / "pytorch_model.bin")
+    (model / "model.safetensors").unlink()
+    utils, seen = transformers.modeling_utils, []
+    resolve = utils._get_resolved_checkpoint_files
+
+    def watched(*arguments, **options):
+        seen.append(utils.is_env_variable_true("DISABLE_SAFETENSORS_CONVERSION"))
+        return resolve(*arguments, **options)
+
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    monkeypatch.setattr(utils, "_get_resolved_checkpoint_files", watched)
+    np.testing.assert_allclose(
+        pb.extract(model, ["a cat"]), pb.extract(tiny("gpt2"), ["a cat"]), atol=1e-6
+    )
+    assert seen == [True, True]
+
+
+def test_unload_frees_the_weights_and_then_cudas_cache(tiny, monkeypatch):
+    model, freed = Model(tiny("gpt2")), []
+    model.network.cycle = [model.network]
+    network = weakref.ref(model.network)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: freed.append(network() is None))
+    model.unload()
+    assert freed == [True]
+
+
+def test_one_model_is_in_memory_at_a_time(tiny, pairs_file, monkeypatch):
+    load, networks = Checkpoint.load_network, []
+
+    def watched(*arguments):
+        assert all(network() is None for network in networks)
+        networks.append(weakref.ref(network := load(*arguments)))
+        return network
+
+    monkeypatch.setattr(Checkpoint, "load_network", watched)
+    other = pairs_file.with_name("other.csv")
+    other.write_text(pairs_file.read_text().replace("cat", "dog"))
+    jobs = [(tiny(name), data) for data in (pairs_file, other) for name in ("gpt2", "bert", "t5")]
+    found = extract_all({Subject(*map(str, job)): -1 for job in jobs}, ExtractionOptions())
+    named = [(one.provenance["model"], one.provenance["data"]) for one in found]
+    assert named == [(model.name, data.name) for model, data in jobs]
+    assert len(networks) == 3
+
+
+def test_weights_that_do_not_fit_are_tried_once_and_blamed(tiny, monkeypatch):
+    folder, tries = tiny("gpt2"), []
+
+    def move(*_):
+        tries.append(1)
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(transformers.PreTrainedModel, "to", move)
+    with pytest.raises(pb.ProbebookError, match=r"weights of .* do not fit in memory"):
+        pb.extract(folder, ["a cat"] * 40)
+    assert len(tries) == 1
+
+
+def test_any_other_failure_of_a_pass_is_one_line():
+    def forward(_):
+        raise IndexError("index out of range\nin self")
+
+    with pytest.raises(pb.ProbebookError, match=r"IndexError: index out of range$"):
+        Batcher(9).run(forward, [1, 2], [1, 1])
+
+
+def test_a_clusters_client_needs_no_gpu(tiny, run, pairs_file, tmp_path, monkeypatch):
+    folder = tiny("gpt2")
+    with pytest.raises(pb.ProbebookError, match="Cannot use the device"):
+        Model(folder, device="cuda:99")
+    asked = []
+
+    def on_workers(_, function, calls):
+        """They get the model by pickle, and have the device."""
+        with monkeypatch.context() as worker:
+            worker.setattr(
+                "probebook.extraction.checkpoint.choose_device",
+                lambda name: asked.append(name) or torch.device("cpu"),
+            )
+            return [(k, function(*pickle.loads(pickle.dumps(call)))) for k, call in calls]
+
+    monkeypatch.setattr("probebook.parallel._on_cluster", on_workers)
+    flags = ["--data", pairs_file, "--out", tmp_path / "out", "--device", "cuda:99"]
+    status, _, errors = run("extract", "--model", folder, *flags, "--scheduler", "mocked")
+    assert (status, asked) == (0, ["cuda:99"]), errors
+
+
+def gone(*_):
+    raise AttributeError("'_OpNamespace' 'mkldnn' object has no attribute")
+
+
+def only_small(input, weight, bias, *_):
+    if len(weight) > 4:
+        raise RuntimeError("could not create a primitive")
+    return torch.nn.functional.linear(input, weight, bias)
+
+
+@pytest.mark.skipif(not has_one_dnn(), reason="Only the public kernel runs here")
+@pytest.mark.parametrize(
+    "operator",
+    [gone, lambda input, weight: None, lambda input, weight, *_: input @ weight, only_small],
+    ids=["gone", "other arguments", "another meaning", "refuses a shape"],
+)
+@torch.no_grad()
+def test_a_changed_private_kernel_gives_way_to_the_public_one(operator, monkeypatch):
+    network, x = torch.nn.Sequential(torch.nn.Linear(6, 6)), torch.randn(2, 3, 6)
+    expected, fast = network(x), copy.deepcopy(network)
+    use_fast_kernels(fast)
+    assert type(fast[0]) is not torch.nn.Linear
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", operator)
+    use_fast_kernels(network)
+    torch.testing.assert_close(network(x), expected)
