@@ -32,6 +32,7 @@ parts:
       - file: book/manual/tutorial
       - file: book/manual/building
       - file: book/manual/data
+      - file: book/manual/models
       - file: book/manual/own-method
       - file: book/manual/commands
       - file: book/manual/library

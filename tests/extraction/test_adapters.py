@@ -13,7 +13,6 @@ import torch
 import transformers
 
 import probebook as pb
-from probebook.extraction.forward import last_states
 from probebook.extraction.model import Model
 from probebook.store.activations import Activations
 
@@ -76,12 +75,11 @@ def test_the_states_are_the_adapted_models(tiny, tmp_path, name, config, auto, b
     assert np.abs(pb.extract(tiny(name), TEXTS) - expected).max() > 0.05
 
 
-def test_an_adapter_reaches_weights_that_are_offloaded(tiny, tmp_path):
-    expected = train(tiny("llama"), tmp_path / "adapter")
-    model = Model(tmp_path / "adapter", device="auto", max_memory=["cpu=12KB"])
-    found = last_states(model, model.tokenize(TEXTS), {"decoder": [2]})["decoder"][:, 0]
-    np.testing.assert_allclose(found, expected, **CLOSE)
-    assert "disk" in model.network.hf_device_map.values()
+def test_an_adapter_is_spread_with_its_base_but_not_offloaded(tiny, tmp_path):
+    expected = train(tiny("llama"), folder := tmp_path / "adapter")
+    np.testing.assert_allclose(pb.extract(folder, TEXTS, device="auto"), expected, **CLOSE)
+    with pytest.raises(pb.ProbebookError, match="offloaded"):
+        _ = Model(folder, device="auto", max_memory=["cpu=12KB"]).network
 
 
 def test_the_cache_and_the_audit_follow_the_adapter_and_its_base(tiny, tmp_path, run, pairs_file):

@@ -4,6 +4,8 @@ import copy
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 import weakref
 
 import numpy as np
@@ -32,6 +34,17 @@ def test_no_kernel_is_fetched_from_the_hub(tiny, tmp_path, monkeypatch):
     (model / "config.json").write_text(json.dumps(config | {"attn_implementation": "lab/kernel"}))
     assert Model(model, device="auto").network.config._attn_implementation == "sdpa"
     assert asked == [False]
+
+
+def test_importing_a_models_code_fetches_no_kernel(tiny):
+    """In a new process, since a module is imported once."""
+    program = (
+        "import sys, kernels, probebook\n"
+        "kernels.get_kernel = lambda name, **_: print(name)\n"
+        "print(probebook.extract(sys.argv[1], ['a cat']).shape)"
+    )
+    pytest.importorskip("kernels")
+    assert subprocess.check_output([sys.executable, "-c", program, tiny("neo")]) == b"(1, 16)\n"
 
 
 def test_bin_weights_load_and_are_not_sent_for_conversion(tiny, tmp_path, monkeypatch):

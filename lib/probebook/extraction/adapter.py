@@ -57,6 +57,10 @@ def adapt(network: Any, adapter: Location) -> None:
     """Load the adapter into `network`. transformers itself passes over weights that do not fit."""
     import peft
 
+    if any(weight.is_meta for weight in network.parameters()):
+        raise ProbebookError(
+            f"The adapter of {adapter.name} cannot go on offloaded weights. {_MERGE}"
+        )
     config = peft.PeftConfig.from_pretrained(adapter.path, revision=adapter.revision)
     saved = peft.load_peft_weights(adapter.path, device="cpu", revision=adapter.revision)
     # peft saves DoRA's magnitudes under an older name, which transformers does not know.

@@ -15,11 +15,11 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from probebook.disk import cache_folder
 from probebook.errors import ProbebookError, first_line
 from probebook.extraction.adapter import adapt, base_of, check_fit
+from probebook.extraction.downloads import no_extra_downloads
 from probebook.extraction.fast_cpu import use_fast_kernels
 from probebook.extraction.location import ADAPTER_CONFIG, Location
 from probebook.extraction.memory import is_out_of_memory
 from probebook.hardware import choose_device
-from probebook.options import environment
 from probebook.parallel import SCHEDULER
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
@@ -94,15 +94,12 @@ class Checkpoint:
     def load_network(self, auto: Any, used: str = "") -> Any:
         """The network, ready to run. Only the weights whose names start with `used` must exist."""
         options = {"config": copy.deepcopy(self.config), "dtype": _DTYPES[self.dtype]}
-        # transformers would fetch kernels from the hub and run them.
         options |= {"use_kernels": False, "output_loading_info": True}
         if self.has_adapter:
-            # Have it look for an adapter where there is none. Loading one, it would report on that
-            # alone, and not on the base weights.
+            # Have transformers look for an adapter where there is none. Loading one, it would
+            # report on that alone, and not on the base weights.
             options["adapter_kwargs"] = {"subfolder": "no adapter"}
-        # Of a hub model with .bin weights it would ask for a conversion, and download that too.
-        with environment(DISABLE_SAFETENSORS_CONVERSION="1"):
-            network, report = self.load(auto, **options, **self._placement)
+        network, report = self.load(auto, **options, **self._placement)
         # It fills missing weights with noise. Only a pooler's do not reach the states.
         missing = [k for k in report["missing_keys"] if k.startswith(used) and "pooler" not in k]
         if missing:
@@ -127,7 +124,8 @@ class Checkpoint:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
-            yield
+            with no_extra_downloads():
+                yield
         except ProbebookError:
             raise
         except Exception as error:  # Each file format and HTTP client has exceptions of its own.

@@ -29,15 +29,13 @@ def record(
     for recording in recordings:
         if (key := (recording.data, *_sharing(recording))) not in samples:
             samples[key] = recorded_sample(recording, data_dir)
-        model = Model(recording.model, revision=recorded.REVISIONS[recording.model])
         activations = extract_pairs(
-            model,
+            Model(recording.model, revision=recorded.REVISIONS[recording.model]),
             samples[key],
             max_tokens=recorded.MAX_TOKENS,
             layer=recording.layer,
             parts=recording.parts,
         )
-        model.unload()
         activations.save(out / recording.file_name, half=True)
         yield out / recording.file_name
 
