@@ -116,9 +116,8 @@ def takes_text_alone(config: Any, stack: Any) -> bool:
 
 def stack_config(config: Any, part: str) -> Any:
     """The config of one stack, which may be nested."""
-    if hasattr(nested := getattr(config, part, None), "get_text_config"):
-        return nested.get_text_config()
-    return config.get_text_config()
+    nested: Any = getattr(config, part, None)
+    return (nested if hasattr(nested, "get_text_config") else config).get_text_config()
 
 
 def depth(config: Any, part: str) -> int | None:

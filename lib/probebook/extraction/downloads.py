@@ -1,5 +1,6 @@
 """Keep transformers from fetching more than a model's own files."""
 
+import functools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,9 @@ from transformers.utils import import_utils
 
 from probebook.options import environment
 
-_LOCK = threading.RLock()  # These settings are the process's, and a worker has several threads.
+# The settings are the process's, and a worker has several threads. The lock is behind a function
+# because a shard's key digests the globals of this code, and a lock has no digest.
+_lock = functools.cache(threading.RLock)
 
 
 @contextmanager
@@ -18,5 +21,5 @@ def no_extra_downloads() -> Iterator[None]:
     settings = environment(USE_HUB_KERNELS="NO", DISABLE_SAFETENSORS_CONVERSION="1")
     # Importing GPT-Neo's code, among others, tries to fetch flash attention whatever the settings.
     probe = "is_flash_attn_kernel_fallback_available"
-    with _LOCK, settings, mock.patch.object(import_utils, probe, return_value=False, create=True):
+    with _lock(), settings, mock.patch.object(import_utils, probe, return_value=False, create=True):
         yield
