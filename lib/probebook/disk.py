@@ -3,15 +3,19 @@
 import hashlib
 import json
 import os
+import sys
+import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import platformdirs
 
 from probebook.errors import ProbebookError
+
+_PARTIAL = "[0-9a-f]" * 32 + ".partial"
 
 
 def cache_folder(name: str) -> Path:
@@ -42,16 +46,76 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
+def check_writable(path: Path) -> None:
+    """Refuse a file that could not be written, before the work that would fill it."""
+    folder = next(folder for folder in path.absolute().parents if folder.exists())
+    if not folder.is_dir():
+        raise ProbebookError(f"Cannot write to {path}: {folder} is not a folder.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise ProbebookError(f"Cannot write to {path}: {folder} is read-only.")
+
+
+@contextmanager
+def making(folder: Path) -> Iterator[None]:
+    """Make a folder. After a failure, remove those that were made and are still empty."""
+    new = [path for path in (folder, *folder.parents) if not path.exists()]
+    try:
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except BaseException:
+        for path in new:
+            with suppress(OSError):
+                path.rmdir()
+        raise
+
+
 def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
-    """Write so that a reader, or a run that follows a kill, never sees half a file."""
-    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    """Write so that a reader, or a run that follows a kill, never sees half a file.
+
+    What a killed writer left in the same folder is removed.
+    """
+    with making(path.parent), writing(path):
+        for left in path.parent.glob(_PARTIAL):
+            _remove_if_abandoned(left)
+        with _partial_file(path.parent) as (partial, file):
+            file.writelines([content] if isinstance(content, bytes) else content)
+            file.flush()
+            os.fsync(file.fileno())
+            if sys.platform == "win32":
+                file.close()
+            partial.replace(path)
+
+
+@contextmanager
+def _partial_file(folder: Path) -> Iterator[tuple[Path, IO[bytes]]]:
+    """A new file, locked for as long as its writer lives."""
+    while True:
+        partial = folder / f"{uuid.uuid4().hex}.partial"
         try:
             with partial.open("wb") as file:
-                file.writelines([content] if isinstance(content, bytes) else content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
+                with suppress(OSError):  # Where there are no locks, nothing is removed either.
+                    _lock(file, wait=True)
+                if partial.exists():  # Another writer may have removed it before it was locked.
+                    yield partial, file
+                    return
         finally:
             partial.unlink(missing_ok=True)
+
+
+def _remove_if_abandoned(partial: Path) -> None:
+    with suppress(OSError):
+        if sys.platform == "win32":  # An open file cannot be removed there.
+            if time.time() - partial.stat().st_mtime > 60:
+                partial.unlink()
+            return
+        with partial.open("r+b") as file:
+            _lock(file, wait=False)
+            partial.unlink()
+
+
+def _lock(file: IO[bytes], *, wait: bool) -> None:
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

@@ -1,6 +1,8 @@
 """Choose the device, share out its threads, and name it."""
 
+import functools
 import operator
+import os
 import platform
 from collections.abc import Callable, Sequence
 from multiprocessing.pool import ThreadPool
@@ -10,27 +12,73 @@ from typing import TypeVar
 import torch
 from threadpoolctl import threadpool_limits
 
-from probebook.errors import ProbebookError, first_line
+from probebook.errors import ProbebookError, first_line, notify
+from probebook.parallel import DEVICE, SCHEDULER
 
 Result = TypeVar("Result")
 
 
 def choose_device(name: str | None, *, mps: bool = True) -> torch.device:
-    """The device called `name`; by default CUDA, else MPS where it is wanted, else the CPU."""
-    if name is None:
-        has_mps = mps and torch.backends.mps.is_available()
-        return torch.device("cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu")
+    """The device called `name`, else the one in `$PROBEBOOK_DEVICE`, else CUDA, MPS or the CPU.
+
+    Without `mps`, the CPU stands in for an MPS that `name` does not ask for.
+    """
+    if name is not None:
+        return _tried(name)
+    if (wish := os.environ.get(DEVICE) or "auto") == "auto":
+        if torch.cuda.is_available() and _cuda_computes():
+            return torch.device("cuda")
+        return torch.device("mps" if mps and torch.backends.mps.is_available() else "cpu")
     try:
-        return torch.empty(0, device=name).device
+        device = _tried(wish)
+    except ProbebookError:
+        if not os.environ.get(SCHEDULER):
+            raise
+        return torch.device("cpu")  # Only the cluster's workers need to have it.
+    return device if mps or device.type != "mps" else torch.device("cpu")
+
+
+def _tried(name: str) -> torch.device:
+    try:
+        return _compute_on(name)
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise ProbebookError(f"Cannot use the device {name!r}: {first_line(error)}") from None
 
 
+@functools.cache
+def _cuda_computes() -> bool:
+    try:
+        _compute_on("cuda")
+    except (RuntimeError, AssertionError) as error:
+        notify(f"CUDA is there but fails, so it is not used: {first_line(error)}")
+        return False
+    return True
+
+
+def _compute_on(name: str) -> torch.device:
+    """A card that is too old for this torch lends its memory, and fails at the first kernel."""
+    value = torch.empty(1, device=name).fill_(1)
+    value.item()
+    return value.device
+
+
 def has_one_dnn() -> bool:
-    """Whether torch has oneDNN's matrix product. Its default, MKL, is slow on AMD processors."""
-    return platform.machine().lower() in ("x86_64", "amd64") and all(
-        hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight")
-    )
+    """Whether oneDNN's matrix product works. torch's default, MKL, is slow on AMD processors."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    x = torch.arange(6, dtype=torch.float32, device="cpu").reshape(2, 3)
+    try:
+        biased = torch.ops.mkldnn._linear_pointwise(x, x, x[0, :2], "none", [], "")
+        return torch.equal(biased - x[0, :2], x @ x.T) and one_dnn_product(x, 2)(x).equal(x @ x.T)
+    except Exception:  # The operators are private, and may change in any way.
+        return False
+
+
+def one_dnn_product(matrix: torch.Tensor, batch: int) -> Callable[[torch.Tensor], torch.Tensor]:
+    """x ↦ x @ matrix.T, for x of `batch` rows."""
+    packed = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), batch)
+    linear = torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: linear(x, packed, None, "none", [], "")
 
 
 def side_by_side(tasks: Sequence[Callable[[], Result]]) -> list[Result]:

@@ -13,7 +13,7 @@ from probebook.errors import ProbebookError, first_line, notify
 Result = TypeVar("Result")
 Calls = Iterable[tuple[int, Sequence[Any]]]
 
-SCHEDULER = "PROBEBOOK_SCHEDULER"
+SCHEDULER, DEVICE = "PROBEBOOK_SCHEDULER", "PROBEBOOK_DEVICE"
 CONNECT_SECONDS = 10
 
 
@@ -21,23 +21,31 @@ def run_tasks(
     function: Callable[..., Result], calls: Calls, processes: int = 1
 ) -> Iterator[tuple[int, Result]]:
     """(number, result) for each (number, arguments), as each ends. `calls` is read lazily."""
+    task = functools.partial(_numbered, function, os.environ.get(DEVICE))
     if address := os.environ.get(SCHEDULER):
-        return _on_cluster(address, function, iter(calls))
+        return _on_cluster(address, task, iter(calls))
     # Each idle process would hold on to its copy of torch.
     parallel = joblib.Parallel(
         processes, return_as="generator_unordered", max_nbytes=None, idle_worker_timeout=10
     )
-    return parallel(joblib.delayed(_numbered)(function, *call) for call in calls)
+    return parallel(joblib.delayed(task)(*call) for call in calls)
 
 
 def _numbered(
-    function: Callable[..., Result], number: int, arguments: Sequence[Any]
+    function: Callable[..., Result], device: str | None, number: int, arguments: Sequence[Any]
 ) -> tuple[int, Result]:
+    """A worker outlives the command that started it, so each task brings the caller's device."""
+    if device is None:
+        os.environ.pop(DEVICE, None)
+    else:
+        os.environ[DEVICE] = device
     return number, function(*arguments)
 
 
 def _on_cluster(
-    address: str, function: Callable[..., Result], calls: Iterator[tuple[int, Sequence[Any]]]
+    address: str,
+    task: Callable[..., tuple[int, Result]],
+    calls: Iterator[tuple[int, Sequence[Any]]],
 ) -> Iterator[tuple[int, Result]]:
     """The scheduler hands a dead worker's tasks to another. Only the client touches the cache."""
     try:
@@ -55,9 +63,7 @@ def _on_cluster(
         while True:
             room = 2 * max(sum(client.nthreads().values()), 1) - running.count()
             for call in itertools.islice(calls, max(room, 0)):
-                running.add(
-                    client.submit(functools.partial(_numbered, function, *call), pure=False)
-                )
+                running.add(client.submit(functools.partial(task, *call), pure=False))
             if running.is_empty():
                 return
             try:

@@ -1,9 +1,8 @@
 """`probebook build`: check the parameters, extract what is not recorded, execute, render."""
 
 import os
-import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,11 @@ from probebook.book.presets import PRESETS, Preset
 from probebook.book.render import render
 from probebook.data.sanity import FEWEST_FOR_A_BOOK
 from probebook.disk import digest, file_digest, write_atomically
-from probebook.evaluation.loading import extracted_path, recording_for
+from probebook.errors import ProbebookError
+from probebook.evaluation.loading import PLACEMENT, extracted_path, recording_for
+from probebook.hardware import choose_device
 from probebook.options import ExtractionOptions, declared_options, environment
+from probebook.parallel import DEVICE
 from probebook.probes.inputs import check_choice, check_count, check_positive
 from probebook.probes.protocol import Protocol
 from probebook.recorded import Subject
@@ -40,6 +42,7 @@ def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
     needs = {chapter: chapter.needs(values[chapter]) for chapter in chapters}
     left_out = {c: reason for c in chapters if (reason := _beside_the_point(needs[c], given))}
     needs = {chapter: needs[chapter] for chapter in chapters if chapter not in left_out}
+    _check_folders(needs.values())
     own_inputs = {chapter: needs[chapter].own_inputs() for chapter in needs}
     wanted: dict[Subject, set[int | str]] = {}
     for need in needs.values():
@@ -47,13 +50,17 @@ def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
             if preset.live or not recording_for(*subject, layer, options):
                 wanted.setdefault(subject, set()).add(need.layer)
     cache = os.environ.get("PROBEBOOK_CACHE") or str((out / "cache").resolve())
-    with folder.claim(out), environment(PROBEBOOK_CACHE=cache):
-        shutil.rmtree(out / "activations", ignore_errors=True)
+    # Where the work is done is no parameter of a chapter's. Kernels read it from the environment.
+    settings = {"PROBEBOOK_CACHE": cache} | ({DEVICE: options.device} if options.device else {})
+    for name in PLACEMENT:
+        extraction.pop(name, None)
+    with environment(**settings), folder.claim(out), folder.replacing(out / "activations"):
+        device = choose_device(None, mps=False)
         if wanted:
             _extract(wanted, options, layer, out / "activations")
             extraction["folder"] = str(out / "activations")
         changes = {c: c.changes(values[c] | {"extraction": extraction}) for c in chapters}
-        _execute_all({c: changes[c] for c in needs}, own_inputs, out)
+        _execute_all({c: changes[c] for c in needs}, own_inputs, device.type, out)
         for chapter, reason in left_out.items():
             _store(out, chapter, title_only(chapter, reason), key="")
         return render(
@@ -74,6 +81,12 @@ def _check(parameters: Values, chapters: list[Chapter]) -> tuple[Preset, Values,
     for positive in ("eps", "strength"):
         check_positive(positive, given.get(positive, 1))
     return PRESETS[name], given, extraction
+
+
+def _check_folders(needs: Iterable[Needs]) -> None:
+    for name in {name for need in needs for name in need.folders if name}:
+        if not any(Path(name).glob("*.safetensors")):
+            raise ProbebookError(f"{name} is not a folder that holds .safetensors files.")
 
 
 def _listed(values: Values) -> Values:
@@ -106,12 +119,16 @@ def _extract(
 
 
 def _execute_all(
-    changes: Mapping[Chapter, Values], own_inputs: Mapping[Chapter, list[str]], out: Path
+    changes: Mapping[Chapter, Values],
+    own_inputs: Mapping[Chapter, list[str]],
+    device: str,
+    out: Path,
 ) -> None:
     """Execute each chapter, unless `out` holds a run of the same source, inputs and library."""
     package = Path(probebook.__file__).parent
     files = [p for kind in ("py", "csv", "safetensors") for p in sorted(package.rglob(f"*.{kind}"))]
-    shared = [versions(), list(map(file_digest, [*files, *sorted(out.glob("activations/*"))]))]
+    files += sorted(out.glob("activations/*"))
+    shared = [versions(), device, list(map(file_digest, files))]
     keys = {c: digest([shared, file_digest(c.source), changes[c], own_inputs[c]]) for c in changes}
     stale = {c: changes[c] for c in changes if _stored_key(out, c) != keys[c]}
     for chapter, notebook in execute_all(stale, out / "jupyter"):

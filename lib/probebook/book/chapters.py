@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -83,6 +84,13 @@ class Chapter:
                 f"{first_line(error)}"
             ) from error
         return names
+
+
+def title_of(notebook: NotebookNode) -> str:
+    """Its first heading."""
+    prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    heading = re.search(r"(?m)^#+ (.+)", re.sub(r"(?s)<!--.*?-->", "", prose))
+    return heading[1] if heading else "Untitled"
 
 
 def all_chapters() -> list[Chapter]:

@@ -18,7 +18,7 @@ from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 from tqdm import tqdm
 
-from probebook.book.chapters import Chapter
+from probebook.book.chapters import Chapter, title_of
 from probebook.book.jupyter import SPEC, Kernels
 from probebook.errors import NotApplicable, ProbebookError
 from probebook.hardware import choose_device, describe_device
@@ -83,7 +83,7 @@ def execute(chapter: Chapter, changes: Mapping[str, Any], kernel: KernelManager)
 def title_only(chapter: Chapter, reason: str) -> NotebookNode:
     """What stands for a chapter that is left out."""
     notebook = chapter.read()
-    notebook.cells = [nbformat.v4.new_markdown_cell(notebook.cells[0].source.splitlines()[0])]
+    notebook.cells = [nbformat.v4.new_markdown_cell(f"# {title_of(notebook)}")]
     return _described(notebook, {}, 0, reason)
 
 

@@ -1,15 +1,17 @@
 """The output folder, whose subfolders a build replaces."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
 
+from probebook.disk import making, writing
 from probebook.errors import ProbebookError
 
-MARKER = ".probebook.json"
+MARKER, _LOCK = ".probebook.json", ".lock"
 
 
 def check_ours(out: Path) -> None:
@@ -21,13 +23,51 @@ def check_ours(out: Path) -> None:
 
 @contextmanager
 def claim(out: Path) -> Iterator[None]:
-    """Mark a new or empty folder as ours, and keep other builds out of it meanwhile."""
+    """Mark a new or empty folder as ours, and keep other builds out of it meanwhile.
+
+    A failure before anything was finished leaves no trace.
+    """
     check_ours(out)
-    out.mkdir(parents=True, exist_ok=True)
-    (out / MARKER).write_text(json.dumps({"format_version": 1}) + "\n")
+    with making(out):
+        before = set(out.iterdir())
+        try:
+            lock = filelock.FileLock(out / _LOCK).acquire(timeout=0)
+        except filelock.Timeout:
+            raise ProbebookError(
+                f"Another build is writing to {out}. Choose another --out."
+            ) from None
+        try:
+            with lock:
+                if out / MARKER not in before:
+                    with writing(out):
+                        (out / MARKER).write_text(json.dumps({"format_version": 1}) + "\n")
+                yield
+        except BaseException:
+            _withdraw(out, before)
+            raise
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[None]:
+    """Clear the place for a new folder. After a failure, the old one is back."""
+    aside = path.with_name(f"{path.name}.previous")
+    shutil.rmtree(aside, ignore_errors=True)
+    if path.exists():
+        path.rename(aside)
     try:
-        lock = filelock.FileLock(out / ".lock").acquire(timeout=0)
-    except filelock.Timeout:
-        raise ProbebookError(f"Another build is writing to {out}. Choose another --out.") from None
-    with lock:
         yield
+    except BaseException:
+        shutil.rmtree(path, ignore_errors=True)
+        if aside.exists():
+            aside.rename(path)
+        raise
+    shutil.rmtree(aside, ignore_errors=True)
+
+
+def _withdraw(out: Path, before: set[Path]) -> None:
+    for path in set(out.iterdir()) - before:
+        if path.is_dir() and not any(inner.is_file() for inner in path.rglob("*")):
+            shutil.rmtree(path, ignore_errors=True)
+    if (new := set(out.iterdir()) - before) <= {out / MARKER, out / _LOCK}:
+        for path in new:
+            path.unlink()

@@ -10,7 +10,7 @@ from nbformat import NotebookNode
 
 from probebook import recorded
 from probebook.book import markup, numbers
-from probebook.book.chapters import Chapter
+from probebook.book.chapters import Chapter, title_of
 from probebook.store.tensorfile import ACTIVATIONS, EMBEDDINGS
 
 Run = Mapping[Chapter, NotebookNode]
@@ -47,10 +47,13 @@ def chapter_page(executed: NotebookNode, *, published: bool) -> NotebookNode:
 
 
 def prose_page(source: str, parts: Mapping[str, str], *, published: bool) -> str:
-    """Fill in each `<!-- NAME -->`, and drop `<!-- published -->` blocks from other runs."""
+    """Fill in each `<!-- NAME -->`, and drop `<!-- published -->` blocks from other runs.
+
+    Any other comment stays a comment.
+    """
     block = re.compile(r"<!-- published -->(.*?)<!-- /published -->", re.DOTALL)
     source = block.sub(r"\1" if published else "", source)
-    return re.sub(r"^<!-- ([\w ]+) -->$", lambda found: parts[found[1]], source, flags=re.MULTILINE)
+    return re.sub(r"(?m)^<!-- (\w+) -->$", lambda found: parts.get(found[1], found[0]), source)
 
 
 def summaries(run: Run, helps: Mapping[str, str], *, published: bool) -> dict[str, str]:
@@ -73,10 +76,6 @@ def summaries(run: Run, helps: Mapping[str, str], *, published: bool) -> dict[st
 
 def _tags(cell: NotebookNode) -> list[str]:
     return cell.metadata.get("tags", [])
-
-
-def _title(notebook: NotebookNode) -> str:
-    return notebook.cells[0].source.splitlines()[0].removeprefix("# ")
 
 
 def _with_downloads(caption: str, packed: Mapping[str, str]) -> str:
@@ -102,7 +101,7 @@ def _scorecard(run: Run) -> str:
 
 def _inputs(run: Run) -> str:
     """What a run other than the published one is about, and what it leaves out."""
-    about = {_title(notebook): notebook.metadata["probebook"] for notebook in run.values()}
+    about = {title_of(notebook): notebook.metadata["probebook"] for notebook in run.values()}
     used = [one["parameters"] for one in about.values() if not one["left_out"]]
     models, datasets = (
         ", ".join(dict.fromkeys(n for p in used for n in p.get(many, [p.get(one)]) if n))
@@ -128,7 +127,7 @@ def _chapter_runs(run: Run) -> pd.DataFrame:
     for notebook in run.values():
         about = notebook.metadata["probebook"]
         seed = about["parameters"].get("seed")
-        rows.append((_title(notebook), "" if seed is None else str(seed), about["seconds"]))
+        rows.append((title_of(notebook), "" if seed is None else str(seed), about["seconds"]))
     return pd.DataFrame(rows, columns=["chapter", "seed", "seconds"])
 
 

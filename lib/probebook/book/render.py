@@ -2,7 +2,9 @@
 
 import base64
 import contextlib
+import errno
 import io
+import os
 import re
 import shutil
 import warnings
@@ -13,6 +15,7 @@ import nbformat
 from jupyter_book.sphinx import build_sphinx
 
 from probebook.book import chapters, folder, numbers, pages
+from probebook.disk import writing
 from probebook.errors import ProbebookError
 
 
@@ -32,21 +35,32 @@ def render(notebooks: Path, out: Path, helps: Mapping[str, str], *, published: b
     }
     stage = out.resolve() / "stage"
     shutil.rmtree(stage, ignore_errors=True)
-    _lay_out(run, stage / "source", helps, published=published)
-    _run_sphinx(stage / "source", stage / "html")
-    _write_results(run, stage / "results")
-    shutil.copytree(
-        stage / "results", stage / "html" / "results", ignore=shutil.ignore_patterns("*.png")
-    )
-    for name in ("html", "results"):
-        shutil.rmtree(out / name, ignore_errors=True)
-        (stage / name).rename(out / name)
-    shutil.rmtree(stage)
+    try:
+        with writing(out):
+            _lay_out(run, stage / "source", helps, published=published)
+            _run_sphinx(stage / "source", stage / "html")
+            _write_results(run, stage / "results")
+            _copy(stage / "results", stage / "html" / "results", leave_out=".png")
+            with folder.replacing(out / "html"), folder.replacing(out / "results"):
+                for name in ("html", "results"):
+                    (stage / name).rename(out / name)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
     return out / "html" / "index.html"
 
 
+def _copy(source: Path, target: Path, leave_out: str | None = None) -> None:
+    """Unlike `copytree`, it stops at the first error, and does not copy read-only modes."""
+    target.mkdir(parents=True)
+    for path in source.iterdir():
+        if path.is_dir():
+            _copy(path, target / path.name, leave_out)
+        elif path.suffix != leave_out:
+            shutil.copyfile(path, target / path.name)
+
+
 def _lay_out(run: pages.Run, source: Path, helps: Mapping[str, str], *, published: bool) -> None:
-    shutil.copytree(chapters.SOURCES / "book", source / "book", copy_function=shutil.copyfile)
+    _copy(chapters.SOURCES / "book", source / "book")
     shutil.copyfile(chapters.SOURCES / "_config.yml", source / "_config.yml")
     # At the root, the landing page becomes index.html itself and not a redirect.
     (source / "book" / "index.md").rename(source / "index.md")
@@ -58,9 +72,11 @@ def _lay_out(run: pages.Run, source: Path, helps: Mapping[str, str], *, publishe
     (source / "_toc.yml").write_text(contents, "utf-8")
     parts = pages.summaries(run, helps, published=published)
     for path in source.rglob("*.md"):
-        path.write_text(
-            pages.prose_page(path.read_text("utf-8"), parts, published=published), "utf-8"
-        )
+        try:
+            prose = path.read_text("utf-8")
+        except UnicodeDecodeError:
+            raise ProbebookError(f"Save the page {path.relative_to(source)} as UTF-8.") from None
+        path.write_text(pages.prose_page(prose, parts, published=published), "utf-8")
     (source / "notebooks").mkdir()
     for chapter, notebook in run.items():
         page = pages.chapter_page(notebook, published=published)
@@ -73,22 +89,31 @@ def _run_sphinx(source: Path, html: Path) -> None:
         warnings.catch_warnings(action="ignore"),  # Python's own. Sphinx's are in the report.
         contextlib.redirect_stdout(io.StringIO()),
     ):
-        failure = build_sphinx(
-            source,
-            html,
-            noconfig=True,
-            path_config=source / "_config.yml",
-            confoverrides={
-                "external_toc_path": str(source / "_toc.yml"),
-                "latex_individualpages": False,
-            },
-            quiet=True,
-            warningiserror=True,
-            keep_going=True,
-        )
+        try:
+            failure = build_sphinx(
+                source,
+                html,
+                noconfig=True,
+                path_config=source / "_config.yml",
+                confoverrides={
+                    "external_toc_path": str(source / "_toc.yml"),
+                    "latex_individualpages": False,
+                },
+                quiet=True,
+                warningiserror=True,
+                keep_going=True,
+            )
+        except Exception as error:  # Its handler of errors writes a log, and may fail too.
+            failure = error
+    if isinstance(failure, KeyboardInterrupt):
+        raise failure
     if failure:
         plain = re.sub(r"\x1b\[[\d;]*m", "", report.getvalue()).replace(f"{source}/", "")
-        raise ProbebookError(f"Sphinx could not render the book:\n{plain.strip()}")
+        # Sphinx reports a failed write as a warning or as a crash, by where it happens.
+        for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if os.strerror(code) in f"{plain}{failure}":
+                raise OSError(code, os.strerror(code))
+        raise ProbebookError(f"Sphinx could not render the book:\n{plain.strip() or failure}")
 
 
 def _write_results(run: pages.Run, results: Path) -> None:

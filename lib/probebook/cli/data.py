@@ -6,7 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from probebook import recorded
-from probebook.errors import ProbebookError
+from probebook.errors import ProbebookError, notify
 from probebook.options import DataOptions, ExtractionOptions, given_options
 
 
@@ -35,24 +35,35 @@ def extract(arguments: Namespace) -> None:
     job = recorded.Subject(arguments.model, arguments.data)
     (activations,) = extract_all({job: arguments.layer}, options, part=arguments.part)
     activations.save(arguments.out)
+    if arguments.out.suffix.lower() in (".npz", ".npy", ".pt"):
+        notify(f"Despite its name, {arguments.out} is safetensors. pb.load_activations reads it.")
     print(f"Wrote {arguments.out}: {activations.describe()}", file=sys.stderr)
 
 
 def record(arguments: Namespace) -> None:
     """Extract the activations that ship with the book again."""
+    from probebook.data.source import open_source
+    from probebook.disk import check_writable
     from probebook.extraction.record import record
     from probebook.vision.record import record_fashion, record_scenes
+    from probebook.vision.sources import read_fashion
 
     names = [*(r.file_name for r in recorded.RECORDINGS), recorded.SCENES, recorded.FASHION]
     chosen = [name for name in names if any(part in name for part in arguments.names or [""])]
     if not chosen:
         raise ProbebookError(f"No recording matches {arguments.names}. They are {names}.")
     folder = arguments.data_dir and Path(arguments.data_dir)
+    texts = [recording for recording in recorded.RECORDINGS if recording.file_name in chosen]
+    # Missing data is found before the first file is replaced.
+    check_writable(arguments.out / chosen[0])
+    for data in dict.fromkeys(recording.data for recording in texts):
+        open_source(data, DataOptions(data_dir=arguments.data_dir))
+    if recorded.FASHION in chosen:
+        read_fashion(folder)
     if recorded.SCENES in chosen:
         print(record_scenes(arguments.out, arguments.shapes), flush=True)
     if recorded.FASHION in chosen:
         print(record_fashion(arguments.out, folder), flush=True)
-    texts = [recording for recording in recorded.RECORDINGS if recording.file_name in chosen]
     for path in record(texts, arguments.out, folder):
         print(path, flush=True)
 
@@ -63,6 +74,8 @@ def audit(arguments: Namespace) -> None:
 
     if arguments.rows < 1:
         raise ProbebookError("--rows must be at least 1.")
+    if (arguments.seed or 0) < 0:
+        raise ProbebookError("--seed must be at least 0.")
     paths = arguments.files or [recording.path for recording in recorded.RECORDINGS]
     failed = 0
     for path in paths:

@@ -68,6 +68,7 @@ def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPa
         sub.add_argument("--layer", type=int, default=-1, help="default: the last in the file")
         sub.add_argument("--part", choices=("encoder", "decoder"), help="default: the decoder")
         sub.add_argument("--seed", type=int, default=0, help="seeds the probes")
+        sub.add_argument("--device", help="where to train, such as cpu (default: CUDA, else CPU)")
     compare.add_argument("--json", action="store_true", help="print a list of objects")
     compare.add_argument("--epochs", type=int, default=1000)
     for sub in (build, compare):

@@ -30,16 +30,20 @@ def fit(arguments: Namespace) -> None:
     """Fit a probe on an activation file's training pairs, and save it."""
     from probebook.evaluation.arrays import read_cell
     from probebook.store.saved import save_probe
+    from probebook.store.tensorfile import PROBE
 
+    PROBE.check_destination(arguments.out)
     cell = read_cell(arguments.file, arguments.part, arguments.layer)
     probe = _estimator(arguments.method, arguments.lam, arguments.seed)
     answers = cell.model_answers(calibrated=True)
     asked = cell.train & (answers >= 0)
-    if probe.needs_labels() and not cell.labelled:
+    if probe.needs_labels() and not (cell.y >= 0).any():
         raise ProbebookError(f"--method {arguments.method} needs labels, and this file has none.")
     cell.fit(probe)
     if cell.labelled:
         print(f"Test accuracy: {probe.score(cell.X_test, cell.y_test):.3f}", file=sys.stderr)
+    elif (cell.y >= 0).any():
+        notify("The probe has used all the labels, so there is no test accuracy.")
     elif asked.any():
         probe.orient(cell.X[asked], answers[asked])
         notify("There are no labels, so the model's own answers chose the probe's sign.")

@@ -1,6 +1,6 @@
 """Cells from the files and arrays that users hand over."""
 
-import zipfile
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.stats import fisher_exact
 
 from probebook.data.pairs import UNLABELLED
 from probebook.data.sampling import TRAIN_SHARE
-from probebook.errors import ProbebookError, first_line
+from probebook.errors import ProbebookError, notify
+from probebook.evaluation import npz
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.comparison import Comparison
-from probebook.probes.inputs import as_labels, as_pairs
+from probebook.probes.inputs import Labels, as_labels, as_pairs
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
 
@@ -45,21 +47,15 @@ def load_activations(path: str | Path, *, part: str | None = None, layer: int = 
 
 def read_cell(path: Path, part: str | None, layer: int) -> Cell:
     """A file of ours, or an `.npz` with `X`, `y` and, optionally, a boolean `train`."""
-    if path.suffix.lower() != ".npz":
+    if not npz.is_npz(path):
         return Cell.of(Activations.load(path), part, layer)
     if part is not None or layer != -1:
         raise ProbebookError("An .npz file holds one layer: leave out --part and --layer.")
-    if path.is_file() and not zipfile.is_zipfile(path):
-        raise ProbebookError(f"{path} is damaged or was not written by numpy.savez.")
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            names = list(file)
-            arrays = {name: file[name] for name in ("X", "y", "train") if name in file}
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ProbebookError(f"Cannot read {path} as plain arrays: {first_line(error)}") from None
-    if "X" not in arrays:
-        raise ProbebookError(f"{path} must hold the arrays X and y, but holds {names}.")
-    return _cell(path.stem, path.name, **arrays)
+    arrays, others = npz.read(path, ("X", "y", "train"))
+    cell = _cell(path.stem, path.name, **arrays)
+    if others:
+        notify(f"These arrays of {path} are not read: {', '.join(others)}.")
+    return cell
 
 
 def compare(
@@ -92,7 +88,10 @@ def compare(
 
 
 def compare_cell(cell: Cell, protocol: Protocol, methods: Mapping[str, Any]) -> pd.DataFrame:
-    return Comparison([cell], protocol, methods).frame[["method", "lambda", "accuracy", "cosine"]]
+    frame = Comparison([cell], protocol, methods).frame
+    if not cell.labelled and (cell.y >= 0).any():
+        notify("The labels are not used: an accuracy needs some in training and some in test.")
+    return frame[["method", "lambda", "accuracy", "cosine"]]
 
 
 def _cell(model: str, data: str, X: Any, y: Any = None, train: Any = None) -> Cell:
@@ -101,7 +100,33 @@ def _cell(model: str, data: str, X: Any, y: Any = None, train: Any = None) -> Ce
     if (y == UNLABELLED).any() and (y == 1).any() and not (y == 0).any():
         raise ProbebookError("y holds −1 and 1, but −1 means unlabelled. Use 0 for false.")
     first = np.arange(len(X)) < round(TRAIN_SHARE * len(X))
+    if train is None:
+        _check_shuffled(y, first)
     train = first if train is None else np.asarray(train)
     if train.dtype != bool or train.shape != y.shape:
         raise ProbebookError(f"train must be a boolean array of the shape {y.shape}.")
-    return Cell(model, "", data, X, y, train)
+    cell = Cell(model, "", data, X, y, train)
+    if len(taught := np.unique(y[train])) == 1 and taught[0] != UNLABELLED:
+        notify(
+            f"Every training pair has the label {taught[0]}, so normalisation removes the truth "
+            "along with the mean. Train on pairs of both labels."
+        )
+    return cell
+
+
+def _check_shuffled(y: Labels, first: NDArray[np.bool_]) -> None:
+    """Refuse an order that chance would not give, in which the first pairs are unlike the rest."""
+    labels, early = y[y >= 0], first[y >= 0]
+    if 2 * len(labels) < len(y) or early.all() or not early.any():
+        return
+    # Two of all the possible orders are sorted.
+    is_sorted = np.count_nonzero(np.diff(labels)) == 1
+    is_sorted = is_sorted and math.comb(len(labels), int(labels.sum())) > 200
+    shares = [labels[side].mean() for side in (early, ~early)]
+    counts = [np.bincount(labels[side], minlength=2) for side in (early, ~early)]
+    if is_sorted or (abs(shares[0] - shares[1]) > 0.25 and fisher_exact(counts).pvalue < 1e-6):
+        raise ProbebookError(
+            f"The pairs are sorted by label: y is 1 in {shares[0]:.0%} of the first "
+            f"{TRAIN_SHARE:.0%}, which train, and in {shares[1]:.0%} of the rest. Shuffle them, or "
+            "mark the training pairs in a boolean array called train."
+        )

@@ -35,10 +35,6 @@ class Cell:
             raise ProbebookError(
                 f"{len(self.y)} pairs are too few to split into training and test."
             )
-        if self.labelled and not all(
-            (self.y[side] >= 0).any() for side in (self.train, ~self.train)
-        ):
-            raise ProbebookError("The training and the test pairs both need some of the labels.")
 
     def __repr__(self) -> str:
         return f"<{self.title}: {self.train.sum()} training and {self.test.sum()} test pairs>"
@@ -66,7 +62,8 @@ class Cell:
 
     @property
     def labelled(self) -> bool:
-        return bool((self.y >= 0).any())
+        """Whether there are labels to learn from, and others to score on."""
+        return all((self.y[side] >= 0).any() for side in (self.train, ~self.train))
 
     @property
     def test(self) -> NDArray[np.bool_]:
@@ -83,7 +80,7 @@ class Cell:
 
     @property
     def y_train(self) -> Labels:
-        return self.y[self.train]
+        return np.where(self.known, self.y, UNLABELLED)[self.train]
 
     @property
     def y_test(self) -> Labels:
@@ -91,8 +88,13 @@ class Cell:
 
     @property
     def known(self) -> NDArray[np.bool_]:
-        """The training pairs that have labels."""
-        return self.train & (self.y >= 0)
+        """The training pairs that have labels, if some test pairs do too."""
+        return self.train & (self.y >= 0) & self.labelled
+
+    @property
+    def _teaching(self) -> NDArray[np.bool_]:
+        """Where nothing can be scored, a single probe may use every label."""
+        return self.known if self.labelled else self.y >= 0
 
     @cached_property
     def normalisation(self) -> Normalisation:
@@ -134,9 +136,10 @@ class Cell:
     def fit(self, probe: AnyProbe) -> AnyProbe:
         """Fit on the training pairs. A label-free probe takes its sign from those with labels."""
         if probe.needs_labels():
-            return probe.fit(self.X[self.known], self.y[self.known])
+            return probe.fit(self.X[self._teaching], self.y[self._teaching])
         return self.orient(probe.fit(self.X_train))
 
     def orient(self, probe: AnyProbe) -> AnyProbe:
         """Turn a fitted probe the way that the training labels say, if there are any."""
-        return probe.orient(self.X[self.known], self.y[self.known]) if self.labelled else probe
+        chosen = self._teaching
+        return probe.orient(self.X[chosen], self.y[chosen]) if chosen.any() else probe

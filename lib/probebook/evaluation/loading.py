@@ -12,6 +12,9 @@ from probebook.evaluation.cells import Cell
 from probebook.options import ExtractionOptions
 from probebook.store.activations import Activations
 
+# The options that say where and how a model is loaded, and leave its states as they are.
+PLACEMENT = ("device", "max_memory", "trust_remote_code")
+
 
 def load_cells(
     models: Sequence[str], datasets: Sequence[str], layer: int, extraction: Mapping[str, Any]
@@ -58,7 +61,8 @@ def recording_for(
 ) -> recorded.Recording | None:
     """The recording that answers a request, if there is one."""
     recording = recorded.find(model, data)
-    as_recorded = options == ExtractionOptions(data_dir=options.data_dir)
+    idle = {name: getattr(options, name) for name in ("data_dir", *PLACEMENT)}
+    as_recorded = options == ExtractionOptions(**idle)
     return recording if recording and as_recorded and recording.layer in (layer, "all") else None
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from probebook.errors import ProbebookError
 from probebook.gpp import prior
+from probebook.gpp.columns import check_columns, remember_columns
 from probebook.gpp.measures import Measures, integrate
 from probebook.gpp.posterior import Latent, LogNormal, Rows, Sums, features
 from probebook.hardware import choose_device
@@ -96,6 +97,11 @@ class GPP(ClassifierMixin, BaseEstimator):
         """1 where the judged probability is above one half."""
         return (self.measures(X).latent_mean > 0).astype(np.int64)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`."""
+        predicted = self.predict(X)
+        return float(np.average(predicted == as_labels(y, len(predicted)), weights=sample_weight))
+
     def latent_covariance(self, X: Any) -> Floats:
         """The joint covariance `(M, M)` of the logit at the queries."""
         ((psi, (alpha, beta)),) = self._queries(X)
@@ -119,6 +125,7 @@ class GPP(ClassifierMixin, BaseEstimator):
         setting = self._given_setting()
         rows = self._matrix(X, None if seen is None else self.n_features_in_)
         labels = torch.tensor(as_labels(y, len(rows)) == 1, device=setting.device)
+        (remember_columns if seen is None else check_columns)(self, X)
         for start in range(0, len(rows), _CHUNK):
             chunk = slice(start, start + _CHUNK)
             seen = self._add(seen, Rows(_features(rows[chunk], setting.device), labels[chunk]))
@@ -153,6 +160,7 @@ class GPP(ClassifierMixin, BaseEstimator):
     def _queries(self, X: Any, chunk: int | None = None) -> Iterator[tuple[Tensor, list[Latent]]]:
         """The queries' features, a chunk at a time, with f_α and f_β."""
         check_is_fitted(self)
+        check_columns(self, X)
         rows = self._matrix(X, self.n_features_in_ or None)
         for part in np.split(rows, range(chunk, len(rows), chunk)) if chunk else [rows]:
             psi = _features(part, self._setting.device)

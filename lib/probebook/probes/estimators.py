@@ -284,7 +284,7 @@ class DisplacementPCA(PairProbe):
     """The first principal component of the displacements φ⁺ − φ⁻, which is `MD` at λ = 0."""
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
-        return trainer.md_exact([0.0])
+        return trainer.eigenvectors([0.0])
 
 
 class RandomProbe(PairProbe):

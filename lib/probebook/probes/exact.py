@@ -10,7 +10,6 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse.linalg
 
-from probebook.probes import losses
 from probebook.probes.inputs import Floats
 
 # Variance below this share of the total is rounding error in float64.
@@ -38,7 +37,7 @@ class ExactMD:
 
     def spectrum(self, lam: float, count: int) -> Floats:
         """The lowest `count` eigenvalues: the losses of the best mutually orthogonal directions."""
-        return scipy.linalg.eigvalsh(losses.md(*self._smaller_moments, lam))[:count]
+        return scipy.linalg.eigvalsh(_combined(*self._smaller_moments, lam))[:count]
 
     def auto_lambda(self) -> float:
         """The λ whose solution has the highest σ_d² / (σ_m² + α), for M's mean eigenvalue α.
@@ -69,8 +68,8 @@ class ExactMD:
 
         def times(x: Floats) -> Floats:
             if "_moments" in vars(self):
-                return losses.md(self._moments[0] @ x, self._moments[1] @ x, lam)
-            return losses.md(u @ x @ u, v @ x @ v, lam) / len(u)
+                return _combined(self._moments[0] @ x, self._moments[1] @ x, lam)
+            return _combined(u @ x @ u, v @ x @ v, lam) / len(u)
 
         operator = scipy.sparse.linalg.LinearOperator((size, size), times, dtype=np.float64)
         start = np.random.RandomState(0).standard_normal(len(u)) @ u
@@ -103,12 +102,17 @@ class ExactMD:
         return basis, (_second_moment(u), _second_moment(v))
 
 
+def _combined(D: Floats, M: Floats, lam: float) -> Floats:
+    """The loss's matrix, or its product with a vector."""
+    return (lam - 1) * D + lam * M
+
+
 def _second_moment(rows: Floats) -> Floats:
     return rows.T @ rows / len(rows)
 
 
 def _lowest(moments: tuple[Floats, Floats], lam: float) -> tuple[Floats, float]:
-    matrix = losses.md(*moments, lam)
+    matrix = _combined(*moments, lam)
     values, vectors = scipy.linalg.eigh(matrix, subset_by_index=[0, 0], check_finite=False)
     if not len(values):  # LAPACK can miss an eigenvalue that lies in a tight cluster.
         values, vectors = scipy.linalg.eigh(matrix)

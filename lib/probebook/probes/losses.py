@@ -24,10 +24,7 @@ def ccs(p_negative: Tensor, p_positive: Tensor) -> Tensor:
 
 
 def md(sigma_d2: Values, sigma_m2: Values, lam: Any) -> Values:
-    """Equation 6, of the mean squares of θᵀu and θᵀv.
-
-    It is linear, so given the matrices UᵀU/n and VᵀV/n it returns the loss's own matrix.
-    """
+    """Equation 6, of the mean squares of θᵀu and θᵀv."""
     return (lam - 1) * sigma_d2 + lam * sigma_m2
 
 

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from probebook.probes.losses import TINY, SmrMean
+from probebook.probes.shortcuts import gradient_of
 
 
+@gradient_of("ccs")
 def ccs(logits: Tensor) -> Tensor:
     """The negative halves come first."""
     p = logits.sigmoid().unflatten(1, (2, -1))
@@ -18,17 +20,20 @@ def ccs(logits: Tensor) -> Tensor:
     return _through_sigmoid(slope.flatten(1), p.flatten(1))
 
 
+@gradient_of("supervised")
 def supervised(logits: Tensor, targets: Tensor) -> Tensor:
     p = logits.sigmoid()
     return _through_sigmoid(p - targets, p)
 
 
+@gradient_of("ma")
 def ma(separation: Tensor, lam: Tensor) -> Tensor:
     """`lam` is `(k, 1)`."""
     by_value, by_sign = _deviation(separation.abs(), lam)
     return _combine(separation, by_value, by_sign - (1 - lam))
 
 
+@gradient_of("smr")
 def smr(separation: Tensor, lam: Tensor, mean: SmrMean) -> Tensor:
     size = separation.abs()
     by_value, by_sign = _deviation(size, lam)

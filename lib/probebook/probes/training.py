@@ -20,6 +20,7 @@ from probebook.probes.exact import ExactMD
 from probebook.probes.inputs import Floats, Labels, check_count, check_positive
 from probebook.probes.metrics import hits, sign_free
 from probebook.probes.normalisation import Normalisation
+from probebook.probes.shortcuts import unedited
 
 # Normalised halves closer than this differ by float32's rounding and nothing else.
 _SAME_HALVES = 1e-4
@@ -97,6 +98,10 @@ class Trainer:
         return self._sigmoid_probes(loss, slope, count, labels >= 0)
 
     def md_exact(self, lams: Sequence[float]) -> Probes:
+        """An edited loss has no known solution, and is trained."""
+        return self.eigenvectors(lams) if unedited("md") else self.md_gradient(lams)
+
+    def eigenvectors(self, lams: Sequence[float]) -> Probes:
         directions, loss = zip(*map(self.exact.solve, lams), strict=True)
         return self._probes(np.array(directions), np.array(loss))
 

@@ -3,14 +3,16 @@
 import os
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import filelock
 import joblib
-import torch
 
-from probebook.disk import cache_folder, digest
+from probebook.disk import cache_folder, digest, making
+from probebook.hardware import choose_device
 from probebook.parallel import SCHEDULER, run_tasks
 from probebook.store.fingerprint import fingerprint
 from probebook.store.tensorfile import Tensors, read_cached, write_cached
@@ -21,28 +23,43 @@ Function = Callable[..., Tensors]
 def cached_map(function: Function, calls: Sequence[Sequence[Any]]) -> list[Tensors]:
     """`function(*call)` for each call. Each result is stored as it arrives, so a run resumes.
 
-    A key covers the arguments and all the code and globals that `function` reaches, in the library
-    or in a chapter. It does not cover files that the function reads.
+    A key covers the arguments, the kind of device, and all the code and globals that `function`
+    reaches, in the library or in a chapter. It does not cover files that the function reads.
     """
     code, folder = fingerprint(function), cache_folder("results")
     keys = [digest([code, fingerprint(call)]) for call in calls]
-    paths = [folder / f"{key}.safetensors" for key in keys]
-    folder.mkdir(parents=True, exist_ok=True)
+    device = choose_device(None, mps=False).type
+    paths = [folder / f"{key}-{device}.safetensors" for key in keys]
     # Chapters that run side by side want the same results. One computes them, on every core.
-    with filelock.FileLock(folder / f"{digest(function.__name__)[:16]}.lock"):
+    with _alone(folder / f"{digest(function.__name__)[:16]}.lock"):
         results = [read_cached(path) for path in paths]
         missing = {k: (keys[k], calls[k]) for k, result in enumerate(results) if not result}
-        for index, result in _compute(function, missing):
+        for index, result in _compute(function, missing, device):
             write_cached(paths[index], result)
             results[index] = result
     return results
 
 
+@contextmanager
+def _alone(lock: Path) -> Iterator[None]:
+    """Wait for the lock. A refusal takes away a lock file that it made."""
+    is_new = not lock.exists()
+    with making(lock.parent):
+        try:
+            with filelock.FileLock(lock):
+                yield
+        except BaseException:
+            if is_new:
+                with suppress(OSError):
+                    lock.unlink()
+            raise
+
+
 def _compute(
-    function: Function, missing: Mapping[int, tuple[str, Sequence[Any]]]
+    function: Function, missing: Mapping[int, tuple[str, Sequence[Any]]], device: str
 ) -> Iterator[tuple[int, Tensors]]:
     """On workers if there are any, and here whatever they could not vouch for."""
-    workers = 1 if torch.cuda.is_available() else min(joblib.cpu_count(), len(missing))
+    workers = min(joblib.cpu_count(), len(missing)) if device == "cpu" else 1
     left = dict(missing)
     if missing and (workers > 1 or os.environ.get(SCHEDULER)):
         tasks = ((k, (_packed(function, call), key)) for k, (key, call) in missing.items())

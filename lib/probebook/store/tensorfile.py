@@ -14,7 +14,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from probebook.disk import cache_folder, write_atomically, writing
+from probebook.disk import cache_folder, check_writable, write_atomically, writing
 from probebook.errors import ProbebookError, first_line
 
 Tensors = dict[str, NDArray[Any]]
@@ -66,6 +66,7 @@ class Format:
 
     def check_destination(self, path: Path) -> None:
         """Refuse to replace anything but a file of this kind, or an empty one."""
+        check_writable(path)
         try:
             if path.is_dir() or (path.exists() and path.stat().st_size):
                 self.header(path)
