@@ -2,14 +2,19 @@
 
 import ast
 import dataclasses
+import errno
+import io
+import os
 import shutil
 
+import nbformat
 import pandas as pd
 import pytest
 
 from probebook import recorded
-from probebook.book import build, chapters, execute, markup, numbers
+from probebook.book import build, chapters, execute, folder, markup, numbers
 from probebook.book.presets import PRESETS
+from probebook.disk import write_atomically
 from probebook.evaluation import paper
 from probebook.probes.protocol import Protocol
 from probebook.typed import typed
@@ -45,6 +50,26 @@ from probebook.book.needs import Needs
 
 needs = Needs(method_files=methods)
 print(needs.methods)
+"""
+RECORDED = """\
+# %% [markdown]
+# # Small
+
+# %% tags=["parameters"]
+extraction: dict = {}
+
+# %% tags=["needs"]
+from probebook.book.needs import Needs
+
+needs = Needs(["EleutherAI/gpt-neo-125m"], ["rte"], extraction=extraction)
+
+# %%
+import os
+
+print(len(needs.cell().y), "pairs on", os.environ["PROBEBOOK_DEVICE"])
+
+# %% [markdown] tags=["published"]
+# Only in our run.
 """
 HOSTILE = "=1+1 <script>alert(1)</script> {ref}`nowhere`\n\n$x$ \\(y\\) \"'"
 
@@ -112,6 +137,8 @@ def test_a_chapter_that_does_not_apply_says_why(small, run, tmp_path):
         (["-p", "datasets", "[]"], "must be of the type list[str]"),
         (["--method", "none.py:Mine"], "no file none.py"),
         (["--pairs", "0"], "--pairs must be a whole number, at least 1"),
+        (["--device", "abacus"], "Cannot use the device 'abacus'"),
+        (["-p", "embeddings", "nowhere"], "nowhere is not a folder"),
     ],
 )
 def test_a_bad_parameter_fails_before_anything_is_written(run, tmp_path, flags, message):
@@ -194,6 +221,66 @@ def test_an_edited_method_runs_its_chapter_again(small, run, tmp_path):
             run("build", "--out", tmp_path / "out", "--method", tmp_path / "mine.py:Mine")[0] == 0
         )
         assert f"MD(lam={lam})" in (tmp_path / "out/notebooks/small.ipynb").read_text()
+
+
+def test_new_image_embeddings_run_their_chapter_again(small, run, tmp_path):
+    source = OWN_METHOD.replace("methods: list[str] = []", 'embeddings: str = ""')
+    source = source.replace("method_files=methods", "folders=[embeddings]")
+    reading = "open(embeddings + '/a.safetensors').read() * 2"
+    (small / "notebooks" / "small.py").write_text(source.replace("needs.methods", reading))
+    for content in ("old", "new"):
+        (tmp_path / "a.safetensors").write_text(content)
+        assert run("build", "--out", tmp_path / "out", "-p", "embeddings", tmp_path)[0] == 0
+        assert content * 2 in (tmp_path / "out/notebooks/small.ipynb").read_text()
+
+
+def test_a_device_reaches_the_kernel_and_keeps_the_recordings(small, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "_extract", lambda *_: pytest.fail("It is recorded."))
+    (small / "notebooks" / "small.py").write_text(RECORDED)
+    (tmp_path / "p.yaml").write_text("device: cpu:0")
+    assert run("build", "--out", tmp_path / "out", "-f", tmp_path / "p.yaml")[0] == 0
+    page = (tmp_path / "out/html/notebooks/small.html").read_text()
+    assert "1000 pairs on cpu:0" in page
+    assert "Only in our run." in page
+
+
+def test_a_failing_chapter_gives_back_the_old_activations(small, run, tmp_path):
+    with folder.claim(out := tmp_path / "out"):
+        write_atomically(out / "activations" / "old", b"kept")
+    assert run("build", "--out", out, "-p", "divisor", 0)[0] == 1
+    assert (out / "activations" / "old").read_bytes() == b"kept"
+    assert run("build", "--out", out)[0] == 0
+    assert not list(out.glob("activations*"))
+
+
+def test_a_comment_in_a_page_or_a_chapter_stays_a_comment(small, run, tmp_path):
+    (small / "book" / "index.md").write_text("# Landing\n\n<!-- TODO -->\n\n<!-- inputs -->\n")
+    commented = CHAPTER.replace("# # Small", "# <!-- draft -->\n#\n# # Small")
+    (small / "notebooks" / "small.py").write_text(commented)
+    assert run("build", "--out", tmp_path / "out", "-p", "divisor", -1)[0] == 0
+    page = (tmp_path / "out/html/index.html").read_text()
+    assert "<!-- TODO -->" in page
+    assert "“Small” is left out" in page
+
+
+@pytest.mark.parametrize("where", ["source/book", "source/notebooks", "doctrees", "html/index"])
+def test_a_full_disk_gives_one_line_and_keeps_the_book(small, run, tmp_path, monkeypatch, where):
+    notebook = execute.title_only(chapters.all_chapters()[0], "it is a test")
+    nbformat.write(notebook, small / "notebooks" / "small.ipynb")
+    with folder.claim(out := tmp_path / "out"):
+        write_atomically(out / "html" / "index.html", b"kept")
+    before, real = sorted(out.rglob("*")), io.open
+
+    def full(file, mode="r", *arguments, **options):
+        if "w" in mode and where in str(file):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return real(file, mode, *arguments, **options)
+
+    for name in ("builtins.open", "io.open"):
+        monkeypatch.setattr(name, full)
+    status, _, errors = run("render", "--out", out)
+    assert (status, errors.count("\n"), sorted(out.rglob("*"))) == (1, 1, before)
+    assert f"Cannot write to {out}: No space left" in errors
 
 
 def test_the_paper_preset_names_all_that_is_missing_before_it_extracts(run, tmp_path, monkeypatch):

@@ -33,7 +33,8 @@ def browser():
     driver = shutil.which("chromedriver")
     assert driver, "This test needs Chromium and chromedriver on the PATH."
     options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium") or shutil.which("google-chrome") or ""
+    # On Ubuntu, only Chrome's sandbox works for a user who is not root.
+    options.binary_location = shutil.which("google-chrome") or shutil.which("chromium") or ""
     flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-sync"]
     flags += ["disable-background-networking", "disable-component-update", "disable-dev-shm-usage"]
     flags += ["host-resolver-rules=MAP * ~NOTFOUND"]

@@ -1,5 +1,6 @@
 """Run chapters with papermill."""
 
+import functools
 import logging
 import platform
 import sys
@@ -103,6 +104,12 @@ def _described(
     return notebook
 
 
+@functools.cache
+def _warn_once(text: str) -> None:
+    """Several chapters may have the same thing to say."""
+    print(text, end="", file=sys.stderr)
+
+
 def _clean(notebook: NotebookNode) -> None:
     """Remove timestamps and random ids. Warnings go to the terminal, not onto the page."""
     language = {"name": "python", "pygments_lexer": "python"}
@@ -111,5 +118,5 @@ def _clean(notebook: NotebookNode) -> None:
         cell.id = f"cell-{index}"
         cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
         for output in [out for out in cell.get("outputs", ()) if out.get("name") == "stderr"]:
-            print(output.text, end="", file=sys.stderr)
+            _warn_once(output.text)
             cell.outputs.remove(output)

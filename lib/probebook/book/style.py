@@ -1,6 +1,7 @@
 """One look for every figure."""
 
 import io
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,8 @@ import seaborn
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+
+from probebook.book import lettering
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
@@ -34,7 +37,7 @@ _SETTINGS: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 11,
-    "font.family": "DejaVu Sans",
+    "font.family": lettering.FONT,
     "font.size": 10.5,
     "legend.fontsize": 10,
     "legend.frameon": False,
@@ -45,7 +48,9 @@ _SETTINGS: Any = {
 @contextmanager
 def styled() -> Iterator[None]:
     """A context, or a decorator, in which figures take the book's style."""
-    with matplotlib.rc_context(_SETTINGS):
+    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
+        # `png` mends both before it draws for good.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|constrained_layout not applied")
         yield
 
 
@@ -96,12 +101,21 @@ def rows_axis(axes: Axes, names: Sequence[str]) -> None:
 
 def png(figure: Figure) -> bytes:
     """On white, so that it reads the same in the dark theme."""
-    drawn, content = io.BytesIO(), io.BytesIO()
+    content = io.BytesIO()
     with styled():
-        figure.savefig(drawn, format="png", dpi=170, facecolor="white")
+        figure.set_dpi(170)
+        lettering.prepare(figure)
+        drawn = _drawn(figure)
+        if lettering.make_room(figure):
+            drawn = _drawn(figure)
     # A palette takes a third of the room, in the notebooks and in their history.
     image = PIL.Image.open(drawn).convert("RGB")
     image.quantize(method=PIL.Image.Quantize.MAXCOVERAGE, dither=PIL.Image.Dither.NONE).save(
         content, "png"
     )
     return content.getvalue()
+
+
+def _drawn(figure: Figure) -> io.BytesIO:
+    figure.savefig(drawn := io.BytesIO(), format="png", dpi=figure.dpi, facecolor="white")
+    return drawn

@@ -98,7 +98,10 @@ def _cell(model: str, data: str, X: Any, y: Any = None, train: Any = None) -> Ce
     X = as_pairs(X)
     y = as_labels(np.full(len(X), UNLABELLED) if y is None else y, len(X), (UNLABELLED, 0, 1))
     if (y == UNLABELLED).any() and (y == 1).any() and not (y == 0).any():
-        raise ProbebookError("y holds −1 and 1, but −1 means unlabelled. Use 0 for false.")
+        doubt = "y holds −1 and 1, but −1 means unlabelled. Use 0 for false."
+        if (y == 1).sum() > min(8, len(y) / 10):  # A handful of labels may all be 1 by chance.
+            raise ProbebookError(doubt)
+        notify(doubt)
     first = np.arange(len(X)) < round(TRAIN_SHARE * len(X))
     if train is None:
         _check_shuffled(y, first)
