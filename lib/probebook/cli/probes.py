@@ -120,5 +120,5 @@ def export(arguments: Namespace) -> None:
     weights, offsets = probe.raw_weights()
     direction = weights.mean((0, 1))
     arrays = {"direction": direction / np.linalg.norm(direction), "weights": weights}
-    np.savez(content, allow_pickle=False, format_version=1, offsets=offsets, **arrays)
+    np.savez(content, format_version=1, offsets=offsets, **arrays)
     write_atomically(arguments.out, content.getvalue())
