@@ -65,7 +65,7 @@ def _arrange(values: pd.DataFrame, by: str, quantity: str) -> pd.DataFrame:
 
     def average(rows: pd.DataFrame) -> pd.DataFrame:
         groups = rows.groupby(["row", "method"], sort=False)
-        return groups[["ours", "paper"]].mean(skipna=False).reset_index()
+        return groups[["ours", "paper"]].agg(lambda one: one.mean(skipna=False)).reset_index()
 
     frame = average(values.assign(row=values[by]))
     if quantity != "lambda" and values[by].nunique() > 1:
