@@ -1,5 +1,6 @@
 """Run chapters with papermill."""
 
+import functools
 import logging
 import platform
 import sys
@@ -18,7 +19,7 @@ from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 from tqdm import tqdm
 
-from probebook.book.chapters import Chapter
+from probebook.book.chapters import Chapter, title_of
 from probebook.book.jupyter import SPEC, Kernels
 from probebook.errors import NotApplicable, ProbebookError
 from probebook.hardware import choose_device, describe_device
@@ -83,7 +84,7 @@ def execute(chapter: Chapter, changes: Mapping[str, Any], kernel: KernelManager)
 def title_only(chapter: Chapter, reason: str) -> NotebookNode:
     """What stands for a chapter that is left out."""
     notebook = chapter.read()
-    notebook.cells = [nbformat.v4.new_markdown_cell(notebook.cells[0].source.splitlines()[0])]
+    notebook.cells = [nbformat.v4.new_markdown_cell(f"# {title_of(notebook)}")]
     return _described(notebook, {}, 0, reason)
 
 
@@ -103,6 +104,12 @@ def _described(
     return notebook
 
 
+@functools.cache
+def _warn_once(text: str) -> None:
+    """Several chapters may have the same thing to say."""
+    print(text, end="", file=sys.stderr)
+
+
 def _clean(notebook: NotebookNode) -> None:
     """Remove timestamps and random ids. Warnings go to the terminal, not onto the page."""
     language = {"name": "python", "pygments_lexer": "python"}
@@ -111,5 +118,5 @@ def _clean(notebook: NotebookNode) -> None:
         cell.id = f"cell-{index}"
         cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
         for output in [out for out in cell.get("outputs", ()) if out.get("name") == "stderr"]:
-            print(output.text, end="", file=sys.stderr)
+            _warn_once(output.text)
             cell.outputs.remove(output)

@@ -34,18 +34,22 @@ def fit(arguments: Namespace) -> None:
     from probebook.evaluation.arrays import note_answer_words, read_cell
     from probebook.evaluation.cells import pick
     from probebook.store.saved import save_probe
+    from probebook.store.tensorfile import PROBE
 
+    PROBE.check_destination(arguments.out)
     cell = read_cell(arguments.file, arguments.part, arguments.layer)
     probe = _estimator(arguments.method, arguments.lam, arguments.seed)
     answers = cell.model_answers(calibrated=True)
     asked = cell.train & (answers >= 0)
-    if probe.needs_labels() and not cell.labelled:
+    if probe.needs_labels() and not (cell.y >= 0).any():
         raise ProbebookError(f"--method {arguments.method} needs labels, and this file has none.")
     note_answer_words(cell, arguments.normalise)
     cell.fit(probe, order := cell.order_for(arguments.normalise))
     if cell.labelled:
         accuracy = probe.score(cell.X_test, cell.y_test, answer_order=pick(order, cell.test))
         print(f"Test accuracy: {accuracy:.3f}", file=sys.stderr)
+    elif (cell.y >= 0).any():
+        notify("The probe has used all the labels, so there is no test accuracy.")
     elif asked.any():
         probe.orient(cell.X[asked], answers[asked], pick(order, asked))
         notify("There are no labels, so the model's own answers chose the probe's sign.")
@@ -130,5 +134,5 @@ def export(arguments: Namespace) -> None:
     if means := probe._answer_means:
         arrays |= {"answers": means.answers, "answer_means": means.means}
     version = 2 if means else 1
-    np.savez(content, allow_pickle=False, format_version=version, offsets=offsets, **arrays)
+    np.savez(content, format_version=version, offsets=offsets, **arrays)
     write_atomically(arguments.out, content.getvalue())

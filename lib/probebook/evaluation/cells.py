@@ -39,10 +39,6 @@ class Cell:
             raise ProbebookError(
                 f"{len(self.y)} pairs are too few to split into training and test."
             )
-        if self.labelled and not all(
-            (self.y[side] >= 0).any() for side in (self.train, ~self.train)
-        ):
-            raise ProbebookError("The training and the test pairs both need some of the labels.")
 
     def __repr__(self) -> str:
         return f"<{self.title}: {self.train.sum()} training and {self.test.sum()} test pairs>"
@@ -91,7 +87,8 @@ class Cell:
 
     @property
     def labelled(self) -> bool:
-        return bool((self.y >= 0).any())
+        """Whether there are labels to learn from, and others to score on."""
+        return all((self.y[side] >= 0).any() for side in (self.train, ~self.train))
 
     @property
     def test(self) -> NDArray[np.bool_]:
@@ -108,7 +105,7 @@ class Cell:
 
     @property
     def y_train(self) -> Labels:
-        return self.y[self.train]
+        return np.where(self.known, self.y, UNLABELLED)[self.train]
 
     @property
     def y_test(self) -> Labels:
@@ -116,8 +113,13 @@ class Cell:
 
     @property
     def known(self) -> NDArray[np.bool_]:
-        """The training pairs that have labels."""
-        return self.train & (self.y >= 0)
+        """The training pairs that have labels, if some test pairs do too."""
+        return self.train & (self.y >= 0) & self.labelled
+
+    @property
+    def _teaching(self) -> NDArray[np.bool_]:
+        """Where nothing can be scored, a single probe may use every label."""
+        return self.known if self.labelled else self.y >= 0
 
     @cached_property
     def normalisation(self) -> Normalisation:
@@ -158,13 +160,13 @@ class Cell:
 
     def fit(self, probe: AnyProbe, order: Labels | None = None) -> AnyProbe:
         """Fit on the training pairs. A label-free probe takes its sign from those with labels."""
-        rows = self.known if probe.needs_labels() else self.train
+        rows = self._teaching if probe.needs_labels() else self.train
         y = self.y[rows] if probe.needs_labels() else None
         return self.orient(probe.fit(self.X[rows], y, pick(order, rows)), order)
 
     def orient(self, probe: AnyProbe, order: Labels | None = None) -> AnyProbe:
         """Turn a fitted probe the way that the training labels say, if there are any."""
-        rows = self.known
+        rows = self._teaching
         return probe.orient(self.X[rows], self.y[rows], pick(order, rows)) if rows.any() else probe
 
 
