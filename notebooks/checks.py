@@ -109,8 +109,8 @@ if len(asked):
     verdicts("checks", [judge(list(filter(can_be_asked, ruled)), asked)])
 
 # %% [markdown] tags=["published"]
-# On these small models the probe does not beat the calibrated answers. That is no surprise: they have
-# no reason to hide what they know.
+# On these ten cells the probe shows no lead over the calibrated answers. It is normalised as in the
+# paper, and so on AG News it is held back by [the answer word](answer_word.ipynb).
 
 # %% [markdown]
 # ## Is there one feature?

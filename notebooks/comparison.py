@@ -263,8 +263,9 @@ if comparison.labelled:
 
 # %% [markdown] tags=["published"]
 # As in the paper, the mean lead over CCS comes from a few cells in which CCS fails, and is small in
-# the median cell. On AG News it fails by reading [the answer word](answer_word.ipynb). The lead
-# over MA is slighter still, and the test over cells gives no reason to expect it in a new one.
+# the median cell. It is clear on these test pairs. But it depends so much on the data set that five
+# are too few to expect it on the next. On AG News CCS fails by reading [the answer
+# word](answer_word.ipynb). The lead over MA is slighter still.
 
 # %% [markdown]
 # CCS has a second source of noise, which exact MD lacks: its random start.
@@ -310,6 +311,11 @@ if comparison.labelled:
         alt="For each model and data set, the range and median of CCS's accuracy over twenty "
         "seeds, and the accuracy of the probe used in the tables.",
     )
+
+# %% [markdown] tags=["published"]
+# The verdicts on cosines use a ratio of means over the cells. We also tried the mean of each cell's
+# ratio, which one cell with a poor CCS probe inflates and widens. We chose after seeing both, and
+# the choice favours the paper. Note too that only MD-CCS tunes its $\lambda$ for this cosine.
 
 # %% tags=["summary", "hide-input"]
 OTHER_LOSSES = ["MA", "SMR", "PCA"]

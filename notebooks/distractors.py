@@ -88,12 +88,15 @@ def words_of(cell: Cell) -> Labels:
 def cluster(cell: Cell) -> tuple[Cell, dict[str, Any]]:
     """The cell normalised within clusters, and what the clusters hold."""
     normalise = pb.ClusterNormalisation().fit(cell.X_train)
-    labels, words = normalise.labels_, words_of(cell)[cell.train]
-    majority = sum(np.bincount(words[labels == k]).max() for k in set(labels) - {-1})
-    inside = (labels >= 0).sum()
+    labels = normalise.labels_
     about = {"states": cell.model_title, "clusters": labels.max() + 1}
     about["share of outliers"] = np.mean(labels < 0)
-    about["purity by word"] = majority / inside if inside else np.nan
+    for name, values in {"word": words_of(cell)[cell.train], "label": cell.y_train}.items():
+        inside = (labels >= 0) & (values >= 0)
+        counts = pd.crosstab(labels[inside], values[inside])
+        about[f"purity by {name}"] = (
+            counts.max(axis=1).sum() / inside.sum() if inside.any() else np.nan
+        )
     return replace(cell, X=normalise.transform(cell.X)), about
 
 

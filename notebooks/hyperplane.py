@@ -237,7 +237,7 @@ show(
 
 # %% [markdown] tags=["published"]
 # The displacement rule gains about two points, and gains something in most cells. One cell supplies
-# nearly a third of that, and the interval over cells just reaches zero. The gain is no special
+# nearly a third of that, and the interval over cells includes zero. The gain is no special
 # virtue of CCS: two halves are better evidence than one, and a plain supervised direction gains
 # more.
 

@@ -171,10 +171,10 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# So the prior can be learnt, given a few dozen labels. The gain is largest on noisy concepts, where the
-# strength falls, and on the crisp balanced concept of the scenes. With eight labels of a rare concept,
-# learning does harm. A second $\varepsilon$ earns nothing here, so prefer `"symmetric"`.
-
+# So the prior can be learnt, given a few dozen labels. The gain is largest on noisy concepts, where
+# the strength falls, and on the crisp balanced concept of the scenes. On the pretrained network it
+# helps only with noisy labels. With eight labels of a rare concept, learning does harm. A second
+# $\varepsilon$ earns nothing here, so prefer `"symmetric"`.
 
 # %% [markdown]
 # ## A prior that depends on the input

@@ -168,8 +168,10 @@ show(
 
 
 # %% [markdown] tags=["published"]
-# Episteme keeps rising only where the network was taught the concept. The other two curves jump at
-# four observations and then hardly move. Having seen that, we count the rise from eight.
+# From eight observations on, episteme rises by over 2 nats where the network was taught the
+# concept, and by 0.2 to 0.4 where it was not. We first counted from two observations, where both
+# claims below hold. But most of the weak curves' rise is their first step, so we now count from
+# eight.
 
 
 # %% tags=["summary", "hide-input"]

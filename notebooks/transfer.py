@@ -276,9 +276,10 @@ table("advice", spent.advice(), "With this many labels, do this. The intervals a
 
 # %% [markdown] tags=["published"]
 # In short: with no labels, use `pb.MD("auto")`. With two or four, the choice hardly matters. From
-# sixteen, train a supervised probe; logistic regression and GPP do alike. Choosing $\lambda$ with
-# labels, whether they are few or borrowed, gains next to nothing over the automatic rule. That is
-# advice for cells like these: over cells, none of the verdicts is firm.
+# sixteen, train a supervised probe; logistic regression and GPP do alike. A few labels spent on
+# $\lambda$ gain nothing over the automatic rule, and a borrowed $\lambda$ does one or two points
+# worse, though we chose that rule on these cells. This is advice for cells like these: over cells,
+# none of the verdicts is firm.
 
 
 # %% tags=["summary", "hide-input"]

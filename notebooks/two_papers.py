@@ -225,9 +225,10 @@ else:
 
 
 # %% [markdown] tags=["published"]
-# GPP does what it promises here, and so do its plain rivals. Logistic regression's probabilities
-# are as good, abstaining by its margin gains as much, and the nearest observation's cosine notices
-# another data set nearly as well.
+# Abstaining works, and so does noticing another data set. But plain rivals do both: logistic
+# regression's margin gains as much, and the nearest observation's cosine comes close. No lead in
+# Brier score is firm. CCS is a weak rival there, since [it overfits](miscalibration.ipynb), and in
+# the mean it does worse than answering 0.5.
 
 
 # %% tags=["summary", "hide-input"]

@@ -244,8 +244,7 @@ show(
 # *more* familiar than M1's scenes. Centring repairs that from 32 observations on. The nearest
 # observation's cosine, centred likewise, does nearly as well in three tests. We chose centring
 # after seeing this failure, and have not confirmed it on other networks. Mahalanobis does badly
-# with fewer observations than dimensions, since its pseudo-inverse ignores every direction in which
-# they did not vary.
+# with eight observations, and catches up by 128.
 
 
 # %% tags=["summary", "hide-input"]

@@ -215,7 +215,8 @@ def test_the_trial_sees_a_planted_word_and_its_cure(chapter, planted):
     assert found["m", trial.WORD, "PCA", "truth"][0] == pytest.approx(
         pb.sign_free_accuracy(y[200:], predicted)
     )
-    assert [claim.verdict for claim in trial.judge(found)][:3] == ["holds"] * 3
+    learnt, displaced, removed, _ = trial.judge(found)
+    assert (learnt.verdict, displaced.verdict, removed.ours.value < 0.6) == ("holds", "holds", True)
 
 
 @pytest.mark.parametrize("solver", ["exact", "gradient"])

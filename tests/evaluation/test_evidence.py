@@ -34,12 +34,20 @@ def test_the_interval_covers_the_mean_of_all_models_and_data(spreads):
         sum(s * rng.normal(size=z) for s, z in zip(spreads, shapes, strict=True))
         for _ in range(1000)
     ]
-    assert np.mean([low < 0 < high for _, low, high in map(intervals.over_grid, grids)]) > 0.9
+    assert np.mean([low < 0 < high for _, low, high in map(intervals.over_grid, grids)]) > 0.92
     if max(spreads) == 3:  # Cells taken as independent would not.
         assert (
             np.mean(scipy.stats.ttest_1samp(np.reshape(grids, (-1, 20)), 0, axis=1).pvalue > 0.05)
             < 0.75
         )
+
+
+def test_where_only_data_sets_differ_it_is_students_interval_over_their_means():
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(4, 5))
+    grid = 3 * rng.normal(size=5) + noise - noise.mean(1, keepdims=True)
+    expected = scipy.stats.ttest_1samp(grid.mean(0), 0).confidence_interval()
+    assert intervals.over_grid(grid)[1:] == pytest.approx(tuple(expected))
 
 
 def test_a_lead_in_one_data_set_says_nothing_of_the_next(cell):

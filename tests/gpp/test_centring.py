@@ -24,10 +24,8 @@ def test_it_is_gpp_on_inputs_less_the_observations_mean(rows, count):
 
 def test_it_sees_past_a_large_common_part(rows):
     X, y = rows
-    plain, centred = (
-        pb.GPP(centre=c).fit(X[:40], y[:40]).score(X[40:], y[40:]) for c in (False, True)
-    )
-    assert plain < 0.8 < centred
+    plain, centred = (pb.GPP(centre=c).fit(X[:40], y[:40]).measures(X[40:]) for c in (False, True))
+    assert np.ptp(plain.judged_probability) < 0.1 < 0.8 < np.ptp(centred.judged_probability)
 
 
 def test_it_cannot_be_switched_on_halfway(rows):

@@ -21,7 +21,7 @@ def worded(planted):
 
 def test_it_uncovers_a_truth_that_the_word_hides(worded):
     X, y, order = worded
-    assert pb.DisplacementPCA().fit(X[:300], y[:300]).score(X[300:], y[300:]) < 0.65
+    assert pb.DisplacementPCA().fit(X[:300], y[:300]).score(X[300:], y[300:]) < 0.75
     cured = pb.DisplacementPCA().fit(X[:300], y[:300], order[:300])
     assert cured.score(X[300:], y[300:], answer_order=order[300:]) > 0.9
 

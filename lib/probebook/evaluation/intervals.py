@@ -67,11 +67,14 @@ def over_grid(grid: Floats) -> Estimate:
     freedom = np.array([rows.size - 1, columns.size - 1, (rows.size - 1) * (columns.size - 1)])
     sums = [(part**2).mean() * grid.size for part in (rows, columns, centred - rows - columns)]
     squares = np.divide(sums, freedom, out=np.zeros(3), where=freedom > 0)
-    parts = np.append(np.maximum(squares[:2] - squares[2], 0), squares[2]) / grid.size
+    # An effect counts if its mean square exceeds the residual's, which it then contains.
+    effects = squares[:2] > squares[2]
+    terms = np.append(effects, 1 - effects.sum()) * squares / grid.size
     half = 0.0
-    if parts.sum() > 1e-24:
-        degrees = parts.sum() ** 2 / (parts**2 / np.maximum(freedom, 1)).sum()
-        half = scipy.stats.t.ppf(0.975, degrees) * np.sqrt(parts.sum())
+    if terms.sum() > 1e-24:
+        degrees = terms.sum() ** 2 / (terms**2 / np.maximum(freedom, 1)).sum()
+        degrees = max(degrees, freedom[freedom > 0].min())
+        half = scipy.stats.t.ppf(0.975, degrees) * np.sqrt(terms.sum())
     return Estimate(float(grid.mean()), float(grid.mean() - half), float(grid.mean() + half))
 
 

@@ -63,9 +63,12 @@ def model_tables(comparison: Comparison, quantity: str) -> list[Table]:
 def _arrange(values: pd.DataFrame, by: str, quantity: str) -> pd.DataFrame:
     """Average within each row. The paper's average is given only over the very same cells."""
 
+    def whole_mean(column: pd.Series) -> float:
+        return column.mean(skipna=False)
+
     def average(rows: pd.DataFrame) -> pd.DataFrame:
         groups = rows.groupby(["row", "method"], sort=False)
-        return groups[["ours", "paper"]].agg(lambda one: one.mean(skipna=False)).reset_index()
+        return groups[["ours", "paper"]].agg(whole_mean).reset_index()
 
     frame = average(values.assign(row=values[by]))
     if quantity != "lambda" and values[by].nunique() > 1:
