@@ -38,6 +38,7 @@ class Kernels:
         write_atomically(self._folder / "python3" / "kernel.json", spec.encode())
         self._variables = {"OMP_NUM_THREADS": str(threads), **os.environ}
         self._variables["IPYTHONDIR"] = str(self._folder)
+        self._variables["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"  # Or an old ipykernel warns.
         self._running: set[KernelManager] = set()
         self._stopped = False
         if _FORK:
@@ -140,4 +141,5 @@ def _serve(argv: list[str], variables: dict[str, str]) -> None:
     torch.set_num_threads(threads := int(variables["OMP_NUM_THREADS"].partition(",")[0] or 1))
     threadpoolctl.threadpool_limits(threads)
     threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()
-    IPKernelApp.launch_instance(argv)
+    # With this parent, it neither watches one nor prints how to connect to it.
+    IPKernelApp.launch_instance([*argv, "--IPKernelApp.parent_handle=1"])

@@ -92,6 +92,7 @@ class _Reader:
             (name, member)
             for name, member in sorted(vars(value).items())
             if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
+            if not name.startswith("__annotate")  # From Python 3.14, annotations are a function.
             if not (isinstance(member, ModuleType) and hasattr(value, "__path__"))
         ]
         return self.read([getattr(value, "__bases__", ()), members])
