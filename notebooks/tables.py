@@ -26,6 +26,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 import seaborn
+import torch
 from matplotlib.figure import Figure
 
 from probebook.book import charts, style
@@ -34,6 +35,7 @@ from probebook.book.needs import Needs
 from probebook.evaluation import tables
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.comparison import Comparison
+from probebook.probes import losses
 from probebook.probes.protocol import Protocol
 from probebook.probes.training import Trainer
 
@@ -139,13 +141,19 @@ def short_runs(cells: Sequence[Cell], seed: int, mean: str) -> pd.DataFrame:
     rows = []
     for cell in cells:
         trainer, lams = Trainer(cell.X_train, epochs=5, random_state=seed), [0.5] * 10
+        separations = torch.tensor(
+            cell.by_template[cell.train] @ trainer.md_exact([0]).directions[0]
+        ).ravel()
+        at_pca = losses.ma(separations, 0.5).item(), losses.smr(separations, 0.5, mean).item()
         reached = trainer.ma(lams).loss.mean(), trainer.smr(lams, mean).loss.mean()
-        rows.append((cell.model_title, cell.data_title, *reached))
-    return pd.DataFrame(rows, columns=["model", "dataset", "MA's loss", "SMR's loss"])
+        rows.append((cell.model_title, cell.data_title, *at_pca, *reached))
+    return pd.DataFrame(
+        rows, columns=["model", "dataset", "MA at PCA", "SMR at PCA", "MA, trained", "SMR, trained"]
+    )
 
 
 table(
     "short-runs",
     short_runs(cells, seed, smr_mean),
-    "The training loss at λ = ½ after five epochs, in the mean over ten starts.",
+    "The training loss at λ = ½: along PCA's direction, and after five epochs from ten starts.",
 )

@@ -79,7 +79,7 @@ def test_a_changed_ma_or_smr_loss_fails_the_comparison(chapter, monkeypatch, los
     monkeypatch.setattr(
         losses, loss, lambda separation, lam, *rest: right(separation, 0.95 * lam, *rest)
     )
-    assert moved() == [f"{loss.upper()}'s loss"]
+    assert moved()[0].endswith(f"{loss.upper()} at PCA")
 
 
 def test_the_words_foretell_a_probe_that_ranks_them_and_no_other(chapter):
