@@ -65,7 +65,8 @@ def _arrange(values: pd.DataFrame, by: str, quantity: str) -> pd.DataFrame:
 
     def average(rows: pd.DataFrame) -> pd.DataFrame:
         groups = rows.groupby(["row", "method"], sort=False)
-        return groups[["ours", "paper"]].agg(lambda one: one.mean(skipna=False)).reset_index()
+        both = groups[["ours", "paper"]]  # The mean is NaN where any value is.
+        return both.mean().where(both.count().eq(groups.size(), axis=0)).reset_index()
 
     frame = average(values.assign(row=values[by]))
     if quantity != "lambda" and values[by].nunique() > 1:
