@@ -21,7 +21,6 @@ epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
-
 from collections.abc import Sequence
 
 import pandas as pd
