@@ -287,7 +287,7 @@ def test_the_paper_preset_names_all_that_is_missing_before_it_extracts(run, tmp_
     def refuse(name, *_, **__):
         raise OSError("no network")
 
-    monkeypatch.setattr("probebook.extraction.checkpoint.cached_file", refuse)
+    monkeypatch.setattr("probebook.extraction.location.cached_file", refuse)
     monkeypatch.setattr("huggingface_hub.dataset_info", refuse)
     monkeypatch.setattr("datasets.load_dataset", refuse)
     status, _, errors = run("build", "--preset", "paper", "--out", tmp_path / "out")
