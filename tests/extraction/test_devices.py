@@ -122,14 +122,14 @@ def test_a_clusters_client_needs_no_gpu(tiny, run, pairs_file, tmp_path, monkeyp
         Model(folder, device="cuda:99")
     asked = []
 
-    def on_workers(_, function, calls):
+    def on_workers(_, task, calls):
         """They get the model by pickle, and have the device."""
         with monkeypatch.context() as worker:
             worker.setattr(
                 "probebook.extraction.checkpoint.choose_device",
                 lambda name: asked.append(name) or torch.device("cpu"),
             )
-            return [(k, function(*pickle.loads(pickle.dumps(call)))) for k, call in calls]
+            return [task(*pickle.loads(pickle.dumps(call))) for call in calls]
 
     monkeypatch.setattr("probebook.parallel._on_cluster", on_workers)
     flags = ["--data", pairs_file, "--out", tmp_path / "out", "--device", "cuda:99"]
