@@ -73,7 +73,7 @@ def test_it_is_an_estimator_and_is_saved_without_its_code(planted, tmp_path):
         (lambda n, p: (n * p).mean(), r"one value for each probe, of the shape \(10,\), not \(\)"),
         (lambda n, p: n * p, "one value for each probe"),
         (lambda n, p: None, "not NoneType"),
-        (lambda n, p: ((n - n.abs().mean()) * p).mean(-1), "depends on the other probes"),
+        (lambda n, p: (n * p).mean(-1) / n.abs().mean(), "depends on the other probes"),
         (lambda n, p: (n > p).float().mean(-1), "no gradient"),
         (lambda n, p: n.log().mean(-1), "NaN or infinite"),
         (lambda n, p: torch.nothing(n), "The loss raised AttributeError"),
@@ -82,4 +82,4 @@ def test_it_is_an_estimator_and_is_saved_without_its_code(planted, tmp_path):
 )
 def test_a_bad_loss_is_named(planted, loss, message):
     with pytest.raises(pb.ProbebookError, match=message):
-        pb.LossProbe(loss, epochs=2).fit(planted()[0])
+        pb.LossProbe(loss, epochs=2, random_state=0).fit(planted()[0])
