@@ -74,7 +74,8 @@ def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> Found:
     k is 1, or 10 for Random. "CCS weights" and "CCS bias" are that probe as trained. A negative
     label marks an unlabelled pair. With no labels at all, the methods that need them are left out.
     """
-    return _by_protocol(TABLE, protocol.trainer(pairs), y, protocol)
+    shown = [method for method in TABLE if method.listed or method.interval]  # Or its λ is.
+    return _by_protocol(shown, protocol.trainer(pairs), y, protocol)
 
 
 def train_plain(pairs: Floats, y: Labels, protocol: Protocol, methods: Sequence[Method]) -> Found:
