@@ -105,7 +105,7 @@ class LossProbe(PairProbe):
 
     def _lambda(self) -> float | Interval | None:
         if self.lam is None:
-            return ACCURACY_INTERVAL if _wants_lambda(self.loss) else None
+            return ACCURACY_INTERVAL if required_arguments(self.loss) == 3 else None
         ends: Any = self.lam if isinstance(self.lam, tuple | list) else (self.lam, self.lam)
         finite = all(isinstance(end, Real) and np.isfinite(float(end)) for end in ends)
         if len(ends) != 2 or not finite or ends[0] > ends[1]:
@@ -115,14 +115,13 @@ class LossProbe(PairProbe):
         return float(ends[0]) if ends[0] == ends[1] else (float(ends[0]), float(ends[1]))
 
 
-def _wants_lambda(loss: Any) -> bool:
-    """Whether the loss cannot be called without a third argument."""
+def required_arguments(function: Any) -> int:
+    """How many positional arguments a call must give; 0 if that cannot be read."""
     try:
-        arguments = inspect.signature(loss).parameters.values()
+        arguments = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
-        return False
-    required = [a for a in arguments if a.default is a.empty and a.kind < a.VAR_POSITIONAL]
-    return len(required) == 3
+        return 0
+    return sum(a.default is a.empty and a.kind < a.VAR_POSITIONAL for a in arguments)
 
 
 def _check_gradient(values: Tensor, *halves: Tensor) -> None:

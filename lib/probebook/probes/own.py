@@ -12,7 +12,7 @@ from sklearn.utils import get_tags
 from probebook.errors import ProbebookError, first_line
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels
-from probebook.probes.loss_probe import LossProbe
+from probebook.probes.loss_probe import LossProbe, required_arguments
 from probebook.probes.methods import MD_AUTO, listed
 from probebook.probes.protocol import Protocol
 
@@ -41,10 +41,8 @@ def needs_labels(estimator: Any) -> bool:
     last = _last_step(estimator)
     if isinstance(last, PairProbe):
         return last.needs_labels()
-    arguments = inspect.signature(last.fit).parameters.values()
-    required = sum(a.default is a.empty and a.kind < a.VAR_POSITIONAL for a in arguments)
     tagged = hasattr(last, "__sklearn_tags__") and get_tags(last).target_tags.required
-    return required > 1 or tagged
+    return required_arguments(last.fit) > 1 or tagged
 
 
 def under(protocol: Protocol, estimator: Any) -> Any:
