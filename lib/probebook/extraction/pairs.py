@@ -96,13 +96,17 @@ def extract_pairs(
     layer: int | str = -1,
     parts: Sequence[str] = (),
     cache: bool = True,
+    second_pass: bool = True,
 ) -> Activations:
-    """Run `model` on a sample that was drawn under `max_tokens`. By default keep every part."""
+    """Run `model` on a sample that was drawn under `max_tokens`. By default keep every part.
+
+    Without `second_pass`, an encoder-decoder gives no answers of its own.
+    """
     pairs = sample.pairs
     layers = {part: model.layers(part, layer) for part in parts or model.parts}
     states = extract_states(model, pairs, layers, cache=cache)
     zero_shot = states.pop("zero_shot", None)
-    if model.kind == "encoder-decoder" and model.has_lm_head:
+    if second_pass and model.kind == "encoder-decoder" and model.has_lm_head:
         asked = np.flatnonzero(sample.train)[:ZERO_SHOT_PAIRS]
         zero_shot = np.full((len(pairs), len(pairs[0].texts), 2), np.nan, np.float32)
         zero_shot[asked] = extract_answers(model, [pairs[k] for k in asked], cache=cache)
