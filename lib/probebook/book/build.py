@@ -10,14 +10,14 @@ import nbformat
 
 import probebook
 from probebook.book import folder
-from probebook.book.chapters import Chapter, all_chapters
+from probebook.book.chapters import Chapter, all_chapters, title_of
 from probebook.book.execute import execute_all, title_only, versions
 from probebook.book.needs import Needs
 from probebook.book.presets import PRESETS, Preset
 from probebook.book.render import render
 from probebook.data.sanity import FEWEST_FOR_A_BOOK
 from probebook.disk import digest, file_digest, write_atomically
-from probebook.errors import ProbebookError
+from probebook.errors import ProbebookError, notify
 from probebook.evaluation.loading import PLACEMENT, extracted_path, recording_for
 from probebook.hardware import choose_device
 from probebook.options import ExtractionOptions, declared_options, environment
@@ -40,7 +40,12 @@ def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
     options, layer = ExtractionOptions.of(extraction), given.get("layer", -1)
     values = {chapter: preset.values_for(chapter.name, given) for chapter in chapters}
     needs = {chapter: chapter.needs(values[chapter]) for chapter in chapters}
-    left_out = {c: reason for c in chapters if (reason := _beside_the_point(needs[c], given))}
+    left_out = {c: why for c in chapters if (why := _beside_the_point(needs[c], given, preset))}
+    lacking = {c: why for c in chapters if c not in left_out and (why := needs[c].lacking)}
+    for chapter, why in lacking.items():
+        notify(f"“{title_of(chapter.read())}” is left out, because {why}.")
+    as_published = not left_out
+    left_out |= lacking
     needs = {chapter: needs[chapter] for chapter in chapters if chapter not in left_out}
     _check_folders(needs.values())
     own_inputs = {chapter: needs[chapter].own_inputs() for chapter in needs}
@@ -63,9 +68,8 @@ def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
         _execute_all({c: changes[c] for c in needs}, own_inputs, device.type, out)
         for chapter, reason in left_out.items():
             _store(out, chapter, title_only(chapter, reason), key="")
-        return render(
-            out / "notebooks", out, helps, published=not (left_out or any(changes.values()))
-        )
+        published = as_published and not any(changes.values())
+        return render(out / "notebooks", out, helps, published=published)
 
 
 def _check(parameters: Values, chapters: list[Chapter]) -> tuple[Preset, Values, dict[str, Any]]:
@@ -96,8 +100,10 @@ def _listed(values: Values) -> Values:
     return {**values, "template": [values["template"]]} if one else values
 
 
-def _beside_the_point(needs: Needs, given: Values) -> str | None:
+def _beside_the_point(needs: Needs, given: Values, preset: Preset) -> str | None:
     """Why a book about the user's own model or data has no use for this chapter."""
+    if needs.larger and (preset.live or given.keys() & {"model", "data"}):
+        return "it is about the book's own recordings, and not about this model or data"
     missing = [reason for name, reason in needs.only_with.items() if name not in given]
     return missing[0] if missing and given.keys() & {"model", "data"} else None
 

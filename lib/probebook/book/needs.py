@@ -7,7 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from probebook import recorded
 from probebook.disk import file_digest
+from probebook.errors import NotApplicable
 from probebook.evaluation import loading
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.method_files import load_methods
@@ -24,6 +26,7 @@ class Needs:
         method_files: The user's methods, each as FILE.py:NAME.
         example: One more (model, data), which `cell` gives.
         folders: Folders of the user's whose safetensors files the chapter reads.
+        larger: Files of the larger recordings, by name. Without one, the chapter is left out.
         only_with: A book about the user's own model or data leaves the chapter out unless they set
             these parameters. Each has its reason, which completes "It is left out because".
     """
@@ -36,6 +39,7 @@ class Needs:
     method_files: Sequence[str] = ()
     example: tuple[str, str] | None = None
     folders: Sequence[str] = ()
+    larger: Sequence[str] = ()
     only_with: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -62,10 +66,26 @@ class Needs:
         cells = loading.load_cells(self.models, chosen, int(self.layer), self.extraction)
         return [cell.normalised_by(self.normalise) for cell in cells]
 
+    @property
+    def lacking(self) -> str | None:
+        """Why the chapter cannot run, if one of the larger recordings is not at hand."""
+        lost = [name for name in self.larger if not (recorded.larger_folder() / name).exists()]
+        if not lost:
+            return None
+        return (
+            f"it reads {lost[0]}, one of the larger recordings, which are not in the package. "
+            "Clone the repository, and give build --recordings its folder recordings/"
+        )
+
+    def larger_paths(self) -> list[Path]:
+        if reason := self.lacking:
+            raise NotApplicable(reason)
+        return [recorded.larger_folder() / name for name in self.larger]
+
     def own_inputs(self) -> list[str]:
-        """Digests of the user's methods and files, which change while the parameters do not."""
+        """Digests of the methods and files outside the package, which no parameter reflects."""
         files = (f for folder in self.folders if folder for f in Path(folder).glob("*.safetensors"))
-        return [fingerprint(self.methods), *map(file_digest, sorted(files))]
+        return [fingerprint(self.methods), *map(file_digest, sorted(files) + self.larger_paths())]
 
 
 def about_images(embeddings: str) -> Needs:

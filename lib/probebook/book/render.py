@@ -15,6 +15,7 @@ import nbformat
 from jupyter_book.sphinx import build_sphinx
 
 from probebook.book import chapters, folder, numbers, pages
+from probebook.book.summaries import summaries
 from probebook.disk import writing
 from probebook.errors import ProbebookError
 
@@ -70,7 +71,7 @@ def _lay_out(run: pages.Run, source: Path, helps: Mapping[str, str], *, publishe
         .replace("root: book/index", "root: index")
     )
     (source / "_toc.yml").write_text(contents, "utf-8")
-    parts = pages.summaries(run, helps, published=published)
+    parts = summaries(run, helps, published=published)
     for path in source.rglob("*.md"):
         try:
             prose = path.read_text("utf-8")

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from probebook.errors import ProbebookError
-from probebook.options import given_options
+from probebook.options import environment, given_options
+from probebook.recorded import LARGER_FOLDER
 
 
 def build(arguments: Namespace) -> None:
@@ -17,7 +18,13 @@ def build(arguments: Namespace) -> None:
     values |= {"methods": arguments.method} if arguments.method else {}
     from probebook.book.build import build_book
 
-    print(f"The book is at {build_book(arguments.out, values, arguments.helps())}")
+    larger = {}
+    if folder := arguments.recordings:
+        if not any(folder.glob("*.safetensors")):
+            raise ProbebookError(f"{folder} is not a folder that holds .safetensors files.")
+        larger[LARGER_FOLDER] = str(folder.resolve())
+    with environment(**larger):
+        print(f"The book is at {build_book(arguments.out, values, arguments.helps())}")
 
 
 def render(arguments: Namespace) -> None:

@@ -49,7 +49,7 @@ def record(arguments: Namespace) -> None:
     from probebook.vision.sources import read_fashion
 
     known = recorded.LARGER if arguments.larger else recorded.RECORDINGS
-    images = [] if arguments.larger else [recorded.SCENES, recorded.FASHION]
+    images = [recorded.NEW_SCENES] if arguments.larger else [recorded.SCENES, recorded.FASHION]
     names = [*(recording.file_name for recording in known), *images]
     chosen = [name for name in names if any(part in name for part in arguments.names or [""])]
     if not chosen:
@@ -64,6 +64,9 @@ def record(arguments: Namespace) -> None:
         read_fashion(folder)
     if recorded.SCENES in chosen:
         print(record_scenes(arguments.out, arguments.shapes), flush=True)
+    if recorded.NEW_SCENES in chosen:
+        new = (arguments.out / recorded.NEW_SCENES).parent
+        print(record_scenes(new, arguments.shapes, seed=1), flush=True)
     if recorded.FASHION in chosen:
         print(record_fashion(arguments.out, folder), flush=True)
     for path in record(texts, arguments.out, folder):

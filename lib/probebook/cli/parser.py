@@ -43,6 +43,10 @@ def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPa
         "-p", dest="parameters", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"),
         help="set a parameter in every chapter that has it",
     )  # fmt: skip
+    build.add_argument(
+        "--recordings", type=Path, metavar="FOLDER",
+        help="a clone's recordings/, which the package lacks (default: this clone's)",
+    )  # fmt: skip
     for sub in (build, command(book.render)):
         sub.add_argument("--out", type=Path, default=Path("_build"), metavar="DIR")
         sub.set_defaults(helps=helps)

@@ -63,10 +63,11 @@ def recording_for(
     model: str, data: str, layer: int, options: ExtractionOptions
 ) -> recorded.Recording | None:
     """The recording that answers a request, if there is one."""
-    recording = recorded.find(model, data)
+    if not (recording := recorded.find(model, data)):
+        return None
     idle = {name: getattr(options, name) for name in ("data_dir", *PLACEMENT)}
-    as_recorded = options == ExtractionOptions(**idle)
-    return recording if recording and as_recorded and recording.layer in (layer, "all") else None
+    as_recorded = options == ExtractionOptions(**idle, sample_seed=recording.seed)
+    return recording if as_recorded and recording.layer in (layer, "all") else None
 
 
 def extracted_path(folder: str | Path, model: str, data: str, layer: int | str) -> Path:

@@ -1,5 +1,6 @@
 """The activations behind the published book: which ones there are, and where they lie."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from probebook.recorded.templates import TEMPLATES
 
 FOLDER = Path(__file__).parent
+LARGER_FOLDER = "PROBEBOOK_RECORDINGS"
 
 T5 = "google/flan-t5-base"
 DEBERTA = "cross-encoder/nli-deberta-v3-small"
@@ -35,6 +37,8 @@ MAX_TOKENS = 256
 SEED = 0
 
 SCENES, FASHION = "cnns--scenes.safetensors", "dinov2-small--fashion.safetensors"
+# Other networks on other scenes. In a folder of its own, the file serves as `embeddings`.
+NEW_SCENES = f"new-cnns/{SCENES}"
 
 
 class Subject(NamedTuple):
@@ -63,7 +67,7 @@ class Recording:
 
     @property
     def path(self) -> Path:
-        return FOLDER / self.file_name
+        return (larger_folder() if self in LARGER else FOLDER) / self.file_name
 
 
 RECORDINGS = (
@@ -73,11 +77,19 @@ RECORDINGS = (
     *(Recording(model, "amazon_polarity+banana") for model in GRID_MODELS),
 )
 # These go in a clone's recordings/, and not in the wheel.
-LARGER = (
-    *(Recording(CONFIRMING, data, layer=21, seed=1) for data in GRID_DATASETS),
-    *(Recording(T5_LARGE, "boolq", max_tokens=144, template=k + 1) for k in range(len(TEMPLATES))),
+CONFIRMATION = tuple(Recording(CONFIRMING, data, layer=21, seed=1) for data in GRID_DATASETS)
+TEN_TEMPLATES = tuple(
+    Recording(T5_LARGE, "boolq", max_tokens=144, template=k + 1) for k in range(len(TEMPLATES))
 )
+LARGER = (*CONFIRMATION, *TEN_TEMPLATES)
+
+
+def larger_folder() -> Path:
+    """The folder that `build --recordings` names, or else this clone's. A wheel has none."""
+    return Path(os.environ.get(LARGER_FOLDER) or FOLDER.parents[2] / "recordings")
 
 
 def find(model: str, data: str) -> Recording | None:
-    return next((r for r in RECORDINGS if (r.model, r.data) == (model, data)), None)
+    """Of the larger recordings, only one that is at hand."""
+    at_hand = (*RECORDINGS, *(r for r in CONFIRMATION if r.path.exists()))
+    return next((r for r in at_hand if (r.model, r.data) == (model, data)), None)

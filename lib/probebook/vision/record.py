@@ -19,9 +19,9 @@ FASHION_PER_CLASS = 100
 NOISE_IMAGES = 200
 
 
-def record_scenes(out: Path, shapes_file: Path | None) -> Path:
+def record_scenes(out: Path, shapes_file: Path | None, seed: int = recorded.SEED) -> Path:
     """Train the three CNNs, and embed scenes that they never saw, and noise."""
-    rng = np.random.RandomState(recorded.SEED)
+    rng = np.random.RandomState(seed)
     indices = rng.permutation(scenes.COUNT)[: HELD_OUT_SCENES + TRAINING_SCENES]
     images = sources.read_shapes(shapes_file, indices) if shapes_file else scenes.render(indices)
     held_out, training = slice(HELD_OUT_SCENES), slice(HELD_OUT_SCENES, None)
@@ -29,9 +29,7 @@ def record_scenes(out: Path, shapes_file: Path | None) -> Path:
     tensors: Tensors = {"indices": indices[held_out], "gallery": images[:16]}
     for name in networks.NAMES:
         labels = networks.classes(name, scenes.factors_of(indices))
-        network = networks.train(
-            images[training], labels[training], epochs=EPOCHS, seed=recorded.SEED
-        )
+        network = networks.train(images[training], labels[training], epochs=EPOCHS, seed=seed)
         embeddings, predicted = networks.run(network, images[held_out])
         tensors[name], tensors[f"{name} is right"] = (
             embeddings.astype(np.float16),
@@ -40,7 +38,8 @@ def record_scenes(out: Path, shapes_file: Path | None) -> Path:
         tensors[f"{name} noise"] = networks.run(network, noise)[0].astype(np.float16)
     about = {"model": "three CNNs", "revision": "", "data": "scenes", "epochs": EPOCHS}
     about |= {"origin": "3dshapes.h5" if shapes_file else "rendered", "training": TRAINING_SCENES}
-    EMBEDDINGS.write(out / recorded.SCENES, about | _environment(torch.device("cpu")), tensors)
+    about |= _environment(torch.device("cpu")) | {"seed": seed}
+    EMBEDDINGS.write(out / recorded.SCENES, about, tensors)
     return out / recorded.SCENES
 
 
