@@ -75,13 +75,15 @@ def claims_html(claims: pd.DataFrame) -> str:
     """A card for each claim. With a column `link`, it links there and folds its rule away."""
     cards = []
     for row in claims.to_dict("records"):
-        ours: Any = Estimate(row["value"], row["low"], row["high"])
-        ours = number(row["value"]) if pd.isna(row["low"]) else ours
-        values = {"The paper": row["paper"], "This run": ours}
+        ours = f"{row.get('quantity', '')} {_estimate(row['value'], row['low'], row['high'])}"
+        values = {"The paper": row["paper"], "This run": ours.strip()}
         if row.get("cells", 0) > 1:
             values["Met in"] = f"{row['cells met']} of {row['cells']} cells"
         if row.get("control"):
             values[row["control"]] = number(float(row["control's value"]))
+        if isinstance(second := row.get("again verdict"), str):
+            again = _estimate(*(row[f"again {name}"] for name in Estimate._fields))
+            values[f"Again, on {row['again on']}"] = f"{again}, {second}"
         facts = "".join(
             f"<span><i>{text(k)}:</i> {text(v)} </span>" for k, v in values.items() if v
         )
@@ -96,6 +98,10 @@ def claims_html(claims: pd.DataFrame) -> str:
         verdict = f'<span class="verdict {kind}"> {row["verdict"]} </span>'
         cards.append(f'<div class="claim"><b>{title}</b>{verdict}{body}</div>')
     return f'<div class="claims tex2jax_ignore mathjax_ignore">{"".join(cards)}</div>'
+
+
+def _estimate(value: float, low: float, high: float) -> str:
+    return number(float(value)) if pd.isna(low) else str(Estimate(value, low, high))
 
 
 def table_html(

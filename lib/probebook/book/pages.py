@@ -5,16 +5,22 @@ import re
 from collections.abc import Mapping
 
 import nbformat
+import pandas as pd
 from nbformat import NotebookNode
 
-from probebook.book import markup, numbers
+from probebook.book import confirming, markup, numbers
 from probebook.book.chapters import Chapter
 
 Run = Mapping[Chapter, NotebookNode]
 
 
-def chapter_page(executed: NotebookNode, *, published: bool) -> NotebookNode:
-    """Cells tagged "summary" move under the opening. Those tagged "published" need our own run."""
+def chapter_page(
+    executed: NotebookNode, *, published: bool, second: pd.DataFrame | None = None
+) -> NotebookNode:
+    """Cells tagged "summary" move under the opening. Those tagged "published" need our own run.
+
+    `second` holds the verdicts on the confirmation set.
+    """
     page = copy.deepcopy(executed)
     if reason := page.metadata["probebook"]["left_out"]:
         note = markup.paragraph(f"This chapter is left out, because {reason}.")
@@ -37,7 +43,10 @@ def chapter_page(executed: NotebookNode, *, published: bool) -> NotebookNode:
                 cell.metadata.setdefault("mystnb", {})["image"] = output.metadata.pop("image/png")
                 cell.metadata["mystnb"]["image"]["width"] = "660px"
             packed = output.get("data", {}).pop(numbers.MIME, None)
-            if packed and not packed["name"].startswith("claims-"):
+            if packed and packed["name"].startswith("claims-"):
+                claims = confirming.beside(numbers.unpack(packed), second)
+                output.data["text/html"] = markup.claims_html(claims)
+            elif packed:
                 caption = outputs[index + is_figure].data  # A figure's comes after it.
                 caption["text/html"] = _with_downloads(caption["text/html"], packed)
     return page

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from probebook.book import markup, numbers
+from probebook.book import confirming, markup, numbers
 from probebook.book.chapters import title_of
 from probebook.book.pages import Run
 from probebook.book.provenance import recordings
@@ -21,14 +21,16 @@ def summaries(run: Run, helps: Mapping[str, str], *, published: bool) -> dict[st
     return {
         "inputs": "" if published else _inputs(run),
         "commands": _commands(helps),
-        "scorecard": _scorecard(run),
+        "scorecard": _scorecard(
+            run, confirming.second_verdicts(run.values()) if published else None
+        ),
         "environment": markup.frame_html(pd.DataFrame(facts, columns=["", "this run"])),
         "chapters": markup.frame_html(_chapter_runs(run)),
         "recordings": recordings(),
     }
 
 
-def _scorecard(run: Run) -> str:
+def _scorecard(run: Run, second: pd.DataFrame | None) -> str:
     parts: dict[str, list[pd.DataFrame]] = {}
     for chapter, notebook in run.items():
         for packed in (data[numbers.MIME] for data in numbers.carried_by(notebook)):
@@ -36,7 +38,7 @@ def _scorecard(run: Run) -> str:
                 claims = numbers.unpack(packed).assign(link=f"notebooks/{chapter.name}.html")
                 claims = claims[claims["headline"]] if "headline" in claims else claims
                 if len(claims):
-                    parts.setdefault(chapter.part, []).append(claims)
+                    parts.setdefault(chapter.part, []).append(confirming.beside(claims, second))
     return "\n\n".join(
         f"### {part}\n\n{markup.claims_html(pd.concat(frames))}" for part, frames in parts.items()
     )

@@ -25,6 +25,8 @@ class Claim:
         doubt: Why there can be no verdict, if there cannot.
         headline: Whether the landing page shows it.
         met: In how many cells the rule is met, and of how many, for a claim over cells.
+        quantity: What `ours` is, in a few words, such as "accuracy gained".
+        shown_in: The name of the figure or table behind the claim.
     """
 
     text: str
@@ -37,6 +39,8 @@ class Claim:
     doubt: str = ""
     headline: bool = False
     met: tuple[int, int] = (0, 0)
+    quantity: str = ""
+    shown_in: str = ""
 
     @classmethod
     def over_cells(
@@ -89,6 +93,8 @@ def claims_frame(claims: Sequence[Claim]) -> pd.DataFrame:
                 "control's value": float(claim.control[1]),
                 "doubt": claim.doubt,
                 "headline": claim.headline,
+                "quantity": claim.quantity,
+                "shown in": claim.shown_in,
             }
         )
     return pd.DataFrame(rows).round(8)  # As stored, so that the landing page rounds alike.
