@@ -31,6 +31,7 @@ sphinx:
     html_context: {default_mode: auto}
     include_patterns: ["index.md", "book/**", "notebooks/*.ipynb"]
     nitpicky: true
+    bibtex_reference_style: author_year
     autodoc_typehints: none
     default_role: code
     napoleon_use_ivar: true
