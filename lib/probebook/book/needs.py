@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from probebook import recorded
+from probebook.book.chapters import Chapter
 from probebook.disk import file_digest
 from probebook.errors import NotApplicable
 from probebook.evaluation import loading
@@ -27,6 +28,7 @@ class Needs:
         example: One more (model, data), which `cell` gives.
         folders: Folders of the user's whose safetensors files the chapter reads.
         larger: Files of the larger recordings, by name. Without one, the chapter is left out.
+        reruns: The other chapters whose code it runs.
         only_with: A book about the user's own model or data leaves the chapter out unless they set
             these parameters. Each has its reason, which completes "It is left out because".
     """
@@ -40,6 +42,7 @@ class Needs:
     example: tuple[str, str] | None = None
     folders: Sequence[str] = ()
     larger: Sequence[str] = ()
+    reruns: Sequence[str] = ()
     only_with: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -85,7 +88,8 @@ class Needs:
     def own_inputs(self) -> list[str]:
         """Digests of the methods and files outside the package, which no parameter reflects."""
         files = (f for folder in self.folders if folder for f in Path(folder).glob("*.safetensors"))
-        return [fingerprint(self.methods), *map(file_digest, sorted(files) + self.larger_paths())]
+        ours = [*self.larger_paths(), *(Chapter(name, "").source for name in self.reruns)]
+        return [fingerprint(self.methods), *map(file_digest, sorted(files) + ours)]
 
 
 def about_images(embeddings: str) -> Needs:
