@@ -117,10 +117,17 @@ def test_a_raising_cell_fails_the_build(small, run, tmp_path):
     assert not (tmp_path / "out" / "html").exists()
 
 
-def test_a_chapter_that_does_not_apply_says_why(small, run, tmp_path):
-    assert run("build", "--out", tmp_path / "out", "-p", "divisor", -1)[0] == 0
+def test_a_chapter_that_does_not_apply_leaves_the_sidebar_and_says_why(small, run, tmp_path):
+    (small / "notebooks/small.py").write_text(f"{CHAPTER}\n# %% [markdown]\n# ## A section\n")
+    links = "# Landing\n\n<!-- inputs -->\n\n[A link](notebooks/small.ipynb#a-section)\n"
+    (small / "book/index.md").write_text(links)
+    html = tmp_path / "out" / "html"
+    for divisor, listed in [(1, True), (-1, False)]:
+        assert run("build", "--out", tmp_path / "out", "-p", "divisor", divisor)[0] == 0
+        assert ("toctree-l1" in (html / "index.html").read_text()) == listed
+    assert 'href="notebooks/small.html"' in (html / "index.html").read_text()
     for page in ("index.html", "notebooks/small.html"):
-        assert "because the divisor is negative" in (tmp_path / "out/html" / page).read_text()
+        assert "because the divisor is negative" in (html / page).read_text()
 
 
 @pytest.mark.parametrize(

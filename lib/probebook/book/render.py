@@ -14,7 +14,7 @@ from pathlib import Path
 import nbformat
 from jupyter_book.sphinx import build_sphinx
 
-from probebook.book import chapters, confirming, folder, numbers, pages
+from probebook.book import chapters, confirming, edition, folder, numbers, pages
 from probebook.book.summaries import summaries
 from probebook.disk import writing
 from probebook.errors import ProbebookError
@@ -83,6 +83,7 @@ def _lay_out(run: pages.Run, source: Path, helps: Mapping[str, str], *, publishe
     for chapter, notebook in run.items():
         page = pages.chapter_page(notebook, published=published, second=second)
         nbformat.write(page, source / "notebooks" / f"{chapter.name}.ipynb")
+    edition.adapt(run, source)
 
 
 def _run_sphinx(source: Path, html: Path) -> None:
