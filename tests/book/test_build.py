@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from probebook import recorded
-from probebook.book import build, chapters, execute, folder, markup, numbers
+from probebook.book import build, chapters, execute, folder, numbers
 from probebook.book.presets import PRESETS
 from probebook.disk import write_atomically
 from probebook.evaluation import paper
@@ -302,13 +302,7 @@ def test_the_paper_preset_names_all_that_is_missing_before_it_extracts(run, tmp_
     assert all(name in errors for name in (*paper.MODELS, "stanfordnlp/imdb", "aps/super_glue"))
 
 
-def test_latex_and_csv_keep_text_as_text():
-    frame = pd.DataFrame(
-        [[r"a_b & \input{x}", "CCS", 0.5, True]], columns=["row", "method", "ours", "best"]
-    )
-    assert r"a\_b \& \textbackslash{}input\{x\} & \textbf{0.5000} \\" in markup.paper_table_latex(
-        "T.", "m", frame
-    )
+def test_csv_keeps_text_as_text():
     assert numbers.to_csv(pd.DataFrame({"@a": ["-x"], "b": [-1.5]})) == "'@a,b\n'-x,-1.5\n"
 
 

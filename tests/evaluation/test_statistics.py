@@ -75,11 +75,11 @@ def test_the_fourteen_tables_carry_the_papers_numbers(cell, compare):
     assert [table.name for table in made] == [f"table-{k:02}" for k in range(1, 15)]
     for number, table in enumerate(made, 1):
         printed = paper.printed().query("table == @number")
-        printed = printed.set_index(["model" if number < 3 else "dataset", "method"])["value"]
+        printed = printed.set_index(["model" if number < 3 else "dataset", "method"])
         ours = table.frame.set_index(["row", "method"])["paper"]
         assert set(ours.index) == set(printed.index)
-        # The paper's averages are rounded to four places.
-        np.testing.assert_allclose(ours, printed[ours.index], atol=1.01e-4)
+        assert table.printed == list(printed["digits"][ours.index])
+        assert list(ours) == list(printed["value"][ours.index])
     best = made[0].frame.query("row == 'Average' and method != 'Supervised'")
     assert set(best.query("best").index) == set(best.query("ours == ours.max()").index)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from IPython.display import display
 from matplotlib.figure import Figure
 
-from probebook.book import markup, numbers
+from probebook.book import latex, markup, numbers
 from probebook.book.style import png
 from probebook.errors import NotApplicable
 from probebook.evaluation.claims import Claim, claims_frame
@@ -36,12 +36,10 @@ def table(name: str, frame: pd.DataFrame, caption: str) -> None:
 
 def paper_table(*tables: Table) -> None:
     for one in tables:
-        latex = markup.paper_table_latex(one.title, one.heading, one.frame)
         frame = one.frame.rename(columns={"row": one.heading})
-        beside = " Small figures are the paper's." if one.frame["paper"].notna().any() else ""
-        caption = markup.paragraph(one.title + beside, "legend above")
-        html = caption + markup.paper_table_html(one.heading, one.frame)
-        _publish(html, numbers.pack(one.name, frame, latex))
+        beside = " Under each of our values, in grey, is the paper's." * any(one.printed)
+        html = markup.paragraph(one.title + beside, "legend above") + markup.paper_table_html(one)
+        _publish(html, numbers.pack(one.name, frame, latex.table(one)))
 
 
 def show(name: str, frame: pd.DataFrame, figure: Figure, *, caption: str, alt: str) -> None:

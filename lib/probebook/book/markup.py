@@ -1,17 +1,14 @@
-"""Frames as HTML and LaTeX. Every text is escaped here, so a user's text stays text."""
+"""Frames as HTML. Every text is escaped here, so a user's text stays text."""
 
 import html
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from probebook.evaluation.intervals import Estimate
-
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "λ": r"$\lambda$"}
-_LATEX |= {"[": "{[}", "*": "{*}"} | {character: "\\" + character for character in "&%$#_{}"}
+from probebook.evaluation.tables import Table
 
 
 def text(value: Any) -> str:
@@ -19,8 +16,13 @@ def text(value: Any) -> str:
     return re.sub(r"\r\n?|\n", "&#10;", html.escape(str(value)))
 
 
+def prose(value: Any) -> str:
+    """As `text`, but σ_d gets its subscript."""
+    return re.sub(r"\bσ_([a-z])\b", r"σ<sub>\1</sub>", text(value))
+
+
 def paragraph(words: str, kind: str = "said") -> str:
-    return f'<p class="{kind} tex2jax_ignore mathjax_ignore">{text(words)}</p>'
+    return f'<p class="{kind} tex2jax_ignore mathjax_ignore">{prose(words)}</p>'
 
 
 def number(value: Any, digits: int = 3) -> str:
@@ -44,64 +46,69 @@ def frame_html(frame: pd.DataFrame) -> str:
     return table_html(list(map(str, columns)), zip(*columns.values(), strict=True), numeric)
 
 
-def paper_table_html(heading: str, frame: pd.DataFrame) -> str:
-    """Ours, with the paper's value under it."""
+def paper_table_html(table: Table) -> str:
+    """Ours, to the paper's four places, with the paper's value under it."""
     rows = []
-    for row, methods in frame.groupby("row", sort=False):
+    for row, methods in table.frame.assign(printed=table.printed).groupby("row", sort=False):
         cells = [text(row)]
-        for ours, paper, best in methods[["ours", "paper", "best"]].itertuples(index=False):
-            value = f"<b>{number(ours)}</b>" if best else number(ours)
-            cells.append(value if pd.isna(paper) else f"{value}<small>{number(paper)}</small>")
+        for ours, printed, best in methods[["ours", "printed", "best"]].itertuples(index=False):
+            value = f"<b>{number(ours, 4)}</b>" if best else number(ours, 4)
+            cells.append(f"{value}<small>{printed}</small>" if printed else value)
         rows.append(cells)
-    names = list(frame["method"].unique())
-    return table_html([heading, *names], rows, [False] + [True] * len(names))
+    names = list(table.frame["method"].unique())
+    return table_html([table.heading, *names], rows, [False] + [True] * len(names))
 
 
-def paper_table_latex(title: str, heading: str, frame: pd.DataFrame) -> str:
-    """Our values alone. It needs the booktabs package."""
-    names = list(frame["method"].unique())
-    lines = [" & ".join(map(_latex, [heading, *names])) + r" \\", r"\midrule"]
-    for row, methods in frame.groupby("row", sort=False):
-        pairs = methods[["ours", "best"]].itertuples(index=False)
-        cells = [rf"\textbf{{{ours:.4f}}}" if best else f"{ours:.4f}" for ours, best in pairs]
-        lines.append(" & ".join([_latex(row), *cells]) + r" \\")
-    caption = _latex(re.sub(r"^Table \d+\. |, beside the paper's .*(?=\.)", "", title))
-    opening = [r"\begin{table}", r"\centering", rf"\begin{{tabular}}{{l{'r' * len(names)}}}"]
-    closing = [r"\bottomrule", r"\end{tabular}", rf"\caption{{{caption}}}", r"\end{table}", ""]
-    return "\n".join([*opening, r"\toprule", *lines, *closing])
+def anchor(name: str) -> str:
+    """The id of the figure or table of this name. A section may have the bare name."""
+    return f"result-{name}"
 
 
 def claims_html(claims: pd.DataFrame) -> str:
-    """A card for each claim. With a column `link`, it links there and folds its rule away."""
-    cards = []
-    for row in claims.to_dict("records"):
-        ours = f"{row.get('quantity', '')} {_estimate(row['value'], row['low'], row['high'])}"
-        values = {"The paper": row["paper"], "This run": ours.strip()}
-        if row.get("cells", 0) > 1:
-            values["Met in"] = f"{row['cells met']} of {row['cells']} cells"
-        if row.get("control"):
-            values[row["control"]] = number(float(row["control's value"]))
-        if isinstance(second := row.get("again verdict"), str):
-            again = _estimate(*(row[f"again {name}"] for name in Estimate._fields))
-            values[f"Again, on {row['again on']}"] = f"{again}, {second}"
-        facts = "".join(
-            f"<span><i>{text(k)}:</i> {text(v)} </span>" for k, v in values.items() if v
-        )
-        if row.get("doubt"):
-            facts = f"<span>No verdict, because {text(row['doubt'])}. </span>{facts}"
-        title, rule = text(row["claim"]), f"<small>Rule: {text(row['rule'])}</small>"
-        body = f"<div>{facts}{rule}</div>"
-        if "link" in row:
-            title = f'<a href="{text(row["link"])}">{title}</a>'
-            body = f"<details><summary>{facts}</summary>{rule}</details>"
-        kind = row["verdict"].replace(" ", "-")
-        verdict = f'<span class="verdict {kind}"> {row["verdict"]} </span>'
-        cards.append(f'<div class="claim"><b>{title}</b>{verdict}{body}</div>')
-    return f'<div class="claims tex2jax_ignore mathjax_ignore">{"".join(cards)}</div>'
+    """A card for each claim.
+
+    With a column `link`, which names its chapter's page or is empty on that page, a card links to
+    the figure or table behind it. On another page, it also folds its rule away.
+    """
+    cards = "".join(_card(row) for row in claims.to_dict("records"))
+    return f'<div class="claims tex2jax_ignore mathjax_ignore">{cards}</div>'
 
 
-def _estimate(value: float, low: float, high: float) -> str:
-    return number(float(value)) if pd.isna(low) else str(Estimate(value, low, high))
+def _card(row: Mapping[Any, Any]) -> str:
+    def words(column: str) -> str:
+        """Older notebooks lack some columns."""
+        return row[column] if isinstance(row.get(column), str) else ""
+
+    values = {"The paper": row["paper"], "This run": _estimate(*map(row.get, Estimate._fields))}
+    if row.get("cells", 0) > 1:
+        values["Met in"] = f"{row['cells met']:.0f} of {row['cells']:.0f} cells"
+    if words("control"):
+        values[row["control"]] = _decimal(row["control's value"])
+    if second := words("again verdict"):
+        again = _estimate(*(row[f"again {name}"] for name in Estimate._fields))
+        values[f"Again, on {row['again on']}"] = f"{again}, {second}"
+    values["This run"] = f"{words('quantity')} {values['This run']}".strip()
+    facts = "".join(f"<span><i>{prose(k)}:</i> {prose(v)} </span>" for k, v in values.items() if v)
+    if words("doubt"):
+        facts = f"<span>No verdict, because {text(row['doubt'])}. </span>{facts}"
+    title, rule = prose(row["claim"]), f"<small>Rule: {prose(row['rule'])}</small>"
+    body = f"<div>{facts}{rule}</div>"
+    if page := words("link"):
+        body = f"<details><summary>{facts}</summary>{rule}</details>"
+    place = f"#{anchor(words('shown in'))}" if "link" in row and words("shown in") else ""
+    if page or place:
+        title = f'<a href="{text(page + place)}">{title}</a>'
+    verdict = f'<span class="verdict {row["verdict"].replace(" ", "-")}"> {row["verdict"]} </span>'
+    return f'<div class="claim"><b>{title}</b>{verdict}{body}</div>'
+
+
+def _decimal(value: Any) -> str:
+    """JSON gives a whole number back as an int, and NaN as None."""
+    return "" if value is None else number(float(value))
+
+
+def _estimate(value: Any, low: Any, high: Any) -> str:
+    return _decimal(value) if pd.isna(low) else str(Estimate(value, low, high))
 
 
 def table_html(
@@ -116,10 +123,6 @@ def table_html(
     body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
     return (
         '<div class="scroll tex2jax_ignore mathjax_ignore" tabindex="0"><table class="results">'
-        f"<thead><tr>{line('th', map(text, header))}</tr></thead>"
+        f"<thead><tr>{line('th', map(prose, header))}</tr></thead>"
         f"<tbody>{body}</tbody></table></div>"
     )
-
-
-def _latex(value: Any) -> str:
-    return "".join(_LATEX.get(character, character) for character in " ".join(str(value).split()))

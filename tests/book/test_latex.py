@@ -1,0 +1,52 @@
+import os
+import shutil
+import subprocess
+
+import nbformat
+import pandas as pd
+import pytest
+
+from probebook.book import chapters, latex, markup, numbers
+from probebook.evaluation.tables import Table
+
+AWKWARD = r"[a_b] & \input{x} $%#~^<>|* σ é"
+
+
+def made(row="IMDB", methods=("CCS", "Mine"), printed=("0.775", "")):
+    frame = pd.DataFrame({"row": row, "method": methods, "ours": 0.5})
+    frame["best"] = frame["method"] == "CCS"
+    return Table("t", f"Table 3. Chosen λ: {row}.", "data set", frame, list(printed))
+
+
+def test_the_papers_values_stand_under_ours_as_it_printed_them():
+    ours, papers = r"IMDB & \textbf{0.5000} & 0.5000 \\", r"the paper} & \textit{0.775} &  \\"
+    assert f"{ours}\n\\quad\\textit{{{papers}" in latex.table(made())
+    assert "<b>0.5000</b><small>0.775</small>" in markup.paper_table_html(made())
+    assert "textit" not in latex.table(made(printed=("", "")))
+
+
+def test_text_stays_text():
+    assert r"{[}a\_b] \& \textbackslash{}input\{x\} \$\%" in latex.table(made(AWKWARD))
+
+
+@pytest.mark.journey
+def test_every_table_compiles_and_fits_the_page(tmp_path):
+    assert shutil.which("pdflatex"), "This test needs pdflatex, with booktabs, on the PATH."
+    notebooks = (nbformat.read(p, 4) for p in chapters.SOURCES.glob("notebooks/*.ipynb"))
+    packed = [data[numbers.MIME] for one in notebooks for data in numbers.carried_by(one)]
+    tables = [one["latex"] for one in packed if "latex" in one]
+    assert len(tables) >= 14
+    wide = made(AWKWARD, [f"{AWKWARD}{k}" for k in range(9)], ["0.1234"] * 9)
+    body = "\\clearpage\n".join([*tables, latex.table(wide), latex.table(made())])
+    (tmp_path / "all.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs, graphicx}}\begin{{document}}{body}"
+        r"\end{document}",
+        "utf-8",
+    )
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "all.tex"]
+    environment = os.environ | {"TEXMFVAR": str(tmp_path)}  # Where it keeps the fonts it makes.
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
+    log = done.stdout.decode(errors="replace")
+    assert done.returncode == 0, log
+    assert "Overfull" not in log
+    assert f"({len(tables) + 2} pages" in log
