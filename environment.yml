@@ -10,6 +10,7 @@ dependencies:
   - papermill
   - nbval
   - matplotlib-base
+  - plotly>=6
   - seaborn-base
   - scikit-learn
   - pip:

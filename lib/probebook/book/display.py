@@ -42,10 +42,22 @@ def paper_table(*tables: Table) -> None:
         _publish(html, numbers.pack(one.name, frame, latex.table(one)))
 
 
-def show(name: str, frame: pd.DataFrame, figure: Figure, *, caption: str, alt: str) -> None:
-    """Show a figure, once in a cell. `frame` is what it plots, offered as results/NAME.csv."""
+def show(
+    name: str,
+    frame: pd.DataFrame,
+    figure: Figure,
+    *,
+    caption: str,
+    alt: str,
+    slider: dict[str, Any] | None = None,
+) -> None:
+    """Show a figure, once in a cell. `frame` is what it plots, offered as results/NAME.csv.
+
+    A `slider`, from `interactive.slider`, takes the figure's place wherever it can be drawn.
+    """
     image = base64.b64encode(png(figure)).decode()
     bundle = {"image/png": image, "text/plain": alt, numbers.MIME: numbers.pack(name, frame)}
+    bundle |= slider or {}
     display(bundle, raw=True, metadata={"image/png": {"alt": alt, "width": 660}})
     _publish(markup.paragraph(caption, "legend"))
 

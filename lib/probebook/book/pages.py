@@ -8,7 +8,7 @@ import nbformat
 import pandas as pd
 from nbformat import NotebookNode
 
-from probebook.book import confirming, markup, numbers
+from probebook.book import confirming, interactive, markup, numbers
 from probebook.book.chapters import Chapter
 
 Run = Mapping[Chapter, NotebookNode]
@@ -49,6 +49,7 @@ def chapter_page(
             elif packed:
                 caption = outputs[index + is_figure].data  # A figure's comes after it.
                 caption["text/html"] = _with_downloads(caption["text/html"], packed)
+                caption["text/html"] = interactive.take_html(output.data) + caption["text/html"]
     return page
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import nbformat
 from jupyter_book.sphinx import build_sphinx
 
-from probebook.book import chapters, confirming, edition, folder, numbers, pages
+from probebook.book import chapters, confirming, edition, folder, interactive, numbers, pages
 from probebook.book.summaries import summaries
 from probebook.disk import writing
 from probebook.errors import ProbebookError
@@ -79,6 +79,7 @@ def _lay_out(run: pages.Run, source: Path, helps: Mapping[str, str], *, publishe
             raise ProbebookError(f"Save the page {path.relative_to(source)} as UTF-8.") from None
         path.write_text(pages.prose_page(prose, parts, published=published), "utf-8")
     (source / "notebooks").mkdir()
+    interactive.copy_library(run.values(), source / "book" / "_static")
     second = confirming.second_verdicts(run.values()) if published else None
     for chapter, notebook in run.items():
         page = pages.chapter_page(notebook, published=published, second=second)
