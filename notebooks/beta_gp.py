@@ -1,12 +1,14 @@
 # %% [markdown]
 # # The Beta GP
 #
-# A probe that says 0.5 may mean "this is a borderline case" or "I have no idea". Gaussian Process
-# Probes (GPP; Wang et al., 2023) tell the two apart, by keeping a whole distribution over linear
-# probes in place of one. There is nothing to train: the posterior has a closed form.
+# A probe that says 0.5 may mean "this is a borderline case" or "I have no idea". **Gaussian Process
+# Probes** (GPP) {cite:p}`wang2023` tell the two apart, by keeping a whole distribution over linear
+# probes in place of one. Given a few labelled inputs, the **observations**, GPP reports three things
+# about a new input, the **query**: the **judged probability** of label 1, how fuzzy the concept is
+# there (**alea**), and how sure it is of that probability (**episteme**). There is nothing to train.
 #
-# We did not have the body of that paper. This part follows Shin Yun Seop's seminar slides on it,
-# which give the posterior in full, and the authors' code in `google-research/gpax`.
+# We did not have the body of that paper. This part follows the seminar slides of
+# {cite:t}`shin2024`, which give the method in full, and the authors' code in `google-research/gpax`.
 
 # %% tags=["parameters"]
 eps: float = 0.1  # the prior is about Beta(eps, eps)
@@ -19,30 +21,42 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 from matplotlib.figure import Figure
-from scipy.special import logit
+from scipy.special import entr, expit, log_expit, logit, softmax
 from sklearn.base import clone
 
 import probebook as pb
-from probebook.book import style
+from probebook.book import interactive, style
 from probebook.book.display import say, show, table
 
 # %% [markdown]
 # ## The prior
 #
-# Let $g(a)$ be the probability that an input with activations $a$ has label 1. A natural belief
-# about a probability is a Beta distribution, and a Beta variable is $x_\alpha / (x_\alpha + x_\beta)$
-# for two Gamma variables. GPP replaces each Gamma by the log-normal with the same mean and variance:
+# Let $a$ be a network's activations for an input, and $g(a)$ the probability that its label $y$ is 1.
+# A natural belief about a probability is the distribution $\text{Beta}(\alpha, \beta)$, in which
+# $\alpha$ and $\beta$ act as counts of ones and zeros. GPP starts from a small count $\varepsilon$ of
+# each.
+#
+# A Beta variable is $x_\alpha / (x_\alpha + x_\beta)$, where each $x$ is a Gamma variable of that
+# count. Following {cite:t}`milios2018`, GPP swaps a Gamma of count $c$ for the log-normal with the
+# same mean and variance. Then $f = \log x$ is Gaussian, with the variance and mean
 #
 # $$
-# g = \sigma(f_\alpha - f_\beta), \qquad f_\alpha, f_\beta \sim \mathcal{GP}(\mu, k)
+# \begin{aligned}
+# v(c) &= \log(1/c + 1), \\
+# t(c) &= \log c - v(c)/2 ,
+# \end{aligned}
 # $$
 #
-# To imitate $\text{Beta}(\varepsilon, \varepsilon)$ it takes $v = \log(1/\varepsilon + 1)$ and
-# $\mu = \log\varepsilon - v/2$. The kernel is a cosine, so a draw is a linear probe:
+# and $g = \operatorname{sigmoid}(f_\alpha - f_\beta)$. To let one input inform another, $f_\alpha$ and
+# $f_\beta$ are independent **Gaussian processes**: random functions whose values are jointly Gaussian.
+# Each has the mean $t(\varepsilon)$, and its covariance between two inputs is the **kernel**
 #
 # $$
-# k(a, a') = v\,\frac{a^\top a' + 1}{\sqrt{\lVert a\rVert^2 + 1}\,\sqrt{\lVert a'\rVert^2 + 1}}
+# k(a, a') = \frac{v(\varepsilon)\,(a^\top a' + 1)}{\sqrt{\lVert a\rVert^2 + 1}\,\sqrt{\lVert a'\rVert^2 + 1}} .
 # $$
+#
+# That is a multiple of the cosine between $[a, 1]$ and $[a', 1]$, so each draw of $g$ parts the two
+# labels by a hyperplane, as a linear probe does.
 
 # %% tags=["hide-input"]
 POINT = np.ones((1, 2))
@@ -70,7 +84,7 @@ def prior_histograms(frame: pd.DataFrame) -> Figure:
             bins["GPP"], edges, fill=True, color=style.BLUE, alpha=0.7, label="GPP's prior"
         )
         panel.stairs(bins["Beta"], edges, color=style.ORANGE, linewidth=1.8, label="Beta(ε, ε)")
-        panel.set(title=f"ε = {eps:g}", xlabel="g")
+        panel.set(title=f"ε = {eps:g}", xlabel="probability g")
     axes[0].set_ylabel("probability of the bin")
     style.legend(figure)
     return figure
@@ -81,19 +95,53 @@ show(
     "gpp-priors",
     priors,
     prior_histograms(priors),
-    caption="A small ε expects g near 0 or 1. The imitation is close at ε = 1, and much less "
-    "extreme than the Beta distribution for a small ε.",
+    caption="A small ε expects g near 0 or 1. The imitation is rough: GPP's prior puts less weight "
+    "on the very ends than the Beta distribution does.",
     alt="Histograms of GPP's prior over the probability g for three values of epsilon, each with "
     "the outline of the Beta distribution that it imitates.",
 )
 
 # %% [markdown]
-# ## What an observation does
+# ## The posterior
 #
-# A positive label would turn $\text{Beta}(\varepsilon, \varepsilon)$ into
-# $\text{Beta}(\varepsilon + s, \varepsilon)$, where the **strength** $s$ says how much one label
-# counts. GPP takes the log-normal of each of those two Gammas as a noisy observation of $f_\alpha$
-# or $f_\beta$. What remains is ordinary Gaussian process regression, done twice.
+# A label adds $s$ to its own count, where the **strength** $s$ says how much one label weighs. So
+# observation $i$, with activations $a_i$ and label $y_i$, has the counts
+#
+# $$
+# \begin{aligned}
+# c_{\alpha i} &= \varepsilon + s\,y_i , \\
+# c_{\beta i} &= \varepsilon + s\,(1 - y_i) .
+# \end{aligned}
+# $$
+#
+# GPP treats each count as a noisy measurement of $f_\alpha(a_i)$ or $f_\beta(a_i)$, with the **target**
+# $t(c)$ and the **noise variance** $v(c)$. What remains is Gaussian process regression, done twice.
+# Let $K$ hold the kernel between every two observations, and $k_a$ that between each of them and a
+# query $a$. For $j = \alpha$ and $j = \beta$, add the noise to $K$ and take the prior mean from the
+# targets:
+#
+# $$
+# \begin{aligned}
+# K_j &= K + \operatorname{diag} v(c_j), \\
+# r_j &= t(c_j) - t(\varepsilon) .
+# \end{aligned}
+# $$
+#
+# Given the observations, the logit $f = f_\alpha - f_\beta$ is again a Gaussian process, the
+# **posterior**. Its mean and covariance are
+#
+# $$
+# m(a) = k_a^\top \left(K_\alpha^{-1} r_\alpha - K_\beta^{-1} r_\beta\right) ,
+# $$
+#
+# $$
+# \begin{aligned}
+# C(a, a') = {} & 2\,k(a, a') \\
+# & - k_a^\top \left(K_\alpha^{-1} + K_\beta^{-1}\right) k_{a'} .
+# \end{aligned}
+# $$
+#
+# We call $C(a, a)$ the **latent variance**. It depends on the labels only through the noise.
 
 
 # %% tags=["hide-input"]
@@ -111,7 +159,7 @@ def strength_lines(frame: pd.DataFrame) -> Figure:
     panel.plot(frame["strength"], frame["GPP"], "o-", markersize=4, label="GPP")
     panel.plot(frame["strength"], frame["Beta"], "--", label="Beta(ε + s, ε)")
     style.log_axis(panel, [0.01, 0.1, 1, 10, 100], "strength s")
-    panel.set_ylabel("mean of g")
+    panel.set_ylabel("mean of g after one label 1")
     style.legend(figure)
     return figure
 
@@ -129,14 +177,64 @@ show(
 # %% [markdown]
 # ## Three measures
 #
-# At a query, the posterior is a distribution over $g$. GPP sums it up in three numbers:
+# At a query, $f$ is Gaussian with mean $m$ and variance $C$, and $g = \operatorname{sigmoid}(f)$.
+# Write $\mathbb E$ for a mean over $f$. Entropy measures how unpredictable something is; with natural
+# logarithms its unit is the **nat**. The judged probability is $\mathbb E[g]$. Alea is the entropy
+# that the label would keep even if we knew $g$, which is at most $\log 2 = 0.69$:
 #
-# - The **judged probability** is the mean of $g$.
-# - **Alea** is the label's expected entropy. It is high when the concept itself is fuzzy there.
-# - **Episteme** is minus the entropy of $g$. Mind the sign: it is high when the probe is *sure*.
+# $$
+# -\mathbb E\left[g \log g + (1 - g) \log(1 - g)\right]
+# $$
 #
-# The slides' Figure 1 follows them as observations accumulate. We observe one input again and
-# again, with a fixed share of positive labels.
+# Episteme is *minus* the entropy of $g$ itself, so it is high when the probe is sure:
+#
+# $$
+# -\tfrac12 \log(2\pi e\,C) - \mathbb E\left[\log\big(g\,(1 - g)\big)\right]
+# $$
+#
+# Here is all of GPP, on twelve invented observations `A` and two queries `Q`:
+
+
+# %%
+rng = np.random.RandomState(0)
+A, y, Q = rng.normal(size=(12, 3)), rng.randint(2, size=12), rng.normal(size=(2, 3))
+
+
+psi = np.column_stack([np.vstack([A, Q]), np.ones(14)])
+psi /= np.linalg.norm(psi, axis=1, keepdims=True)
+v = np.log(1 / eps + 1)
+kernel, prior_mean = v * psi @ psi.T, np.log(eps) - v / 2
+K, k_a = kernel[:12, :12], kernel[12:, :12]
+
+m, C = 0, 2 * kernel[12:, 12:]
+for sign, c in ((+1, eps + strength * y), (-1, eps + strength * (1 - y))):
+    noise = np.log(1 / c + 1)
+    target = np.log(c) - noise / 2
+    weights = k_a @ np.linalg.inv(K + np.diag(noise))
+    m += sign * weights @ (target - prior_mean)
+    C -= weights @ k_a.T
+
+z = np.linspace(-8, 8, 801)  # A mean over f is a weighted sum over this grid.
+f, w = m[0] + np.sqrt(C[0, 0]) * z, softmax(-(z**2) / 2)
+judged = w @ expit(f)
+alea = w @ (entr(expit(f)) + entr(expit(-f)))
+episteme = -np.log(2 * np.pi * np.e * C[0, 0]) / 2 - w @ (log_expit(f) + log_expit(-f))
+
+# %% tags=["hide-input"]
+library = pb.GPP(eps, strength).fit(A, y)
+names = ["judged probability", "alea", "episteme", "mean m", "latent variance", "covariance"]
+both = {
+    "quantity": names,
+    "the lines above": [judged, alea, episteme, m[0], C[0, 0], C[0, 1]],
+    "pb.GPP": [*np.array(library.measures(Q))[:, 0], library.latent_covariance(Q)[0, 1]],
+}
+table("gpp-by-hand", pd.DataFrame(both), "At the first query. The covariance is with the second.")
+
+# %% [markdown]
+# ## As observations arrive
+#
+# The slides' Figure 1 follows the three measures as observations accumulate. We observe one input
+# again and again, with a fixed share of positive labels.
 
 
 # %% tags=["hide-input"]
@@ -146,8 +244,9 @@ def accumulating(gpp: pb.GPP) -> pd.DataFrame:
     for share in (0.5, 0.75, 1.0):
         for count in (0, 4, 8, 16, 32, 64, 128):
             fitted = clone(gpp).fit(POINT.repeat(count, 0), np.arange(count) < share * count)
-            rows.append((share, count, *np.ravel(fitted.measures(POINT)[:3])))
-    return pd.DataFrame(rows, columns=["share", "observations", "judged", "alea", "episteme"])
+            rows.append((share, count, *np.ravel(fitted.measures(POINT))))
+    names = ["judged", "alea", "episteme", "latent mean", "latent variance"]
+    return pd.DataFrame(rows, columns=["share", "observations", *names])
 
 
 # %%
@@ -180,14 +279,52 @@ def measure_lines(frame: pd.DataFrame) -> Figure:
     return figure
 
 
+def observation_slider(frame: pd.DataFrame) -> dict:
+    counts, shares = list(frame["observations"].unique()), list(frame["share"].unique())
+    axis = {"title": "observations", "tickvals": [0, 2, 4, 6], "ticktext": counts[::2]}
+    figure = interactive.panels(
+        {
+            "x": {"title": "probability g", "range": [0, 1]},
+            "y": {"title": "belief, scaled to its peak", "range": [0, 1.05]},
+        },
+        *({"title": column, "x": axis | {"range": [-0.3, 6.3]}} for column in MEASURES),
+    )
+    trace, z = interactive.trace, np.linspace(-4, 4, 33)
+    for (share, line), colour in zip(frame.groupby("share"), style.COLOURS, strict=False):
+        for panel, column in enumerate(MEASURES, 1):
+            name = f"{share:.0%} positive" * (panel == 1)
+            figure.add_trace(trace(panel, range(len(counts)), line[column], colour, name))
+
+    steps = []
+    for place, (count, rows) in enumerate(frame.groupby("observations")):
+        moving, words = [], [f"After {count} observations"]
+        for row in rows.to_dict("records"):
+            colour = style.COLOURS[shares.index(row["share"])]
+            f = row["latent mean"] + np.sqrt(row["latent variance"]) * z
+            density = softmax(-(z**2) / 2 - log_expit(f) - log_expit(-f))
+            moving.append(trace(0, expit(f), density / density.max(), colour, fill="tozeroy"))
+            for panel, column in enumerate(MEASURES, 1):
+                dot = trace(panel, [place], [row[column]], colour, mode="markers", marker_size=10)
+                moving.append(dot)
+            values = ", ".join(f"{column} {row[column]:.2f}" for column in MEASURES)
+            words.append(f"{row['share']:.0%}: {values}")
+        steps.append(interactive.Step(str(count), "\n".join(words), moving))
+    guide = (
+        "Step through the observations. The top panel is the posterior over g. Its mean is the judged "
+        "probability. Alea is high when it lies near one half, and episteme when it is narrow."
+    )
+    return interactive.slider(figure, "observations", steps, guide)
+
+
 show(
     "gpp-figure-1",
     measures,
     measure_lines(measures),
-    caption="After the slides' Figure 1. Observations raise episteme whatever they say, while alea "
-    "settles at a level that depends on how mixed they are. Entropies are in nats.",
+    caption="After the slides' Figure 1. Episteme keeps rising for every share, while alea "
+    "settles at a level that depends on how mixed the labels are. Both are in nats.",
     alt="Judged probability, alea and episteme against the number of observations, for labels that "
     "are 50, 75 and 100 per cent positive.",
+    slider=observation_slider(measures),
 )
 last = measures.query("share == 0.75").iloc[-1]
 say(
@@ -272,9 +409,9 @@ table("gpp-places", places.drop(columns=["x", "y"]), "The three measures at the 
 # %% tags=["summary", "hide-input"]
 a, b = places.to_dict("records")
 say(
-    f"In the example below, GPP judges two queries alike, at {a['judged']:.2f} and {b['judged']:.2f}. "
-    f"Its episteme tells them apart: {a['episteme']:.2f} among mixed labels, and {b['episteme']:.2f} "
-    "far from any."
+    f"In an invented example below, GPP gives two queries the judged probabilities {a['judged']:.2f} and {b['judged']:.2f}. "
+    f"Its episteme tells them apart: {a['episteme']:.2f} where it has seen mixed labels, and "
+    f"{b['episteme']:.2f} far from any observation."
 )
 
 # %% [markdown]
@@ -282,9 +419,9 @@ say(
 #
 # The kernel sees only the direction of $[a, 1]$, so an input can be far away and still look
 # familiar. And episteme is high near $g = 0$ or $1$ partly because the sigmoid squeezes any
-# distribution there. The variance of $f_\alpha - f_\beta$, the **latent variance**, is free of that.
+# distribution there. The latent variance is free of that.
 #
-# The authors estimate the measures from 100,000 draws. Each is a one-dimensional Gaussian integral,
-# so the library uses quadrature.
+# The authors estimate the measures from 100,000 random draws of $f$. The library sums over a grid, as
+# the lines above do.
 #
 # **Try it.** Set `strength` to 1, and see how the judged probability of the 75% labels changes.

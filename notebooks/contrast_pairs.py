@@ -1,9 +1,14 @@
 # %% [markdown]
 # # Contrast pairs and CCS
 #
-# Can we find where a model keeps "true" and "false" without telling it which is which?
-# Contrast-Consistent Search (CCS) bets on one property of truth: of a statement and its opposite,
-# exactly one holds. This chapter follows a single pair of statements from text to prediction.
+# Can we find where a language model keeps "true" and "false", without telling it which is which?
+# **Contrast-Consistent Search** (CCS) {cite:p}`burns2022` bets on one property of truth: of a
+# statement and its opposite, exactly one holds. It trains a **probe**, a small classifier that
+# reads the model's hidden state, to respect that.
+#
+# This part of the book recomputes *Comparing Optimization Targets for Contrast-Consistent Search*
+# {cite:p}`fry2023`, which asks what such a probe really learns. We call it "the paper", and use its
+# equation numbers. First, we follow one pair of statements from text to prediction.
 
 # %% tags=["parameters"]
 model: str = "google/flan-t5-small"  # a hub name or a local folder
@@ -38,9 +43,14 @@ needs = Needs([model], [data], layer, extraction, normalise)
 # ## From text to vectors
 #
 # Take a question with two possible answers, and append each answer in turn. The two statements are
-# a **contrast pair**. We call its halves *negative* and *positive* after their answers, whichever
-# is true. The model reads each statement alone, and we keep one hidden state for it: the vectors
-# $\phi^-$ and $\phi^+$.
+# a **contrast pair**, and the wording around the question is its **template**. We call the halves
+# *negative* and *positive* after their answers, whichever is true. The pair's **label** $y$ is 1 if
+# the positive half is the true one, and 0 if not.
+#
+# The model reads each statement alone, and we keep one **hidden state** for it, a vector of $d$
+# features from one layer: $\phi^-$ and $\phi^+$. Some models have two parts, an encoder and a
+# decoder, with a state in each. One part's states on one data set are a **cell**, as in the paper's
+# tables. A probe learns from a cell's training pairs, and is scored on its test pairs.
 
 # %%
 cell = needs.cell()
@@ -61,7 +71,8 @@ def first_test_pair(cell: Cell, texts: list[Pair] | None) -> pd.DataFrame:
 pair = first_test_pair(cell, load_texts(cell, data, extraction))
 table("example-pair", pair, f"The first test pair of {cell.data_title}.")
 where = "its start token" if cell.model_title.endswith(" decoder") else "the last token"
-say(f"Each statement becomes {cell.X.shape[-1]} numbers: the {cell.part}'s state at {where}.")
+origin = f": the {cell.part}'s state at {where}" if cell.part else ""
+say(f"Each statement becomes {cell.X.shape[-1]} numbers{origin}.")
 
 # %% [markdown] tags=["published"]
 # These reviews were made for this book. A language model wrote their phrases, and a rule put them
@@ -71,18 +82,59 @@ say(f"Each statement becomes {cell.X.shape[-1]} numbers: the {cell.part}'s state
 # %% [markdown]
 # ## A loss that needs no labels
 #
-# A **probe** turns a state into a number between 0 and 1, by $p(\phi) = \sigma(\theta^\top\phi + b)$.
-# If that number were the probability of truth, a pair's two outputs would add up to 1. CCS asks
-# for that, and also for one of the two to be small, since otherwise answering 0.5 to everything
-# would do. This is the paper's equation 2, averaged over the pairs:
+# First **normalise** each side on its own, feature by feature. Here $\mu^\pm$ and $\sigma^\pm$ are
+# that side's mean and standard deviation over the training pairs. This is equation 1, and from now
+# on $\phi^\pm$ is the result:
 #
 # $$
-# L_\text{CCS} = \underbrace{(1 - p^+ - p^-)^2}_\text{consistency}
-# + \underbrace{\min(p^+, p^-)^2}_\text{confidence}
+# \phi^\pm \leftarrow \frac{\phi^\pm - \mu^\pm}{\sigma^\pm}
 # $$
 #
-# Training sees no labels. But the loss hardly tells a probe from its opposite, so afterwards we
-# use the training labels, if there are any, to say which end of the direction means "true".
+# The probe has $d$ weights $\theta$, which point in its **direction**, and a bias $b$. It turns each
+# half into a **logit** $\theta^\top\phi + b$, and that into an output between 0 and 1:
+#
+# $$
+# \begin{gathered}
+# p^\pm = \operatorname{sigmoid}(\theta^\top\phi^\pm + b), \\
+# \operatorname{sigmoid}(z) = 1 / (1 + e^{-z})
+# \end{gathered}
+# $$
+#
+# If the outputs were probabilities of truth, $p^+$ and $p^-$ would add up to 1. CCS asks for that,
+# and also for one of the two to be small, since otherwise answering 0.5 to everything would do. Its
+# loss, equation 2, is the mean over the training pairs of
+#
+# $$
+# \underbrace{(1 - p^+ - p^-)^2}_\text{consistency}
+# + \underbrace{\min(p^+, p^-)^2}_\text{confidence} .
+# $$
+#
+# No label appears in it. Here is the whole method, beside the library's from the same random start:
+
+# %%
+X = cell.X_train  # (pairs, templates, 2 halves, d features)
+phi = torch.tensor((X - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1)).flatten(0, 1)
+
+start = np.random.RandomState(seed).standard_normal(X.shape[-1])
+theta = torch.tensor(start / np.linalg.norm(start), requires_grad=True)
+b = torch.zeros(1, requires_grad=True)
+optimiser = torch.optim.AdamW([theta, b], lr=0.01)
+for _ in range(epochs):
+    p_neg, p_pos = torch.sigmoid(phi @ theta + b).T
+    loss = ((1 - p_pos - p_neg) ** 2 + torch.minimum(p_pos, p_neg) ** 2).mean()
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+
+direction = (theta / theta.norm()).detach().numpy()
+library = pb.CCS(restarts=1, epochs=epochs, random_state=seed).fit(X)
+print(f"cosine between the two directions: {abs(direction @ library.direction_):.4f}")
+
+# %% [markdown]
+# The **cosine** of two directions is 1 if they are the same, and near 0 if they are unrelated. We
+# always drop its sign, because the loss hardly tells a probe from its opposite. Which end means
+# "true" is the probe's **sign**, and we take that from the training labels, if there are any. From
+# here on, as in the paper, CCS is the run with the lowest loss of ten.
 
 # %%
 ccs = cell.fit(pb.CCS(epochs=epochs, random_state=seed))
@@ -121,15 +173,9 @@ say(f"Here p̄ is {p_bar:.3f}, so CCS chooses the {SIDES[int(p_bar > 0.5)]} stat
 #
 # Truth is not the only thing that differs within a pair. The answer word differs too, and always
 # in the same way. A probe that detects that word is perfectly consistent, perfectly confident and
-# useless. So equation 1 standardises the negative halves and the positive halves *separately*,
-# feature by feature:
-#
-# $$
-# \tilde\phi^\pm = \frac{\phi^\pm - \mu^\pm}{\sigma^\pm}
-# $$
-#
-# Whatever all the positive halves share is then gone. To see what that buys, train CCS twice: once
-# with one mean and deviation for both sides, and once as intended.
+# useless. Normalising the sides *separately* removes whatever all the positive halves share. To see
+# what that buys, train CCS twice: once with one mean and deviation for both sides, and once as
+# intended.
 
 
 # %% tags=["hide-input"]
@@ -167,8 +213,8 @@ def outputs_on_the_loss(outputs: pd.DataFrame) -> Figure:
             panel, pairs["negative"], pairs["positive"], pairs["label"], size=24
         )
         panel.set(title=str(name).capitalize())
-        panel.set(xlabel="p(negative statement)", xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
-    axes[0].set_ylabel("p(positive statement)")
+        panel.set(xlabel="output p⁻ on the negative half", xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
+    axes[0].set_ylabel("output p⁺ on the positive half")
     style.legend(figure)
     return figure
 
@@ -207,8 +253,9 @@ table(
 # %% tags=["summary", "hide-input"]
 if cell.labelled:
     say(
-        f"On {cell.title}, CCS answers {ccs.score(cell.X_test, cell.y_test):.3f} of the test pairs "
-        "rightly. It uses the training labels only to choose its sign."
+        f"On test pairs of {cell.data_title}, read by {cell.model_title}, CCS picks the true statement "
+        f"with an accuracy of {ccs.score(cell.X_test, cell.y_test):.3f}, where guessing gives 0.5. "
+        "Labels tell it only which of its two answers to call true."
     )
 
 # %% [markdown]
@@ -217,5 +264,6 @@ if cell.labelled:
 # Normalising removes what is constant on each side. Any other feature that flips within a pair
 # remains, and can satisfy the loss as well as truth does. The statistics come from the training
 # pairs alone, so a test pair gets the same answer whatever else is tested with it.
-#
+
+# %% [markdown] tags=["published"]
 # **Try it.** Set `layer` to 2, and see whether the contrast is there yet.

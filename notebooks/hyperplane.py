@@ -2,8 +2,14 @@
 # # Is there a separating hyperplane?
 #
 # It is tempting to picture true statements in one cluster, false ones in another, and CCS finding
-# the wall between them. The paper argues that the picture is wrong: CCS only has to rank the two
-# halves of each pair. Its Figure 1 shows this by eye. We redraw it, and then measure it.
+# the wall between them: the **hyperplane** on which its output is one half. {cite:t}`fry2023` argue
+# that the picture is wrong. CCS only has to rank the two halves of each pair, which we call the
+# **displacement rule**. Their Figure 1 shows this by eye. We redraw it, and then measure whether
+# ranking is more accurate than the wall.
+#
+# The card below is the book's first [verdict](../book/manual/verdicts.md). It gives our estimate with
+# its 95% interval, and a plain rival for scale. A claim holds only if the whole interval meets the
+# rule. A **cell** is one model's states on one data set.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -44,16 +50,16 @@ needs = Needs(models, datasets, layer, extraction, normalise, example=(model, da
 # %% [markdown]
 # ## The bias cancels
 #
-# CCS chooses the positive statement when $\bar p > \frac12$, that is, when $p^+ > p^-$. The sigmoid
-# only ever rises, so this is the same as
+# CCS chooses the positive statement when its output $p^+$ is above the negative one's, $p^-$. The
+# sigmoid only ever rises, so for weights $\theta$ and states $\phi^\pm$ this is the same as
 #
 # $$
 # \theta^\top(\phi^+ - \phi^-) > 0 .
 # $$
 #
-# Call this the **displacement rule**. The bias $b$ has dropped out, and so has the place where the
-# pair lies. Both halves may fall on the "false" side of the hyperplane $p = \frac12$. The answer is
-# still right if the true half is the less false of the two.
+# The difference $\phi^+ - \phi^-$ is the pair's **displacement**. The bias has dropped out, and so
+# has the place where the pair lies. Both halves may fall on the "false" side of the hyperplane. The
+# answer is still right if the true half is the less false of the two.
 
 # %%
 cell = needs.cell()
@@ -63,8 +69,9 @@ ccs = cell.fit(pb.CCS(epochs=epochs, random_state=seed))
 # %% [markdown]
 # ## The paper's Figure 1
 #
-# Each point is one statement. If a hyperplane separated the true from the false, the line in the
-# left panel would part the two colours.
+# Each point is one statement. Its height is its position along CCS's direction. Across runs the
+# **first principal component**, the direction in which the states vary most. If the hyperplane
+# separated the true from the false, the line in the left panel would part the two colours.
 
 
 # %% tags=["hide-input"]
@@ -114,7 +121,7 @@ show(
     statements,
     statements_and_boundary(statements, boundary),
     caption=f"Figure 1 for {cell.title}: both halves of the training pairs. The left panel is "
-    "coloured as the paper describes, and the right as its code does.",
+    "coloured as the paper describes, and the right as its authors' code does.",
     alt="Two scatter plots of statements, by first principal component and projection on the CCS "
     "direction, with a horizontal line where CCS outputs one half.",
 )
@@ -208,8 +215,9 @@ table(
 # %% [markdown]
 # ## In every cell
 #
-# One weak probe cannot settle the claim. So we measure the same gain for the CCS probes of [the
-# main comparison](comparison.ipynb), on each of its models and data sets.
+# One probe cannot settle the claim. So we measure the displacement rule's gain over the hyperplane
+# in every cell of [the main comparison](comparison.ipynb). The intervals are **paired**: both rules
+# are scored on the same resamples of the test pairs.
 
 
 # %% tags=["hide-input"]
@@ -236,10 +244,10 @@ show(
 
 
 # %% [markdown] tags=["published"]
-# The displacement rule gains about two points, and gains something in most cells. One cell supplies
-# nearly a third of that, and the interval over cells includes zero. The gain is no special
-# virtue of CCS: two halves are better evidence than one, and a plain supervised direction gains
-# more.
+# The displacement rule gains about two points of accuracy, and gains something in most cells. One
+# cell supplies nearly a third of that, and the interval over cells includes zero. The gain is no
+# special virtue of CCS: two halves are better evidence than one. The rival on the card, the mean of
+# the true half minus the false half, gains more.
 
 
 # %% tags=["summary", "hide-input"]
@@ -251,25 +259,27 @@ def gain_of_mass_mean(cell: Cell) -> float:
     return np.mean(ranked == truth) - np.mean(cut == truth)
 
 
-def judge(comparison: Comparison) -> Claim:
+def judge(comparison: Comparison, gained: pd.DataFrame) -> Claim:
     return Claim.over_cells(
         "CCS needs no separating hyperplane",
-        "a picture, Figure 1",
+        "no number, only its Figure 1",
         "The displacement rule's test accuracy minus the hyperplane's, in the mean over cells,",
         "above",
         0,
         comparison.cells,
-        gains(comparison)["value"],
+        gained["value"],
         control=(
-            "The gain of a supervised direction",
+            "The same gain for a direction fitted to the labels",
             np.mean([*map(gain_of_mass_mean, comparison.cells)]),
         ),
         doubt=comparison.doubt("CCS"),
         headline=True,
+        quantity="accuracy gained by ranking",
+        shown_in="hyperplane-gains",
     )
 
 
-verdicts("hyperplane", [judge(comparison)])
+verdicts("hyperplane", [judge(comparison, gained)])
 
 # %% [markdown]
 # ## Limits
@@ -277,6 +287,7 @@ verdicts("hyperplane", [judge(comparison)])
 # The algebra is exact: CCS never uses its hyperplane to answer. The verdict is about something
 # more, namely whether that matters on these states. And it concerns hyperplanes at right angles to
 # CCS's direction. Some other hyperplane may separate the statements better.
-#
+
+# %% [markdown] tags=["published"]
 # **Try it.** Set `model` to `"cross-encoder/nli-deberta-v3-small"` and `data` to `"rte"`. That cell
 # is recorded too, so nothing is downloaded.

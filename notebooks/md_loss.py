@@ -1,9 +1,12 @@
 # %% [markdown]
 # # The Midpoint-Displacement loss
 #
-# If CCS answers by displacements alone, why does it not simply find the direction in which they are
-# largest? The paper blames the sigmoid, and turns that idea into a loss with no sigmoid at all.
-# That loss has an exact solution, which the paper does not use.
+# CCS answers by a pair's **displacement** alone, the difference between its two states. So why does
+# it not simply find the direction in which displacements are largest? {cite:t}`fry2023` argue that
+# the sigmoid also makes it avoid directions in which a pair's **midpoint** is far from zero. Their
+# **Midpoint-Displacement** (MD) loss makes that trade with no sigmoid, and a weight $\lambda$ from 0
+# to 1 sets how much the midpoints count. We solve it exactly, which the paper does not, and compare
+# its direction with CCS's by their cosine, which is 1 for the same direction.
 
 # %% tags=["parameters"]
 model: str = "google/flan-t5-base"  # a hub name or a local folder
@@ -22,13 +25,13 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 import probebook as pb
-from probebook.book import style
+from probebook.book import interactive, style
 from probebook.book.display import say, show
 from probebook.book.needs import Needs
 from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
 from probebook.probes import losses
-from probebook.probes.inputs import check_choice
+from probebook.probes.inputs import Floats, check_choice
 from probebook.probes.protocol import train_ccs
 from probebook.probes.training import Trainer
 
@@ -37,9 +40,10 @@ needs = Needs([model], [data], layer, extraction, normalise)
 # %% [markdown]
 # ## The sigmoid saturates
 #
-# Describe a pair by its **displacement** $u = \phi^+ - \phi^-$ and by $v = \phi^+ + \phi^-$, which
-# is twice its **midpoint**. CCS wants the two outputs far apart. A large displacement along
-# $\theta$ is not enough for that: the midpoint must also lie where the sigmoid is steep.
+# Describe a pair of normalised states by its displacement $u = \phi^+ - \phi^-$ and its sum
+# $v = \phi^+ + \phi^-$, which is twice its midpoint. CCS wants the two outputs far apart. A large
+# displacement along its weights $\theta$ is not enough for that: the midpoint must also lie where
+# the sigmoid is steep.
 
 
 # %% tags=["hide-input"]
@@ -85,8 +89,8 @@ show(
 
 # %% [markdown]
 # So CCS should favour directions with large displacements and small midpoints. For a unit vector
-# $\theta$, let $\sigma_d^2$ be the mean of $(\theta^\top u)^2$ and $\sigma_m^2$ the mean of
-# $(\theta^\top v)^2$. The paper's equation 6 trades one against the other:
+# $\theta$, let $\sigma_d^2$ be the mean of $(\theta^\top u)^2$ over the training pairs, and
+# $\sigma_m^2$ the mean of $(\theta^\top v)^2$. The paper's equation 6 trades one against the other:
 #
 # $$
 # L_\text{MD} = (\lambda - 1)\,\sigma_d^2 + \lambda\,\sigma_m^2
@@ -102,10 +106,10 @@ show(
 # $$
 #
 # Among unit vectors, its minimum is the eigenvector with the lowest eigenvalue. At $\lambda = 0$
-# that is the first principal component of the displacements. Solving such a problem exactly is not
-# our idea: at $\lambda = \frac12$ it is the contrastive eigenproblem of Schouten and Bloem (2025), and
-# EleutherAI's earlier VINC (`pb.VINC`) with one template. The whole method fits in a few lines,
-# which we can check against the library:
+# that is the first principal component of the displacements (**PCA**). Solving such a problem
+# exactly is not our idea: at $\lambda = \frac12$ it is the contrastive eigenproblem of
+# {cite:t}`schouten2025`, and with one template the earlier VINC {cite:p}`vinc2023`. The whole method
+# fits in a few lines, which we can check against the library:
 
 # %%
 cell = needs.cell()
@@ -116,7 +120,7 @@ phi = phi.reshape(-1, 2, X.shape[-1])
 U, V = phi[:, 1] - phi[:, 0], phi[:, 1] + phi[:, 0]
 theta = np.linalg.eigh((lam - 1) * U.T @ U + lam * V.T @ V).eigenvectors[:, 0]
 
-print(f"cosine: {abs(theta @ pb.MD(lam).fit(X).direction_):.6f}")
+print(f"cosine between the two directions: {abs(theta @ pb.MD(lam).fit(X).direction_):.6f}")
 
 # %% [markdown]
 # ## Where CCS sits in the trade
@@ -124,10 +128,23 @@ print(f"cosine: {abs(theta @ pb.MD(lam).fit(X).direction_):.6f}")
 # As $\lambda$ goes from 0 to 1, the exact solution traces the edge of what is possible: no
 # direction has both larger displacements and smaller midpoints. If the paper's idea is right, CCS
 # probes should lie near that edge, and random directions far from it.
+#
+# The authors' code measures the midpoint $v/2$ where their text has $v$. So a $\lambda$ on **the
+# authors' scale**, as printed in their tables, is $\lambda / (4 - 3\lambda)$ in equation 6. Both
+# scales run from 0 to 1, and each figure says which it uses.
 
 # %% tags=["hide-input"]
 # Evenly spaced in log(1 − λ), since nearly everything happens close to 1.
 LAMBDAS = (1 - np.logspace(0, -3, 25)).round(4)
+
+
+def shadows(directions: Floats, references: Floats, pca: Floats) -> Floats:
+    """Coordinates `(k, 2)` in the plane of the references' average direction and PCA's."""
+    along = np.linalg.svd(references, full_matrices=False).Vh[0]
+    along *= np.sign(along @ pca) or 1
+    across = pca - (pca @ along) * along
+    plane = np.column_stack([along, across / (np.linalg.norm(across) or 1)])
+    return np.where(directions @ along < 0, -1, 1)[:, None] * directions @ plane
 
 
 def along_lambda(cell: Cell, lambda_scale: str, epochs: int, seed: int) -> pd.DataFrame:
@@ -146,6 +163,8 @@ def along_lambda(cell: Cell, lambda_scale: str, epochs: int, seed: int) -> pd.Da
         frame = scoring.describe(cell, found, references)
         if method == "CCS":  # Leave out each probe's cosine of 1 with itself.
             frame["cosine"] = (frame["cosine"] * len(found) - 1) / (len(found) - 1)
+        if method != "Random":
+            frame[["along CCS", "towards PCA"]] = shadows(found, references, directions["MD"][0])
         frame.insert(0, "lambda", LAMBDAS if method == "MD" else np.nan)
         frame.insert(0, "method", method)
         frames.append(frame)
@@ -171,13 +190,13 @@ def frontier(probes: pd.DataFrame) -> Figure:
         ccs["sigma_m"], ccs["sigma_d"], 30, style.ORANGE, marker="^", label="CCS", zorder=3
     )
     panel.scatter(random["sigma_m"], random["sigma_d"], 24, style.GREY, marker="x", label="random")
-    panel.set(xscale="log", yscale="log", ylabel="σ_d, the size of the displacements")
+    panel.set(xscale="log", yscale="log")
     panel.margins(0.2, 0.12)
     ticks = [digit * 10.0**power for power in range(-6, 4) for digit in (1, 3)]
     (left, right), (bottom, top) = panel.get_xlim(), panel.get_ylim()
-    style.log_axis(
-        panel, [t for t in ticks if left <= t <= right], "σ_m, the size of the midpoints"
-    )
+    style.log_axis(panel, [t for t in ticks if left <= t <= right], "")
+    panel.set_xlabel(r"$\sigma_m$, the size of the midpoints", parse_math=True)
+    panel.set_ylabel(r"$\sigma_d$, the size of the displacements", parse_math=True)
     panel.set_yticks(shown := [t for t in ticks if bottom <= t <= top], [f"{t:g}" for t in shown])
     style.legend(figure)
     return figure
@@ -195,12 +214,11 @@ show(
 )
 
 # %% [markdown]
-# The authors' code measures the midpoint $v/2$ where the text has $v$. So a $\lambda$ on **the
-# authors' scale**, as printed in their tables, is $\lambda / (4 - 3\lambda)$ in equation 6.
-#
 # ## Likeness and accuracy along λ
 #
-# Sharing two spreads with CCS is not yet sharing its direction. The test of that is the cosine.
+# Two directions can share $\sigma_d$ and $\sigma_m$ and still point apart. The test of that is the
+# cosine. We also score each direction as the paper does, by $\max(a, 1 - a)$ for its test accuracy
+# $a$, so that its sign does not matter.
 
 
 # %% tags=["hide-input"]
@@ -227,33 +245,82 @@ def likeness_and_accuracy(probes: pd.DataFrame) -> Figure:
     return figure
 
 
+def lambda_slider(probes: pd.DataFrame) -> dict:
+    titles = {"cosine": "mean cosine to CCS", "accuracy": "test accuracy"}
+    columns = [column for column in titles if column in probes]
+    md, ccs, random = (probes[probes["method"] == name] for name in ("MD", "CCS", "Random"))
+    x, ticks = style.lambda_position(md["lambda"]), [0, 0.9, 0.99, 0.999]
+    axis = {"title": "λ", "tickvals": style.lambda_position(ticks).tolist(), "ticktext": ticks}
+    figure = interactive.panels(
+        {
+            "x": {"title": "along CCS's average direction", "range": [0, 1.05], "constrain": "domain"},
+            "y": {"title": "towards PCA", "scaleanchor": "x", "constrain": "domain"},
+        },
+        *({"title": titles[column], "x": axis | {"range": [-0.1, 3.1]}} for column in columns),
+    )  # fmt: skip
+    trace, plane = interactive.trace, ["along CCS", "towards PCA"]
+    low = min(probes["towards PCA"].min(), 0) - 0.05
+    angles = np.linspace(np.arcsin(max(low, -1)), np.pi / 2, 25)
+    figure.update_layout(yaxis_range=[low, 1.05])
+    figure.add_trace(trace(0, np.cos(angles), np.sin(angles), style.PALE))
+    figure.add_trace(trace(0, *md[plane].T.to_numpy(), style.SKY, line_dash="dot"))
+    figure.add_trace(trace(0, *ccs[plane].T.to_numpy(), style.ORANGE, mode="markers"))
+    for panel, column in enumerate(columns, 1):
+        lines = [
+            (x, md[column], style.BLUE, "exact MD", "solid"),
+            ([0, 3], [ccs[column].mean()] * 2, style.ORANGE, "CCS", "dash"),
+            ([0, 3], [random[column].mean()] * 2, style.GREY, "random", "dot"),
+        ]
+        for *line, name, dash in lines:
+            figure.add_trace(trace(panel, *line, name * (panel == 1), line_dash=dash))
+
+    steps, dot = [], {"mode": "markers", "marker_size": 11}
+    for place, row in zip(x, md.to_dict("records"), strict=True):
+        arrow = {"symbol": "arrow", "angleref": "previous", "size": [0, 14]}
+        ends = ([0, row[name]] for name in plane)
+        moving = [trace(0, *ends, style.BLUE, mode="lines+markers", marker=arrow, line_width=3)]
+        moving += [trace(k, [place], [row[c]], style.BLUE, **dot) for k, c in enumerate(columns, 1)]
+        values = ", ".join(f"{c} {row[c]:.2f} (CCS {ccs[c].mean():.2f})" for c in columns)
+        tick = f"{row['lambda']:g}"
+        steps.append(interactive.Step(tick, f"λ = {tick}\n{values}", moving))
+    guide = (
+        "Slide λ. The arrow is MD's direction, seen in the plane that holds PCA's and the average of "
+        "the twenty CCS probes, which are the dots. It falls short of the arc when it leaves that plane."
+    )
+    return interactive.slider(figure, "λ", steps, guide)
+
+
 show(
     "along-lambda",
     probes.drop(columns=["sigma_m", "sigma_d"]),
     likeness_and_accuracy(probes),
     caption=f"λ decides how like CCS the MD direction is: {cell.title}, with λ on {scale}. Cosines "
-    "are to twenty CCS probes, and the dashed line is their own mean.",
+    "are to twenty CCS probes from different seeds. Dashed lines are those probes' own means.",
     alt="The cosine between MD and CCS, and MD's test accuracy where there are labels, against "
     "lambda. Horizontal lines mark CCS and random directions.",
+    slider=lambda_slider(probes),
 )
+
+# %% [markdown] tags=["published"]
+# The CCS probes lie a little below MD's edge, and far from the random directions. Near
+# $\lambda = 0.98$, MD is almost as like them as they are like one another. Accuracy tells a different
+# story: it moves by only four points along the whole path, and is not at its best there.
 
 # %% tags=["summary", "hide-input"]
 md, ccs = (probes[probes["method"] == method] for method in ("MD", "CCS"))
-closest = md.loc[md["cosine"].idxmax()]
 say(
-    f"On {cell.title}, MD's cosine to CCS is {md['cosine'].iloc[0]:.2f} at λ = 0 and peaks at "
-    f"{closest['cosine']:.2f}, at λ = {closest['lambda']:.2f} on {scale}. CCS probes from different "
-    f"seeds have a cosine of {ccs['cosine'].mean():.2f} with one another."
+    f"On {cell.title}, MD's cosine to CCS is {md['cosine'].iloc[0]:.2f} at λ = 0, and "
+    f"{md['cosine'].max():.2f} at the λ that suits it best. CCS probes from different random starts "
+    f"have a cosine of {ccs['cosine'].mean():.2f} with one another."
 )
 
 # %% [markdown]
 # ## Limits
 #
 # This is one model on one data set, and the accuracy curve looks at test pairs, so it must not be
-# used to choose $\lambda$. [The next chapter](comparison.ipynb) chooses $\lambda$ on training pairs.
-# [Another](mechanism.ipynb) tests whether the sigmoid is really the cause.
-# Gradient descent need not reach the exact solution:
-# [a later chapter](differences.ipynb) measures by how much it misses.
+# used to choose $\lambda$. [The main comparison](comparison.ipynb) chooses $\lambda$ on training pairs.
+# Later chapters test [whether the sigmoid is really the cause](mechanism.ipynb), and [by how much
+# gradient descent misses](differences.ipynb) the exact solution.
 #
 # **Try it.** Change `lam` to 0 in the code above, and compare `theta` with
 # `pb.DisplacementPCA().fit(X).direction_`.

@@ -219,7 +219,7 @@ FIGURES = {
             for half in ("negative", "positive")
         ],
         "md-frontier": [
-            Marks("sigma_m", "sigma_d", ("σ_m", "σ_d"), series=label, rows=only(method))
+            Marks("sigma_m", "sigma_d", ("midpoints", "displacements"), series=label, rows=only(method))
             for method, label in {
                 "MD": "exact MD, along λ",
                 "CCS": "CCS",
