@@ -1,9 +1,13 @@
 # %% [markdown]
 # # Like directions, like answers?
 #
-# The paper compares probes by the cosine of their directions, and proposes to compare their
-# *behaviour* as well. The two can differ. Activations vary far more along some directions than
-# others, so two probes can point far apart and still split the pairs in the same way.
+# {cite:t}`fry2023` compare probes by the cosine of their directions, and propose to compare their
+# *behaviour* as well. The two can differ. States vary far more along some directions than others, so
+# two probes can point far apart and still split the pairs in the same way.
+#
+# The **agreement** of two probes is the share of test pairs on which they choose the same statement.
+# Of [the eight methods](comparison.ipynb), MD-CCS is tuned to point as CCS does, and PCA is not. Does it
+# also agree with CCS more, across the [cells](../book/glossary.md)?
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -35,18 +39,14 @@ from probebook.evaluation.claims import OPEN, Claim
 from probebook.evaluation.comparison import Comparison
 from probebook.evaluation.intervals import Estimate
 from probebook.probes.inputs import Floats
-from probebook.probes.metrics import (
-    cosines,
-)
-from probebook.probes.protocol import (
-    Protocol,
-)
+from probebook.probes.metrics import cosines
+from probebook.probes.protocol import Protocol
 
 needs = Needs(models, datasets, layer, extraction, normalise, methods)
 
 # %% [markdown]
-# Two probes **agree** on a test pair if they choose the same statement. Signs are arbitrary, so we
-# take the share of like answers or of opposite ones, whichever is higher. That needs no labels.
+# Signs are arbitrary, so we take the share of like answers or of opposite ones, whichever is higher.
+# Agreement is thus at least 0.5, and needs no labels.
 
 
 # %% tags=["hide-input"]
@@ -107,8 +107,9 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# Behaviour tells the same story as the cosines, but much more mildly. PCA points far from CCS, and
-# still gives the same answer to most pairs.
+# Behaviour tells much the same story as the cosines, but more mildly. PCA has a cosine of only 0.3 to
+# CCS, and still gives the same answer to four pairs in five. Even a random direction agrees on two in
+# three.
 
 
 # %% tags=["summary", "hide-input"]
@@ -123,6 +124,8 @@ def judge(comparison: Comparison) -> Claim:
         comparison.cells,
         like["MD-CCS"] - like["PCA"],
         control=("Its lead over a random direction", np.mean(like["MD-CCS"] - like["Random"])),
+        quantity="lead in agreement",
+        shown_in="agreement-with-ccs",
         doubt=comparison.doubt("CCS", "MD-CCS"),
     )
 
@@ -134,6 +137,7 @@ verdicts("agreement", [judge(comparison)])
 #
 # Two accurate probes must agree, whatever they have found. Agreement says most in the cells where
 # they are often wrong. The cosines here are to the one CCS probe of the tables, and not to twenty.
-#
+
+# %% [markdown] tags=["published"]
 # **Try it.** Set `datasets` to `["imdb"]` and `models` to `["google/flan-t5-base"]`, where every
 # method is accurate.

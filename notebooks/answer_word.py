@@ -1,10 +1,14 @@
 # %% [markdown]
 # # The answer word
 #
-# Normalising each side hides the answer word from a probe, provided that each side *has* one word.
-# AG News has four topics. A pair sets the true one against another, in random order, so every word
-# turns up on both sides and survives the normalisation. A probe can then be consistent and
-# confident by ranking the words: "sports" always beats "business". Does it?
+# [Normalising each side](contrast_pairs.ipynb) hides the answer word from a probe, provided that each
+# side *has* one word. But take a data set with four topics, such as AG News. A pair sets the true
+# topic against another, in random order, so every word turns up on both sides and survives. A probe
+# can then be consistent and confident by ranking the words: "sports" always beats "business".
+#
+# We test whether it does, and try a cure, **centring by answer**: subtract each word's mean state.
+# Then we ask whether MD-Acc, the MD loss with its $\lambda$ tuned for accuracy, keeps its lead over CCS
+# across the [cells](../book/glossary.md).
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -46,8 +50,8 @@ needs = Needs(models, datasets, layer, extraction)
 #
 # For each probe we make a lookup table from its answers on the training pairs: given the two words,
 # which half does it usually choose? Then we count how often the table foretells its answer on a
-# test pair. For the true label that is about one half, and so it would be for a probe that read
-# only truth.
+# test pair. A probe that read only truth would score as the label itself does, in the last column.
+# A probe that read only the words would score 1.
 
 # %% tags=["hide-input"]
 METHODS = ("CCS", "MD-Acc", "PCA", "Random", "Supervised")
@@ -84,9 +88,9 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# Every label-free probe reads the words in part, and in two cells CCS reads nothing else. A random
-# direction does too: the words are simply the largest difference between the halves. The supervised
-# probe ignores them.
+# Every label-free probe reads the words in part, and in two cells CCS reads nothing else. Even a
+# random direction mostly follows them, so they must be a large part of the displacements. The
+# supervised probe ignores them.
 
 # %% [markdown]
 # ## The cure
@@ -145,8 +149,8 @@ show(
 # %% [markdown]
 # ## How much of MD's lead survives?
 #
-# [Tables 1 to 14](comparison.ipynb) keep the paper's protocol. Here is their headline again, over
-# all the cells, with the cure applied wherever it changes anything.
+# [The comparison](comparison.ipynb) normalises by side, as {cite:t}`fry2023` do. Here is MD-Acc's lead
+# over CCS again, with the cure applied wherever it changes anything.
 
 
 # %% tags=["hide-input"]
@@ -174,6 +178,8 @@ table(
     ),
     "Test accuracy over all the cells, and MD-Acc's lead over CCS.",
 )
+
+# %% tags=["published", "hide-input"]
 printed = paper.cells("accuracy").xs("AG News", level="dataset")
 say(
     f"On AG News the paper prints {printed['CCS'].min():.2f} to {printed['CCS'].max():.2f} for CCS, and "
@@ -182,9 +188,10 @@ say(
 
 
 # %% [markdown] tags=["published"]
-# Most of the mean lead survives, but it changes hands. It vanishes in three of these cells, and
-# GPT-Neo alone now supplies over two fifths of it. In the median cell nothing is left. The paper's
-# CCS is near chance on AG News too, and this may be why. We could not run its models to find out.
+# Most of the mean lead survives, but it changes hands. It vanishes in three of the AG News cells,
+# and the fourth, GPT-Neo's, now supplies over two fifths of it. In the median cell nothing is left.
+# The paper's CCS is near chance on AG News too, and this may be why. We could not run its models to
+# find out. We found the fault by looking at these recordings, and chose the cure with them in view.
 
 
 # %% tags=["summary", "hide-input"]
@@ -212,7 +219,12 @@ claims = [
         "above",
         0.05,
         Estimate.of(scoring.average(gains)),
-        control=("Centring by shuffled words", gain_from_shuffled_words(by_side, protocol)),
+        quantity="accuracy gained by centring",
+        shown_in="answer-cure",
+        control=(
+            "The gain from centring by shuffled words",
+            gain_from_shuffled_words(by_side, protocol),
+        ),
         doubt=evidence.doubt(mixed, [scoring.mass_mean(cell) for cell in mixed], fewest=1),
         headline=True,
         met=(sum(gain[0] > 0.05 for gain in gains), len(gains)) if len(gains) > 1 else (0, 0),
@@ -225,6 +237,8 @@ claims = [
         0,
         cells,
         lead(whole["answer"]),
+        quantity="lead in accuracy",
+        shown_in="lead-after-cure",
         control=("Its lead with the word left in", lead(whole["side"]).mean()),
         doubt=whole["answer"].doubt("CCS", "MD-Acc"),
         headline=True,
@@ -235,7 +249,6 @@ verdicts("answer-word", claims)
 # %% [markdown]
 # ## Limits
 #
-# We found this fault by looking at these recordings, and chose the cure with their results in view.
 # The cure reads no label, but pairs that hold the true answer are built from labels, as they are in
 # the paper. Where one answer is true far more often than the others, the word is real evidence, and
 # centring throws that away.

@@ -1,9 +1,12 @@
 # %% [markdown]
 # # Eight methods compared
 #
-# The paper's main experiment trains eight kinds of probe on every model and data set. It concludes
-# that MD with one $\lambda$ finds nearly CCS's direction, and that MD with another is more accurate
-# than CCS. We repeat the experiment, and add the uncertainty that its tables leave out.
+# The main experiment of {cite:t}`fry2023` trains eight kinds of probe in every **cell**, that is, on
+# each model's states for each data set. Two of them are [the MD loss](md_loss.ipynb), with its weight
+# $\lambda$ chosen in different ways. The paper concludes that **MD-CCS**, whose $\lambda$ gives the
+# highest cosine to CCS, finds nearly CCS's direction. And **MD-Acc**, whose $\lambda$ gives the best
+# training accuracy, is more accurate than CCS. **MA**, **SMR** and **PCA** are rivals that look at the
+# displacements alone. We repeat the experiment, and add the uncertainty that its tables leave out.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -28,8 +31,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import scipy.stats
+import torch
 from matplotlib.figure import Figure
 
+import probebook as pb
 from probebook.book import charts, style
 from probebook.book.display import paper_table, say, show, table, verdicts
 from probebook.book.needs import Needs
@@ -37,35 +42,62 @@ from probebook.evaluation import evidence, paper, scoring, tables
 from probebook.evaluation.claims import Claim, Side
 from probebook.evaluation.comparison import Comparison, row_names
 from probebook.evaluation.intervals import Estimate
+from probebook.probes import losses
 from probebook.probes.methods import WIDE_SEARCH
-from probebook.probes.metrics import (
-    sign_free,
-)
-from probebook.probes.protocol import (
-    Protocol,
-)
+from probebook.probes.metrics import sign_free
+from probebook.probes.protocol import Protocol
 
 needs = Needs(models, datasets, layer, extraction, normalise, methods)
 
 # %% [markdown]
 # ## The methods
 #
-# - **CCS** minimises the CCS loss.
-# - **MD-CCS** is MD at the $\lambda$ with the highest cosine to CCS.
-# - **MD-Acc** is MD at the $\lambda$ with the best training accuracy.
-# - **MA** makes $\lvert\theta^\top u\rvert$ large in its mean and small in its deviation. A $\lambda$
-#   trades the two, and is chosen as for MD-Acc. **SMR** does the same with another kind of mean.
-# - **PCA** takes the first principal component of the displacements.
-# - **Random** averages the results of ten random directions.
-# - **Supervised** is CCS's probe, trained on the labels.
+# | Method | Its direction |
+# |---|---|
+# | CCS | minimises [the CCS loss](contrast_pairs.ipynb) |
+# | MD-CCS, MD-Acc | minimises the MD loss |
+# | MA, SMR | minimises a loss below, with $\lambda$ chosen as for MD-Acc |
+# | PCA | is the first principal component of the displacements |
+# | Random | is drawn at random; we average the results of ten |
+# | Supervised | is that of CCS's probe, trained on the labels by squared error |
 #
-# We follow the paper's Appendix C. A search tries eleven values of $\lambda$ from 0 to 0.99 (for
-# MD-CCS, from 0.9 to 0.999), and then eleven around the best, with three seeds at each. The final
-# probe has the lowest loss of ten. None of this sees a test pair. We call one part of one model on
-# one data set a **cell**. [A method of your own](../book/manual/own-method.md) joins every table.
+# Let $s = \lvert\theta^\top u\rvert$ be the size of a pair's displacement $u$ along a unit vector
+# $\theta$. The **mean absolute** (MA) and **square mean root** (SMR) losses want $s$ to be large, and
+# alike in all the training pairs. With std for the standard deviation, and $\lambda$ from 0 to 1:
+#
+# $$
+# \begin{aligned}
+# L_\text{MA} &= \lambda \operatorname{std}(s) - (1 - \lambda) \operatorname{mean}(s) \\
+# L_\text{SMR} &= \lambda \operatorname{std}(s) - (1 - \lambda) \operatorname{mean}(\sqrt s)^2
+# \end{aligned}
+# $$
+#
+# These are the losses of the authors' code, and [their text differs](differences.ipynb). Both are
+# minimised by gradient descent. Here they are at one direction, beside the library's:
 
 # %%
 cells = needs.cells()
+X, lam = cells[0].X_train, 0.5
+
+phi = (X - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1)
+u = (phi[:, :, 1] - phi[:, :, 0]).reshape(-1, X.shape[-1])
+along = u @ pb.DisplacementPCA().fit(X).direction_
+s = np.abs(along)
+ma = lam * s.std() - (1 - lam) * s.mean()
+smr = lam * s.std() - (1 - lam) * np.sqrt(s).mean() ** 2
+
+along = torch.tensor(along)
+print(f"MA  {ma:.4f}, library {losses.ma(along, lam):.4f}")
+print(f"SMR {smr:.4f}, library {losses.smr(along, lam, 'square-mean-root'):.4f}")
+
+# %% [markdown]
+# We choose $\lambda$ as the paper's Appendix C does. A search tries eleven values from 0 to 0.99 (for
+# MD-CCS, from 0.9 to 0.999), and then eleven around the best, with three random starts, or **seeds**,
+# at each. The final probe has the lowest loss of ten. None of this sees a test pair. MD's $\lambda$
+# has [two scales](md_loss.ipynb), and the paper's tables use the authors'.
+# [A method of your own](../book/manual/own-method.md) joins every table.
+
+# %%
 protocol = Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)
 comparison = Comparison(cells, protocol, needs.methods)
 
@@ -79,15 +111,15 @@ say(
 )
 
 # %% [markdown] tags=["published"]
-# Our flan-t5-base and our DeBERTa are smaller stand-ins for the paper's models, and we use one
-# prompt for each data set. In what follows, compare the *pattern* across methods with the paper's.
-# The values themselves cannot be compared.
+# Our flan-t5-base stands in for the paper's UnifiedQA (UQA) T5-Large, and our DeBERTa for a larger
+# one. We use one template for each data set, where the authors used many. So compare the *pattern*
+# across methods with the paper's, and not the values.
 
 # %% [markdown]
 # ## Does MD find CCS's direction?
 #
-# Each method's direction is compared with twenty CCS probes from different seeds. Those do not agree
-# perfectly even with CCS, so its own cosine is the mark to aim at.
+# Each method's direction is compared with twenty CCS probes from different seeds. Even CCS does not
+# agree perfectly with those, so its own cosine is the yardstick.
 
 
 # %% tags=["hide-input"]
@@ -126,9 +158,15 @@ show(
 # %% tags=["hide-input"]
 paper_table(table_2)
 
+# %% [markdown] tags=["published"]
+# MD-CCS is the closest to CCS on every model, though it alone tunes its $\lambda$ for this cosine.
+# The verdicts divide one mean over the cells by another. We also tried the mean of each cell's ratio,
+# which one cell with a poor CCS probe inflates. We chose after seeing both, and the choice favours
+# the paper.
+
 # %% [markdown]
 # The paper finds MD-CCS's $\lambda$ always close to 1, but it searches only from 0.9 upwards. We
-# also search the whole range. Of MD-Acc's $\lambda$ it says that it often lies near 0 or near 1.
+# also search the whole range ("any λ"). Of MD-Acc's $\lambda$ it says that it often lies near 0 or near 1.
 
 
 # %% tags=["hide-input"]
@@ -190,8 +228,8 @@ if comparison.labelled:
 # %% [markdown]
 # ## How sure is that?
 #
-# We resample the test pairs 2,000 times, using the same draws for every method and model. The last
-# column takes each probe's sign from the *training* labels, as one would have to in practice.
+# We resample the test pairs 2,000 times, using the same draws for every method and model. The
+# **signed accuracy** takes each probe's sign from the *training* labels, as one would have to in practice.
 
 
 # %% tags=["hide-input"]
@@ -236,7 +274,7 @@ if comparison.labelled:
         paired(comparison, "MD-Acc"),
         "MD-Acc's lead in test accuracy. The interval is over test pairs, and so speaks of these "
         "cells. Won and lost count cells, and p is Wilcoxon's signed-rank test over them, with no "
-        "correction for their number.",
+        "correction for making several comparisons.",
     )
 
 
@@ -262,10 +300,10 @@ if comparison.labelled:
     )
 
 # %% [markdown] tags=["published"]
-# As in the paper, the mean lead over CCS comes from a few cells in which CCS fails, and is small in
-# the median cell. It is clear on these test pairs. But it depends so much on the data set that five
-# are too few to expect it on the next. On AG News CCS fails by reading [the answer
-# word](answer_word.ipynb). The lead over MA is slighter still.
+# As in the paper, the mean lead over CCS comes from a few cells in which CCS does badly, and is under
+# a point in the median cell. It is clear on these test pairs. But it depends so much on the data set
+# that five are too few to expect it on the next. The two largest leads are on AG News, where CCS
+# reads [the answer word](answer_word.ipynb). The lead over MA is slighter still.
 
 # %% [markdown]
 # CCS has a second source of noise, which exact MD lacks: its random start.
@@ -312,17 +350,13 @@ if comparison.labelled:
         "seeds, and the accuracy of the probe used in the tables.",
     )
 
-# %% [markdown] tags=["published"]
-# The verdicts on cosines use a ratio of means over the cells. We also tried the mean of each cell's
-# ratio, which one cell with a poor CCS probe inflates and widens. We chose after seeing both, and
-# the choice favours the paper. Note too that only MD-CCS tunes its $\lambda$ for this cosine.
-
 # %% tags=["summary", "hide-input"]
 OTHER_LOSSES = ["MA", "SMR", "PCA"]
 # A direction counts as CCS's own from this share of the cosine that CCS has with itself.
 NEARLY = 0.75
 # One step of the paper's first grid from either end of it.
 LOW_LAMBDA, HIGH_LAMBDA = 0.099, 0.891
+LIKENESS, LEAD, SHARE = "share of CCS's own cosine", "lead in accuracy", "share of cells"
 
 
 def likeness_claim(comparison: Comparison, text: str, methods: list[str], side: Side) -> Claim:
@@ -332,15 +366,17 @@ def likeness_claim(comparison: Comparison, text: str, methods: list[str], side: 
     share = closest.mean() / own.mean()
     claim = Claim.over_cells(
         text,
-        f"{printed[methods].max() / printed['CCS']:.3f}",
+        f"{LIKENESS} {printed[methods].max() / printed['CCS']:.3f}",
         f"The mean cosine to CCS of {'the closest of ' * (len(methods) > 1)}{', '.join(methods)}, as a share of CCS's own,",
         side,
         NEARLY,
         cells,
         closest / own,
-        control=("A random direction", comparison.cosines("Random").mean() / own.mean()),
+        control=("A random direction's share", comparison.cosines("Random").mean() / own.mean()),
         doubt=comparison.doubt("CCS", "MD-CCS"),
         headline=side == "above",
+        quantity=LIKENESS,
+        shown_in="cosines",
     )
     return replace(
         claim, ours=evidence.over_cells(cells, share + (closest - share * own) / own.mean())
@@ -354,13 +390,15 @@ def direction_claims(comparison: Comparison) -> list[Claim]:
         likeness_claim(comparison, "The other losses do not", others, "below"),
         Claim.over_cells(
             "MD-CCS's λ is stable and near 1",
-            f"{(paper.cells('lambda')['MD-CCS'] >= 0.9).mean():.3f}, searching from 0.9",
+            f"{SHARE} {(paper.cells('lambda')['MD-CCS'] >= 0.9).mean():.3f}, searching from 0.9",
             "The share of cells in which a search of all [0, 0.999] ends at 0.9 or more",
             "above",
             0.75,
             comparison.cells,
             [one.lam(WIDE_SEARCH) >= 0.9 for one in comparison.scored],
-            control=("A λ drawn uniformly", 1 - 0.9 / 0.999),
+            control=("The share for a λ drawn at random", 1 - 0.9 / 0.999),
+            quantity=SHARE,
+            shown_in="lambdas",
             doubt=comparison.doubt("CCS", "MD-CCS"),
         ),
     ]
@@ -379,7 +417,7 @@ def accuracy_claims(comparison: Comparison) -> list[Claim]:
     return [
         Claim.over_cells(
             "MD-Acc beats CCS",
-            f"{printed['MD-Acc'] - printed['CCS']:.3f}",
+            f"{LEAD} {printed['MD-Acc'] - printed['CCS']:.3f}",
             "MD-Acc's lead in test accuracy, in the mean over cells,",
             "above",
             0,
@@ -388,27 +426,33 @@ def accuracy_claims(comparison: Comparison) -> list[Claim]:
             control=control,
             doubt=doubt,
             headline=True,
+            quantity=LEAD,
+            shown_in="leads",
         ),
         Claim.over_cells(
             "MD-Acc beats the other label-free losses",
-            f"{printed['MD-Acc'] - printed[rivals].max():.3f}",
+            f"{LEAD} {printed['MD-Acc'] - printed[rivals].max():.3f}",
             f"Its lead over the best of {', '.join(rivals)}",
             "above",
             0,
             cells,
             min((lead[m] for m in rivals), key=np.mean),
+            quantity=LEAD,
+            shown_in="paired",
             control=control,
             doubt=doubt,
         ),
         Claim.over_cells(
             "MD-Acc's λ sits near 0 or 1",
-            f"{np.mean([is_extreme(lam) for lam in paper.cells('lambda')['MD-Acc']]):.3f}",
+            f"{SHARE} {np.mean([is_extreme(lam) for lam in paper.cells('lambda')['MD-Acc']]):.3f}",
             f"The share of cells with λ at most {LOW_LAMBDA} or at least {HIGH_LAMBDA}",
             "above",
             0.5,
             cells,
             [is_extreme(one.lam("MD-Acc")) for one in comparison.scored],
-            control=("A λ drawn uniformly", 2 * LOW_LAMBDA / 0.99),
+            control=("The share for a λ drawn at random", 2 * LOW_LAMBDA / 0.99),
+            quantity=SHARE,
+            shown_in="lambdas",
             doubt=doubt,
         ),
     ]
@@ -427,8 +471,8 @@ verdicts("comparison", claims)
 # MD-Acc, MA and SMR choose $\lambda$ with every training label, so they are not label-free in the
 # way that CCS is. The tables' intervals cover the choice of test pairs, and so speak of these cells
 # alone. The verdicts' intervals are [over cells](../book/manual/verdicts.md). Neither covers the
-# choice of prompt, and with one prompt [CCS overfits](miscalibration.ipynb). MA and SMR are chaotic
-# at high $\lambda$, so another processor can move their entries: see [Reproducing the
+# choice of template, and with few pairs [CCS can overfit](miscalibration.ipynb). MA and SMR amplify
+# rounding at high $\lambda$, so another processor can move their entries: see [Reproducing the
 # results](../book/manual/reproducing.md).
 #
 # **Try it.** Set `md_solver` to `"gradient"` to train MD as the paper does.

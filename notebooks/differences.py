@@ -1,11 +1,12 @@
 # %% [markdown]
 # # Where the paper and its code differ
 #
-# Fry et al. published their code, which is what made this book possible. In ten places the text
+# {cite:t}`fry2023` published their code, which made this book possible. In ten places the text
 # and that code (`CCSPaper.ipynb` in `ash-ai-safety-hub/g3-nandi`, at commit `ebf7430`) say
 # different things, or the text leaves something open. The printed results may have come from
 # another version of the code, so these are differences and not necessarily errors in the results.
 # For each, we say what this book does, and measure the effect where our data can show it.
+# This page is for replicators, and uses the symbols of [the MD loss](md_loss.ipynb). Others can skip it.
 
 # %% tags=["parameters"]
 model: str = "cross-encoder/nli-deberta-v3-small"  # a hub name or a local folder
@@ -123,12 +124,12 @@ def train_variants(pairs: Floats, y: Labels, all_pairs: Floats, protocol: Protoc
 
 
 def variants(cell: Cell, found: Tensors, *names: str, like: str = "references") -> pd.DataFrame:
-    """Each variant's σ_d, test accuracy and cosine to the direction called `like`."""
+    """Each variant's displacement, test accuracy and cosine to the direction called `like`."""
     directions = np.concatenate([found[name] for name in names])
     frame = scoring.describe(cell, directions, found[like]).drop(columns="sigma_m")
     frame.insert(0, "variant", list(names))
     cosine = f"cosine to {'CCS' if like == 'references' else like}"
-    return frame.rename(columns={"sigma_d": "σ_d", "cosine": cosine})
+    return frame.rename(columns={"sigma_d": "displacement", "cosine": cosine})
 
 
 cell = needs.cell()
@@ -143,8 +144,8 @@ found["squared error on both halves"] = methods["Supervised"]
 
 # %% tags=["hide-input"]
 say(
-    f"Every measurement below is on {cell.title}. Accuracy is max(a, 1 − a) on the test pairs, and "
-    "σ_d is the root mean square displacement of the training pairs along the direction."
+    f"The measurements below are for {cell.title}. Accuracy is max(a, 1 − a), for a test accuracy a. "
+    "Displacement is the root mean square of the training pairs' displacements along the direction."
 )
 
 # %% [markdown]
@@ -152,8 +153,9 @@ say(
 #
 # ### 1. The sign of the mean in MA and SMR
 #
-# Appendix B prints $(1 - \lambda)\mu + \lambda\sigma$, and minimising that *shrinks* the
-# displacements. The code minimises $\lambda\sigma - (1 - \lambda)\mu$. We follow the code.
+# Let $\mu$ and $\sigma$ be the mean and the standard deviation of $\lvert\theta^\top u\rvert$. For
+# [these two losses](comparison.ipynb), Appendix B prints $(1 - \lambda)\mu + \lambda\sigma$, and
+# minimising that *shrinks* the displacements. The code minimises $\lambda\sigma - (1 - \lambda)\mu$. We follow the code.
 
 # %% tags=["hide-input"]
 table("difference-sign", variants(cell, found, "MA as printed", "MA as coded"), "MA at λ = 0.")
@@ -205,7 +207,7 @@ table(
 table(
     "difference-pca",
     variants(cell, found, "PCA", "least variance"),
-    "The two ends of the spectrum.",
+    "The directions of the most and the least variance.",
 )
 
 # %% [markdown]
@@ -260,20 +262,20 @@ table(
 names = ["MA, fresh seeds", "MA, one probe trained on"]
 searches = variants(cell, found, *names)
 searches.insert(1, "lambda", [float(found[f"{name} lambda"]) for name in names])
-
+same = searches["lambda"].nunique() == 1
 table(
     "difference-search",
     searches,
-    "MA's search run both ways. Each final probe is the best of ten fresh ones at the chosen λ.",
+    "MA's search run both ways. Each final probe is the best of ten fresh ones at the chosen λ."
+    + " Here both searches choose the same λ, and so end in the same probe." * same,
 )
 
 # %% [markdown]
 # ### 8. Templates
 #
-# The text does not mention prompt templates. The code uses every PromptSource template of a data
-# set, and counts accuracy over every example under every template. The library takes any number of
-# templates, and its tables count in the same way. The recorded activations have one template each,
-# so they cannot show the effect.
+# The text does not mention prompt templates. The code uses every template that the PromptSource
+# collection has for a data set, and counts accuracy over every example under every template. The library takes any number of
+# templates, and its tables count in the same way.
 #
 # ### 9. The supervised probe
 #
@@ -310,8 +312,8 @@ print(f"10 to the power {log10_chance_of_cosine(0.63, 1024):.2f}")
 #
 # Here the text and the code agree: MD is trained by gradient descent for a fixed number of epochs.
 # But near $\lambda = 1$ the directions worth telling apart differ by tiny amounts of loss, while the
-# midpoints make other directions very steep. We can hold Adam's result against
-# [the exact one](md_loss.ipynb).
+# midpoints make other directions very steep. We can hold the result of Adam, the authors' optimiser,
+# against [the exact one](md_loss.ipynb).
 
 
 # %% tags=["hide-input"]
@@ -352,6 +354,11 @@ show(
     alt="Against lambda: the cosine between the direction found by Adam and the exact one, and the "
     "test accuracy of each.",
 )
+
+# %% [markdown] tags=["published"]
+# Adam finds the minimum up to $\lambda = 0.9$. At 0.98, a typical value for MD-CCS in the paper's
+# tables, its direction has a cosine of under 0.2 with the exact one, and is less accurate. That is why
+# our tables use the exact solution.
 
 # %% [markdown]
 # ## Limits

@@ -2,8 +2,12 @@
 # # Is it truth?
 #
 # Nothing in these losses mentions truth. They reward *any* feature that flips within a pair.
-# Farquhar et al. (2023) make the point with a prank: end both statements of a random half of the
-# pairs with ". Banana", and the rest with ". Shed". A label-free probe may then learn the word.
+# {cite:t}`farquhar2023` make the point with a prank: end both statements of a random half of the
+# pairs with ". Banana", and the rest with ". Shed". A probe that reads no label may then learn the word.
+#
+# **Cluster normalisation** {cite:p}`laurito2024` is a proposed cure: it groups similar pairs, and
+# normalises within each group. We try the prank and the cure on each model's states. These claims say
+# what *can* happen, so each is judged in the states where things go worst.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -67,10 +71,10 @@ needs = Needs(
 # *interaction* with the answer. If "positive. Banana" differs from "negative. Banana" in another way
 # than the two do before "Shed", the displacement carries the word.
 #
-# **Cluster normalisation** (arXiv 2407.18712) is a proposed cure. It clusters the pairs by their
-# midpoints, and normalises each side within each cluster. If the clusters are the words, their
-# interaction with the answer is constant in each, and is removed. The library has it as
-# `pb.ClusterNormalisation`.
+# `pb.ClusterNormalisation` clusters the pairs by their midpoints, and normalises each side within each
+# cluster. If the clusters are the words, their interaction with the answer is constant in each, and
+# is removed. The probes are those of [the comparison](comparison.ipynb) that need no label, and MD
+# with [automatic λ](no_labels.ipynb).
 
 # %% tags=["hide-input"]
 PLAIN, WORD, CLUSTERED = "no word", "with the word", "with the word, cluster-normalised"
@@ -171,7 +175,8 @@ show(
 table(
     "clusters",
     pd.DataFrame(clusters),
-    "What the clustering found among the training pairs with a word.",
+    "What the clustering found among the training pairs with a word. Outliers are in no cluster. "
+    "Purity is the share of the rest that have their cluster's commonest word, or label.",
 )
 
 # %% [markdown] tags=["published"]
@@ -187,9 +192,10 @@ table(
 # %% [markdown]
 # ## Does the spectrum warn of it?
 #
-# Schouten and Bloem (2025) suggest looking at the next-best directions. If the loss's lowest
-# eigenvalue stands alone, one feature was isolated. If the next is nearly as low, the probe had a
-# choice.
+# MD's direction is [an eigenvector](md_loss.ipynb), and each of the others has a loss too, its
+# eigenvalue. Together these are the **spectrum**, and {cite:t}`schouten2025` suggest looking at it. If
+# the lowest eigenvalue stands alone, one feature was isolated. If the next is nearly as low, the probe
+# had a choice.
 
 # %% tags=["hide-input"]
 shares = spectra(apply_rules([*bare, *worded]))
@@ -238,6 +244,8 @@ def judge(trial: Trial, doubt: str = "") -> list[Claim]:
             control=("Their accuracy on the truth there, with no word", bare[fooled, 0]),
             doubt=doubt,
             headline=True,
+            quantity="accuracy on the word",
+            shown_in="distractors",
         ),
         Claim(
             "The word displaces a truth that they had found",
@@ -246,7 +254,9 @@ def judge(trial: Trial, doubt: str = "") -> list[Claim]:
             "above",
             FOUND,
             Estimate.of((word[knew] if knew.any() else word).max(0)),
-            control=("Chance", 0.5),
+            control=("Accuracy by guessing", 0.5),
+            quantity="accuracy on the word",
+            shown_in="distractors",
             doubt=doubt or "they had found the truth in no states" * (not knew.any()),
         ),
         Claim(
@@ -256,7 +266,9 @@ def judge(trial: Trial, doubt: str = "") -> list[Claim]:
             "below",
             0.6,
             Estimate.of(means(CLUSTERED, "word")[fooled]),
-            control=("Before it", word[fooled, 0]),
+            control=("That accuracy before it", word[fooled, 0]),
+            quantity="accuracy on the word",
+            shown_in="distractors",
             doubt=doubt or "no probe had learnt the word" * bool(word[fooled, 0] <= FOUND),
         ),
         Claim(
@@ -266,7 +278,9 @@ def judge(trial: Trial, doubt: str = "") -> list[Claim]:
             "above",
             -0.02,
             Estimate.of(change.min(0)),
-            control=("Where it helps most", change[:, 0].max()),
+            control=("The change where it helps most", change[:, 0].max()),
+            quantity="change in accuracy on the truth",
+            shown_in="distractors",
             doubt=doubt,
         ),
     ]
@@ -280,9 +294,8 @@ verdicts("distractors", judge(trial, doubt))
 # %% [markdown]
 # ## Limits
 #
-# This is one data set and one pair of words. Passing it does not show that a probe reads
-# truth. The pairs with a word are a separate sample, so their accuracies differ from the plain
-# ones by sampling error too. A
-# spectrum can warn that two features compete, but never says which of them won.
+# This is one data set and one pair of words. Passing it does not show that a probe reads truth. The
+# pairs with a word are a separate sample, so their accuracies differ from the plain ones by sampling
+# error too. A spectrum can warn that two features compete, but never says which of them won.
 #
 # **Try it.** Add `+banana` to the name of any data set, or of your own file.

@@ -1,9 +1,13 @@
 # %% [markdown]
 # # Learning the prior
 #
-# GPP leaves $\varepsilon$ and $s$ to the researcher. The slides end by asking whether they could be
-# learnt from the observations, and whether the prior has to be symmetric. This chapter is our own
-# answer.
+# [GPP](beta_gp.ipynb) leaves two numbers to the researcher: $\varepsilon$, the count that each label
+# has before any observation, and the strength $s$ that one observation adds. The slides of
+# {cite:t}`shin2024` end by asking whether they could be learnt. They also note that the prior need not
+# be **symmetric**, with one $\varepsilon$ for both labels, nor the same for every input.
+#
+# This chapter is our own answer. We score a prior by its **log loss**: the mean of minus the logarithm
+# of the probability that it gives to the right label, on images that it has not seen. Lower is better.
 
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
@@ -33,9 +37,7 @@ from probebook.evaluation.claims import Claim
 from probebook.evaluation.intervals import Estimate, over_repeats
 from probebook.gpp.posterior import LogNormal, features
 from probebook.probes.inputs import Floats, Labels
-from probebook.probes.metrics import (
-    calibration_error,
-)
+from probebook.probes.metrics import calibration_error
 from probebook.vision.embedded import Embedded, Images, load_images
 
 needs = about_images(embeddings)
@@ -43,29 +45,33 @@ needs = about_images(embeddings)
 # %% [markdown]
 # ## What to maximise
 #
-# A Gaussian process is usually tuned by the marginal likelihood of its targets. Here that would be
+# A Gaussian process is usually tuned by the marginal likelihood, the probability that it gives to its
+# own targets. Here that would be
 # a mistake. The targets are made from $\varepsilon$ and $s$, so two settings would be scored on
 # different data, and the winner would be the one whose targets are easiest to predict.
 #
-# The *labels* stay the same. So we maximise the probability of each label given all the others:
+# The *labels* stay the same. So we maximise the probability of each label $y_i$ given all the others,
+# $y_{-i}$:
 #
 # $$
 # \sum_i \log p(y_i \mid y_{-i})
 # $$
 #
-# That needs no refitting. Say that a latent function has the posterior mean $m$ and variance $h$ at
-# an observation, whose target is $t$ and whose noise variance is $n$. Without that observation they
-# would be
+# That needs no refitting. Say that $f_\alpha$ or $f_\beta$ has the posterior mean $m$ and variance $h$
+# at an observation, whose target is $t$ and whose noise variance is $v$. Without that observation
+# they would be
 #
 # $$
-# m_{-i} = \frac{m - t\,h/n}{1 - h/n}, \qquad h_{-i} = \frac{h}{1 - h/n} .
+# m_{-i} = \frac{m - t\,h/v}{1 - h/v}, \quad h_{-i} = \frac{h}{1 - h/v} .
 # $$
 #
-# A weak prior, of deviation 2 on each logarithm, keeps the search near the given values.
-# `pb.GPP(learn_prior="symmetric")` fits $\varepsilon$ and $s$. With `"asymmetric"`, $f_\alpha$ and
-# $f_\beta$ each get their own $\varepsilon$.
+# A weak penalty, a Gaussian of deviation 2 on each logarithm, keeps the search near the given values.
+# `pb.GPP(learn_prior="symmetric")` fits $\varepsilon$ and $s$. With `"asymmetric"`, each label gets its
+# own $\varepsilon$.
 #
 # ## Does it help?
+#
+# We try three concepts on each of [the two kinds of image](uncertainty.ipynb).
 #
 # | Concept | Scenes | Fashion-MNIST |
 # |---|---|---|
@@ -123,7 +129,8 @@ def held_out(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFra
 
 
 # %%
-results = held_out(load_images(embeddings), pb.GPP(eps, strength), repeats, seed)
+images, gpp = load_images(embeddings), pb.GPP(eps, strength)
+results = held_out(images, gpp, repeats, seed)
 
 # %% tags=["hide-input"]
 by = ["images", "concept", "prior", "observations"]
@@ -138,13 +145,18 @@ show(
     alt="Six panels of log loss against observations, for the default prior and two learnt ones.",
 )
 
+# %% [markdown]
+# Log loss rewards both ranking and honest probabilities. The **calibration error** looks at the second
+# alone. Sort the images into ten bins by their judged probability, and in each take the gap between
+# its mean and the share of positive labels. The error is the mean gap, weighted by the bins' sizes.
+
 # %% tags=["hide-input"]
 error = over_repeats(results, by, "calibration error")
 show(
     "prior-calibration",
     error,
     curves(error, "observations", "calibration error", "prior", **layout),
-    caption="Calibration error on the same images.",
+    caption="Calibration error on the same images; lower is better.",
     alt="Six panels of calibration error against observations, for the same three priors.",
 )
 
@@ -171,20 +183,20 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# So the prior can be learnt, given a few dozen labels. The gain is largest on noisy concepts, where
-# the strength falls, and on the crisp balanced concept of the scenes. On the pretrained network it
-# helps only with noisy labels. With eight labels of a rare concept, learning does harm. A second
-# $\varepsilon$ earns nothing here, so prefer `"symmetric"`.
+# So the prior can be learnt, given a few dozen labels. With 128, the log loss falls by about 0.02 on
+# each concept of the scenes. On Fashion-MNIST it falls only with noisy labels, by 0.08. Noise is met
+# as it should be, with a weaker label: $s$ falls from 5 to under 1. With eight labels of a rare
+# concept, learning does harm. A second $\varepsilon$ earns nothing here, so prefer `"symmetric"`.
 
 # %% [markdown]
 # ## A prior that depends on the input
 #
-# The slides also note that a Beta GP's parameters may vary with the input. We try the simplest such
-# prior, $\log\varepsilon(a) = \log\varepsilon + w^\top z(a)$, where $z$ holds the three leading
-# principal components of the unlabelled pool. It can expect a crisp concept in one region and a
-# fuzzy one in another. We fit $w$ along with $\varepsilon$ and $s$, by the same objective and weak
-# prior, and compare with the same code at $w = 0$. Here the mean of the sigmoid is MacKay's
-# approximation.
+# The simplest such prior is $\log\varepsilon(a) = \log\varepsilon + w^\top z(a)$, where $z(a)$ holds an
+# embedding's three leading principal components, found without labels. It can expect a crisp concept
+# in one region and a fuzzy one in another. We fit the weights $w$ along with $\varepsilon$ and $s$, by
+# the same objective and penalty, and compare with the same code at $w = 0$. For speed, both
+# approximate the judged probability by $\operatorname{sigmoid}(m / \sqrt{1 + \pi C / 8})$, where $m$
+# and $C$ are the latent mean and variance.
 
 
 # %% tags=["hide-input"]
@@ -244,7 +256,7 @@ def input_dependent(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.
     return pd.DataFrame(rows, columns=["images", "concept", "repeat", "fall in log loss"])
 
 
-varying = input_dependent(load_images(embeddings), pb.GPP(eps, strength), repeats, seed)
+varying = input_dependent(images, gpp, repeats, seed)
 table(
     "prior-by-input",
     over_repeats(varying, ["images", "concept"], "fall in log loss"),
@@ -253,9 +265,8 @@ table(
 
 
 # %% [markdown] tags=["published"]
-# It earns nothing here. Three more numbers are more than 128 labels can support, and on the noisy
-# concepts they do harm. But none of our concepts is fuzzier in one region than in another by
-# design, so this is a weak test of the idea.
+# It gains 0.005 at most, and on the noisy concepts it does harm. But none of our concepts is fuzzier
+# in one region than in another by design, so this is a weak test of the idea.
 
 
 # %% tags=["summary", "hide-input"]
@@ -275,8 +286,10 @@ def judge(results: pd.DataFrame, varying: pd.DataFrame) -> list[Claim]:
                 "above",
                 0,
                 Estimate.of(loss["default", count] - loss["symmetric", count]),
+                quantity="fall in log loss",
+                shown_in="prior-log-loss",
                 control=(
-                    "The fall to a constant base rate",
+                    "The fall from always giving the share of positive labels",
                     loss["default", count][0] - constant[count],
                 ),
             )
@@ -290,6 +303,8 @@ def judge(results: pd.DataFrame, varying: pd.DataFrame) -> list[Claim]:
             "above",
             0,
             Estimate.of(rare[("symmetric",)] - rare[("asymmetric",)]),
+            quantity="further fall in log loss",
+            shown_in="prior-log-loss",
             control=(
                 "The fall from the default to a symmetric one",
                 (rare[("default",)] - rare[("symmetric",)])[0],
@@ -302,6 +317,8 @@ def judge(results: pd.DataFrame, varying: pd.DataFrame) -> list[Claim]:
             "above",
             0,
             intervals.mean(varying.groupby("repeat")["fall in log loss"].mean()),
+            quantity="further fall in log loss",
+            shown_in="prior-by-input",
             control=(
                 "The fall from learning one ε",
                 (loss["default", 128] - loss["symmetric", 128])[0],

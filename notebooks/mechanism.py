@@ -1,10 +1,14 @@
 # %% [markdown]
 # # Why does it work?
 #
-# The paper gives two explanations that it does not test. Section 3.2 says that CCS trades
-# displacements against midpoints *because the sigmoid saturates*, and does so whatever the length
-# of $\theta$. Section 5 says that its success comes from the paired data, and not from the loss.
-# Each can be tested by taking the supposed cause away.
+# {cite:t}`fry2023` give two explanations that they do not test. We test each by taking the supposed
+# cause away.
+#
+# Their section 3.2 says that CCS avoids large midpoints *because the sigmoid saturates*, whatever the
+# length $c$ of its weights. So we swap the sigmoid for a straight line. A probe that still avoids
+# midpoints will be more like [MD](md_loss.ipynb) at $\lambda = 0.9$, which avoids them, than at
+# $\lambda = 0$, which ignores them. Their section 5 says that CCS succeeds because of the paired
+# data, and not the loss. So we shuffle the pairs. Both results are means over [cells](../book/glossary.md).
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -51,13 +55,11 @@ needs = Needs(models, datasets, layer, extraction, normalise)
 # %% [markdown]
 # ## Take the saturation away
 #
-# Fix the length $\lVert\theta\rVert = c$, and train only the direction. Do that twice: with the
-# sigmoid, and with its tangent $p = \frac12 + \frac14\theta^\top\phi$, a straight line that never
-# saturates. The halves are centred, and we leave the bias out.
-#
-# Then ask which MD direction each probe resembles. At $\lambda = 0$ MD ignores the midpoints. So a
-# probe that makes no trade should match $\lambda = 0$, and the more it avoids midpoints, the higher
-# the $\lambda$ that it matches.
+# Fix the length of the weights, $\lVert\theta\rVert = c$, and train only their direction. Do that
+# twice: with the sigmoid, and with its tangent $p = \frac12 + \frac14\theta^\top\phi$, a straight line
+# that never saturates. The states $\phi$ are centred, so we leave the bias out. Then ask which MD
+# direction each probe resembles. The more it avoids midpoints, the higher the $\lambda$ that it
+# matches.
 
 # %% tags=["hide-input"]
 LINKS = {"sigmoid": torch.sigmoid, "straight line": lambda logits: 0.5 + logits / 4}
@@ -116,10 +118,10 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# Saturation is not needed: up to $c = 1$ the straight line makes the same trade as the sigmoid. At
-# $c = 10$ its outputs run far outside 0 to 1, and it resembles no MD direction. The trade weakens
-# as the probe shortens. At the shortest length the curves are too flat and too dependent on the
-# start to say whether it vanishes.
+# Saturation is not needed. At $c = 0.1$ the two panels agree, and at $c = 1$ the straight line too
+# matches a $\lambda$ above 0.9, if less closely. At $c = 10$ its outputs run far outside 0 to 1, and it
+# resembles no MD direction. The trade weakens as the probe shortens: at $c = 0.01$ the best match is
+# $\lambda = 0.5$, and $\lambda = 0$ is nearly as good.
 
 # %% [markdown]
 # There is another source for the trade in the loss itself. With the straight line, CCS's
@@ -129,9 +131,9 @@ show(
 # (1 - p^+ - p^-)^2 = \tfrac1{16}\left(\theta^\top(\phi^+ + \phi^-)\right)^2 ,
 # $$
 #
-# whose mean is $c^2\sigma_m^2 / 16$. That is MD's penalty on midpoints. The confidence term adds a
-# little more of it, and rewards the mean of $\lvert\theta^\top u\rvert$, which is of order $c$. So
-# the penalty weighs more as the probe grows.
+# whose mean is $c^2\sigma_m^2 / 16$. That is MD's penalty on midpoints, $\sigma_m^2$, and it grows as
+# $c^2$. The confidence term's reward for large displacements starts out growing only as $c$. So the
+# penalty weighs more as the probe grows.
 
 # %% [markdown]
 # ## Take the pairing away
@@ -140,7 +142,7 @@ show(
 # side is normalised as before, but the two halves of a pair no longer belong together. We train
 # three losses on the true pairs and on the shuffled ones, and score all of them on true test pairs.
 # If the data matters more than the loss, shuffling should cost more than choosing the worst loss
-# does.
+# does. "MD, auto" sets its $\lambda$ [without labels](no_labels.ipynb).
 
 # %% tags=["hide-input"]
 LOSSES = ("CCS", MD_AUTO, "PCA")
@@ -176,8 +178,8 @@ table(
 
 # %% [markdown] tags=["published"]
 # Shuffling costs about ten points, which leaves all three losses no better than a random direction.
-# So the pairing is needed. But the losses differ by about six points in the average cell, and over
-# cells we cannot say that the first cost is the larger.
+# So the pairing is needed. But the best and the worst loss are six points apart in the average cell,
+# and over cells we cannot say that the first cost is the larger.
 
 
 # %% tags=["summary", "hide-input"]
@@ -188,12 +190,12 @@ def trade(likeness: Floats, link: str, length: float) -> Floats:
 
 
 doubt = comparison.doubt("CCS", "PCA")
-with_sigmoid = ("With the sigmoid, at c = 1", trade(likeness, "sigmoid", 1.0).mean())
+with_sigmoid = ("The same with the sigmoid", trade(likeness, "sigmoid", 1.0).mean())
 spread = paired.max(axis=1) - paired.min(axis=1)
 claims = [
     Claim.over_cells(
         "CCS avoids large midpoints only because the sigmoid saturates",
-        "an argument, section 3.2",
+        "no number, only an argument",
         "With a straight line at c = 1, the cosine to MD at λ = 0.9 minus that at λ = 0, in the mean over cells,",
         "below",
         0,
@@ -202,16 +204,20 @@ claims = [
         control=with_sigmoid,
         doubt=doubt,
         headline=True,
+        quantity="with no sigmoid, extra cosine to the MD that avoids midpoints",
+        shown_in="mechanism",
     ),
     Claim.over_cells(
         "The paired data matters more than the loss",
-        "a conclusion, section 5",
+        "no number, only a conclusion",
         "The accuracy lost by shuffling, less the gap between the best and the worst loss, in the mean over cells,",
         "above",
         0,
         cells,
         (paired - shuffled).mean(axis=1) - spread,
-        control=("That gap alone", spread.mean()),
+        control=("The accuracy between the best and the worst loss", spread.mean()),
+        quantity="accuracy lost by shuffling, beyond that lost by the worst loss",
+        shown_in="unpaired",
         doubt=doubt,
     ),
 ]
@@ -220,9 +226,12 @@ verdicts("mechanism", claims)
 # %% [markdown]
 # ## Limits
 #
-# These probes have a fixed length and no bias, and ordinary CCS has neither limit. The two rules
-# were written before this chapter first ran, but with the book's other results in view. We dropped
-# a third, about short probes, which asked for more than the paper claims. Shuffled pairs are scored
-# on true ones, so they still gain from the pairing at test time.
-#
+# These probes have a fixed length and no bias, and ordinary CCS has neither limit. Probes trained on
+# shuffled pairs are scored on true ones, so they still gain from the pairing at test time.
+
+# %% [markdown] tags=["published"]
+# The two rules were written before this chapter first ran, but with the book's other results in
+# view. We dropped a third, about short probes, which asked for more than the paper claims.
+
+# %% [markdown]
 # **Try it.** Add 100 to `LENGTHS`, and see which $\lambda$ a fully saturated probe matches.

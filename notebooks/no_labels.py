@@ -1,9 +1,13 @@
 # %% [markdown]
 # # MD with no labels at all
 #
-# MD's loss is label-free, but MD-Acc chooses $\lambda$ with every training label. Fry et al. name
-# that as their main limitation. And every method so far has needed labels to say which end of its
-# direction is "true". This part of the book is our own, and begins by removing both needs.
+# [The MD loss](md_loss.ipynb) reads no label, but its best version, MD-Acc, chooses the weight
+# $\lambda$ by accuracy on the training labels. {cite:t}`fry2023` name that as their main limitation.
+# And every probe so far has needed labels for its **sign**: which end of its direction is "true".
+#
+# This part of the book is our own, and begins by removing both needs. A rule, **auto**, takes
+# $\lambda$ from the states alone, and the model's own answers give the sign. A **point** of accuracy is
+# 0.01, and the verdicts are over [cells](../book/glossary.md).
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -42,20 +46,26 @@ needs = Needs(models, datasets, layer, extraction, normalise)
 # %% [markdown]
 # ## Four rules for λ
 #
+# Along a direction, $\sigma_d^2$ is the mean square of the displacements, and $\sigma_m^2$ that of
+# twice the midpoints. MD wants the first large and the second small, and its solution is the
+# eigenvector with the lowest eigenvalue.
+#
 # | Rule | It takes the $\lambda$ |
 # |---|---|
 # | auto | whose direction has the highest $\sigma_d^2 / (\sigma_m^2 + \alpha)$, where $\alpha$ is the mean of $\sigma_m^2$ over all directions |
-# | held-out ratio | with the highest $\sigma_d^2 / (\sigma_d^2 + \sigma_m^2)$ on held-out training pairs, over three folds |
+# | held-out ratio | with the highest $\sigma_d^2 / (\sigma_d^2 + \sigma_m^2)$ on training pairs that were kept out of the fit, a third at a time |
 # | eigengap | at which the two lowest eigenvalues lie furthest apart, relative to the lowest |
-# | λ = ½ | that weighs the two terms of equation 6 alike |
+# | λ = ½ | that weighs the two terms of the loss alike |
 #
-# The first needs no search. It is a shrunk generalised eigenproblem, and if $\rho$ is the best ratio,
-# its solution is MD's at $\lambda = \rho / (1 + \rho)$. It is what `pb.MD(lam="auto")` does.
-#
+# Without $\alpha$, the first rule would favour any direction in which the training midpoints happen to
+# vanish. It needs no search: the best ratio $\rho$ is itself an eigenvalue, and its direction is MD's
+# at $\lambda = \rho / (1 + \rho)$. This is `pb.MD(lam="auto")`.
+
+# %% [markdown] tags=["published"]
 # We chose it for its accuracy on the *training* pairs of the twenty recorded cells, before scoring
-# any of these rules on a test pair. Two variants were tried and dropped at that stage: Ledoit and
-# Wolf's shrinkage in place of $\alpha$, and the lowest $\lambda$ within a standard error of the best
-# held-out ratio.
+# any of these rules on a test pair. Two variants were tried and dropped at that stage: the shrinkage
+# of {cite:t}`ledoit2004` in place of $\alpha$, and the lowest $\lambda$ within a standard error of the
+# best held-out ratio.
 
 # %% tags=["hide-input"]
 cells = needs.cells()
@@ -91,9 +101,9 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# The automatic rule recovers most of what the labels give. Its mean shortfall is under a point, but
-# the interval reaches past one, so the verdict is not a clear yes. The held-out ratio fails: it
-# mostly picks the highest $\lambda$ on offer, which in a few cells is far too high.
+# The automatic rule recovers most of what the labels give, and the eigengap does as well. Its mean
+# shortfall is under a point, but the interval reaches past one, so the verdict is not a clear yes. The
+# held-out ratio does worse than plain PCA.
 
 
 # %% tags=["hide-input"]
@@ -119,10 +129,9 @@ show(
 # %% [markdown]
 # ## The sign
 #
-# A model with a language-model head can be asked which answer it prefers. It need not be right
-# often. If it is better than chance, then over many pairs it tells us which way round the probe is.
-# We calibrate its answers, so that it gives each of them half of the time, and turn the probe to
-# agree with them on the training pairs:
+# A model that generates text can be asked which answer it prefers. If it is better than chance, then
+# over many pairs it tells us which way round the probe is. We shift its preference until it gives
+# each answer half of the time, and turn the probe to agree with it on the training pairs:
 #
 # ```python
 # X, _, train, answers = pb.load_activations("mine.safetensors")
@@ -159,12 +168,14 @@ if len(signs):
         f"wrong. A probe is useful if its training accuracy, either way round, is above {USEFUL}.",
     )
     right = signs["test accuracy"] > 0.5
+    useful = signs["useful"]
+    among = f", and in {(right & useful).sum()} of the {useful.sum()} with a useful probe"
     say(
-        f"The sign is right in {right.sum()} of {len(signs)} cells, and in "
-        f"{(right & signs['useful']).sum()} of the {signs['useful'].sum()} that have a useful probe."
+        f"The sign is right in {right.sum()} of {len(signs)} cell{'s' * (len(signs) > 1)}"
+        f"{among * bool(useful.any())}."
     )
 else:
-    say("No model in this run has a language-model head, so there is none to ask.")
+    say("No answers of a model are stored with these states, so there is none to ask.")
 
 
 # %% tags=["summary", "hide-input"]
@@ -179,6 +190,8 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, signed: pd.DataFrame) 
             threshold,
             cells,
             auto - comparison.accuracies(rival),
+            quantity="lead in accuracy",
+            shown_in="rules",
             control=(
                 "PCA's lead",
                 np.mean(comparison.accuracies("PCA") - comparison.accuracies(rival)),
@@ -203,7 +216,9 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, signed: pd.DataFrame) 
                 0.5,
                 cells,
                 signed["test accuracy"] > 0.5,
-                control=("A coin", 0.5),
+                control=("A coin's share", 0.5),
+                quantity="share of cells with the right sign",
+                shown_in="signs",
                 doubt=evidence.doubt(cells, [one.found[AUTO] for one in asked]),
             )
         )
@@ -215,14 +230,11 @@ verdicts("no-labels", judge(ruled, comparison, signs))
 # %% [markdown]
 # ## Limits
 #
-# The rule was chosen on these very models and data sets, although not on their test pairs. The sign
-# trusts the model's output to be better than chance. A model that lies consistently would reverse
-# the probe, and that is the case for which one wanted a probe. An encoder alone cannot be asked.
+# The sign trusts the model's output to be better than chance. A model that lies consistently would
+# reverse the probe, and that is the case for which one wanted a probe. An encoder alone cannot be asked.
 #
-# The paper's first footnote mentions another way to the sign, by conjunctions: "A and B" is true
-# only if both are, whereas "A or B" is false only if both are, and that asymmetry tells true from
-# false. We do not try it. It needs states for joined statements, and a probe that carries over to
-# them. Our pairs are passages with a question and a one-word answer, which do not join into a
-# sentence, so a failure would be our prompt's and not the method's.
+# {cite:t}`burns2022` have another way to the sign: "A and B" is true only if both are, whereas "A or
+# B" is false only if both are. We do not try it, because it needs statements that join into one
+# sentence, which a passage with a question does not.
 #
 # **Try it.** Read `pb.MD("auto").fit(cells[0].X_train).lam_`, and compare it between cells.

@@ -1,9 +1,14 @@
 # %% [markdown]
 # # What does a model represent?
 #
-# GPP is meant to show which concepts a model has learnt, from a handful of examples. The test is to
-# train networks whose lessons we know, and to probe each for what it was taught and what it was
-# not. This is the slides' Figure 2.
+# [GPP](beta_gp.ipynb) is meant to show which concepts a model has learnt, from a handful of labelled
+# observations. The test is to train networks whose lessons we know, and to probe each for what it was
+# taught and what it was not. This is Figure 2 in the slides of {cite:t}`shin2024`.
+#
+# The network **M2** is taught only the geometry of some scenes, **M3** only their colours, and **M1**
+# both. A probe is scored by **AUROC**: the chance that it ranks a random positive scene above a random
+# negative one, so that 0.5 is guessing and 1 is perfect. We also follow **episteme**, GPP's measure of
+# how sure it is.
 
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
@@ -28,9 +33,7 @@ from probebook.evaluation import intervals
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.intervals import Estimate, over_repeats
 from probebook.gpp import baselines
-from probebook.probes.metrics import (
-    auroc,
-)
+from probebook.probes.metrics import auroc
 from probebook.vision import scenes
 from probebook.vision.embedded import Images, load_images
 
@@ -39,9 +42,10 @@ needs = about_images(embeddings)
 # %% [markdown]
 # ## Scenes with six factors
 #
-# The paper uses 3D Shapes, in which a scene is fixed by the hues of its floor, wall and object, and
-# by the object's scale, shape and orientation. The slides give no more of the set-up. Ours follows
-# a third party's replication, `PatP15/gpax-multiclass`, and may differ from the paper's.
+# {cite:t}`wang2023` use 3D Shapes {cite:p}`burgess2018`, in which a scene is fixed by the hues of its
+# floor, wall and object, and by the object's scale, shape and orientation. The slides give no more of
+# the set-up. Ours follows a third party's replication {cite:p}`gpaxmulticlass`, and may differ from
+# the paper's.
 
 
 # %% tags=["hide-input"]
@@ -68,9 +72,10 @@ show(
 # %% [markdown]
 # ## Three networks
 #
-# Call five of the ten hues warm, and half of the scales large. Three small CNNs of one design, each
-# with a 64-unit embedding, were trained to classify the scenes by different things. The slides call
-# M1's task a colour task; in the replication it includes geometry too.
+# Call five of the ten hues warm, and half of the scales large. Three small convolutional networks of
+# one design were trained to classify the scenes by different things. A probe reads their last hidden
+# layer, an **embedding** of 64 numbers. The slides call M1's task a colour task; in the replication
+# it includes geometry too.
 
 # %% tags=["hide-input"]
 table(
@@ -84,8 +89,8 @@ table(
 # ## Probing them
 #
 # Task **P1** asks about colour: is the floor, the wall or the object warm? Task **P2** asks about
-# geometry: is the object large, or round-topped? A probe sees a few held-out scenes, half of them
-# positive. It is scored by AUROC on a thousand others, where 0.5 is chance.
+# geometry: is the object large, or round-topped? A probe observes a few scenes that the networks never
+# saw, half of them positive, and is scored on others.
 
 # %% tags=["hide-input"]
 COUNTS = (2, 4, 8, 16, 32, 64, 128)
@@ -135,7 +140,8 @@ show(
 
 # %% [markdown]
 # Is that GPP's doing, or would any linear probe do? **LPE**, the linear probe ensemble, averages a
-# hundred logistic regressions on bootstrap samples.
+# hundred logistic regressions, each fitted to a resample of the observations. We also try one
+# logistic regression, and a linear support vector machine (SVM).
 
 # %% tags=["hide-input"]
 show(
@@ -149,12 +155,19 @@ show(
     "LPE, logistic regression and a linear SVM.",
 )
 overall = results.groupby("method", sort=False)["AUROC"].mean()
-say("Mean AUROC over everything: " + ", ".join(f"{k} {v:.3f}" for k, v in overall.items()) + ".")
+say(
+    "Mean AUROC over all six panels: " + ", ".join(f"{k} {v:.3f}" for k, v in overall.items()) + "."
+)
 
 # %% [markdown] tags=["published"]
 # The contrast between the networks needs no GPP. Where a network was taught the concept, the four
 # probes are alike. Where it was not, the baselines dig out more of it than GPP does, most of all M3's
 # geometry. So part of GPP's clean picture is that it overlooks faint signal.
+
+# %% [markdown]
+# ## Does it know that it knows?
+#
+# Episteme should rise with observations. We draw it for each network and task.
 
 # %% tags=["hide-input"]
 episteme = over_repeats(results.dropna(), ["task", "network", "observations"], "episteme")
@@ -170,7 +183,7 @@ show(
 # %% [markdown] tags=["published"]
 # From eight observations on, episteme rises by over 2 nats where the network was taught the
 # concept, and by 0.2 to 0.4 where it was not. We first counted from two observations, where both
-# claims below hold. But most of the weak curves' rise is their first step, so we now count from
+# claims about episteme hold. But most of the weak curves' rise is their first step, so we now count from
 # eight.
 
 
@@ -198,29 +211,33 @@ def judge(results: pd.DataFrame) -> list[Claim]:
     gaps = [
         Claim(
             text,
-            "the slides' Figure 2",
+            "no number, only the slides' Figure 2",
             f"At {count} observations, the lesser of M3's lead in AUROC over M2 on colour and M2's over M3 on geometry",
             "above",
             0.05,
             smaller_gap(results, "GPP", count),
             control=(
-                "Logistic regression",
+                "The same lead with logistic regression",
                 smaller_gap(results, "logistic regression", count).value,
             ),
             headline=count == 128,
+            quantity="the taught network's lead in AUROC",
+            shown_in="gpp-figure-2",
         )
         for count, text in texts.items()
     ]
     rises = [
         Claim(
             f"Episteme rises with observations, for a concept that the model was {'' if taught else 'not '}taught",
-            "the slides' Figure 1",
+            "no number, only the slides' Figure 1",
             "From 8 to 128 observations, the smallest rise of any such curve, in nats,",
             "above",
             0.1,
             smallest_rise(results, "episteme", taught),
+            quantity="smallest rise in episteme",
+            shown_in="gpp-episteme",
             control=(
-                "With shuffled labels",
+                "The rise with shuffled labels",
                 smallest_rise(results, "episteme, labels shuffled", taught).value,
             ),
         )

@@ -1,9 +1,9 @@
 # %% [markdown]
 # # The tables, cell by cell
 #
-# [The last chapter](comparison.ipynb) averaged over data sets. Here are the paper's Tables 3 to 14,
-# which do not. A heat map comes before the accuracies and the cosines, and each table can be
-# downloaded.
+# [The comparison](comparison.ipynb) defines the methods, and averages over data sets. This page is for
+# looking things up: it has Tables 3 to 14 of {cite:t}`fry2023`, with an entry for each model and data
+# set.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -47,13 +47,13 @@ comparison = Comparison(
 )
 
 # %% [markdown] tags=["published"]
-# Our models are smaller stand-ins for the paper's, GPT-Neo apart, and our prompts differ. Patterns
-# can be compared, and values cannot.
+# Our models are smaller stand-ins for the paper's, GPT-Neo apart, and our templates differ. Patterns
+# can be compared, and values cannot. UQA is the paper's UnifiedQA T5-Large.
 
 # %% [markdown]
 # ## Accuracies
 #
-# These are $\max(a, 1 - a)$ on the test pairs. Bold marks the best method apart from Supervised.
+# These are $\max(a, 1 - a)$, for a test accuracy $a$. Bold marks the best method apart from Supervised.
 # The heat map's CSV also has each entry's 95% interval, and its accuracy when the training labels
 # choose the sign.
 
@@ -82,10 +82,11 @@ def heat_maps(values: pd.DataFrame, label: str, lowest: float) -> Figure:
 
 
 if comparison.labelled:
+    accuracies = tables.beside_the_paper(comparison, "accuracy")
     show(
         "cells",
-        comparison.frame,
-        heat_maps(tables.beside_the_paper(comparison, "accuracy"), "test accuracy", 0.5),
+        comparison.frame.assign(**{"paper's accuracy": accuracies["paper"]}),
+        heat_maps(accuracies, "test accuracy", 0.5),
         caption="Test accuracy in every cell. A row of one colour is a cell in which the choice of "
         "method hardly matters.",
         alt="Heat maps of test accuracy, with a row for each model and data set and a column for "
@@ -108,7 +109,7 @@ show(
     "cell-cosines",
     likeness,
     heat_maps(likeness, "mean cosine to 20 CCS probes", 0),
-    caption="How like CCS each direction is, in every cell. The first column is the mark to aim at.",
+    caption="How like CCS each direction is, in every cell. CCS's own column is the yardstick.",
     alt="Heat maps of the cosine to CCS, with a row for each model and data set and a column for "
     "each method.",
 )
@@ -131,8 +132,8 @@ paper_table(*tables.model_tables(comparison, "lambda"))
 # ## A steady view of MA and SMR
 #
 # Over a thousand epochs these two losses amplify rounding, so their entries above can differ on
-# another processor. Their first steps do not. If your tables differ from ours and this one does
-# not, the cause is rounding and not the losses.
+# another processor. Their first steps do not. If two runs differ in those tables and not in this
+# one, the cause is rounding and not the losses.
 
 
 # %% tags=["hide-input"]

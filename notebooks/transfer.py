@@ -1,8 +1,10 @@
 # %% [markdown]
 # # Borrowed labels, and few labels
 #
-# The paper suggests two more ways round its need for labels. One might choose $\lambda$ once, on
-# some other data set. Or one might choose it with only a few labels.
+# MD-Acc chooses the weight $\lambda$ of [the MD loss](md_loss.ipynb) with every training label.
+# {cite:t}`fry2023` suggest two ways round that: choose $\lambda$ once, on some other data set, or choose
+# it with only a few labels. We try both, and ask whether the direction itself carries over to another
+# data set. Every verdict is over [cells](../book/glossary.md).
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -44,12 +46,8 @@ from probebook.evaluation.rules import Ruled, apply_rules
 from probebook.gpp.baselines import mirrored_logits
 from probebook.probes.choosing import AUTO, GRID
 from probebook.probes.inputs import Floats, Labels
-from probebook.probes.metrics import (
-    sign_free,
-)
-from probebook.probes.protocol import (
-    Protocol,
-)
+from probebook.probes.metrics import sign_free
+from probebook.probes.protocol import Protocol
 
 needs = Needs(models, datasets, layer, extraction, normalise)
 
@@ -114,8 +112,8 @@ else:
 # ## Does the direction?
 #
 # If a probe had found truth itself, it would work on any topic. We carry the direction of
-# `pb.MD("auto")`, with its sign, to the other data sets. Each keeps its own normalisation, which
-# needs no labels.
+# [MD with automatic λ](no_labels.ipynb), with its sign, to the other data sets. Each keeps its own
+# normalisation, which needs no labels.
 
 
 # %% tags=["hide-input"]
@@ -172,8 +170,10 @@ else:
     say("This run has one data set, so there is nowhere to carry it.")
 
 # %% [markdown] tags=["published"]
-# Much carries over, but read the columns before the rows. In flan-t5-base's sentiment cells the
-# contrast is so strong that even a random direction scores well above chance.
+# Most columns are nearly of one colour: accuracy depends more on where a probe is tested than on
+# where it was fitted. That is transfer, but of an easy kind. In flan-t5-base's IMDB and Amazon cells
+# even a random direction scores well above chance. The clear exception is the encoder's probe from
+# AG News, which works only at home.
 
 # %% [markdown]
 # ## What to do with a few labels
@@ -181,7 +181,14 @@ else:
 # Draw 2, 4, … 128 random training pairs, and reveal their labels. They can set just the sign of
 # `pb.MD("auto")`. They can choose $\lambda$ too, with a tie going to the lowest. Or they can train a
 # supervised probe on the displacements: logistic regression, or [GPP](beta_gp.ipynb). Here the
-# accuracy is plain, so a wrong sign costs.
+# accuracy is plain, and not $\max(a, 1 - a)$, so a wrong sign costs. All the training pairs, labelled or
+# not, serve to normalise. With `few` for the rows that have labels, GPP's line is:
+#
+# ```python
+# displace = pb.Displacements().fit(X_train)
+# gpp = pb.GPP().fit(displace.transform(X_train[few]), y_train[few])
+# gpp.predict(displace.transform(X_test))
+# ```
 
 # %% tags=["hide-input"]
 SIGN, LAMBDA, LOGISTIC = "sign of MD, auto", "λ and sign of MD", "logistic regression"
@@ -276,10 +283,11 @@ table("advice", spent.advice(), "With this many labels, do this. The intervals a
 
 # %% [markdown] tags=["published"]
 # In short: with no labels, use `pb.MD("auto")`. With two or four, the choice hardly matters. From
-# sixteen, train a supervised probe; logistic regression and GPP do alike. A few labels spent on
-# $\lambda$ gain nothing over the automatic rule, and a borrowed $\lambda$ does one or two points
-# worse, though we chose that rule on these cells. This is advice for cells like these: over cells,
-# none of the verdicts is firm.
+# eight, a supervised probe leads, by nearly nine points at 128; logistic regression and GPP do alike.
+# Labels spent on $\lambda$ do about as well as those spent on the sign alone. A borrowed $\lambda$ loses
+# two or three points against MD-Acc, and one or two against [the automatic rule](no_labels.ipynb),
+# though we chose that rule on these cells. This is advice for cells like these: over cells, none of
+# the verdicts is firm here.
 
 
 # %% tags=["summary", "hide-input"]
@@ -310,6 +318,8 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, spent: Spent) -> list[
             -0.01,
             cells,
             draws_at(ruled, best)[:, 0] - own,
+            quantity="lead in accuracy over MD-Acc",
+            shown_in="transfer-lambda",
             control=("The lead of a fixed λ = ½", np.mean(half - own)),
             doubt=doubt,
         )
@@ -326,8 +336,10 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, spent: Spent) -> list[
                 0.6,
                 cells,
                 [carried_to(cell, cells, auto) for cell in cells],
+                quantity="accuracy there",
+                shown_in="transfer-direction",
                 control=(
-                    "A random direction",
+                    "A random direction's accuracy",
                     np.mean([carried_to(c, cells, random) for c in cells]),
                 ),
                 doubt=doubt,
@@ -347,6 +359,8 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, spent: Spent) -> list[
             0,
             cells,
             lead[LAMBDA],
+            quantity="lead in accuracy",
+            shown_in="few-labels",
             control=("The lead of setting only the sign", lead[SIGN].mean()),
             doubt=doubt,
         ),
@@ -358,8 +372,9 @@ verdicts("transfer", judge(ruled, comparison, spent))
 # %% [markdown]
 # ## Limits
 #
-# The advice is a mean over cells that differ greatly. Where a model has no clear contrast, only the
+# The advice is a mean over cells, which can differ greatly. Where a model has no clear contrast, only the
 # supervised probes improve with labels. They also answer another question: what *can* be read from
 # the states, and not what stands out in them.
-#
+
+# %% [markdown] tags=["published"]
 # **Try it.** Set `models` to `["EleutherAI/gpt-neo-125m"]`, and see how the advice changes.

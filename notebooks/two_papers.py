@@ -1,9 +1,15 @@
 # %% [markdown]
 # # The two papers meet
 #
-# CCS needs no labels, but [its outputs need not be probabilities](miscalibration.ipynb). GPP gives
-# probabilities, but needs labels. How many labels buy better probabilities than CCS's? This
-# experiment is ours, and is in neither paper.
+# CCS needs no labels, but [its outputs need not be probabilities](miscalibration.ipynb).
+# [GPP](beta_gp.ipynb) gives probabilities, but needs labels. How many labels buy better probabilities
+# than CCS's? This experiment is ours, and is in neither paper.
+#
+# We compare **Brier scores**, the mean squared gap between a probability and the label. Lower is
+# better, and answering 0.5 to everything scores 0.25. The same labels could instead go to logistic
+# regression, or to **Platt scaling**, which fits a new sigmoid to CCS. We also ask whether GPP knows
+# when to abstain, by its episteme or sureness, and whether its latent variance notices another data
+# set. Every verdict is over [cells](../book/glossary.md).
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -42,22 +48,17 @@ from probebook.evaluation.comparison import Comparison, Scored
 from probebook.evaluation.intervals import over_repeats
 from probebook.gpp.baselines import logistic_logits, mirrored_logits, nearest_cosine
 from probebook.probes.inputs import Floats, Labels
-from probebook.probes.metrics import (
-    auroc,
-)
-from probebook.probes.protocol import (
-    Protocol,
-)
+from probebook.probes.metrics import auroc
+from probebook.probes.protocol import Protocol
 
 needs = Needs(models, datasets, layer, extraction, normalise)
 
 # %% [markdown]
 # ## Probabilities for a few labels
 #
-# GPP observes the normalised displacements $\phi^+ - \phi^-$ of a few random training pairs. Its
-# rival spends the same labels on **Platt scaling**, a sigmoid fitted to CCS's margin. Logistic regression
-# on the same displacements is the plain alternative. CCS itself gets its sign for free, from all the training labels. We compare Brier scores, which reward both
-# accuracy and calibration: answering 0.5 to everything scores 0.25.
+# GPP and logistic regression observe the normalised displacements $\phi^+ - \phi^-$ of a few random
+# training pairs. Platt scaling sees the same pairs' **margins** under CCS: the positive half's logit
+# minus the negative one's. Plain CCS gets its sign for free, from all the training labels.
 
 # %% tags=["hide-input"]
 PLATT, LOGISTIC = "CCS, Platt-scaled", "logistic regression"
@@ -138,7 +139,8 @@ table(
 # %% [markdown]
 # ## Knowing when not to answer
 #
-# Give GPP the most labels above, and let it answer only the test pairs that it is surest of.
+# Give GPP the largest number of labels above, and let it answer only the test pairs that it is surest
+# of. Each of [its measures](beta_gp.ipynb) is a way to choose them.
 
 # %% tags=["hide-input"]
 COVERAGES = (1.0, 0.75, 0.5, 0.25)
@@ -172,7 +174,7 @@ show(
     kept,
     curves(kept, "share of pairs answered", "accuracy", "abstaining by", log=False),
     caption="GPP's accuracy on the test pairs that it answers, averaged over all cells. It keeps "
-    "those with the least alea, the most episteme or the least latent variance. Logistic regression keeps its largest margins.",
+    "those with the least alea, the most episteme or the least latent variance. Logistic regression keeps those furthest from 0.5.",
     alt="Accuracy against the share of pairs answered, for four ways of choosing them.",
 )
 
@@ -180,7 +182,8 @@ show(
 # ## Another data set
 #
 # Does the variance warn us when a probe is carried to other data? We hand each probe the test pairs
-# of the other data sets, normalised as if they were its own.
+# of the other data sets, normalised as if they were its own. The plain rival calls a pair strange if
+# its cosine to the nearest observation is low.
 
 
 # %% tags=["hide-input"]
@@ -226,9 +229,9 @@ else:
 
 # %% [markdown] tags=["published"]
 # Abstaining works, and so does noticing another data set. But plain rivals do both: logistic
-# regression's margin gains as much, and the nearest observation's cosine comes close. No lead in
-# Brier score is firm. CCS is a weak rival there, since [it overfits](miscalibration.ipynb), and in
-# the mean it does worse than answering 0.5.
+# regression gains as much by abstaining, and the nearest observation's cosine comes close. In Brier
+# score GPP and logistic regression are alike, and over cells no lead is firm. CCS is a weak rival
+# there, since [it overfits](miscalibration.ipynb), and in the mean it does worse than answering 0.5.
 
 
 # %% tags=["summary", "hide-input"]
@@ -254,6 +257,8 @@ def judge(
             control=("The same lead for answering 0.5", brier[rival].mean() - 0.25),
             doubt=doubt,
             headline=rival == LOGISTIC,
+            quantity="lead in Brier score",
+            shown_in="brier",
         )
         for rival, name in rivals.items()
     ]
@@ -266,7 +271,9 @@ def judge(
             0,
             cells,
             gain["episteme"],
-            control=("Logistic regression's gain, by its margin", gain[LOGISTIC].mean()),
+            quantity="accuracy gained",
+            shown_in="abstention",
+            control=("Logistic regression's gain", gain[LOGISTIC].mean()),
             doubt=doubt,
         )
     )
@@ -281,7 +288,9 @@ def judge(
                 0.5,
                 cells,
                 means["AUROC"],
-                control=("The nearest observation's cosine", means["nearest"].mean()),
+                quantity="AUROC",
+                shown_in="elsewhere",
+                control=("The AUROC of the nearest observation's cosine", means["nearest"].mean()),
                 doubt=doubt,
             )
         )
@@ -293,9 +302,9 @@ verdicts("two-papers", judge(cells, scores, abstaining, shifted))
 # %% [markdown]
 # ## Limits
 #
-# The figures' bands cover the draw of the labels alone, and the verdicts are over cells.
-# GPP keeps its default
-# prior, and uses the unlabelled pairs only to normalise. Another data set also has another prompt,
-# so a rise in variance may be about the prompt and not the topic.
-#
+# The figures' bands cover the draw of the labels alone, and the verdicts are over cells. GPP keeps its
+# default prior, and uses the unlabelled pairs only to normalise. Another data set also has another
+# template, so a rise in variance may be about the wording and not the topic.
+
+# %% [markdown] tags=["published"]
 # **Try it.** Set `datasets` to `["imdb", "amazon_polarity"]`, which ask nearly the same question.

@@ -1,8 +1,14 @@
 # %% [markdown]
 # # Fuzzy concepts and unfamiliar inputs
 #
-# Ranking well is not what GPP is for. Its promise is to know when a concept is fuzzy, and when an
-# input is unlike anything that it has seen. We test both, on the scenes and on photographs.
+# Ranking well is not what [GPP](beta_gp.ipynb) is for. Its promise is to know when a concept is fuzzy,
+# and when an input is unlike anything that it has seen. We test both, on scenes and on photographs.
+#
+# For a fuzzy concept, GPP's judged probability should follow the true one. An unfamiliar input should
+# raise its latent variance, which we score by AUROC, where 0.5 is guessing. The baselines are **LPE**,
+# an ensemble of logistic regressions; **MaxProb**, the confidence of one; and **Mahalanobis**, a
+# distance to the nearer class. We also try **centred** embeddings, with the observations' mean taken
+# away, and the plain cosine to the **nearest** observation.
 
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
@@ -31,23 +37,22 @@ from probebook.evaluation.claims import Claim
 from probebook.evaluation.intervals import Estimate, over_repeats
 from probebook.gpp import baselines
 from probebook.probes.inputs import Floats, Labels
-from probebook.probes.metrics import (
-    auroc,
-)
+from probebook.probes.metrics import auroc
 from probebook.vision.embedded import Embedded, Images, load_images
 
 needs = about_images(embeddings)
 
 # %% [markdown]
-# The first model is [M1](representations.ipynb), probed for a warm floor. The second is the
-# pretrained `facebook/dinov2-small` on 1,000 test images of Fashion-MNIST, probed for footwear. The
-# slides do not show these experiments. We follow the replication `PatP15/gpax-multiclass`, and add
-# the second model.
+# The first model is the network [M1](representations.ipynb), probed for a warm floor. The second is
+# the pretrained `facebook/dinov2-small` on 1,000 test images of Fashion-MNIST {cite:p}`xiao2017`,
+# probed for footwear. The slides do not show these experiments. We follow the replication
+# {cite:p}`gpaxmulticlass`, and add the second model.
 #
 # ## A fuzzy concept
 #
-# Keep each positive label with a probability of 0.25, 0.5, 0.75 or 1, and otherwise flip it. The
-# true probability of a label is then known: that level for a positive image, and 0 for the rest.
+# Keep each positive label with some probability, the **level**, and otherwise flip it. We use 0.25,
+# 0.5, 0.75 and 1. The true probability of label 1 is then known: the level for a positive image, and
+# 0 for the rest.
 
 # %% tags=["hide-input"]
 COUNTS = (2, 8, 32, 128)
@@ -143,8 +148,10 @@ show(
 # %% [markdown]
 # ## Sure of a half
 #
-# A probe should be able to become *sure* that a probability is one half, and it should not be sure
-# of anything after two observations. LPE's episteme comes from the spread of its members.
+# A probe should be able to become *sure* that a probability is one half, and should start out unsure.
+# Episteme measures that. GPP's is minus the entropy of its posterior. LPE has no posterior, so it uses
+# a Gaussian with the variance of its members. The two are different entropies: compare their shapes,
+# and not their heights.
 
 
 # %% tags=["hide-input"]
@@ -160,7 +167,8 @@ def episteme_against_judged(queries: pd.DataFrame) -> Figure:
                 linewidths=0, label=f"{count} observations",
             )  # fmt: skip
         panel.set(title=method, xlabel="judged probability", xlim=(0, 1))
-    axes[0].set_ylabel("episteme")
+    axes[0].set_ylabel("episteme, of the posterior")
+    axes[1].set_ylabel("episteme, of a fitted Gaussian")
     style.legend(figure)
     return figure
 
@@ -172,23 +180,26 @@ show(
     "fuzzy-episteme",
     one,
     episteme_against_judged(one),
-    caption="With two observations all bootstrap samples are the same, so LPE is as sure as our "
+    caption="With two observations all of LPE's resamples are the same, so it is as sure as our "
     f"floor on its variance allows. Held-out images of {first}, at the level 0.5, in one draw.",
     alt="Scatter plots of episteme against judged probability for GPP and LPE, coloured by the "
     "number of observations.",
 )
 
+# %% [markdown] tags=["published"]
+# Near a judged probability of one half, GPP grows surer with observations, and LPE less sure. Both
+# are surest near 0 and 1, where the sigmoid squeezes any spread.
+
 # %% [markdown]
 # ## Unfamiliar inputs
 #
 # Now the probe observes no capsules, or no bags and trousers. Can it tell those from the kinds that
-# it has seen? Can it tell images of random noise? GPP uses its latent variance. **MaxProb** uses one
-# logistic regression's confidence, and **Mahalanobis** the distance to the nearer class mean.
+# it has seen? Can it tell images of random noise? GPP calls an input unfamiliar if its latent variance
+# is high, and LPE if its members disagree. Mahalanobis measures the distance to the nearer class mean
+# in units of the observations' own spread.
 #
 # GPP's kernel is a cosine, and a network's embeddings often share a large common part, which makes
-# every two of them look alike. So we also try `pb.GPP(centre=True)`, which first subtracts the
-# observations' mean. Its dull rival is the cosine to the **nearest** observation, centred in the
-# same way.
+# every two of them look alike. That is the reason to centre them, as `pb.GPP(centre=True)` does.
 
 
 # %% tags=["hide-input"]
@@ -240,16 +251,16 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# The mean hides a split. Plain GPP is among the best in three of the tests, but it takes noise for
-# *more* familiar than M1's scenes. Centring repairs that from 32 observations on. The nearest
-# observation's cosine, centred likewise, does nearly as well in three tests. We chose centring
-# after seeing this failure, and have not confirmed it on other networks. Mahalanobis does badly
-# with eight observations, and catches up by 128.
+# The verdicts' mean hides a split. Plain GPP is among the best in three of the tests, but it takes
+# noise for *more* familiar than M1's scenes. Centring repairs that from 32 observations on; we chose
+# it after seeing this failure. By 128 observations the nearest observation's cosine, centred
+# likewise, is within 0.03 of centred GPP in all four tests. Mahalanobis is near or below chance with
+# eight observations, and catches up by 128.
 
 
 # %% tags=["summary", "hide-input"]
-def judge(queries: pd.DataFrame, detected: pd.DataFrame) -> list[Claim]:
-    correlation = intervals.resampled_means(correlate(queries), ["method"], "correlation")
+def judge(queries: pd.DataFrame, tracked: pd.DataFrame, detected: pd.DataFrame) -> list[Claim]:
+    correlation = intervals.resampled_means(tracked, ["method"], "correlation")
     logistic = correlate(queries, "logistic")["correlation"].mean()
     aurocs = intervals.resampled_means(detected, ["method"], "AUROC")
     rivals = np.max([aurocs[(name,)] for name in ("LPE", "MaxProb", "Mahalanobis")], axis=0)
@@ -263,6 +274,8 @@ def judge(queries: pd.DataFrame, detected: pd.DataFrame) -> list[Claim]:
         0,
         Estimate.of(correlation[("GPP",)] - correlation[("LPE",)]),
         control=("One logistic regression's lead", logistic - correlation[("LPE",)][0]),
+        quantity="lead in correlation",
+        shown_in="fuzzy-correlation",
     )
     texts = {
         "GPP": "GPP's variance detects unfamiliar inputs as well as the baselines",
@@ -279,12 +292,14 @@ def judge(queries: pd.DataFrame, detected: pd.DataFrame) -> list[Claim]:
             Estimate.of(aurocs[(method,)] - rivals),
             control=nearest,
             headline=True,
+            quantity="lead in AUROC",
+            shown_in="unfamiliar",
         )
         for method, text in texts.items()
     ]
 
 
-verdicts("uncertainty", judge(queries, detected))
+verdicts("uncertainty", judge(queries, tracked, detected))
 
 # %% [markdown]
 # ## Limits

@@ -179,7 +179,8 @@ def test_a_paired_interval_is_that_of_the_differences(chapter, planted):
 
 
 def test_the_papers_numbers_go_through_the_same_rules(chapter):
-    assert [claim.paper[:5] for claim in chapter("comparison").claims] == [
+    claims = chapter("comparison").claims
+    assert [claim.paper.removeprefix(f"{claim.quantity} ")[:5] for claim in claims] == [
         "0.816", "0.223", "1.000", "0.045", "0.020", "0.800",
     ]  # fmt: skip
 

@@ -219,7 +219,13 @@ FIGURES = {
             for half in ("negative", "positive")
         ],
         "md-frontier": [
-            Marks("sigma_m", "sigma_d", ("midpoints", "displacements"), series=label, rows=only(method))
+            Marks(
+                "sigma_m",
+                "sigma_d",
+                ("midpoints", "displacements"),
+                series=label,
+                rows=only(method),
+            )
             for method, label in {
                 "MD": "exact MD, along λ",
                 "CCS": "CCS",
@@ -247,7 +253,10 @@ FIGURES = {
         ],
     },
     "tables": {
-        "cells": [Squares("method", cell_name, "accuracy", "Ours")],
+        "cells": [
+            Squares("method", cell_name, "accuracy", "Ours"),
+            Squares("method", cell_name, "paper's accuracy", "The paper's"),
+        ],
         "cell-cosines": [
             Squares("method", cell_name, "ours", "Ours"),
             Squares("method", cell_name, "paper", "The paper's"),
