@@ -47,5 +47,6 @@ parts:
       - file: book/manual/contributing
   - caption: About this run
     chapters:
+      - file: book/glossary
       - file: book/status
       - file: book/references

@@ -55,7 +55,7 @@ comparison = Comparison(
 #
 # These are $\max(a, 1 - a)$, for a test accuracy $a$. Bold marks the best method apart from Supervised.
 # The heat map's CSV also has each entry's 95% interval, and its accuracy when the training labels
-# choose the sign.
+# choose the sign. Its column `paper` is the paper's accuracy.
 
 
 # %% tags=["hide-input"]
@@ -82,11 +82,10 @@ def heat_maps(values: pd.DataFrame, label: str, lowest: float) -> Figure:
 
 
 if comparison.labelled:
-    accuracies = tables.beside_the_paper(comparison, "accuracy")
     show(
         "cells",
-        comparison.frame.assign(**{"paper's accuracy": accuracies["paper"]}),
-        heat_maps(accuracies, "test accuracy", 0.5),
+        comparison.frame.assign(paper=tables.papers_values(comparison, "accuracy")),
+        heat_maps(tables.beside_the_paper(comparison, "accuracy"), "test accuracy", 0.5),
         caption="Test accuracy in every cell. A row of one colour is a cell in which the choice of "
         "method hardly matters.",
         alt="Heat maps of test accuracy, with a row for each model and data set and a column for "

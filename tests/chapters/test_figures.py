@@ -255,7 +255,7 @@ FIGURES = {
     "tables": {
         "cells": [
             Squares("method", cell_name, "accuracy", "Ours"),
-            Squares("method", cell_name, "paper's accuracy", "The paper's"),
+            Squares("method", cell_name, "paper", "The paper's"),
         ],
         "cell-cosines": [
             Squares("method", cell_name, "ours", "Ours"),
