@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from probebook.evaluation.arrays import compare, load_activations
     from probebook.extraction.plain import extract
     from probebook.gpp.estimator import GPP
+    from probebook.probes.baselines import MassMean
     from probebook.probes.clusters import ClusterNormalisation
+    from probebook.probes.displacements import Displacements
     from probebook.probes.estimators import (
         CCS,
         MA,
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     )
     from probebook.probes.loss_probe import LossProbe
     from probebook.probes.metrics import sign_free_accuracy
+    from probebook.probes.steering_vector import steering_vector
     from probebook.store.saved import load_probe, save_probe
 
 __all__ = [
@@ -36,7 +39,9 @@ __all__ = [
     "VINC",
     "ClusterNormalisation",
     "DisplacementPCA",
+    "Displacements",
     "LossProbe",
+    "MassMean",
     "ProbebookError",
     "RandomProbe",
     "SupervisedProbe",
@@ -46,6 +51,7 @@ __all__ = [
     "load_probe",
     "save_probe",
     "sign_free_accuracy",
+    "steering_vector",
 ]
 
 _MODULES = dict.fromkeys(__all__, "probes.estimators") | {
@@ -55,6 +61,9 @@ _MODULES = dict.fromkeys(__all__, "probes.estimators") | {
     "save_probe": "store.saved",
     "compare": "evaluation.arrays",
     "LossProbe": "probes.loss_probe",
+    "Displacements": "probes.displacements",
+    "MassMean": "probes.baselines",
+    "steering_vector": "probes.steering_vector",
     "GPP": "gpp.estimator",
     "ProbebookError": "errors",
     "extract": "extraction.plain",

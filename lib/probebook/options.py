@@ -60,6 +60,17 @@ class DataOptions:
     wrong: str | None = _option(
         None, "the column of its wrong answer; the two are paired in random order", metavar="COLUMN"
     )
+    statement_column: str | None = _option(
+        None, "where single statements are, which need no template (default: statement)",
+        metavar="NAME",
+    )  # fmt: skip
+    negations: str | None = _option(
+        None, "pair each statement with its negation, the same row of this file", metavar="FILE"
+    )
+    group: str | None = _option(
+        None, "rows that share this column's value stay on one side of every split",
+        metavar="COLUMN",
+    )  # fmt: skip
     read_at: str = _option(
         "end", "end, or letter for the answer's last letter or digit: the A of (A)", metavar="WHERE"
     )

@@ -11,7 +11,7 @@ from probebook.options import DataOptions, ExtractionOptions, given_options
 
 
 def pairs(arguments: Namespace) -> None:
-    """Print the contrast pairs as they were read, as JSON Lines."""
+    """Print the contrast pairs, or the single statements, as they were read, as JSON Lines."""
     from probebook.data.sanity import check_pairs
     from probebook.data.source import open_source
 
@@ -20,8 +20,8 @@ def pairs(arguments: Namespace) -> None:
     found = list(source.pairs(options.sample_seed))
     check_pairs(source, found)
     for pair in found:
-        for negative, positive in pair.texts:
-            print(json.dumps({"negative": negative, "positive": positive, "label": pair.label}))
+        for template in range(len(pair.texts)):
+            print(json.dumps(pair.shown(template)))
 
 
 def extract(arguments: Namespace) -> None:

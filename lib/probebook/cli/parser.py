@@ -13,7 +13,7 @@ _DATA = "a benchmark's name, 'reviews', a hub dataset or a file"
 # The options that a stored file does not settle.
 _WHERE = (
     "data_dir", "label_column", "label_map", "encoding", "sheet", "subset", "split", "device",
-    "max_memory", "trust_remote_code",
+    "max_memory", "trust_remote_code", "statement_column", "negations",
 )  # fmt: skip
 _MODEL = "a hub name or a local folder"
 

@@ -33,6 +33,7 @@ def fit(arguments: Namespace) -> None:
     """Fit a probe on an activation file's training pairs, and save it."""
     from probebook.evaluation.arrays import note_answer_words, read_cell
     from probebook.evaluation.cells import pick
+    from probebook.probes.steering_vector import class_difference
     from probebook.store.saved import save_probe
     from probebook.store.tensorfile import PROBE
 
@@ -60,17 +61,23 @@ def fit(arguments: Namespace) -> None:
         layers = cell.activations.layers[cell.part]
         layer = layers[arguments.layer] if arguments.layer < 0 else arguments.layer
         about = cell.activations.provenance | {"part": cell.part, "layer": layer}
+    rows = cell.rows_for(probe)
+    labels = cell.y[rows] if probe.needs_labels() else None
+    probe.class_difference_ = class_difference(probe, cell.X[rows], labels, pick(order, rows))
     save_probe(probe, arguments.out, about)
 
 
 def _estimator(method: str, lam: float | None, seed: int) -> Any:
     from probebook.evaluation.method_files import load_methods
+    from probebook.gpp.probe import GPPProbe
+    from probebook.probes.baselines import BASELINES
     from probebook.probes.methods import TABLE
     from probebook.probes.own import under
     from probebook.probes.protocol import Protocol
     from probebook.store.saved import check_savable
 
     ours = {row.flag: row.estimator for row in TABLE if row.flag}
+    ours |= {name.lower(): probe for name, probe in BASELINES.items()} | {"gpp": GPPProbe()}
     if method not in ours and ":" not in method:
         raise ProbebookError(f"--method must be {', '.join(ours)} or FILE.py:NAME, not {method!r}.")
     (given,) = [ours[method]] if method in ours else load_methods([method]).values()

@@ -22,8 +22,6 @@ def outcome(pairs: Sequence[Pair], margins: Mapping[Pair, float], *, many: bool)
         best, second, *_ = sorted(totals, key=lambda answer: -totals[answer])
         shown = next(pair for pair in pairs if set(pair.order) == {best, second})
         extra["answer"] = shown.turns(0).answers[shown.order.index(best)]
-    (negative, positive), margin = shown.texts[0], margins.get(shown)
-    line = {"negative": negative, "positive": positive, "label": shown.label}
-    return (
-        line | {"prediction": None if margin is None else int(margin > 0), "margin": margin} | extra
-    )
+    margin = margins.get(shown)
+    prediction = None if margin is None else int(margin > 0)
+    return {**shown.shown(), "prediction": prediction, "margin": margin, **extra}

@@ -12,6 +12,8 @@ from probebook.errors import ProbebookError
 AnswerSets = tuple[tuple[str, ...], ...]
 # What --label-map calls the halves of a ready pair.
 HALVES = ("negative", "positive")
+# And what it calls a statement's truth.
+TRUTHS = ("false", "true")
 
 _MISSING = ("", "-1", "na", "n/a", "nan", "null", "none")
 _BOOLEANS = dict.fromkeys(("false", "no", "f", "n"), False) | dict.fromkeys(

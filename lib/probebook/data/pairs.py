@@ -1,4 +1,4 @@
-"""A contrast pair."""
+"""A contrast pair, or a statement that stands alone."""
 
 import os
 import random
@@ -25,14 +25,28 @@ class Pair:
     `label` is 1 where the positive statement is the true one. `order` holds the indices of the
     answers that end the negative and the positive statement. Duplicates share a `question`,
     whatever the order of their answers. `parts` is what each template's texts were joined from.
+
+    A `single` statement is a positive half alone. `stated` marks it, and a statement with its
+    negation: neither is a prompt and an answer. `group` is the value that `--group` names.
     """
 
     row: int
-    texts: tuple[tuple[str, str], ...]
+    texts: tuple[tuple[str, ...], ...]
     label: int | None
     order: tuple[int, int]
     question: tuple[str, ...]
     parts: tuple[Turns, ...] = ()
+    stated: bool = False
+    group: str = ""
+
+    @property
+    def single(self) -> bool:
+        return len(self.texts[0]) == 1
+
+    def shown(self, template: int = 0) -> dict[str, str | int | None]:
+        """As the commands print it."""
+        names = ("statement",) if self.single else ("negative", "positive")
+        return {**dict(zip(names, self.texts[template], strict=True)), "label": self.label}
 
     @property
     def hash(self) -> str:

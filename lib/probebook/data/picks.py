@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from probebook.data.benchmarks import BENCHMARKS
-from probebook.data.labels import HALVES, meant
+from probebook.data.labels import HALVES, TRUTHS, meant
 from probebook.data.pairs import Pair
 from probebook.data.source import BANANA, Source
 from probebook.errors import notify
@@ -30,6 +30,10 @@ def tell_picks(source: Source, pairs: Sequence[Pair]) -> None:
         if doubt := next(_doubts(source, sorted(picks)), None):
             notify(f"{source.name}: warning: {doubt}.")
     example = labelled[0]
+    if example.single:
+        text, truth = _shortened(example.texts[0][0]), TRUTHS[example.label or 0]
+        notify(f"{source.name}: in row {example.row + 1}, {text!r} is {truth}.")
+        return
     false, true = map(_shortened, example.texts[0][:: 1 if example.label else -1])
     notify(f"{source.name}: in row {example.row + 1}, {true!r} is true and {false!r} is false.")
 
@@ -40,7 +44,8 @@ def _pick(source: Source, label: str, place: int, count: int) -> str:
     answer = " or ".join(words) if recipe.templates else f"the {HALVES[place]} statement"
     name = {str(k): f" ({name})" for k, name in enumerate(recipe.label_names)}.get(label, "")
     rows = f"{count:,} row{'s' * (count > 1)}"
-    return f"the label {_shortened(label)!r}{name} picks {answer} ({rows})"
+    verdict = f"means {TRUTHS[place]}" if recipe.statement else f"picks {answer}"
+    return f"the label {_shortened(label)!r}{name} {verdict} ({rows})"
 
 
 def _doubts(source: Source, picks: Sequence[tuple[str, int]]) -> Iterator[str]:

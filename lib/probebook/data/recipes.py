@@ -17,6 +17,8 @@ from probebook.errors import ProbebookError
 
 # In a template these stand for the pair's two answers, unless the data has such columns.
 SIDES = ("first", "second")
+# The column that a row of statements gains from the file of negations.
+NEGATION = "the statement's negation"
 
 
 class Luck(NamedTuple):
@@ -43,6 +45,8 @@ class Recipe:
         read_at: "letter" drops the punctuation that closes each statement.
         shadowed: Those of `SIDES` that are columns of the data.
         verbatim: A space is added before the answer whatever is there, as in the earliest files.
+        statement: The column of whole statements, which take the place of templates and answers.
+        negations: The name of the file whose statements are their negative halves, if any.
     """
 
     templates: tuple[str, ...] = ()
@@ -57,8 +61,15 @@ class Recipe:
     read_at: str = "end"
     shadowed: tuple[str, ...] = ()
     verbatim: bool = False
+    statement: str = ""
+    negations: str = ""
 
     def __post_init__(self) -> None:
+        if self.statement and (self.templates or self.answers or self.right or self.wrong):
+            raise ProbebookError(
+                "--statement-column and --negations are for whole statements. They do not go with "
+                "--template, --answers, --right or --wrong, nor with a probe that had those."
+            )
         if bool(self.right) != bool(self.wrong) or (self.right and self.right == self.wrong):
             raise ProbebookError("--right and --wrong go together, and name different columns.")
         if self.right and (self.answers or self.label_map or self.label_column != "label"):
@@ -103,12 +114,19 @@ class Recipe:
         return (own,) * len(self.templates) or (own or ("{negative}", "{positive}"),)
 
     @property
+    def single(self) -> bool:
+        """Whether a row is one statement, and no pair."""
+        return bool(self.statement and not self.negations)
+
+    @property
     def classes(self) -> int:
         return len(self.answer_sets[0])
 
     @cached_property
     def answer_columns(self) -> tuple[str, ...]:
         """Empty where all rows have the same answers."""
+        if self.statement:
+            return (self.statement,)
         answers = itertools.chain(*self.answer_sets)
         return tuple(dict.fromkeys(name for answer in answers for name in names_in(answer)))
 
@@ -119,6 +137,8 @@ class Recipe:
 
     def pair(self, row: Row, index: int, seed: int) -> Pair:
         """The pair for row `index`. It depends on no other row."""
+        if self.statement:
+            return self._stated(row, index, self.luck(index, seed))
         luck, sets = self.luck(index, seed), self._filled(row)
         if self.right:  # `order` must not give the label away, so the answers change places.
             sets = tuple(answers[::-1] if luck.right_first else answers for answers in sets)
@@ -139,9 +159,9 @@ class Recipe:
 
     def contests(self, row: Row, index: int, seed: int) -> list[Pair]:
         """The row's pair; or, with more than two answers and no label, a pair for every two."""
-        sets, luck = self._filled(row), self.luck(index, seed)
-        if self.classes == 2 or self._truth(row, sets) is not None:
+        if self.classes == 2 or self._truth(row, sets := self._filled(row)) is not None:
             return [self.pair(row, index, seed)]
+        luck = self.luck(index, seed)
         different = sorted({sets[0].index(answer) for answer in sets[0]})
         orders = list(itertools.combinations(different, 2)) or [(0, 1)]
         return [self._joined(row, index, sets, order, None, luck) for order in orders]
@@ -159,7 +179,21 @@ class Recipe:
 
     @cached_property
     def _label_table(self) -> dict[str, int | None]:
-        return labels.read_label_map(self.label_map, self.answer_sets if self.templates else ())
+        return labels.read_label_map(self.label_map, self._picked_from(self.answer_sets))
+
+    def _picked_from(self, sets: AnswerSets) -> AnswerSets:
+        """What a label picks: an answer, a statement's truth, or else a ready pair's half."""
+        return sets if self.templates else (labels.TRUTHS,) * bool(self.statement)
+
+    def _stated(self, row: Row, index: int, luck: Luck) -> Pair:
+        texts = [text_in(row, name) for name in (*[NEGATION] * (not self.single), self.statement)]
+        if len(set(texts)) < len(texts):
+            raise ProbebookError(f"the statement and its negation are both {texts[0][:40]!r}.")
+        read = map(_to_last_letter, texts) if self.read_at == "letter" else texts
+        halves = tuple(text + luck.ending for text in read)
+        return Pair(
+            index, (halves,), self._truth(row, ()), (0, 1), tuple(sorted(texts)), stated=True
+        )
 
     def _filled(self, row: Row) -> AnswerSets:
         value = partial(text_in, row)
@@ -170,7 +204,7 @@ class Recipe:
         try:
             if self.label_map:
                 return labels.mapped(label, self._label_table, self.label_names)
-            return labels.picked(label, sets if self.templates else (), self.label_names)
+            return labels.picked(label, self._picked_from(sets), self.label_names)
         except ProbebookError as error:
             raise ProbebookError(f"the column {self.label_column!r} {error}") from None
 

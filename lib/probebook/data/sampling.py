@@ -7,16 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from probebook.data.groups import TRAIN_SHARE, group_numbers, split_groups
+from probebook.data.labels import TRUTHS
 from probebook.data.pairs import Pair
 from probebook.data.source import Source
 from probebook.errors import ProbebookError
 
-TRAIN_SHARE = 0.6
-
 
 @dataclass(frozen=True)
 class Sample:
-    """Pairs and their split. Of the `examined` rows, `too_long` were left out for their length."""
+    """Pairs and their split. Of the `examined` rows, `too_long` were left out for their length.
+
+    Pairs with the same number in `groups` stay together. It is None where each stands alone.
+    """
 
     source: Source
     seed: int
@@ -24,6 +27,7 @@ class Sample:
     train: NDArray[np.bool_]
     examined: int
     too_long: int
+    groups: NDArray[np.int64] | None = None
 
 
 def draw(
@@ -45,7 +49,12 @@ def draw(
             raise ProbebookError(f"All {examined} rows are too long. {advice()}".strip())
     else:
         pairs, examined, too_long = _balanced(source, size, seed, fits, advice)
-    return Sample(source, seed, pairs, _split(pairs, seed), examined, too_long)
+    groups = group_numbers(pairs)
+    if source.group:
+        train = split_groups(groups, list(map(_stratum, pairs)), seed, f"--group {source.group}")
+        return Sample(source, seed, pairs, train, examined, too_long, groups)
+    repeated = groups if len(set(groups)) < len(groups) else None
+    return Sample(source, seed, pairs, _split(pairs, seed), examined, too_long, repeated)
 
 
 def _shuffled(count: int, seed: int) -> Iterable[int]:
@@ -85,15 +94,16 @@ def _balanced(
     if None not in room and (absent := _without_rows(source, seed)):
         advised = [f"No row's label picks {absent}, so no sample is balanced."]
     raise ProbebookError(
-        f"{source.name} fills only {len(pairs)} places in a balanced sample of {size} pairs "
-        f"({len(source.rows)} rows, {too_long} too long). {' '.join(advised)}".strip()
+        f"{source.name} fills only {len(pairs)} places in a balanced sample of {size} "
+        f"{source.noun} ({len(source.rows)} rows, {too_long} too long). {' '.join(advised)}".strip()
     )
 
 
 def _without_rows(source: Source, seed: int) -> str:
     """The answers that are never right."""
     right = {stratum[0] for pair in source.pairs(seed) if (stratum := _stratum(pair))}
-    answers = () if source.recipe.right else source.recipe.answer_sets[0]
+    recipe = source.recipe
+    answers = () if recipe.right else TRUTHS if recipe.statement else recipe.answer_sets[0]
     return " or ".join(repr(answer) for k, answer in enumerate(answers) if k not in right)
 
 

@@ -1,6 +1,7 @@
 """Tell the user what is odd about their pairs, before a model spends hours on them."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +18,7 @@ FEW_WORDS = 10
 
 
 def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
+    single = source.recipe.single
     labels, column = Counter(pair.label for pair in pairs), source.recipe.label_column
     notes = []
     if labels[None] == len(pairs):
@@ -25,6 +27,8 @@ def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
             "" if has_column else f" (no column {column!r} among {column_names(source.rows[0])})"
         )
         notes.append(f"no row has a label{where}, so only what needs no labels will run")
+        if single:
+            notes[-1] += ". A probe of single statements needs labels, or else --negations"
         if source.recipe.answer_columns and source.recipe.templates:
             notes[-1] += ". If one column is always the right answer, use --right and --wrong"
     elif labels[None]:
@@ -36,15 +40,23 @@ def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
                 "means unlabelled. If it is the first answer's label, pass --label-map -1=0 1=1; "
                 "if not, leave unknown labels blank."
             )
-        notes.append(f"{_rows(unlabelled)} no label, and will serve label-free training only")
+        use = "train no probe" if single else "serve label-free training only"
+        notes.append(f"{_rows(unlabelled)} no label, and will {use}")
     smaller, larger = sorted([labels[0], labels[1]])
     if larger > IMBALANCED * (smaller + larger):
         notes.append(
             f"the labels are imbalanced ({larger:,} of {smaller + larger:,} are "
-            f"{int(labels[1] > labels[0])}). Normalising assumes even shares"
+            f"{int(labels[1] > labels[0])}). "
+            + ("An accuracy is easier to read with" if single else "Normalising assumes")
+            + " even shares"
             + _how_to_balance(source, smaller)
         )
     notes += _about_answers(source, pairs)
+    if source.recipe.statement and not source.group and (column := _subject(source, pairs)):
+        notes.append(
+            f"rows share their {column!r}, so a probe may be tested on one that it trained on. "
+            f"--group {shlex.quote(column)} prevents that"
+        )
     first: dict[tuple[str, ...], Pair] = {}
     repeats = [pair for pair in pairs if first.setdefault(pair.question, pair) is not pair]
     if repeats:
@@ -55,7 +67,9 @@ def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
     if clashes := [p.row for p in repeats if _contradict(p, first[p.question])]:
         notes.append(f"{_rows(clashes)} a label that contradicts an earlier duplicate's")
     if len(pairs) < FEW:
-        notes.append(f"{len(pairs)} pairs are too few for reliable results; aim for {FEW} or more")
+        notes.append(
+            f"{len(pairs)} {source.noun} are too few for reliable results; aim for {FEW} or more"
+        )
     tell_picks(source, pairs)
     for note in notes:
         notify(f"{source.name}: {note}.")
@@ -92,9 +106,26 @@ def _about_answers(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
         )
 
 
+def _subject(source: Source, pairs: Sequence[Pair]) -> str | None:
+    """The column, if any, with the most values that the statements name and several rows share."""
+    counts = {}
+    for column in source.rows[0]:
+        values = [source.rows[pair.row].get(column) for pair in pairs]
+        if all(
+            isinstance(value, str) and value and value in pair.texts[0][-1]
+            for value, pair in zip(values, pairs, strict=True)
+        ):
+            counts[column] = len(set(values))
+    most = 0.75 * len({pair.question for pair in pairs})
+    shared = [column for column, count in counts.items() if FEW_WORDS < count <= most]
+    return max(shared, key=counts.__getitem__, default=None)
+
+
 def _contradict(one: Pair, other: Pair) -> bool:
     if one.label is None or other.label is None:
         return False
+    if one.single:
+        return one.label != other.label
     return one.texts[0][one.label] == other.texts[0][1 - other.label]
 
 

@@ -12,9 +12,11 @@ from probebook.data.benchmarks import BENCHMARKS
 from probebook.data.files import read_file
 from probebook.data.files.header import Columns
 from probebook.data.hub import HubRows, read_folder, read_hub
+from probebook.data.labels import HALVES
+from probebook.data.negations import with_negations
 from probebook.data.pairs import Pair
 from probebook.data.recipes import SIDES, Recipe, as_tuples
-from probebook.data.rows import FileRow, Row, column_names, find_value
+from probebook.data.rows import FileRow, Row, column_names, find_value, plain_name, text_in
 from probebook.data.templates import names_in
 from probebook.errors import ProbebookError
 from probebook.options import DataOptions
@@ -22,6 +24,7 @@ from probebook.options import DataOptions
 _FILE_SUFFIX = re.compile(r"\.(csv|tsv|jsonl?|parquet|xlsx)$", re.IGNORECASE)
 # After any data set's name, this adds Farquhar et al.'s distracting words.
 BANANA = "+banana"
+STATEMENT = "statement"
 _Made = TypeVar("_Made")
 
 
@@ -31,9 +34,14 @@ class Source:
     origin: str
     rows: Sequence[Row]
     recipe: Recipe
+    group: str = ""  # The column whose values are kept on one side of a split.
+
+    @property
+    def noun(self) -> str:
+        return "statements" if self.recipe.single else "pairs"
 
     def pair(self, index: int, seed: int) -> Pair:
-        return self._made(self.recipe.pair, index, seed)
+        return self._made(self._grouped, index, seed)
 
     def contests(self, index: int, seed: int) -> list[Pair]:
         return self._made(self.recipe.contests, index, seed)
@@ -77,6 +85,12 @@ class Source:
             f" ({row.place})" if isinstance(row, FileRow) else ""
         )
 
+    def _grouped(self, row: Row, index: int, seed: int) -> Pair:
+        pair = self.recipe.pair(row, index, seed)
+        if not self.group:
+            return pair
+        return replace(pair, group=plain_name(value := text_in(row, self.group)) or value)
+
     def _made(self, make: Callable[[Row, int, int], _Made], index: int, seed: int) -> _Made:
         try:
             return make(self.rows[index], index, seed)
@@ -92,10 +106,19 @@ def open_source(data: str, options: DataOptions, like: Recipe | None = None) -> 
     if data.endswith(BANANA):
         plain = open_source(data.removesuffix(BANANA), options, like)
         return replace(plain, name=plain.name + BANANA, recipe=replace(plain.recipe, banana=True))
+    if options.negations:
+        if not Path(options.negations).is_file():
+            raise ProbebookError(f"There is no file {options.negations}, which --negations names.")
+        column = options.statement_column or (like and like.statement) or STATEMENT
+        alone = replace(options, negations=None, statement_column=column)
+        source, bare = open_source(data, alone, like), DataOptions(encoding=options.encoding)
+        return with_negations(source, open_source(options.negations, bare, source.recipe))
     benchmark, path, name = BENCHMARKS.get(data), Path(data), data
     own = benchmark.recipe if benchmark else reviews.RECIPE if data == reviews.NAME else Recipe()
     recipe = _with_options(own if like is None else _like(own, like), options)
     sides = [side for side in SIDES if any(side in names_in(one) for one in recipe.templates)]
+    # With no recipe, the columns say whether the rows are ready pairs or single statements.
+    undecided = like is None and not (recipe.templates or recipe.right or recipe.statement)
     rows: Sequence[Row]
     if benchmark and options.data_dir:
         origin, rows = "local folder", HubRows(read_folder(Path(options.data_dir), data))
@@ -105,7 +128,7 @@ def open_source(data: str, options: DataOptions, like: Recipe | None = None) -> 
         origin, rows = "bundled", reviews.rows()
     elif path.is_file():
         needed = tuple(dict.fromkeys(recipe.prompt_columns + recipe.answer_columns))
-        columns = Columns(needed, recipe.label_column, tuple(sides))
+        columns = Columns(needed, recipe.label_column, tuple(sides), (STATEMENT,) * undecided)
         rows = read_file(path, columns, options.encoding, options.sheet)
         name, origin = path.name, "file"
     elif data.count("/") == 1 and not path.parent.exists() and not _FILE_SUFFIX.search(data):
@@ -118,6 +141,12 @@ def open_source(data: str, options: DataOptions, like: Recipe | None = None) -> 
         )
     if not len(rows):
         raise ProbebookError(f"{data} has no rows.")
+    if undecided and _has(rows, STATEMENT) and not all(_has(rows, half) for half in HALVES):
+        recipe = replace(recipe, statement=STATEMENT)
+    if options.group and not _has(rows, options.group):
+        raise ProbebookError(
+            f"{name} has no column {options.group!r} for --group, only {column_names(rows[0])}."
+        )
     if (options.label_column or options.label_map) and not _has(rows, recipe.label_column):
         raise ProbebookError(
             f"{name} has no column {recipe.label_column!r}, only {column_names(rows[0])}."
@@ -129,14 +158,15 @@ def open_source(data: str, options: DataOptions, like: Recipe | None = None) -> 
         raise ProbebookError(
             f"The template names no column of {name}, which has {column_names(rows[0])}."
         )
-    return Source(name, origin, rows, recipe)
+    return Source(name, origin, rows, recipe, options.group or "")
 
 
 def _like(own: Recipe, stored: Recipe) -> Recipe:
     """A probe of ready pairs brings no template, so a named data set keeps its own."""
-    if own.templates and not (stored.templates or stored.right):
+    if own.templates and not (stored.templates or stored.right or stored.statement):
         return replace(own, read_at=stored.read_at)
-    return replace(stored, banana=False, label_names=own.label_names or stored.label_names)
+    names = own.label_names or stored.label_names
+    return replace(stored, banana=False, negations="", label_names=names)
 
 
 def _with_options(recipe: Recipe, options: DataOptions) -> Recipe:
@@ -150,6 +180,7 @@ def _with_options(recipe: Recipe, options: DataOptions) -> Recipe:
         "label_map": tuple(entries),
         "right": _in_braces(options.right),
         "wrong": _in_braces(options.wrong),
+        "statement": options.statement_column,
         "read_at": options.read_at != "end" and options.read_at,
     }
     unused: dict[str, Any] = {"answers": (), "swap": False} if options.right else {}

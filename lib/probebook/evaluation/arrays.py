@@ -10,13 +10,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import fisher_exact
 
+from probebook.data.groups import TRAIN_SHARE, split_groups
 from probebook.data.pairs import UNLABELLED
-from probebook.data.sampling import TRAIN_SHARE
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import npz
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.comparison import Comparison
-from probebook.probes.inputs import Labels, as_answer_order, as_labels, as_pairs
+from probebook.evaluation.results import results
+from probebook.probes.baselines import as_states
+from probebook.probes.inputs import Labels, as_answer_order, as_labels
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
 
@@ -37,12 +38,13 @@ def load_activations(path: str | Path, *, part: str | None = None, layer: int = 
         layer: By default the last in the file.
 
     Returns:
-        `X` of shape `(pairs, templates, 2, d)`; the labels `y`; the booleans `train`; and
-        `model_answers`, the model's own calibrated choice in each pair. −1 marks a missing label
-        or answer.
+        `X` of shape `(pairs, templates, 2, d)`, or `(statements, d)`; the labels `y`; the booleans
+        `train`; and `model_answers`, the model's own calibrated choice in each pair. −1 marks a
+        missing label or answer.
     """
     cell = read_cell(Path(path), part, layer)
-    return PairArrays(cell.X, cell.y, cell.train, cell.model_answers(calibrated=True))
+    X = cell.X[:, 0, 0] if cell.single else cell.X
+    return PairArrays(X, cell.y, cell.train, cell.model_answers(calibrated=True))
 
 
 def read_cell(path: Path, part: str | None, layer: int) -> Cell:
@@ -51,7 +53,7 @@ def read_cell(path: Path, part: str | None, layer: int) -> Cell:
         return Cell.of(Activations.load(path), part, layer)
     if part is not None or layer != -1:
         raise ProbebookError("An .npz file holds one layer: leave out --part and --layer.")
-    arrays, others = npz.read(path, ("X", "y", "train", "answer_order"))
+    arrays, others = npz.read(path, ("X", "y", "train", "answer_order", "groups"))
     cell = _cell(path.stem, path.name, **arrays)
     if others:
         notify(f"These arrays of {path} are not read: {', '.join(others)}.")
@@ -64,31 +66,37 @@ def compare(
     *,
     methods: Mapping[str, Any] | None = None,
     train: Any = None,
+    groups: Any = None,
     answer_order: Any = None,
+    baselines: bool = False,
     epochs: int = 1000,
     seed: int = 0,
 ) -> pd.DataFrame:
     """Run the paper's eight methods, and your own, by its protocol.
 
     Args:
-        X: Raw activations, `(n, 2, d)` or `(n, templates, 2, d)`.
+        X: Raw activations, `(n, 2, d)` or `(n, templates, 2, d)`. Single statements, `(n, d)`,
+            get the baselines in place of the paper's methods.
         y: 1 where the positive statement is true, 0 where it is false, and −1 where unknown.
             Without labels, the methods that need them are left out.
         methods: More estimators of pairs, or losses for a `LossProbe`, by name. They are cloned.
         train: Booleans that mark the training pairs. By default the first 60%.
+        groups: Rows that share a value here stay on one side. About 60% train, drawn at random.
         answer_order: Which answer ends each half, `(n, 2)`, to centre the halves by answer.
+        baselines: Add mass-mean, LDA and logistic regression.
         epochs: The length of training, also for your probes that leave it at its default.
         seed: Seeds the probes, also yours where `random_state` is None.
 
     Returns:
-        A row for each `method`, with its `lambda`, its `accuracy` on the test pairs as
-        max(a, 1 − a), and its mean `cosine` to twenty CCS probes. What does not apply is NaN.
+        A row for each `method`, with its `lambda`, its `accuracy` on the test rows, its mean
+        `cosine` to twenty CCS probes, and its `auroc`. On pairs the accuracy is the paper's
+        max(a, 1 − a). The AUROC's sign is the training labels'. What does not apply is NaN.
     """
     if not isinstance(methods or {}, Mapping):
         raise ProbebookError('methods must map names to estimators, as in {"Mine": mine}.')
-    cell = _cell("X", "X", X, y, train, answer_order)
+    cell = _cell("X", "X", X, y, train, answer_order, groups)
     cell = cell.normalised_by("side" if answer_order is None else "answer")
-    return compare_cell(cell, Protocol(epochs, seed), methods or {})
+    return compare_cell(cell, Protocol(epochs, seed), methods or {}, baselines=baselines)
 
 
 def note_answer_words(cell: Cell, normalise: str) -> None:
@@ -99,17 +107,28 @@ def note_answer_words(cell: Cell, normalise: str) -> None:
         )
 
 
-def compare_cell(cell: Cell, protocol: Protocol, methods: Mapping[str, Any]) -> pd.DataFrame:
-    frame = Comparison([cell], protocol, methods).frame
+def compare_cell(
+    cell: Cell, protocol: Protocol, methods: Mapping[str, Any], *, baselines: bool = False
+) -> pd.DataFrame:
+    """The columns of `probebook compare`."""
+    frame = results(cell, protocol, methods, baselines=baselines)
+    if not cell.single:
+        frame["accuracy"] = frame["sign-free accuracy"]
     if not cell.labelled and (cell.y >= 0).any():
         notify("The labels are not used: an accuracy needs some in training and some in test.")
-    return frame[["method", "lambda", "accuracy", "cosine"]]
+    return frame[["method", "lambda", "accuracy", "cosine", "auroc"]]
 
 
 def _cell(
-    model: str, data: str, X: Any, y: Any = None, train: Any = None, answer_order: Any = None
+    model: str,
+    data: str,
+    X: Any,
+    y: Any = None,
+    train: Any = None,
+    answer_order: Any = None,
+    groups: Any = None,
 ) -> Cell:
-    X = as_pairs(X)
+    X = as_states(X)
     y = as_labels(np.full(len(X), UNLABELLED) if y is None else y, len(X), (UNLABELLED, 0, 1))
     if (y == UNLABELLED).any() and (y == 1).any() and not (y == 0).any():
         doubt = "y holds −1 and 1, but −1 means unlabelled. Use 0 for false."
@@ -117,19 +136,35 @@ def _cell(
             raise ProbebookError(doubt)
         notify(doubt)
     first = np.arange(len(X)) < round(TRAIN_SHARE * len(X))
+    if groups is not None:
+        groups = _as_groups(groups, len(X))
+        train = split_groups(groups, y.tolist(), 0, "groups") if train is None else train
     if train is None:
         _check_shuffled(y, first)
     train = first if train is None else np.asarray(train)
     if train.dtype != bool or train.shape != y.shape:
         raise ProbebookError(f"train must be a boolean array of the shape {y.shape}.")
+    if groups is not None and np.isin(groups[train], groups[~train]).any():
+        raise ProbebookError("train puts rows of one of the groups on both sides. Leave one out.")
+    if answer_order is not None and X.shape[2] == 1:
+        raise ProbebookError("answer_order is for pairs, and X holds single statements.")
     order = None if answer_order is None else as_answer_order(answer_order, len(X))
-    cell = Cell(model, "", data, X, y, train, None, order)
-    if len(taught := np.unique(y[train])) == 1 and taught[0] != UNLABELLED:
+    cell = Cell(model, "", data, X, y, train, None, order, groups=groups)
+    if len(taught := np.unique(y[train])) == 1 and taught[0] != UNLABELLED and not cell.single:
         notify(
             f"Every training pair has the label {taught[0]}, so normalisation removes the truth "
             "along with the mean. Train on pairs of both labels."
         )
     return cell
+
+
+def _as_groups(groups: Any, count: int) -> Labels:
+    if np.shape(groups) != (count,):
+        raise ProbebookError(f"groups must have the shape ({count},), not {np.shape(groups)}.")
+    numbers = pd.factorize(np.asarray(groups))[0]
+    if (numbers < 0).any():
+        raise ProbebookError(f"groups[{numbers.argmin()}] is missing. Every row needs a group.")
+    return numbers.astype(np.int64)
 
 
 def _check_shuffled(y: Labels, first: NDArray[np.bool_]) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from probebook.data.benchmarks import BENCHMARKS
 from probebook.data.pairs import UNLABELLED
 from probebook.errors import ProbebookError
+from probebook.probes.baselines import contrasts
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels, check_choice
 from probebook.probes.normalisation import AnswerMeans, Normalisation
@@ -22,7 +23,11 @@ AnyProbe = TypeVar("AnyProbe", bound=PairProbe)
 
 @dataclass(frozen=True, repr=False)
 class Cell:
-    """`X` is `(n, templates, 2, d)`. In `y`, −1 marks an unlabelled pair."""
+    """`X` is `(n, templates, 2, d)`. In `y`, −1 marks an unlabelled pair.
+
+    `single` statements have one half, so their `X` is `(n, 1, 1, d)`. Rows that share a number in
+    `groups` stay on one side of every split.
+    """
 
     model: str
     part: str
@@ -33,22 +38,50 @@ class Cell:
     activations: Activations | None = field(default=None)
     answer_order: Labels | None = None
     full_name: bool = False
+    groups: Labels | None = None
 
     def __post_init__(self) -> None:
         if self.train.sum() < 2 or self.train.all():
             raise ProbebookError(
-                f"{len(self.y)} pairs are too few to split into training and test."
+                f"{len(self.y)} {self.noun} are too few to split into training and test."
             )
 
     def __repr__(self) -> str:
-        return f"<{self.title}: {self.train.sum()} training and {self.test.sum()} test pairs>"
+        sizes = f"{self.train.sum()} training and {self.test.sum()} test {self.noun}"
+        return f"<{self.title}: {sizes}>"
 
     @classmethod
     def of(cls, activations: Activations, part: str | None = None, layer: int = -1) -> "Cell":
         part, about = part or activations.default_part, activations.provenance
         X, y = activations.select(part, layer), activations.labels.astype(np.int64)
-        order = activations.answer_order.astype(np.int64)
-        return cls(about["model"], part, about["data"], X, y, activations.train, activations, order)
+        order, groups = activations.answer_order.astype(np.int64), activations.groups
+        names = (about["model"], part, about["data"])
+        return cls(*names, X, y, activations.train, activations, order, groups=groups)
+
+    @property
+    def single(self) -> bool:
+        """Whether the rows are single statements, which only the supervised baselines can read."""
+        return self.X.shape[2] == 1
+
+    @property
+    def noun(self) -> str:
+        return "statements" if self.single else "pairs"
+
+    def folds(self, count: int = 3, seed: int = 0) -> list[NDArray[np.bool_]]:
+        """Masks over all rows that divide the training rows, for validation. Groups stay whole."""
+        rows = np.flatnonzero(self.train)
+        groups = rows if self.groups is None else self.groups[rows]
+        if (count := min(count, len(np.unique(groups)))) < 2:
+            raise ProbebookError("The training rows are one group, so none can be held out.")
+        # Each group goes to the fold that has the fewest of its labels so far.
+        _, members = np.unique(groups, return_inverse=True)
+        sizes = np.zeros((members.max() + 1, 3), np.int64)
+        np.add.at(sizes, (members, self.y[rows]), 1)
+        filled, places = np.zeros((count, 3), np.int64), np.empty(len(sizes), np.int64)
+        for group in np.random.RandomState(seed).permutation(len(sizes)):
+            places[group] = np.lexsort((filled.sum(1), filled @ sizes[group]))[0]
+            filled[places[group]] += sizes[group]
+        return [np.isin(np.arange(len(self.y)), rows[places[members] == k]) for k in range(count)]
 
     @property
     def mixes_answers(self) -> bool:
@@ -127,8 +160,8 @@ class Cell:
 
     @cached_property
     def by_template(self) -> Floats:
-        """Every pair's normalised φ⁺ − φ⁻, `(n, templates, d)`."""
-        return self.normalisation.displacements(self.X)
+        """Every pair's normalised φ⁺ − φ⁻, `(n, templates, d)`; or each statement's φ."""
+        return contrasts(self.normalisation(self.X))
 
     @cached_property
     def displacements(self) -> Floats:
@@ -158,9 +191,13 @@ class Cell:
             for repeat in range(repeats)
         ]
 
+    def rows_for(self, probe: PairProbe) -> NDArray[np.bool_]:
+        """The rows that `fit` trains this probe on."""
+        return self._teaching if probe.needs_labels() else self.train
+
     def fit(self, probe: AnyProbe, order: Labels | None = None) -> AnyProbe:
         """Fit on the training pairs. A label-free probe takes its sign from those with labels."""
-        rows = self._teaching if probe.needs_labels() else self.train
+        rows = self.rows_for(probe)
         y = self.y[rows] if probe.needs_labels() else None
         return self.orient(probe.fit(self.X[rows], y, pick(order, rows)), order)
 

@@ -61,7 +61,8 @@ def extract_all(
             check_pairs(source, samples[data].pairs)
         if (count := len({pair.question for pair in samples[data].pairs})) < fewest:
             raise ProbebookError(
-                f"{source.name} gives too few pairs: {count} different ones, of {fewest} needed."
+                f"{source.name} gives too few {source.noun}: {count} different ones, of {fewest} "
+                "needed."
             )
     # One model is in memory at a time. Results that wait for their turn are mapped from disk.
     waiting, ready, parts = list(jobs), {}, [part] if part else []

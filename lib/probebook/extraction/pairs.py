@@ -15,7 +15,7 @@ from probebook.data.pairs import UNLABELLED, Pair
 from probebook.data.sampling import Sample
 from probebook.data.source import Source
 from probebook.errors import ProbebookError, notify
-from probebook.extraction.forward import Layers, answer_log_probabilities, pair_states
+from probebook.extraction.forward import Layers, answer_log_probabilities, last_states, pair_states
 from probebook.extraction.model import Model
 from probebook.extraction.shards import EXTRACTOR_VERSION, run_in_shards
 from probebook.hardware import describe_device
@@ -65,7 +65,7 @@ def check_reading(model: Model, source: Source, example: Pair) -> None:
                 f"--read-at letter needs a decoder that adds no token after the text, and "
                 f"{model.name} is not one."
             )
-    if model.chat_template and not example.parts:
+    if model.chat_template and not (example.parts or example.stated):
         prompt, answers = example.turns(0)
         notify(
             f"Ready pairs do not say where the prompt ends. In row {example.row + 1} the user's "
@@ -77,6 +77,12 @@ def check_reading(model: Model, source: Source, example: Pair) -> None:
 def _tokens(model: Model, pair: Pair, template: int) -> list[list[int]]:
     if not model.chat_template:
         return model.tokenize(pair.texts[template])
+    if pair.stated:  # Each is the user's turn, which stops at its last token.
+        chats = [[{"role": "user", "content": text}] for text in pair.texts[template]]
+        texts = model.tokenizer.apply_chat_template(
+            chats, tokenize=False, continue_final_message=True
+        )
+        return model.tokenize(texts, special=False)
     prompt, answers = pair.turns(template)
     if not all(turn.strip() for turn in (prompt, *answers)):
         cause = f"Its statements share no opening words, or differ in none: {_OWN_TURNS}"
@@ -106,7 +112,12 @@ def extract_pairs(
     layers = {part: model.layers(part, layer) for part in parts or model.parts}
     states = extract_states(model, pairs, layers, cache=cache)
     zero_shot = states.pop("zero_shot", None)
-    if second_pass and model.kind == "encoder-decoder" and model.has_lm_head:
+    if (
+        second_pass
+        and model.kind == "encoder-decoder"
+        and model.has_lm_head
+        and not pairs[0].stated
+    ):
         asked = np.flatnonzero(sample.train)[:ZERO_SHOT_PAIRS]
         zero_shot = np.full((len(pairs), len(pairs[0].texts), 2), np.nan, np.float32)
         zero_shot[asked] = extract_answers(model, [pairs[k] for k in asked], cache=cache)
@@ -120,6 +131,7 @@ def extract_pairs(
         hashes=[pair.hash for pair in pairs],
         answer_order=np.array([pair.order for pair in pairs], np.int16),
         zero_shot=zero_shot,
+        groups=sample.groups,
         provenance={
             "extractor_version": EXTRACTOR_VERSION,
             "model": model.name,
@@ -135,6 +147,7 @@ def extract_pairs(
             "origin": sample.source.origin,
             "source_rows": len(sample.source.rows),
             **asdict(sample.source.recipe),
+            "group": sample.source.group,
             "seed": sample.seed,
             "max_tokens": max_tokens,
             "examined": sample.examined,
@@ -147,7 +160,12 @@ def extract_pairs(
 def extract_states(
     model: Model, pairs: Sequence[Pair], layers: Layers, *, cache: bool
 ) -> dict[str, NDArray[np.float32]]:
-    """Per part, the states `(pairs, templates, 2, layers, d)`; a causal model adds `zero_shot`."""
+    """Per part, the states `(pairs, templates, 2, layers, d)`; a causal model adds `zero_shot`.
+
+    Single statements have one half, and no `zero_shot`.
+    """
+    if pairs[0].single:
+        return _single_states(model, pairs, layers, cache=cache)
     templates = len(pairs[0].texts)
 
     def item(index: int) -> list[list[int]]:
@@ -164,6 +182,20 @@ def extract_states(
     forward = functools.partial(pair_states, layers=layers)
     outputs = run_in_shards(model, forward, item, lengths, task=["states", layers], cache=cache)
     return {name: out.reshape(len(pairs), -1, *out.shape[1:]) for name, out in outputs.items()}
+
+
+def _single_states(
+    model: Model, statements: Sequence[Pair], layers: Layers, *, cache: bool
+) -> dict[str, NDArray[np.float32]]:
+    def item(index: int) -> list[int]:
+        if not (tokens := _tokens(model, statements[index], 0)[0]):
+            raise ProbebookError(f"Row {statements[index].row + 1} is no tokens to {model.name}.")
+        return tokens
+
+    lengths = [len(item(k)) for k in range(len(statements))]
+    forward = functools.partial(last_states, layers=layers)
+    outputs = run_in_shards(model, forward, item, lengths, task=["single", layers], cache=cache)
+    return {part: states[:, None, None] for part, states in outputs.items()}
 
 
 def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDArray[np.float32]:

@@ -62,24 +62,27 @@ def under(protocol: Protocol, estimator: Any) -> Any:
 def train_own(
     name: str, estimator: Any, pairs: Floats, y: Labels, queries: Floats
 ) -> dict[str, NDArray[Any]]:
-    """Fit on `pairs`. Gives the "answers" `(1, queries, templates)`, and any "directions" and λ.
+    """Fit on `pairs`. Gives the "answers" `(1, queries, templates)`, and what else there is.
 
-    A negative label marks an unlabelled pair.
+    That may be the "margins" `(1, queries)`, the "directions" and λ. A negative label marks an
+    unlabelled pair. Single statements come as `(n, 1, 1, d)`.
     """
-    estimator, (count, templates, _, size) = clone(estimator, safe=False), queries.shape
-    # With one template, an estimator gets the (n, 2, d) that it was most likely written for.
-    X, Q = (each[:, 0].copy() if templates == 1 else each.copy() for each in (pairs, queries))
+    estimator, (count, templates, halves, size) = clone(estimator, safe=False), queries.shape
+    # An estimator gets the (n, d) or the (n, 2, d) that it was most likely written for.
+    shape = (size,) if halves == 1 else (2, size) if templates == 1 else queries.shape[1:]
+    X, Q = (each.reshape(-1, *shape).copy() for each in (pairs, queries))
     last, known = _last_step(estimator), y >= 0
     try:
         if known.all() or needs_labels(estimator):
             estimator.fit(X[known], y[known])
         else:
             estimator.fit(X)
-        if getattr(type(last), "predict", None) is PairProbe.predict:
+        if getattr(type(last), "predict", None) is PairProbe.predict and halves == 2:
             steps = estimator.steps[:-1] if isinstance(estimator, Pipeline) else []
             answers = np.diff(last.project(estimator[:-1].transform(Q) if steps else Q)) > 0
         else:
             answers = np.asarray(estimator.predict(Q))
+        margins = _margins(estimator, Q)
     except Exception as error:
         kind = "" if isinstance(error, ProbebookError) else f"{type(error).__name__}: "
         raise ProbebookError(
@@ -90,9 +93,20 @@ def train_own(
     if not np.isin(answers, (0, 1)).all():
         raise ProbebookError(f"{name} must predict 0 or 1, not {np.unique(answers)[:5]}.")
     found = {"answers": np.broadcast_to(answers.reshape(count, -1) == 1, (1, count, templates))}
+    if margins.shape == (count,) and np.isfinite(margins).all():
+        found["margins"] = margins[None]
     if np.shape(direction := getattr(last, "direction_", ())) == (size,):
         found["directions"] = np.array([direction], np.float64) / np.linalg.norm(direction)
     return found | ({"lambda": np.array(float(last.lam_))} if hasattr(last, "lam_") else {})
+
+
+def _margins(estimator: Any, queries: Floats) -> Floats:
+    """What ranks the queries, for an AUROC. It is empty if the estimator only predicts."""
+    if hasattr(estimator, "decision_function"):
+        return np.asarray(estimator.decision_function(queries), np.float64)
+    if hasattr(estimator, "predict_proba"):
+        return np.asarray(estimator.predict_proba(queries), np.float64)[..., -1]
+    return np.empty(0)
 
 
 def _last_step(estimator: Any) -> Any:

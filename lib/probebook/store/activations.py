@@ -21,6 +21,8 @@ class Activations:
     """`states[part]` is `(pairs, templates, 2, layers, d)`, for the layers in `layers[part]`.
 
     `zero_shot` is `(pairs, templates, 2)`: each answer's log-probability, NaN where not asked.
+    `single` statements have one half in place of two. Rows that share a number in `groups` stay
+    on one side of every split.
     """
 
     states: dict[str, NDArray[np.float32]]
@@ -32,15 +34,21 @@ class Activations:
     answer_order: NDArray[np.int16]
     zero_shot: NDArray[np.float32] | None
     provenance: dict[str, Any]
+    groups: NDArray[np.int64] | None = None
+
+    @property
+    def single(self) -> bool:
+        """Whether the rows are single statements, and not pairs."""
+        return self.states[self.default_part].shape[2] == 1
 
     @property
     def default_part(self) -> str:
         return "decoder" if "decoder" in self.states else "encoder"
 
     def describe(self) -> str:
-        about = self.provenance
+        about, noun = self.provenance, "statements" if self.single else "pairs"
         return (
-            f"{len(self.rows):,} pairs of {about['data']}, {self.train.sum():,} for training; "
+            f"{len(self.rows):,} {noun} of {about['data']}, {self.train.sum():,} for training; "
             f"{about['too_long']:,} of the {about['examined']:,} rows examined were too long."
         )
 
@@ -54,6 +62,11 @@ class Activations:
             raise ProbebookError(f"There is no layer {layer} of the {part}, only {stored}.")
         return self.states[part][..., layer if layer < 0 else stored.index(layer), :]
 
+    def layer_number(self, part: str | None = None, layer: int = -1) -> int:
+        """The model's own number for the layer that `select` gives."""
+        self.select(part, layer)
+        return self.layers[part or self.default_part][layer] if layer < 0 else layer
+
     def from_layer(self, layer: int) -> "Activations":
         """Without the layers that `select(part, layer)` does not need."""
         kept = slice(layer, None if layer < 0 else layer + 1)
@@ -62,6 +75,10 @@ class Activations:
 
     def pairs(self, data: str, options: DataOptions) -> list[Pair]:
         """The pairs behind the states, rebuilt from the rows of `data` and found by hash."""
+        if (name := self.provenance.get("negations")) and not options.negations:
+            if not (beside := Path(data).parent / name).is_file():
+                raise ProbebookError(f"Say where {name} is, with --negations.")
+            options = replace(options, negations=str(beside))
         source = open_like(self.provenance, data, options)
         wanted = list(zip(self.rows.tolist(), self.hashes, strict=True))
         found = source.find(wanted, self.provenance["seed"])
@@ -86,11 +103,15 @@ class Activations:
         }
         if self.zero_shot is not None:
             tensors["zero_shot"] = self.zero_shot
+        if self.groups is not None:
+            tensors["groups"] = self.groups
         for part, states in self.states.items():
             scale = _half_scale(states) if half else np.ones((states.shape[-2], 1), np.float32)
             tensors[part] = (states / scale).astype(np.float16) if half else states
             tensors[f"{part}_scale"] = scale
-        ACTIVATIONS.write(path, {"layers": self.layers, **self.provenance}, tensors)
+        version = 2 if self.single else 1  # A reader of version 1 expects two halves.
+        header = {"format_version": version, "layers": self.layers, **self.provenance}
+        ACTIVATIONS.write(path, header, tensors)
 
     @classmethod
     def load(cls, path: Path) -> "Activations":
@@ -106,6 +127,7 @@ class Activations:
             answer_order=tensors["answer_order"],
             zero_shot=tensors.get("zero_shot"),
             provenance=header,
+            groups=tensors.get("groups"),
         )
 
 

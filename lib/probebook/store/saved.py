@@ -8,13 +8,16 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from probebook.errors import ProbebookError
+from probebook.gpp.probe import GPPProbe
+from probebook.probes.baselines import BASELINES, Baseline
 from probebook.probes.estimators import PairProbe
 from probebook.probes.loss_probe import LossProbe
 from probebook.probes.methods import TABLE
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.store.tensorfile import PROBE
 
-_KINDS = {kind.__name__: kind for kind in (*(type(m.estimator) for m in TABLE), LossProbe)}
+_OURS = (*(method.estimator for method in TABLE), *BASELINES.values())
+_KINDS = {kind.__name__: kind for kind in (*map(type, _OURS), LossProbe, GPPProbe)}
 
 
 def check_savable(probe: Any) -> None:
@@ -26,7 +29,7 @@ def check_savable(probe: Any) -> None:
 
 
 def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | None = None) -> None:
-    """Write a fitted probe of contrast pairs, with its normalisation, as safetensors.
+    """Write a fitted probe, with its normalisation, as safetensors.
 
     Args:
         probe: Any of the probes but `GPP`. A `LossProbe` is saved without its loss.
@@ -52,6 +55,11 @@ def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | No
     if means := probe._answer_means:  # A reader of version 1 would ignore them.
         header["format_version"] = 2
         tensors |= {"answers": means.answers, "answer_means": means.means}
+    if hasattr(probe, "class_difference_"):
+        tensors["class_difference"] = probe.class_difference_
+    if isinstance(probe, Baseline):
+        header["format_version"] = 3
+        tensors |= probe._observations if isinstance(probe, GPPProbe) else {}
     PROBE.write(Path(path), header, tensors)
 
 
@@ -71,5 +79,9 @@ def load_probe(path: str | Path) -> PairProbe:
     )
     if "answers" in tensors:
         probe._answer_means = AnswerMeans(tensors["answers"], tensors["answer_means"])
+    if "class_difference" in tensors:
+        probe.class_difference_ = tensors["class_difference"]
+    if isinstance(probe, GPPProbe):
+        probe.observe(tensors["observed"], tensors["observed_labels"])
     vars(probe).update(header["fitted"])
     return probe

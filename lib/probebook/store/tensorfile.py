@@ -78,9 +78,9 @@ class Format:
             raise ProbebookError(f"{path} exists and is not {self.noun}. Choose another.") from None
 
 
-ACTIVATIONS = Format("an activation file", "probebook", 1)
+ACTIVATIONS = Format("an activation file", "probebook", 1, newest=2)
 EMBEDDINGS = Format("a file of image embeddings", "probebook.embeddings", 1)
-PROBE = Format("a saved probe", "probebook.probe", 1, newest=2)
+PROBE = Format("a saved probe", "probebook.probe", 1, newest=3)
 _CACHED = Format("an entry of the cache", "probebook.cached", 1)
 
 

@@ -15,22 +15,29 @@ HEADER_WITHIN = 50
 
 @dataclass(frozen=True)
 class Columns:
-    """The header is the row that names the `needed` columns. It may name the others."""
+    """The header is the row that names the `needed` columns. It may name the others.
+
+    Failing that, it is the row that names the columns `instead`.
+    """
 
     needed: tuple[str, ...]
     label: str
     optional: tuple[str, ...] = ()
+    instead: tuple[str, ...] = ()
 
     def fit(self, cells: Sequence[Any]) -> int:
         """0 for a row that is not the header, and more for one that names more of the columns."""
         names = {plain_name(cell) for cell in cells if isinstance(cell, str)} - {""}
-        if not names or not names >= set(map(plain_name, self.needed)):
-            return 0
-        return 1 + sum(plain_name(name) in names for name in (self.label, *self.optional))
+        others = [plain_name(name) in names for name in (self.label, *self.optional)]
+        if names and names >= set(map(plain_name, self.needed)):
+            return 2 + len(others) + sum(others)
+        return (1 + sum(others)) * bool(
+            self.instead and names >= set(map(plain_name, self.instead))
+        )
 
     def fit_of_object(self, value: Row) -> int:
         """As `fit`, for a JSON object. Only single values count, so whole columns do not."""
-        names = (*self.needed, self.label, *self.optional)
+        names = (*self.needed, *self.instead, self.label, *self.optional)
         found = {name: find_value(value, name) for name in names}
         return self.fit(
             [n for n, one in found.items() if one and not isinstance(one[1], list | dict)]
@@ -38,9 +45,10 @@ class Columns:
 
     def not_found(self, first: Sequence[Any]) -> ProbebookError:
         shown = [str(cell)[:40] for cell in first[:12]]
+        wanted = " or ".join(str(list(names)) for names in (self.needed, self.instead) if names)
         return ProbebookError(
-            f"no header row names the columns {list(self.needed)}; the first row is {shown}. "
-            "Other columns need --template and --answers, or --right and --wrong."
+            f"no header row names the columns {wanted}; the first row is {shown}. Other columns "
+            "need --statement-column, --template and --answers, or --right and --wrong."
         )
 
 

@@ -97,7 +97,7 @@ def _unwrapped(value: dict[str, Any], columns: Columns) -> Any:
                 f"it could be one row, or the rows in {lists[0]!r}. Put the rows alone in a list."
             )
         return value
-    if not best and any(find_value(value, name) for name in columns.needed):
+    if not best and any(find_value(value, name) for name in columns.needed + columns.instead):
         lists = []
     if len(lists) > 1:
         raise ProbebookError(f"it holds several lists of rows: {lists}. Keep one.")
