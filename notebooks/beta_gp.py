@@ -302,7 +302,8 @@ def observation_slider(frame: pd.DataFrame) -> dict:
             colour = style.COLOURS[shares.index(row["share"])]
             f = row["latent mean"] + np.sqrt(row["latent variance"]) * z
             density = softmax(-(z**2) / 2 - log_expit(f) - log_expit(-f))
-            moving.append(trace(0, expit(f), density / density.max(), colour, fill="tozeroy"))
+            fill = {"fill": "tozeroy", "fillcolor": "rgba(120, 120, 120, 0.1)"}
+            moving.append(trace(0, expit(f), density / density.max(), colour, **fill))
             for panel, column in enumerate(MEASURES, 1):
                 dot = trace(panel, [place], [row[column]], colour, mode="markers", marker_size=10)
                 moving.append(dot)
@@ -310,7 +311,7 @@ def observation_slider(frame: pd.DataFrame) -> dict:
             words.append(f"{row['share']:.0%}: {values}")
         steps.append(interactive.Step(str(count), "\n".join(words), moving))
     guide = (
-        "Step through the observations. The top panel is the posterior over g. Its mean is the judged "
+        "Step through the observations. The top panel is the belief about g. Its mean is the judged "
         "probability. Alea is high when it lies near one half, and episteme when it is narrow."
     )
     return interactive.slider(figure, "observations", steps, guide)

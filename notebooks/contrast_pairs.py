@@ -154,7 +154,7 @@ def steps(cell: Cell, ccs: pb.CCS) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["stage", *SIDES])
 
 
-table("example-steps", steps(cell, ccs), "The pair above, at each stage of the probe.")
+table("example-steps", steps(cell, ccs), "The first test pair, at each stage of the probe.")
 
 # %% [markdown]
 # The two outputs are two opinions on one question. Equation 3 averages them, and the probe chooses

@@ -274,8 +274,8 @@ table(
 # ### 8. Templates
 #
 # The text does not mention prompt templates. The code uses every template that the PromptSource
-# collection has for a data set, and counts accuracy over every example under every template. The library takes any number of
-# templates, and its tables count in the same way.
+# collection has for a data set, and counts accuracy over every example under every template. The
+# library takes any number of templates, and its tables count in the same way.
 #
 # ### 9. The supervised probe
 #

@@ -7,9 +7,9 @@
 # **displacement rule**. Their Figure 1 shows this by eye. We redraw it, and then measure whether
 # ranking is more accurate than the wall.
 #
-# The card below is the book's first [verdict](../book/manual/verdicts.md). It gives our estimate with
-# its 95% interval, and a plain rival for scale. A claim holds only if the whole interval meets the
-# rule. A **cell** is one model's states on one data set.
+# The card below gives our estimate with its 95% interval, and a plain rival for scale. [The
+# verdict](../book/manual/verdicts.md) is "holds" only if the whole interval meets the rule. A **cell**
+# is one model's states on one data set.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -69,8 +69,8 @@ ccs = cell.fit(pb.CCS(epochs=epochs, random_state=seed))
 # %% [markdown]
 # ## The paper's Figure 1
 #
-# Each point is one statement. Its height is its position along CCS's direction. Across runs the
-# **first principal component**, the direction in which the states vary most. If the hyperplane
+# Each point is one statement. Its height is its position along CCS's direction. The horizontal axis is
+# the **first principal component**, the direction in which the states vary most. If the hyperplane
 # separated the true from the false, the line in the left panel would part the two colours.
 
 

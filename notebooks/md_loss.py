@@ -280,12 +280,12 @@ def lambda_slider(probes: pd.DataFrame) -> dict:
         ends = ([0, row[name]] for name in plane)
         moving = [trace(0, *ends, style.BLUE, mode="lines+markers", marker=arrow, line_width=3)]
         moving += [trace(k, [place], [row[c]], style.BLUE, **dot) for k, c in enumerate(columns, 1)]
-        values = ", ".join(f"{c} {row[c]:.2f} (CCS {ccs[c].mean():.2f})" for c in columns)
+        values = "\n".join(f"{c} {row[c]:.2f}, against CCS's {ccs[c].mean():.2f}" for c in columns)
         tick = f"{row['lambda']:g}"
         steps.append(interactive.Step(tick, f"λ = {tick}\n{values}", moving))
     guide = (
-        "Slide λ. The arrow is MD's direction, seen in the plane that holds PCA's and the average of "
-        "the twenty CCS probes, which are the dots. It falls short of the arc when it leaves that plane."
+        "Slide λ. The arrow is MD's direction, and the dots are twenty CCS probes. We see them in the "
+        "plane of PCA and CCS's average direction. An arrow short of the arc points partly out of it."
     )
     return interactive.slider(figure, "λ", steps, guide)
 

@@ -283,7 +283,7 @@ table("advice", spent.advice(), "With this many labels, do this. The intervals a
 
 # %% [markdown] tags=["published"]
 # In short: with no labels, use `pb.MD("auto")`. With two or four, the choice hardly matters. From
-# eight, a supervised probe leads, by nearly nine points at 128; logistic regression and GPP do alike.
+# eight, a supervised probe leads, by over eight points at 128; logistic regression and GPP do alike.
 # Labels spent on $\lambda$ do about as well as those spent on the sign alone. A borrowed $\lambda$ loses
 # two or three points against MD-Acc, and one or two against [the automatic rule](no_labels.ipynb),
 # though we chose that rule on these cells. This is advice for cells like these: over cells, none of

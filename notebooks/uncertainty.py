@@ -187,8 +187,8 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# Near a judged probability of one half, GPP grows surer with observations, and LPE less sure. Both
-# are surest near 0 and 1, where the sigmoid squeezes any spread.
+# Near a judged probability of one half, GPP grows surer with observations, and LPE less sure. From
+# eight observations on, both are surest near 0 and 1, where the sigmoid squeezes any spread.
 
 # %% [markdown]
 # ## Unfamiliar inputs

@@ -5,8 +5,8 @@ for (const box of document.querySelectorAll(".slider[hidden]")) {
   const { data, layout } = JSON.parse(box.dataset.figure);
   const [{ name, steps }] = layout.sliders;
   const add = (tag, properties) => box.appendChild(Object.assign(document.createElement(tag), properties));
-  const pictures = box.closest(".cell_output").querySelectorAll("img");
-  const plot = add("div", { className: "plot", role: "img", ariaLabel: pictures[0].alt });
+  const picture = box.closest(".cell_output").querySelector("img");
+  const plot = add("div", { className: "plot", role: "img", ariaLabel: picture.alt });
   const range = add("input", { type: "range", min: 0, max: steps.length - 1, value: 0, ariaLabel: name });
   const reading = add("output");
   add("p", { className: "legend", textContent: layout.meta.guide });
@@ -19,6 +19,6 @@ for (const box of document.querySelectorAll(".slider[hidden]")) {
   box.hidden = false;
   Plotly.newPlot(plot, data, { ...layout, sliders: [] }, { staticPlot: true, responsive: true, typesetMath: false })
     .then(move)
-    .then(() => pictures.forEach(one => one.classList.add("stand-in")), () => { box.hidden = true; });
+    .then(() => (picture.closest(".picture") ?? picture).classList.add("stand-in"), () => { box.hidden = true; });
   range.addEventListener("input", move);
 }

@@ -33,9 +33,10 @@ def panels(top: dict[str, Any], *below: dict[str, Any]) -> go.Figure:
     """One wide panel over a row of small ones. Each is given as its axes, `x` and `y`."""
     figure = go.Figure()
     figure.update_layout(
-        template="none", height=500, margin={"l": 40, "r": 14, "t": 10, "b": 44}, dragmode=False,
+        template="none", height=500, margin={"l": 40, "r": 14, "t": 48, "b": 44}, dragmode=False,
         font={"size": 12, "color": style.INK}, paper_bgcolor="white", plot_bgcolor="white",
         legend={"orientation": "h", "x": 0.5, "xanchor": "center", "y": 1.01, "yanchor": "bottom"},
+        legend_bgcolor="rgba(0, 0, 0, 0)",
     )  # fmt: skip
     plain = {"showgrid": False, "zeroline": False, "showline": True, "fixedrange": True}
     plain |= {"ticks": "outside", "ticklen": 3}
@@ -80,9 +81,20 @@ def slider(figure: go.Figure, name: str, steps: Sequence[Step], guide: str) -> d
         for step in steps
     ]
     control = {"steps": positions, "currentvalue": {"prefix": f"{name}: "}, "pad": {"t": 40}}
-    whole = go.Figure(figure).add_traces(list(steps[0].traces))
+    whole = go.Figure(figure)
+    whole.for_each_yaxis(lambda axis: _hold_still(axis, figure))
+    whole.add_traces(list(steps[0].traces))
     whole.update_layout(sliders=[control | {"name": name}], meta={"guide": guide})
     return {MIME: json.loads(whole.to_json())}
+
+
+def _hold_still(axis: go.layout.YAxis, figure: go.Figure) -> None:
+    """Fit an axis to the traces that stay, or it would shift with those that move."""
+    if axis.range is None:
+        name = axis.plotly_name.replace("axis", "")
+        values = np.concatenate([one.y for one in figure.select_traces({"yaxis": name})])
+        room = 0.08 * np.ptp(values) or 0.05
+        axis.range = [values.min() - room, values.max() + room]
 
 
 def take_html(bundle: MutableMapping[str, Any]) -> str:
