@@ -1,12 +1,14 @@
 """What the chapters write out is the library's, their cards lead somewhere, and sliders move."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy.stats
 from scipy.special import logit
 
 import probebook as pb
-from probebook.book import interactive
+from probebook.book import chapters, interactive
 from probebook.probes import losses
 
 JUDGING = ["hyperplane", "comparison", "mechanism", "answer_word", "representations", "uncertainty"]
@@ -69,3 +71,19 @@ def test_the_observation_slider_draws_each_posterior(chapter):
             g, deviation = np.array(g), np.sqrt(row["latent variance"])
             density = scipy.stats.norm.pdf(logit(g), row["latent mean"], deviation) / (g * (1 - g))
             np.testing.assert_allclose(height, density / density.max(), atol=0.03)
+
+
+def test_the_recipe_for_a_few_labels_is_the_one_measured(chapter):
+    one, few = chapter("transfer"), np.arange(16)
+    (recipe,) = re.findall(
+        r"```python\n(.*?)```",
+        "".join(cell.source for cell in chapters.Chapter("transfer", "").read().cells),
+        re.DOTALL,
+    )
+    cell = one.ruled[0].cell
+    names = {name: getattr(cell, name) for name in ("X_train", "y_train", "X_test")}
+    names |= {"pb": pb, "few": few}
+    *fit, predict = recipe.splitlines()
+    exec("\n".join(fit), names)
+    measured = one.margins_by_use(one.ruled[0], np.flatnonzero(cell.train)[few])["GPP"]
+    np.testing.assert_array_equal(eval(predict, names), measured[cell.test] > 0)

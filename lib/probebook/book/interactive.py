@@ -38,8 +38,8 @@ def panels(top: dict[str, Any], *below: dict[str, Any]) -> go.Figure:
         legend={"orientation": "h", "x": 0.5, "xanchor": "center", "y": 1.01, "yanchor": "bottom"},
         legend_bgcolor="rgba(0, 0, 0, 0)",
     )  # fmt: skip
-    plain = {"showgrid": False, "zeroline": False, "showline": True, "fixedrange": True}
-    plain |= {"ticks": "outside", "ticklen": 3}
+    plain = {"ticks": "outside", "ticklen": 3, "showline": True, "fixedrange": True}
+    plain |= {"showgrid": False, "zeroline": False}
     gap = 0.12
     width = (1 + gap) / len(below) - gap
     for index, axes in enumerate([top, *below]):
