@@ -5,7 +5,7 @@ NBVAL := $(BIN)/pytest --nbval --nbval-current-env -q
 # The chapters that take seconds. `make verify` checks them all.
 FAST_CHAPTERS := contrast_pairs beta_gp miscalibration md_loss
 
-.PHONY: book setup test verify journeys refresh drift bench
+.PHONY: book setup lab test verify journeys refresh drift bench
 
 book: $(READY)
 	$(BIN)/probebook build
@@ -16,6 +16,14 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("The pinned versions need Python 3.11 to 3.14: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[test]'
+	touch $@
+
+# JupyterLab is installed the first time that it is wanted.
+lab: .venv/.lab
+	$(BIN)/jupyter lab notebooks
+
+.venv/.lab: $(READY)
+	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[lab]'
 	touch $@
 
 test: $(READY)
