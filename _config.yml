@@ -27,11 +27,12 @@ sphinx:
       - sphinx_external_toc
       - sphinx_togglebutton
       - sphinxcontrib.bibtex
+      - probebook.book.extension
     html_theme_options: {navbar_persistent: []}
     html_context: {default_mode: auto}
     include_patterns: ["index.md", "book/**", "notebooks/*.ipynb"]
     nitpicky: true
-    bibtex_reference_style: author_year
+    bibtex_reference_style: round
     autodoc_typehints: none
     default_role: code
     napoleon_use_ivar: true
@@ -39,5 +40,5 @@ sphinx:
     myst_heading_anchors: 3
     html_static_path: [book/_static]
     html_css_files: [book.css]
-    nb_code_prompt_show: Show code
-    nb_code_prompt_hide: Hide code
+    html_js_files: [book.js]
+    html_show_search_summary: false  # search.js quotes the pages.

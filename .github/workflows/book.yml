@@ -21,6 +21,8 @@ jobs:
           cache-dependency-path: constraints.txt
       - run: bash .ci/run
       - run: make book
+        env:
+          PROBEBOOK_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
       - uses: actions/upload-pages-artifact@v5
         with:
           path: _build/html

@@ -1,13 +1,15 @@
 """Long names, and names in other scripts, in the kinds of figure that the chapters draw."""
 
+import io
 import itertools
 
 import numpy as np
 import pandas as pd
+import PIL.Image
 import pytest
 from matplotlib.text import Text
 
-from probebook.book import charts, lettering, style
+from probebook.book import charts, lettering, phone, style
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -72,3 +74,30 @@ def test_another_font_draws_what_ours_lacks():
     lettering._write(text, "model ⓐ \U000f1234")
     assert text.get_text() == "model ⓐ \\U000f1234"
     assert len(text.get_fontfamily()) == 2
+
+
+def test_a_subscript_is_set_as_one_and_a_dollar_stays_a_dollar():
+    plain, priced = Text(parse_math=False), Text(parse_math=False)
+    lettering._write(plain, "σ_d, the size")
+    lettering._write(priced, r"σ_d in $\bad{$")
+    assert (plain.get_parse_math(), "σ_d" in plain.get_text()) == (True, False)
+    assert (priced.get_parse_math(), priced.get_text()) == (False, r"σ_d in $\bad{$")
+
+
+def test_a_phone_gets_a_narrower_drawing_with_every_name():
+    names = ["logistic regression", "nearest, centred", "Mahalanobis"]
+    figure = figures(names)[0]
+    wide = PIL.Image.open(io.BytesIO(style.png(figure)))
+    narrow = PIL.Image.open(io.BytesIO(phone.png(figure)))
+    assert narrow.width < 0.7 * wide.width
+    (legend,) = figure.legends
+    assert [text.get_text() for text in legend.get_texts()] == names
+    assert all(figure.bbox.contains(*corner) for corner in legend.get_window_extent().corners())
+
+
+def test_a_figure_whose_texts_would_collide_gets_none():
+    with style.styled():
+        figure, (panel,) = style.panels(height=2)
+        charts.annotated_grid(panel, pd.DataFrame(np.full((1, 22), 0.88)), "Blues", 0, "")
+    style.png(figure)
+    assert phone.png(figure) is None

@@ -1,12 +1,19 @@
-"""Read the rendered book in a browser, at a phone's width."""
+"""Read the rendered book in a browser, at a phone's width, and run what it offers."""
 
 import json
 import os
+import re
 import shutil
+import subprocess
+import sys
 from urllib.parse import unquote, urlsplit
 
+import nbformat
 import pytest
+from selenium import webdriver
+from selenium.webdriver.support.wait import WebDriverWait
 
+from probebook.book import chapters, numbers
 from probebook.book.render import render_published
 from probebook.cli.parser import helps
 
@@ -21,15 +28,31 @@ const done = arguments[0], all = selector => [...document.querySelectorAll(selec
   images: all("article img").map(i => [i.naturalWidth, i.alt]),
   links: all("a[href]").map(a => a.href),
   ids: all("[id]").map(e => e.id),
+  codeless: all(".cell:has(.picture):not(:has(.cell_input))").length,
+  sources: all("article a.source").length,
   overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
 }));
 """
+# How far a table moves when it is swiped to its end, and how far its first row's name does.
+SWIPE = """
+const box = document.querySelector("#result-table-03 .scroll"), name = box.querySelector("td");
+const before = name.getBoundingClientRect().left;
+box.scrollLeft = 9999;
+return [box.scrollLeft, name.getBoundingClientRect().left - before];
+"""
+FOUND = """
+return [...document.querySelectorAll("#search-results li")].map(
+  item => [item.querySelector("a").pathname.split("/").pop(), item.textContent]);
+"""
+
+
+@pytest.fixture(scope="module")
+def html(tmp_path_factory):
+    return render_published(tmp_path_factory.mktemp("book") / "out", helps()).parent
 
 
 @pytest.fixture
 def browser():
-    from selenium import webdriver
-
     driver = shutil.which("chromedriver")
     assert driver, "This test needs Chromium and chromedriver on the PATH."
     options = webdriver.ChromeOptions()
@@ -47,8 +70,7 @@ def browser():
         yield chrome
 
 
-def test_every_page_loads_whole_and_asks_nothing_of_the_network(browser, tmp_path):
-    html = render_published(tmp_path / "out", helps()).parent
+def test_every_page_loads_whole_and_asks_nothing_of_the_network(browser, html):
     pages = {}
     for path in [html / "index.html", *html.glob("notebooks/*.html"), *html.glob("book/**/*.html")]:
         browser.get(path.as_uri())
@@ -69,7 +91,67 @@ def test_every_page_loads_whole_and_asks_nothing_of_the_network(browser, tmp_pat
     assert [path for path, page in pages.items() if page["overflow"]] == []
     assert sum(page["formulas"] for page in pages.values()) > 100
     assert sum(len(page["images"]) for page in pages.values()) > 30
+    assert [path for path, page in pages.items() if page["codeless"]] == []
+    assert pages[str(html / "notebooks/md_loss.html")]["sources"] > 30
+    for path in html.glob("source/*.html"):
+        pages[str(path)] = {"ids": re.findall(r' id="(.*?)"', path.read_text("utf-8")), "links": []}
     for link in {urlsplit(link) for page in pages.values() for link in page["links"]}:
         if link.scheme == "file":
             assert (html / unquote(link.path)).is_file(), link
             assert not link.fragment or unquote(link.fragment) in pages[link.path]["ids"], link
+
+
+def test_a_wide_table_says_so_and_keeps_its_row_names(browser, html):
+    browser.get((html / "notebooks/tables.html").as_uri())
+    cue = browser.find_element("css selector", "#result-table-03 .cue")
+    WebDriverWait(browser, 30).until(lambda _: cue.is_displayed())
+    swiped, name_moved = browser.execute_script(SWIPE)
+    assert (swiped > 100, abs(name_moved) < 1) == (True, True)
+
+
+def test_search_leads_with_chapters_and_quotes_prose(browser, html):
+    def search(query):
+        browser.get(f"{(html / 'search.html').as_uri()}?q={query}")
+        summary = "return document.querySelector('.search-summary')?.textContent"
+        WebDriverWait(browser, 30).until(lambda _: browser.execute_script(summary))
+        return browser.execute_script(FOUND)
+
+    assert search("miscalibration")[0][0] == "miscalibration.html"
+    for query, chapter in (("GPP", "beta_gp.html"), ("MD", "md_loss.html")):
+        found = search(query)
+        pages = [page for page, _ in found]
+        assert pages.index(chapter) < pages.index("library.html")
+        assert query in found[pages.index(chapter)][1]
+        assert [text for _, text in found if re.search(r"\\[a-z(]|Show code", text)] == []
+
+
+def code_of(notebook):
+    return [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def download(html, name):
+    """The file behind the theme's button."""
+    page = (html / f"notebooks/{name}.html").read_text("utf-8")
+    (address,) = re.findall(r'<a href="([^"]*)"[^>]*btn-download-source-button', page)
+    return html / "notebooks" / address
+
+
+def test_every_download_is_the_committed_code_in_its_order(html):
+    """`make verify` runs that code."""
+    for chapter in chapters.all_chapters():
+        given = nbformat.read(download(html, chapter.name), 4)
+        nbformat.validate(given)
+        assert code_of(given) == code_of(nbformat.read(chapter.source.with_suffix(".ipynb"), 4))
+        assert "{cite" not in nbformat.writes(given), chapter.name
+
+
+@pytest.mark.parametrize("name", ["contrast_pairs", "beta_gp"])
+def test_a_download_runs_in_another_folder(html, tmp_path, name):
+    def results(path):
+        return [data[numbers.MIME]["name"] for data in numbers.carried_by(nbformat.read(path, 4))]
+
+    given = shutil.copy(download(html, name), tmp_path)
+    subprocess.run(
+        [sys.executable, "-m", "papermill", given, "ran.ipynb"], cwd=tmp_path, check=True
+    )
+    assert results(tmp_path / "ran.ipynb") == results(given) != []

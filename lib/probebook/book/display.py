@@ -1,6 +1,7 @@
 """What a chapter calls to show its results, in Jupyter and in the book alike."""
 
 import base64
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 from IPython.display import display
 from matplotlib.figure import Figure
 
-from probebook.book import latex, markup, numbers
+from probebook.book import latex, markup, numbers, phone
 from probebook.book.style import png
 from probebook.errors import NotApplicable
 from probebook.evaluation.claims import Claim, claims_frame
@@ -58,7 +59,10 @@ def show(
     image = base64.b64encode(png(figure)).decode()
     bundle = {"image/png": image, "text/plain": alt, numbers.MIME: numbers.pack(name, frame)}
     bundle |= slider or {}
-    display(bundle, raw=True, metadata={"image/png": {"alt": alt, "width": 660}})
+    metadata: dict[str, Any] = {"image/png": {"alt": alt, "width": 660}}
+    if os.environ.get(phone.WANTED) and (narrow := phone.png(figure)):
+        metadata[phone.KEY] = base64.b64encode(narrow).decode()
+    display(bundle, raw=True, metadata=metadata)
     _publish(markup.paragraph(caption, "legend"))
 
 

@@ -19,6 +19,7 @@ from jupyter_client import KernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.provisioning import LocalProvisioner
 
+from probebook.book import phone
 from probebook.disk import write_atomically
 from probebook.options import environment
 
@@ -36,7 +37,7 @@ class Kernels:
         argv += ["--InteractiveShellApp.ignore_cwd=True", "--HistoryManager.enabled=False"]
         spec = json.dumps(SPEC | {"argv": [*argv, "--log-level=ERROR"]})
         write_atomically(self._folder / "python3" / "kernel.json", spec.encode())
-        self._variables = {"OMP_NUM_THREADS": str(threads), **os.environ}
+        self._variables = {"OMP_NUM_THREADS": str(threads), phone.WANTED: "1", **os.environ}
         self._variables["IPYTHONDIR"] = str(self._folder)
         self._variables["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"  # Or an old ipykernel warns.
         self._running: set[KernelManager] = set()

@@ -23,6 +23,7 @@ FONT = "DejaVu Sans"
 # The share of the figure's width that a tick's label may take from the panels; upright, less.
 _LEVEL_TICK, _UPRIGHT_TICK = 0.44, 0.22
 _MOST_LINES, _FEWEST_CHARACTERS = 3, 8
+_SUBSCRIPT = re.compile(r"\bσ_([a-z])\b")
 _WORD = re.compile(r"\\u[0-9a-f]{4}|[^\W_]+[-_.,/ ]*|.", re.DOTALL)
 
 
@@ -130,7 +131,11 @@ def _shortened(names: Sequence[str], most: int) -> list[str]:
 
 
 def _write(text: Text, words: str) -> None:
-    text.set_text(words := _spelt(words))
+    words = _spelt(words)
+    if not {"$", "\\"} & set(words) and _SUBSCRIPT.search(words):
+        words = _SUBSCRIPT.sub(r"$\\mathregular{\\sigma_\1}$", words)
+        text.set_parse_math(True)
+    text.set_text(words)
     if others := sorted({font for c in words if (font := _font_for(c)) and font != FONT}):
         text.set_fontfamily([FONT, *others])
 

@@ -12,9 +12,20 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import nbformat
+import yaml
 from jupyter_book.sphinx import build_sphinx
 
-from probebook.book import chapters, confirming, edition, folder, interactive, numbers, pages
+from probebook.book import (
+    chapters,
+    confirming,
+    downloads,
+    edition,
+    extension,
+    folder,
+    interactive,
+    numbers,
+    pages,
+)
 from probebook.book.summaries import summaries
 from probebook.disk import writing
 from probebook.errors import ProbebookError
@@ -41,7 +52,8 @@ def render(notebooks: Path, out: Path, helps: Mapping[str, str], *, published: b
             _lay_out(run, stage / "source", helps, published=published)
             _run_sphinx(stage / "source", stage / "html")
             _write_results(run, stage / "results")
-            _copy(stage / "results", stage / "html" / "results", leave_out=".png")
+            _copy(stage / "results", stage / "html" / "results")
+            _write_files(run, stage / "html", published=published)
             with folder.replacing(out / "html"), folder.replacing(out / "results"):
                 for name in ("html", "results"):
                     (stage / name).rename(out / name)
@@ -50,19 +62,21 @@ def render(notebooks: Path, out: Path, helps: Mapping[str, str], *, published: b
     return out / "html" / "index.html"
 
 
-def _copy(source: Path, target: Path, leave_out: str | None = None) -> None:
+def _copy(source: Path, target: Path) -> None:
     """Unlike `copytree`, it stops at the first error, and does not copy read-only modes."""
     target.mkdir(parents=True)
     for path in source.iterdir():
         if path.is_dir():
-            _copy(path, target / path.name, leave_out)
-        elif path.suffix != leave_out:
+            _copy(path, target / path.name)
+        else:
             shutil.copyfile(path, target / path.name)
 
 
 def _lay_out(run: pages.Run, source: Path, helps: Mapping[str, str], *, published: bool) -> None:
     _copy(chapters.SOURCES / "book", source / "book")
-    shutil.copyfile(chapters.SOURCES / "_config.yml", source / "_config.yml")
+    config = yaml.safe_load((chapters.SOURCES / "_config.yml").read_bytes())
+    config["sphinx"]["config"]["html_theme_options"] |= extension.buttons(published=published)
+    (source / "_config.yml").write_text(yaml.safe_dump(config), "utf-8")
     # At the root, the landing page becomes index.html itself and not a redirect.
     (source / "book" / "index.md").rename(source / "index.md")
     contents = (
@@ -82,9 +96,20 @@ def _lay_out(run: pages.Run, source: Path, helps: Mapping[str, str], *, publishe
     interactive.copy_library(run.values(), source / "book" / "_static")
     second = confirming.second_verdicts(run.values()) if published else None
     for chapter, notebook in run.items():
-        page = pages.chapter_page(notebook, published=published, second=second)
+        page = pages.chapter_page(notebook, published=published, second=second, name=chapter.name)
         nbformat.write(page, source / "notebooks" / f"{chapter.name}.ipynb")
     edition.adapt(run, source)
+
+
+def _write_files(run: pages.Run, html: Path, *, published: bool) -> None:
+    """The figures, and each chapter's download in place of Sphinx's copy of the rearranged page."""
+    references = downloads.read_references(chapters.SOURCES / "book" / "references.bib")
+    for chapter, notebook in run.items():
+        whole = nbformat.writes(downloads.notebook(notebook, references, published=published))
+        files = {f"_sources/notebooks/{chapter.name}.ipynb": whole.encode()}
+        for path, content in (files | dict(pages.pictures(notebook))).items():
+            (html / path).parent.mkdir(parents=True, exist_ok=True)
+            (html / path).write_bytes(content)
 
 
 def _run_sphinx(source: Path, html: Path) -> None:

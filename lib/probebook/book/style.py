@@ -12,6 +12,7 @@ import PIL.Image
 import seaborn
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.rcsetup import cycler
 
 from probebook.book import lettering
@@ -28,8 +29,7 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
 INK, GREY, PALE = "#222222", "#777777", "#dddddd"
 COLOURS = (BLUE, ORANGE, GREEN, PURPLE, RED, SKY)
 MARKERS = ("o", "s", "^", "D", "v", "P")
-# Narrow enough for its text to stay legible when it is shrunk to a phone.
-WIDTH = 6.6
+WIDTH = 6.6  # In inches.
 
 _SETTINGS: Any = {
     **seaborn.axes_style("ticks"),
@@ -67,8 +67,12 @@ def legend(figure: Figure, columns: int = 4) -> None:
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
-    figure.legend(
-        entries.values(), entries, loc="outside upper center", ncols=columns, columnspacing=1.2,
+    legend_of(figure, entries.values(), entries, columns)
+
+
+def legend_of(figure: Figure, handles: Any, labels: Any, columns: int) -> Legend:
+    return figure.legend(
+        handles, labels, loc="outside upper center", ncols=columns, columnspacing=1.2,
         handletextpad=0.4,
     )  # fmt: skip
 
@@ -101,21 +105,23 @@ def rows_axis(axes: Axes, names: Sequence[str]) -> None:
 
 def png(figure: Figure) -> bytes:
     """On white, so that it reads the same in the dark theme."""
-    content = io.BytesIO()
     with styled():
         figure.set_dpi(170)
         lettering.prepare(figure)
-        drawn = _drawn(figure)
+        picture = drawn(figure)
         if lettering.make_room(figure):
-            drawn = _drawn(figure)
-    # A palette takes a third of the room, in the notebooks and in their history.
-    image = PIL.Image.open(drawn).convert("RGB")
-    image.quantize(method=PIL.Image.Quantize.MAXCOVERAGE, dither=PIL.Image.Dither.NONE).save(
-        content, "png"
-    )
+            picture = drawn(figure)
+    return compact(picture)
+
+
+def drawn(figure: Figure) -> io.BytesIO:
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=figure.dpi, facecolor="white")
+    return picture
+
+
+def compact(picture: io.BytesIO) -> bytes:
+    """A palette takes a third of the room, in the notebooks and in their history."""
+    image = PIL.Image.open(picture).convert("RGB")
+    image = image.quantize(method=PIL.Image.Quantize.MAXCOVERAGE, dither=PIL.Image.Dither.NONE)
+    image.save(content := io.BytesIO(), "png")
     return content.getvalue()
-
-
-def _drawn(figure: Figure) -> io.BytesIO:
-    figure.savefig(drawn := io.BytesIO(), format="png", dpi=figure.dpi, facecolor="white")
-    return drawn

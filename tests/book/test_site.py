@@ -1,0 +1,122 @@
+"""The parts of the site that need no browser: cards, links to the source, buttons and Status."""
+
+import importlib
+import inspect
+import re
+
+import nbformat
+import pandas as pd
+import pytest
+from docutils import nodes
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+
+import probebook as pb
+from probebook import recorded
+from probebook.book import chapters, extension, markup, names, numbers, pages, provenance, search
+from probebook.evaluation.claims import Claim, claims_frame
+from probebook.evaluation.intervals import Estimate
+from probebook.store.tensorfile import ACTIVATIONS, EMBEDDINGS
+
+
+def claims(*shown_in):
+    ours = Estimate(0.5, 0.4, 0.6)
+    return claims_frame([Claim("C", "", "M", "above", 0, ours, shown_in=n) for n in shown_in])
+
+
+def links(html):
+    return re.findall(r'<a href="(.*?)"', html)
+
+
+def test_a_card_links_to_its_table_if_the_run_shows_that():
+    frames = {"claims-a": claims("small", "absent", ""), "small": pd.DataFrame({"a": [1]})}
+    outputs = [
+        new_output("display_data", {"text/html": "<p></p>", numbers.MIME: numbers.pack(*one)})
+        for one in frames.items()
+    ]
+    cells = [new_markdown_cell("# A"), new_code_cell(outputs=outputs)]
+    notebook = new_notebook(cells=cells, metadata={"probebook": {"left_out": None}})
+    page = pages.chapter_page(notebook, published=True)
+    cards, table = (output.data["text/html"] for output in page.cells[1].outputs)
+    assert links(cards) == ["#result-small"]
+    assert 'id="result-small"' in table
+
+
+def test_a_scorecard_links_to_the_figure_or_else_to_the_chapter():
+    older = claims("").drop(columns=["quantity", "shown in"])
+    cards = markup.claims_html(pd.concat([claims("small"), older]).assign(link="a.html"))
+    assert links(cards) == ["a.html#result-small", "a.html"]
+    assert "nan" not in cards
+
+
+def test_every_published_claim_names_a_result_of_its_own_chapter():
+    for chapter in chapters.all_chapters():
+        notebook = nbformat.read(chapter.source.with_suffix(".ipynb"), 4)
+        packed = [data[numbers.MIME] for data in numbers.carried_by(notebook)]
+        frames = [numbers.unpack(one) for one in packed if one["name"].startswith("claims-")]
+        named = {name for frame in frames for name in frame.get("shown in", ()) if name}
+        assert named <= {one["name"] for one in packed}, chapter.name
+
+
+@pytest.mark.parametrize("name", ["MD", "GPP", "compare", "save_probe"])
+def test_a_public_name_leads_to_where_python_finds_it(name):
+    place, thing = names.locate(f"probebook.{name}"), inspect.unwrap(getattr(pb, name))
+    assert importlib.import_module(place.module) is inspect.getmodule(thing)
+    lines = names.path_of(place.module).read_text("utf-8").splitlines()
+    assert re.match(rf"(def|class) {name}\(", lines[names.scope_of(place.module).lines[name] - 1])
+
+
+def test_a_variable_leads_to_its_class_and_a_strangers_name_nowhere():
+    scope = names.Scope(
+        "import numpy as np\nimport probebook as pb\nprobe = pb.GPP()\n"
+        "either = pb.GPP()\neither = pb.CCS()"
+    )
+    assert scope.follow(["probe", "measures"]) == [
+        None,
+        ("probebook.gpp.estimator", "GPP.measures"),
+    ]
+    for chain in (["np", "mean"], ["either", "fit"], ["probe", "absent"], ["pb", "absent"]):
+        assert scope.follow(chain)[-1] is None
+
+
+def test_search_quotes_symbols_and_neither_tex_nor_code():
+    line = nodes.paragraph("", "At ", nodes.math("", r"\lambda = 0"), nodes.Text(" it peaks."))
+    page = nodes.section("", line, nodes.math_block("", r"\frac12"), nodes.literal_block("", "x"))
+    assert search.plain(page).strip() == "At λ=0 it peaks."
+
+
+@pytest.mark.parametrize(
+    ("address", "published", "buttons"),
+    [
+        ("", True, []),
+        ("https://github.com/a/b.git", True, ["use_repository_button", "launch_buttons"]),
+        ("https://github.com/a/b", False, ["use_repository_button"]),
+        ("https://git.example.org/a/b", True, ["use_repository_button"]),
+    ],
+)
+def test_buttons_need_an_address(monkeypatch, address, published, buttons):
+    monkeypatch.setenv(extension.REPOSITORY, address)
+    assert [name for name in extension.buttons(published=published) if "button" in name] == buttons
+
+
+def test_a_bad_address_is_named(monkeypatch):
+    monkeypatch.setenv(extension.REPOSITORY, "git@github.com:a/b")
+    with pytest.raises(pb.ProbebookError, match="https://HOST/OWNER/NAME"):
+        extension.buttons(published=True)
+
+
+def test_status_says_of_the_larger_recordings_what_their_headers_do():
+    facts, folder = provenance.larger(), recorded.larger_folder()
+    at_hand = [name for name in facts if (folder / name).exists()]
+    assert at_hand
+    for name in at_hand:
+        header = (EMBEDDINGS if name == recorded.NEW_SCENES else ACTIVATIONS).header(folder / name)
+        header["versions"] = {n: header["versions"][n] for n in facts[name]["versions"]}
+        assert {key: header[key] for key in facts[name]} == facts[name], name
+
+
+def test_status_is_whole_without_the_larger_recordings(monkeypatch, tmp_path):
+    status = provenance.recordings()
+    monkeypatch.setenv(recorded.LARGER_FOLDER, str(tmp_path))
+    assert provenance.recordings() == status
+    assert all(revision in status for revision in recorded.REVISIONS.values())
+    assert all(f"SHA-256 of {data}.jsonl" in status for data in recorded.GRID_DATASETS)
