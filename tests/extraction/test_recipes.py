@@ -124,10 +124,10 @@ def test_among_many_answers_the_one_that_beats_the_others_wins(best):
     pairs = Recipe(("{q}",), ("a", "b", "c")).contests({"q": "Q"}, 0, 0)
     worth = np.roll([5.0, 1.0, 0.0], best)
     margins = {pair: worth[pair.order[1]] - worth[pair.order[0]] for pair in pairs}
-    line = outcome(pairs, margins, many=True)
+    line = outcome(pairs, margins, {}, many=True)
     assert (line["answer"], abs(line["margin"])) == ("abc"[best], 4)
     assert line[("negative", "positive")[line["prediction"]]] == f"Q {'abc'[best]}"
-    assert outcome(pairs, {}, many=True)["answer"] is None
+    assert outcome(pairs, {}, {}, many=True)["answer"] is None
 
 
 @pytest.fixture

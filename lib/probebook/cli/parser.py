@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from probebook.cli import book, data, probes
+from probebook.cli import book, comparing, data, probes
 from probebook.options import DataOptions, ExtractionOptions, environment, flag
 
 _DATA = "a benchmark's name, 'reviews', a hub dataset or a file"
@@ -66,15 +66,27 @@ def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPa
     extract.add_argument("--part", choices=("encoder", "decoder"), help="default: both")
     _add_options(extract, ExtractionOptions)
 
-    compare = command(probes.compare)
+    compare = command(comparing.compare)
     fit = command(probes.fit)
+    stored = "from `probebook extract`, or an .npz of X and y"
+    compare.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help=f"{stored}; several add transfer"
+    )
+    compare.add_argument("--layer", type=int, default=-1, help="default: the last in the file")
+    fit.add_argument("file", type=Path, help=stored)
+    fit.add_argument(
+        "--layer", type=_layer, default=-1,
+        help="or 'all', to choose one on the training rows (default: the last in the file)",
+    )  # fmt: skip
     for sub in (compare, fit):
-        sub.add_argument("file", type=Path, help="from `probebook extract`, or an .npz of X and y")
-        sub.add_argument("--layer", type=int, default=-1, help="default: the last in the file")
         sub.add_argument("--part", choices=("encoder", "decoder"), help="default: the decoder")
         sub.add_argument("--seed", type=int, default=0, help="seeds the probes")
         sub.add_argument("--device", help="where to train, such as cpu (default: CUDA, else CPU)")
     compare.add_argument("--json", action="store_true", help="print a list of objects")
+    compare.add_argument(
+        "--baselines", action="store_true",
+        help="add mass-mean, LDA and logistic regression, as single statements or several files do",
+    )  # fmt: skip
     compare.add_argument("--epochs", type=int, default=1000)
     for sub in (build, compare):
         sub.add_argument(
@@ -82,7 +94,9 @@ def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPa
             help="add your own estimator or loss, under that name; may be repeated",
         )  # fmt: skip
     fit.add_argument(
-        "--method", default="md", help="md (the default), ccs, another of ours, or FILE.py:NAME"
+        "--method",
+        help="md, ccs, ma, smr, pca, vinc, supervised, mass-mean, lda, logistic, gpp or "
+        "FILE.py:NAME (default: md for pairs, logistic for single statements)",
     )
     for sub in (build, compare, fit):
         sub.add_argument(

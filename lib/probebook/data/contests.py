@@ -7,8 +7,14 @@ from typing import Any
 from probebook.data.pairs import Pair
 
 
-def outcome(pairs: Sequence[Pair], margins: Mapping[Pair, float], *, many: bool) -> dict[str, Any]:
-    """What `score` prints. A row that was too long has no margins.
+def outcome(
+    pairs: Sequence[Pair],
+    margins: Mapping[Pair, float],
+    measures: Mapping[str, Mapping[Pair, float]],
+    *,
+    many: bool,
+) -> dict[str, Any]:
+    """What `score` prints. A row that was too long has no margins, nor other `measures`.
 
     Among `many` answers and without a label, the `answer` is the one with the largest sum of
     margins over the others, and the pair shown is its contest with the next best.
@@ -23,5 +29,6 @@ def outcome(pairs: Sequence[Pair], margins: Mapping[Pair, float], *, many: bool)
         shown = next(pair for pair in pairs if set(pair.order) == {best, second})
         extra["answer"] = shown.turns(0).answers[shown.order.index(best)]
     margin = margins.get(shown)
+    more = {name: values.get(shown) for name, values in measures.items()}
     prediction = None if margin is None else int(margin > 0)
-    return {**shown.shown(), "prediction": prediction, "margin": margin, **extra}
+    return {**shown.shown(), "prediction": prediction, "margin": margin, **more, **extra}

@@ -111,7 +111,8 @@ def open_source(data: str, options: DataOptions, like: Recipe | None = None) -> 
             raise ProbebookError(f"There is no file {options.negations}, which --negations names.")
         column = options.statement_column or (like and like.statement) or STATEMENT
         alone = replace(options, negations=None, statement_column=column)
-        source, bare = open_source(data, alone, like), DataOptions(encoding=options.encoding)
+        source = open_source(data, alone, like)
+        bare = DataOptions(encoding=options.encoding, sheet=options.sheet)
         return with_negations(source, open_source(options.negations, bare, source.recipe))
     benchmark, path, name = BENCHMARKS.get(data), Path(data), data
     own = benchmark.recipe if benchmark else reviews.RECIPE if data == reviews.NAME else Recipe()

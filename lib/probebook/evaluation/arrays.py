@@ -110,12 +110,15 @@ def note_answer_words(cell: Cell, normalise: str) -> None:
 def compare_cell(
     cell: Cell, protocol: Protocol, methods: Mapping[str, Any], *, baselines: bool = False
 ) -> pd.DataFrame:
-    """The columns of `probebook compare`."""
     frame = results(cell, protocol, methods, baselines=baselines)
-    if not cell.single:
-        frame["accuracy"] = frame["sign-free accuracy"]
     if not cell.labelled and (cell.y >= 0).any():
         notify("The labels are not used: an accuracy needs some in training and some in test.")
+    return as_compared(cell, frame)
+
+
+def as_compared(cell: Cell, frame: pd.DataFrame) -> pd.DataFrame:
+    """`results` in the columns of `probebook compare`, which scores pairs as the paper does."""
+    frame = frame if cell.single else frame.assign(accuracy=frame["sign-free accuracy"])
     return frame[["method", "lambda", "accuracy", "cosine", "auroc"]]
 
 

@@ -128,6 +128,12 @@ def _train(
 ) -> Iterator[_Trained]:
     theirs = {name: own.as_estimator(name, given) for name, given in methods.items()}
     usual = BASELINES if (baselines or source.single) and source.labelled else {}
+    if usual and np.bincount(source.y[source.known], minlength=2).min() < 2:
+        lack = f"The baselines need two training rows of each label, which {source.data} lacks"
+        if source.single:
+            raise ProbebookError(f"{lack}.")
+        notify(f"{lack}, so they are left out.")
+        usual = {}
     estimators = {}
     for name, estimator in (usual | theirs).items():
         if own.needs_labels(estimator) and not source.labelled:

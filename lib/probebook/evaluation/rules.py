@@ -1,13 +1,16 @@
 """Exact MD on each cell, with λ chosen by the rules that read no label."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from probebook.data.pairs import UNLABELLED
 from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
-from probebook.probes.choosing import train_rules
+from probebook.probes.choosing import FOLDS, train_rules
 from probebook.probes.inputs import Floats
 from probebook.store.cache import cached_map
 from probebook.store.tensorfile import Tensors
@@ -25,7 +28,16 @@ class Ruled:
 
 
 def apply_rules(cells: Sequence[Cell]) -> list[Ruled]:
-    return list(map(Ruled, cells, cached_map(train_rules, [(cell.X_train,) for cell in cells])))
+    calls = [(cell.X_train, _folds(cell)) for cell in cells]
+    return list(map(Ruled, cells, cached_map(train_rules, calls)))
+
+
+def _folds(cell: Cell) -> list[NDArray[np.bool_]]:
+    """Folds that keep the cell's groups whole, and read no label."""
+    if cell.groups is None or len(np.unique(cell.groups[cell.train])) < 2:
+        return []
+    blind = replace(cell, y=np.full_like(cell.y, UNLABELLED))
+    return [held[cell.train] for held in blind.folds(FOLDS)]
 
 
 def spectra(ruled: Sequence[Ruled]) -> pd.DataFrame:

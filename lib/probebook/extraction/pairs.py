@@ -138,6 +138,7 @@ def extract_pairs(
             "revision": model.revision,
             **model.provenance,
             "kind": model.kind,
+            "depths": model.depths,
             "dtype": model.dtype,
             "device": "a Dask cluster"
             if os.environ.get(SCHEDULER)

@@ -1,6 +1,9 @@
 """Rules that choose λ without reading a label."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from numpy.typing import NDArray
 
 from probebook.probes.inputs import Floats
 from probebook.probes.training import Trainer
@@ -13,12 +16,15 @@ FOLDS = 3
 SPECTRUM = 8
 
 
-def train_rules(pairs: Floats) -> dict[str, Floats]:
-    """Each rule's direction and "RULE lambda", the "path" along `GRID`, and the "spectrum" at ½."""
+def train_rules(pairs: Floats, folds: Sequence[NDArray[np.bool_]] = ()) -> dict[str, Floats]:
+    """Each rule's direction and "RULE lambda", the "path" along `GRID`, and the "spectrum" at ½.
+
+    `folds` mark the pairs to hold out in turn. By default they are dealt out in order.
+    """
     trainer = Trainer(pairs)
     lowest = np.array([trainer.exact.spectrum(lam, 2) for lam in GRID])
     gaps = (lowest[:, -1] - lowest[:, 0]) / np.abs(lowest[:, 0])
-    folds = [np.arange(len(pairs)) % FOLDS == fold for fold in range(FOLDS)]
+    folds = folds or [np.arange(len(pairs)) % FOLDS == fold for fold in range(FOLDS)]
     ratios = np.mean([_held_out_ratios(pairs, held, trainer) for held in folds], axis=0)
     lams = [trainer.exact.auto_lambda(), GRID[ratios.argmax()], GRID[gaps.argmax()], 0.5]
     found = {"path": trainer.md_exact(GRID.tolist()).directions}
@@ -34,6 +40,6 @@ def contrast(directions: Floats, halves: Floats) -> Floats:
     return sigma_d2 / (sigma_d2 + sigma_m2)
 
 
-def _held_out_ratios(pairs: Floats, held: np.ndarray, whole: Trainer) -> Floats:
+def _held_out_ratios(pairs: Floats, held: NDArray[np.bool_], whole: Trainer) -> Floats:
     path = Trainer(pairs[~held], normalisation=whole.normalisation).md_exact(GRID.tolist())
     return contrast(path.directions, whole.normalisation(pairs[held]))

@@ -40,12 +40,7 @@ def steering_vector(
         The unit `direction`, `(d,)`, which points to what the probe calls true; the `gap` along it
         between the means of the true and the false statements; and their product, `vector`.
     """
-    if not isinstance(probe, PairProbe):
-        raise ProbebookError(f"A {type(probe).__name__} has no direction to steer along.")
-    check_is_fitted(probe)
-    gain = (probe._scaling if isinstance(probe, Baseline) else probe._normalisation).gain
-    spread = np.divide(1, gain, out=np.zeros(gain.shape), where=gain > 0).mean((0, 1))
-    direction = spread * probe.direction_ / np.linalg.norm(spread * probe.direction_)
+    direction = steering_direction(probe)
     if X is not None:
         difference = class_difference(probe, X, y, answer_order)
     elif (difference := getattr(probe, "class_difference_", None)) is None:
@@ -54,6 +49,16 @@ def steering_vector(
             "pb.steering_vector its training activations."
         )
     return SteeringVector(direction, abs(float(difference @ direction)))
+
+
+def steering_direction(probe: PairProbe) -> Floats:
+    """σθ at unit length, with σ averaged over the sides and the templates."""
+    if not isinstance(probe, PairProbe):
+        raise ProbebookError(f"A {type(probe).__name__} has no direction to steer along.")
+    check_is_fitted(probe)
+    gain = (probe._scaling if isinstance(probe, Baseline) else probe._normalisation).gain
+    spread = np.divide(1, gain, out=np.zeros(gain.shape), where=gain > 0).mean((0, 1))
+    return spread * probe.direction_ / np.linalg.norm(spread * probe.direction_)
 
 
 def class_difference(probe: PairProbe, X: Any, y: Any = None, answer_order: Any = None) -> Floats:
