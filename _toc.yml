@@ -27,6 +27,7 @@ parts:
       - file: notebooks/distractors
   - caption: Before you trust a probe
     chapters:
+      - file: notebooks/result
       - file: notebooks/layers
       - file: notebooks/checks
   - caption: Manual

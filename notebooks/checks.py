@@ -3,6 +3,10 @@
 #
 # Before relying on a probe, ask two things. Does it do any better than simply asking the model? And
 # did it find one clear feature, or pick among several?
+#
+# The probe here is MD, which [needs no labels](no_labels.ipynb) but to know which end of its direction
+# is "true". "Asking" means taking the answer that the model finds the likelier, corrected for its
+# bias towards one answer word. A **cell** is one model, or its encoder or decoder, on one data set.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -37,8 +41,8 @@ needs = Needs(models, datasets, layer, extraction, normalise)
 # The **zero-shot** answer is the one to which the model gives the higher probability. Models often
 # favour one answer word whatever the question. The **calibrated** answer removes that bias, by
 # putting the threshold at the median over the training pairs. Normalising does the same for a probe,
-# so that is the fair rival. The probe is [MD with a label-free $\lambda$](no_labels.ipynb), signed by
-# the training labels.
+# so that is the fair rival. The probe, "MD, auto", is `pb.MD("auto")` with its sign from the training
+# labels. Its **lead** is its accuracy less that of the calibrated answers.
 
 
 # %% tags=["hide-input"]
@@ -82,7 +86,7 @@ if len(asked):
         "encoder-decoder needs a second pass to answer, so it is asked only some training pairs.",
     )
 else:
-    say("This check needs labels, and a model with a language-model head.")
+    say("This check needs labels and the model's own answers, and this run lacks one or the other.")
 
 
 # %% tags=["summary", "hide-input"]
@@ -91,17 +95,19 @@ def judge(ruled: Sequence[Ruled], asked: pd.DataFrame) -> Claim:
     return Claim.over_cells(
         "A label-free probe beats asking the model",
         "",
-        "The lead of MD with λ = auto over the model's calibrated answers, in the mean over cells,",
+        "MD's accuracy less that of the model's calibrated answers, in the mean over cells,",
         "above",
         0,
         cells,
         asked["its lead"],
         control=(
-            "Its lead over the uncalibrated answers",
+            "Accuracy gained over the uncalibrated answers",
             np.mean(asked["MD, auto"] - asked["zero-shot"]),
         ),
         doubt=evidence.doubt(cells, [one.found[AUTO] for one in ruled]),
         headline=True,
+        quantity="accuracy gained",
+        shown_in="zero-shot",
     )
 
 
@@ -109,15 +115,20 @@ if len(asked):
     verdicts("checks", [judge(list(filter(can_be_asked, ruled)), asked)])
 
 # %% [markdown] tags=["published"]
-# On these ten cells the probe shows no lead over the calibrated answers. It is normalised as in the
-# paper, and so on AG News it is held back by [the answer word](answer_word.ipynb).
+# In no cell is the probe clearly ahead of the calibrated answers, and in two it is behind. It is
+# normalised as in the paper, and so on AG News it is held back by [the answer word](answer_word.ipynb).
 
 # %% [markdown]
 # ## Is there one feature?
 #
-# The eigenvalues of the MD loss are the losses of the best direction, of the best one at right
-# angles to that, and so on. A steep drop after the first means that one feature stands out. A flat
-# spectrum means that the probe had several to choose from. This check needs no labels.
+# MD's loss rewards a direction along which the two halves of a pair differ, and penalises one along
+# which they move together. Its weight $\lambda$, between 0 and 1, trades the two, and here we weigh
+# them alike: $\lambda = \frac12$. The loss's lowest **eigenvalues** are then the losses of the best
+# direction, of the best one at right angles to that, and so on. We call their list the **spectrum**,
+# and give each as a share of the first.
+#
+# A steep drop after the first means that one feature stands out. A flat spectrum means that the
+# probe had several to choose from. **Flatness** is the second one's share. This check needs no labels.
 
 # %% tags=["hide-input"]
 shares = spectra(ruled).rename(columns={"share": "share of the lowest eigenvalue"})
@@ -152,7 +163,7 @@ def flatness_scatter(frame: pd.DataFrame) -> Figure:
             style.MARKERS[k % len(style.MARKERS)],
         )
         panel.scatter(cells["flatness"], cells["accuracy"], 40, colour, marker=marker, label=model)
-    panel.set(xlabel="second eigenvalue, as a share of the first", ylabel="test accuracy")
+    panel.set(xlabel="flatness: second eigenvalue, as a share of the first", ylabel="test accuracy")
     style.legend(figure, 2)
     return figure
 
@@ -164,12 +175,14 @@ if len(flatness) >= 5 and "accuracy" in flatness:
         "flatness",
         flatness,
         flatness_scatter(flatness),
-        caption="Does a flat spectrum go with a poor probe? Each point is a cell, with MD at λ = ½. "
-        f"Spearman's correlation is {rho:.2f}.".replace("-", "−"),
+        caption="Does a flat spectrum go with a poor probe? Each point is a cell, with MD at λ = ½ and "
+        f"whichever sign scores better. Spearman's rank correlation is {rho:.2f}.".replace(
+            "-", "−"
+        ),
         alt="A scatter plot of test accuracy against the flatness of the spectrum.",
     )
 else:
-    table("flatness", flatness, "Flatness is the second eigenvalue as a share of the first.")
+    table("flatness", flatness, "Flatness is near 0 for one clear feature, and near 1 for several.")
 
 # %% [markdown]
 # ## Limits

@@ -1,9 +1,13 @@
 # %% [markdown]
 # # Which layer, and which mistakes?
 #
-# The paper reads the last layer. That is a convention, and often not the best choice. One pass
-# through the model gives every layer, so we can look. Then we read the pairs that the probe gets
-# wrong, which is the quickest way to learn what it has really found.
+# A model keeps a hidden state after each of its layers. Layer 0 holds the token's embedding alone.
+# Probing the last layer is a convention, and often not the best choice. One pass through the model
+# gives every layer, so we can look. Then we read the rows that the probe gets wrong, which is the
+# quickest way to learn what it has really found.
+#
+# We choose a layer for two probes. **Logistic** is logistic regression, trained on the labels.
+# **MD, auto** is [a label-free probe](no_labels.ipynb), which needs pairs of opposite statements.
 
 # %% tags=["parameters"]
 model: str = "google/flan-t5-small"  # a hub name or a local folder
@@ -17,8 +21,8 @@ epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
+import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -27,124 +31,153 @@ import probebook as pb
 from probebook.book.charts import curves
 from probebook.book.display import require, say, show, table
 from probebook.book.needs import Needs
+from probebook.book.result import against_chance
 from probebook.data.pairs import Pair
-from probebook.evaluation import intervals, scoring
+from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
+from probebook.evaluation.layer_choice import LayerChoice, choose_layer
 from probebook.evaluation.loading import load_texts
-from probebook.probes.choosing import contrast
-from probebook.probes.inputs import Floats
+from probebook.probes.baselines import Logistic
 from probebook.probes.methods import MD_AUTO, plain
 from probebook.probes.protocol import Protocol, train_plain
-from probebook.probes.training import Trainer
 from probebook.store.activations import Activations
 from probebook.store.cache import cached_map
 
-needs = Needs([model], [data], "all", extraction, normalise)
+needs = Needs([model], [data], "all", extraction, normalise, statements=True)
+PROBES = {"Logistic": Logistic(), MD_AUTO: pb.MD("auto")}
 
 # %% [markdown]
 # ## Every layer
 #
-# Choosing the layer by test accuracy would flatter the result. So each probe is fitted on three
-# quarters of the training pairs, and the layer is chosen on the remaining quarter. Without labels we
-# choose by **contrast**, $\sigma_d^2 / (\sigma_d^2 + \sigma_m^2)$, which is 1 where the halves of
-# every pair mirror each other. "MD, auto" is [MD with a label-free $\lambda$](no_labels.ipynb).
+# Choosing the layer by test accuracy would flatter the result. So we choose by **cross-validation**,
+# as `probebook fit --layer all` does: each third of the training rows in turn is answered by a probe
+# that was fitted on the other two. A layer is recommended only if that beats chance, allowing for
+# the number of layers tried, and the probe then beats chance on the test rows too.
+#
+# Without labels we can measure only **contrast**. Project both halves of each held-out pair on the
+# probe's direction. If $\sigma_d^2$ is the mean square of their difference, and $\sigma_m^2$ that of
+# their sum, the contrast is $\sigma_d^2 / (\sigma_d^2 + \sigma_m^2)$. It is 1 where the halves mirror
+# each other, and ½ where they are unrelated.
+
 
 # %% tags=["hide-input"]
-# Every fourth training pair is held out, to choose the layer with.
-FOLDS = 4
+def validate(activations: Activations, normalise: str) -> dict[tuple[str, str], LayerChoice]:
+    """For each method and part of the model, the choice of layer. It reads no test row."""
+    last, choices = Cell.of(activations), {}
+    usable = {"Logistic": last.labelled, MD_AUTO: not last.single}
+    for method in (method for method in PROBES if usable[method]):
+        for part in (part for part in ("encoder", "decoder") if part in activations.states):
+            with contextlib.suppress(pb.ProbebookError):  # There is nothing to probe in this part.
+                choices[method, part] = choose_layer(activations, PROBES[method], part, normalise)
+    return choices
 
 
-def holding_out(cell: Cell) -> Cell:
-    """The cell with fewer training pairs. Labelled ones are dealt out evenly."""
-    order = np.flatnonzero(cell.train)
-    held = order[np.argsort(cell.y[order], kind="stable")][FOLDS - 1 :: FOLDS]
-    return replace(cell, train=cell.train & ~np.isin(np.arange(len(cell.y)), held))
-
-
-def has_contrast(cell: Cell) -> bool:
-    try:
-        Trainer(holding_out(cell).X_train)
-    except pb.ProbebookError:
-        return False
-    return True
-
-
-def score_layer(cell: Cell, fitting: Cell, direction: Floats) -> dict[str, float]:
-    held = cell.train & ~fitting.train
-    row = {"held-out contrast": contrast(direction, fitting.normalisation(cell.X[held]))[0]}
-    if cell.labelled:
-        right = (
-            scoring.answers(fitting, scoring.signed(fitting, direction))[0] == cell.y[:, None]
-        ).mean(1)
-        row["held-out accuracy"] = pd.Series(right[held & cell.known]).mean()
-        row |= zip(("test accuracy", "low", "high"), intervals.mean(right[cell.test]), strict=True)
-    return row
+def accuracies(cells: dict[tuple[str, int], Cell], protocol: Protocol) -> pd.DataFrame:
+    """A row for each part, layer and method."""
+    label_free = plain("CCS", MD_AUTO, "PCA")
+    calls = [(c.X_train, c.y_train, protocol, label_free) for c in cells.values() if not c.single]
+    trained, rows = cached_map(train_plain, calls) if calls else [{}] * len(cells), []
+    for ((part, layer), cell), found in zip(cells.items(), trained, strict=True):
+        right = {"Logistic": cell.fit(Logistic()).score(cell.X_test, cell.y_test)}
+        for method in (method.name for method in label_free if method.name in found):
+            chosen = cell.displacements @ scoring.signed(cell, found[method])[0] > 0
+            right[method] = (chosen == cell.y)[cell.test].mean()
+        place = {"part": part, "layer": layer}
+        rows += [place | {"method": m} | against_chance(right[m], cell.y_test) for m in right]
+    return pd.DataFrame(rows).rename(columns={"value": "test accuracy"})
 
 
 def sweep_layers(
     activations: Activations, protocol: Protocol, normalise: str = "side"
-) -> pd.DataFrame:
-    """A row for each part, layer and method. Layers whose halves are identical are skipped."""
-    parts = [part for part in ("encoder", "decoder") if part in activations.states]
-    cells = {(p, k): Cell.of(activations, p, k) for p in parts for k in activations.layers[p]}
-    cells = {
-        place: cell.normalised_by(normalise) for place, cell in cells.items() if has_contrast(cell)
-    }
-    if not cells:
-        raise pb.ProbebookError("The two halves of the pairs are identical at every layer.")
-    methods = plain("CCS", MD_AUTO, "PCA", "Supervised")
-    calls = [(c.X_train, c.y_train, protocol, methods) for c in map(holding_out, cells.values())]
-    rows = []
-    for (part, layer), found in zip(cells, cached_map(train_plain, calls), strict=True):
-        cell, fitting = cells[part, layer], holding_out(cells[part, layer])
-        for method in (m.name for m in methods if m.name in found):
-            place = {"part": part, "layer": layer, "method": method}
-            rows.append(place | score_layer(cell, fitting, found[method]))
-    return pd.DataFrame(rows)
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Every layer at which there is something to probe, and the layer that each method chooses."""
+    choices = validate(activations, normalise)
+    require(bool(choices), "no probe can be fitted at any layer")
+    tried = pd.concat(
+        choice.frame.assign(method=method, part=part, clear=bool(choice.beats_chance))
+        .assign(chosen=choice.frame["layer"] == choice.layer)
+        .dropna(subset=["accuracy", "contrast"], how="all")
+        for (method, part), choice in choices.items()
+    ).rename(columns={"accuracy": "held-out accuracy", "contrast": "held-out contrast"})
+    labelled = Cell.of(activations).labelled
+    by = "held-out accuracy" if labelled else "held-out contrast"
+    best = (
+        tried[tried["chosen"]].sort_values(["clear", by], kind="stable").groupby("method").tail(1)
+    )
+    best = best.sort_values("method")[["method", "part", "layer", by, "clear"]]
+    if not labelled:
+        sweep = tried[["part", "layer", "method", by]]
+        return sweep, best.drop(columns="clear").assign(recommended=False)
+    probed = tried.groupby(["part", "layer"], sort=False)["method"].nunique()
+    places = probed[probed == probed.max()].index
+    cells = {(p, k): Cell.of(activations, p, k).normalised_by(normalise) for p, k in places}
+    sweep = accuracies(cells, protocol)
+    best = best.merge(sweep)
+    best["recommended"] = best["clear"] & best["beats chance"]
+    scores = ["test accuracy", "low", "high"]
+    return (
+        sweep[["part", "layer", "method", *scores]],
+        best[["method", "part", "layer", by, *scores, "recommended"]],
+    )
 
 
 activations = needs.activations()
-require(max(map(len, activations.layers.values())) > 1, "only the last layer is recorded")
-sweep = sweep_layers(
+last = Cell.of(activations)
+require(max(map(len, activations.layers.values())) > 1, "only one layer is stored")
+require(last.labelled or not last.single, "single statements need labels")
+sweep, best = sweep_layers(
     activations, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver), normalise
 )
 
 # %% tags=["hide-input"]
-last = Cell.of(activations)
 measure = "test accuracy" if last.labelled else "held-out contrast"
+level = against_chance(0.5, last.y_test)["chance"] if last.labelled else 0.5
+figure = curves(sweep, "layer", measure, "method", split=["part"], log=False, level=level)
+figure.axes[0].locator_params(axis="x", integer=True)
 show(
     "layers",
     sweep,
-    curves(sweep, "layer", measure, "method", split=["part"], log=False, level=0.5),
-    caption=f"{measure.capitalize()} by layer, for {last.model} on {last.data_title}. Layers at which "
-    "the halves do not differ are skipped." + " Bands are 95% intervals." * last.labelled,
+    figure,
+    caption=f"{measure.capitalize()} by layer, for {last.model} on {last.data_title}."
+    + " Bands are 95% intervals, and the dotted line is chance." * last.labelled
+    + " CCS and PCA, the first principal component of the pairs' differences, are label-free too."
+    * (last.labelled and not last.single)
+    + " Layers with nothing to probe are skipped.",
     alt=f"Lines of {measure} against the layer, for each method and each part of the model.",
 )
 
-
 # %% tags=["hide-input"]
-def chosen(frame: pd.DataFrame) -> pd.DataFrame:
-    """Each method's best row by held-out accuracy, or by contrast. A tie goes to the later one."""
-    has_labels = "held-out accuracy" in frame and frame["held-out accuracy"].notna().all()
-    by = "held-out accuracy" if has_labels else "held-out contrast"
-    best = frame[by].round(9)[::-1].groupby(frame["method"]).idxmax()
-    return frame.loc[
-        best[frame["method"].unique()], ["method", "part", "layer", by, *frame.columns[5:]]
-    ]
+table("chosen-layers", best, f"The layer that each method chooses without the test {last.noun}.")
 
-
-best = chosen(sweep)
-table("chosen-layers", best, "The layer that each method chooses without the test pairs.")
 
 # %% tags=["summary", "hide-input"]
-part, layer = best.set_index("method").loc["MD, auto", ["part", "layer"]]
-say(f"For {last.model} on {last.data_title}, MD chooses layer {layer} of the {part}.")
+def advice(best: pd.DataFrame, last: Cell) -> str:
+    kinds = {"Logistic": "supervised", MD_AUTO: "label-free"}
+    if not last.labelled:
+        ((part, layer),) = best[["part", "layer"]].to_numpy()
+        return (
+            "Without labels no layer can be recommended. The halves of a pair mirror each other most "
+            f"clearly at layer {layer} of the {part}, but they may do so for a reason other than truth."
+        )
+    if not best["recommended"].any():
+        return "No layer is recommended, because none is clearly above chance."
+    return " ".join(
+        f"For the {kinds[row['method']]} probe, read layer {row['layer']} of the {row['part']}, where "
+        f"it gets {row['test accuracy']:.0%} of the test {last.noun} right."
+        if row["recommended"]
+        else f"The {kinds[row['method']]} probe is not clearly above chance at any layer."
+        for row in best.to_dict("records")
+    )
+
+
+chosen_on = " The training rows chose the layers." * bool(best["recommended"].any())
+say(f"{advice(best, last)}{chosen_on} This is {last.model} on {last.data_title}.")
 
 # %% [markdown]
-# ## Reading the pairs
+# ## Reading the mistakes
 #
-# We fit MD again at that layer, on all the training pairs. A margin of 1 is as firm as its average
-# answer.
+# A probe's **margin** is how far a row lies from its threshold. We scale it so that 1 is as firm as
+# the probe's average answer.
 
 
 # %% tags=["hide-input"]
@@ -152,34 +185,41 @@ def shortened(text: str) -> str:
     return text if len(text) < 600 else f"{text[:300]} […] {text[-250:]}"
 
 
-def worst_pairs(cell: Cell, texts: Sequence[Pair], count: int = 6) -> pd.DataFrame:
-    """The test pairs that MD gets wrong most firmly; without labels, those it is least sure of."""
-    margins = cell.fit(pb.MD("auto")).decision_function(cell.X)
+def worst_rows(cell: Cell, method: str, texts: Sequence[Pair], count: int = 6) -> pd.DataFrame:
+    """The test rows that the probe gets wrong most firmly; without labels, its least sure ones."""
+    margins = cell.fit(PROBES[method]).decision_function(cell.X)
     order = margins * (2 * cell.y - 1) if cell.labelled else np.abs(margins)
     shown = [k for k in order.argsort() if cell.test[k] and (order[k] < 0 or not cell.labelled)]
     rows = [
-        (texts[k].row + 1, shortened(texts[k].texts[0][int(margins[k] > 0)]), abs(margins[k]))
+        (
+            texts[k].row + 1,
+            shortened(texts[k].texts[0][0 if cell.single else int(margins[k] > 0)]),
+            "false" if cell.single and margins[k] <= 0 else "true",
+            abs(margins[k]) / np.abs(margins[cell.train]).mean(),
+        )
         for k in shown[:count]
     ]
-    frame = pd.DataFrame(rows, columns=["row", "the statement that the probe chose", "margin"])
-    return frame.assign(margin=frame["margin"] / np.abs(margins[cell.train]).mean())
+    return pd.DataFrame(rows, columns=["row", "statement", "the probe calls it", "margin"])
 
 
+method, part, layer = best.sort_values("recommended", kind="stable").iloc[-1, :3]
 cell = Cell.of(activations, part, layer).normalised_by(normalise)
-texts = load_texts(cell, data, extraction)
-if texts is None:
-    say("Activation files hold no text. Pass --data-dir to see this benchmark's pairs.")
-elif len(examples := worst_pairs(cell, texts)):
+probe = f"“{method}” at layer {layer} of the {part}"
+if cell.labelled and not best["recommended"].any():
+    say("The probe is at chance, so its mistakes say nothing.")
+elif (texts := load_texts(cell, data, extraction)) is None:
+    say("Activation files hold no text. Build from the model and the rows to read the mistakes.")
+elif len(examples := worst_rows(cell, method, texts)):
     which = "gets wrong most firmly" if cell.labelled else "is least sure of; its sign is arbitrary"
-    table("examples", examples, f"The test pairs that the probe {which}. Rows count from 1.")
+    table("examples", examples, f"The test rows that {probe} {which}. Rows count from 1.")
 else:
-    say("The probe gets no test pair wrong.")
+    say(f"{probe} gets no test row wrong.")
 
 # %% [markdown]
 # ## Limits
 #
-# A quarter of the training pairs is a small sample to choose among many layers with, so expect a
-# good layer and not the best. High contrast shows that *something* flips cleanly within the pairs,
-# which [need not be truth](distractors.ipynb).
+# The training rows are a small sample to choose among many layers with, so expect a good layer and
+# not the best. High contrast shows that *something* flips cleanly within the pairs, which
+# [need not be truth](distractors.ipynb).
 #
-# **Try it.** Build the book again with `-p layer` and a layer that this chapter favours.
+# **Try it.** Build the book again with `-p layer` and a layer that this chapter recommends.

@@ -71,6 +71,42 @@ print(len(needs.cell().y), "pairs on", os.environ["PROBEBOOK_DEVICE"])
 # %% [markdown] tags=["published"]
 # Only in our run.
 """
+LARGER = """\
+# %% [markdown]
+# # Larger
+
+# %% tags=["needs"]
+from probebook.book.needs import Needs
+
+needs = Needs(larger=["more.safetensors"])
+
+# %%
+print(needs.larger_paths()[0].read_text() * 2)
+"""
+OWN_ROWS = """\
+# %% [markdown]
+# # Small
+
+# %% tags=["parameters"]
+model: str = ""
+data: str = ""
+layer: int = -1
+extraction: dict = {}
+methods: list[str] = []
+
+# %% tags=["needs"]
+from probebook.book.needs import Needs
+from probebook.evaluation.loading import load_texts
+
+needs = Needs([model], [data], "all", extraction, method_files=methods)
+
+# %%
+import warnings
+
+warnings.warn("Take care.")
+cell = Needs([model], [data], layer, extraction).cell()
+print(cell, needs.methods, load_texts(cell, data, extraction)[0].texts)
+"""
 HOSTILE = "=1+1 <script>alert(1)</script> {ref}`nowhere`\n\n$x$ \\(y\\) \"'"
 
 
@@ -228,6 +264,51 @@ def test_an_edited_method_runs_its_chapter_again(small, run, tmp_path):
             run("build", "--out", tmp_path / "out", "--method", tmp_path / "mine.py:Mine")[0] == 0
         )
         assert f"MD(lam={lam})" in (tmp_path / "out/notebooks/small.ipynb").read_text()
+
+
+def test_without_the_larger_recordings_a_build_says_what_it_leaves_out_and_how_to_get_it(
+    small, run, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(recorded.LARGER_FOLDER, "nowhere")
+    (small / "notebooks" / "small.py").write_text(LARGER)
+    assert run("build")[0] == 0
+    for told in (caplog.text, (tmp_path / "_build/html/index.html").read_text()):
+        assert "“Larger” is left out, because it reads more.safetensors" in told
+        assert "give build --recordings its folder recordings/" in told
+    status, _, errors = run("build", "--recordings", "sources")
+    assert (status, "sources is not a folder that holds .safetensors" in errors) == (1, True)
+    (tmp_path / "sources" / "more.safetensors").write_text("found")
+    assert run("build", "--recordings", "sources")[0] == 0
+    assert "foundfound" in (tmp_path / "_build/html/notebooks/small.html").read_text()
+    assert "left out" not in (tmp_path / "_build/html/index.html").read_text()
+
+
+def test_a_users_chapter_runs_again_from_its_folder_and_shows_no_path(
+    small, run, tiny, pairs_file, tmp_path, monkeypatch, capsys
+):
+    (small / "notebooks" / "small.py").write_text(OWN_ROWS)
+    (tmp_path / "lam.txt").write_text("0.25")
+    code = "import probebook as pb\nMine = pb.MD(float(open('lam.txt').read()))"
+    (tmp_path / "mine.py").write_text(code)
+    monkeypatch.chdir(tmp_path)
+    flags = ["--data", pairs_file, "--method", tmp_path / "mine.py:Mine", "--out", "out"]
+    status, _, errors = run("build", "--model", tiny("gpt2"), *flags)
+    assert status == 0, errors
+    for page in tmp_path.glob("out/html/**/*.html"):
+        assert str(tmp_path.parent) not in page.read_text()
+    notebook = nbformat.read("out/notebooks/small.ipynb", 4)
+    notes = notebook.metadata["probebook"]["build"]["notes"]
+    assert "UserWarning: Take care." in notes
+    assert any("60 pairs are too few" in note for note in notes)
+    pairs_file.unlink()
+    monkeypatch.chdir("out/notebooks")
+    monkeypatch.setattr("probebook.extraction.jobs.extract_all", None)
+    names = {}
+    with pytest.warns(match="Take care"):
+        for cell in notebook.cells[1:]:
+            exec(cell.source, names)
+    assert capsys.readouterr().out == notebook.cells[-1].outputs[0].text
 
 
 def test_new_image_embeddings_run_their_chapter_again(small, run, tmp_path):

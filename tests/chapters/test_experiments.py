@@ -101,11 +101,25 @@ def test_the_layer_is_chosen_without_the_test_pairs(chapter, planted):
         {"decoder": states}, {"decoder": [0, 1, 2]}, y, train, y, [], y, None, about
     )
     for labels in (y, 0 * y - 1):
-        sweep = chapter("layers").sweep_layers(
-            dataclasses.replace(stored, labels=labels), Protocol(epochs=100)
+        sweep, best = chapter("layers").sweep_layers(
+            dataclasses.replace(stored, labels=labels), Protocol(epochs=20)
         )
-        assert set(sweep["layer"]) == {1, 2}
-        assert set(chapter("layers").chosen(sweep)["layer"]) == {1}
+        assert (set(sweep["layer"]), set(best["layer"])) == ({1, 2}, {1})
+        assert not best["recommended"].any()  # That layer is at chance on the test pairs.
+
+
+@pytest.mark.parametrize("halves", [slice(2), slice(1)], ids=["pairs", "statements"])
+def test_a_layer_is_recommended_only_above_chance(chapter, planted, halves):
+    noise = [planted(200, templates=1, signal=0, seed=seed)[0] for seed in range(1, 7)]
+    signal, y = planted(200, templates=1, signal=3)
+    train, about = np.arange(200) < 120, {"model": "m", "data": "d"}
+    for layers, expected in [(noise, set()), ([*noise[:2], signal, *noise[3:]], {2})]:
+        states = {"decoder": np.stack(layers, axis=3)[:, :, halves]}
+        stored = Activations(states, {"decoder": [*range(6)]}, y, train, y, [], y, None, about)
+        _, best = chapter("layers").sweep_layers(stored, Protocol(epochs=5))
+        assert set(best["layer"][best["recommended"]]) == expected
+        said = chapter("layers").advice(best, Cell.of(stored))
+        assert ("read layer 2" in said, "No layer" in said) == (bool(expected), not expected)
 
 
 def test_calibration_removes_a_bias_for_one_answer(chapter):

@@ -354,6 +354,10 @@ FIGURES = {
         ],
         "distractor-spectra": SPECTRA,
     },
+    "result": {
+        "result": [Marks("value", "reader", ("accuracy", ""), "cell", band="x")],
+        "result-transfer": [Squares("tested on", "trained on", "accuracy", "method")],
+    },
     "layers": {"layers": lines("layer", "test accuracy", "method", "part")},
     "checks": {
         "spectra": SPECTRA,

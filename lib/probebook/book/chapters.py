@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the sources inside the package. A checkout has them at its root.
 SOURCES = _PACKAGE / "_sources" if (_PACKAGE / "_sources").is_dir() else _PACKAGE.parents[1]
+# The chapter that a book about the user's own model or data opens with.
+RESULT = "result"
 
 
 @dataclass(frozen=True)

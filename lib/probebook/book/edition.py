@@ -3,26 +3,27 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 import yaml
 
+from probebook.book import opening, summaries
+from probebook.book.chapters import RESULT
 from probebook.book.pages import Run
 
-RESULT = "result"
 # The manual's pages on our recordings, our timings and our repository.
 _ONLY_OURS = [f"book/manual/{n}" for n in ("recordings", "reproducing", "speed", "contributing")]
-
-
-def about(run: Run) -> dict[str, Any]:
-    """What a build says of its inputs. The published notebooks say nothing."""
-    found = (notebook.metadata["probebook"].get("build") for notebook in run.values())
-    return next(filter(None, found), {"own": False, "notes": [], "inputs": []})
+_OURS = re.compile(r"<!-- ours -->.*?<!-- /ours -->", re.DOTALL)
 
 
 def adapt(run: Run, source: Path) -> None:
-    """Take what does not apply out of the sidebar. It keeps a page, so that no link breaks."""
-    own = about(run)["own"]
+    """Take what does not apply out of the sidebar. It keeps a page, so that no link breaks.
+
+    A book about the user's own model or data also gets its own landing page.
+    """
+    if own := (about := summaries.of_build(run))["own"]:
+        (source / "index.md").write_text(opening.page(run, about), "utf-8")
+        status = source / "book" / "status.md"
+        status.write_text(_OURS.sub("", status.read_text("utf-8")), "utf-8")
     absent = [c.name for c, notebook in run.items() if notebook.metadata["probebook"]["left_out"]]
     contents = yaml.safe_load((source / "_toc.yml").read_text("utf-8"))
     hidden = [f"notebooks/{name}" for name in absent] + _ONLY_OURS * own

@@ -3,7 +3,7 @@
 import functools
 import logging
 import platform
-import sys
+import re
 import time
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 from probebook.book.chapters import Chapter, title_of
 from probebook.book.jupyter import SPEC, Kernels
-from probebook.errors import NotApplicable, ProbebookError
+from probebook.errors import NotApplicable, ProbebookError, notify
 from probebook.hardware import choose_device, describe_device
 
 FORMAT_VERSION = 1
@@ -91,7 +91,7 @@ def title_only(chapter: Chapter, reason: str) -> NotebookNode:
 def _described(
     notebook: NotebookNode, parameters: Mapping[str, Any], seconds: int, left_out: str | None
 ) -> NotebookNode:
-    _clean(notebook)
+    notes = _clean(notebook)
     device = describe_device(choose_device(None, mps=False))
     notebook.metadata["probebook"] = {
         "format_version": FORMAT_VERSION,
@@ -100,23 +100,33 @@ def _described(
         "seconds": seconds,
         "hardware": f"{device}, {joblib.cpu_count()} cores",
         "versions": versions(),
-    }
+    } | ({"notes": notes} if notes else {})
     return notebook
 
 
 @functools.cache
 def _warn_once(text: str) -> None:
     """Several chapters may have the same thing to say."""
-    print(text, end="", file=sys.stderr)
+    notify(text)
 
 
-def _clean(notebook: NotebookNode) -> None:
-    """Remove timestamps and random ids. Warnings go to the terminal, not onto the page."""
+def _notes_in(errors: str) -> list[str]:
+    """Without progress bars, and without the place and the code that Python adds to a warning."""
+    plain = re.sub(r"(?m)^.*:\d+: (\w*Warning: .*)(\n  .*)?", r"\1", errors)
+    return [line for line in plain.split("\n") if line.strip() and "\r" not in line]
+
+
+def _clean(notebook: NotebookNode) -> list[str]:
+    """Remove timestamps and random ids. Warnings go to the terminal, and are returned."""
+    notes = []
     language = {"name": "python", "pygments_lexer": "python"}
     notebook.metadata = nbformat.from_dict({"kernelspec": SPEC, "language_info": language})
     for index, cell in enumerate(notebook.cells):
         cell.id = f"cell-{index}"
         cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
         for output in [out for out in cell.get("outputs", ()) if out.get("name") == "stderr"]:
-            _warn_once(output.text)
+            notes += _notes_in(output.text)
             cell.outputs.remove(output)
+    for note in notes:
+        _warn_once(note)
+    return list(dict.fromkeys(notes))

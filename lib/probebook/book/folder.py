@@ -2,8 +2,9 @@
 
 import json
 import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import filelock
@@ -62,6 +63,20 @@ def replacing(path: Path) -> Iterator[None]:
             aside.rename(path)
         raise
     shutil.rmtree(aside, ignore_errors=True)
+
+
+@contextmanager
+def working_in(path: Path) -> Iterator[None]:
+    """Kernels start here meanwhile, as a user's will. They import nothing from where we were."""
+    with writing(path):
+        path.mkdir(exist_ok=True)
+    before, package = list(sys.path), Path(__file__).resolve().parents[2]
+    sys.path[:] = [e for e in before if Path(e).resolve() != Path.cwd() or Path.cwd() == package]
+    try:
+        with chdir(path):
+            yield
+    finally:
+        sys.path[:] = before
 
 
 def _withdraw(out: Path, before: set[Path]) -> None:

@@ -16,6 +16,7 @@ def build(arguments: Namespace) -> None:
     values |= dict(arguments.parameters) | given_options(arguments)
     values |= {name: text for name, text in named.items() if text is not None}
     values |= {"methods": arguments.method} if arguments.method else {}
+    values |= {"activations": arguments.activations} if arguments.activations else {}
     from probebook.book.build import build_book
 
     larger = {}

@@ -40,6 +40,10 @@ def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPa
     build.add_argument("--model", metavar="M", help=_MODEL)
     build.add_argument("--data", metavar="D", help=_DATA)
     build.add_argument(
+        "--activations", nargs="+", action="extend", metavar="FILE",
+        help="in place of a model and data: files from `probebook extract`, or .npz files",
+    )  # fmt: skip
+    build.add_argument(
         "-p", dest="parameters", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"),
         help="set a parameter in every chapter that has it",
     )  # fmt: skip

@@ -1,0 +1,180 @@
+"""A book about the user's own states: its sentence, its files and its landing page."""
+
+import dataclasses
+import html
+import re
+import shutil
+
+import nbclient
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from probebook import recorded
+from probebook.book import chapters, finding, opening, report, result, summaries
+from probebook.book.inputs import Inputs
+from probebook.errors import ProbebookError
+from probebook.evaluation.cells import Cell
+from probebook.evaluation.loading import load_cells
+from probebook.store.activations import Activations
+
+
+def glance(X, y):
+    X = X.reshape(len(X), 1, -1, X.shape[-1])
+    cell = Cell("model", "", "data", X, y, np.arange(len(y)) < 0.6 * len(y))
+    frame = result.glance([cell], 100, 0)
+    return result.sentence([cell], frame), frame.set_index("reader")
+
+
+def test_the_sentence_follows_the_signal(planted):
+    X, y = planted(200, signal=3)
+    said, frame = glance(X, y)
+    assert said.startswith("Probes beat chance both with and without labels")
+    assert frame["beats chance"].tolist() == [True, True, False]
+    assert glance(*planted(200, signal=0))[0].startswith("Neither probe is clearly above chance")
+    said, frame = glance(X, 0 * y - 1)
+    assert said.startswith("With no labels, no accuracy can be measured")
+    assert frame["value"]["with CCS"] > 0.9
+    assert glance(X[:, 1], 0 * y - 1)[0].startswith("Nothing can be fitted")
+
+
+def test_single_statements_get_scikit_learns_accuracy_and_wilsons_interval(planted):
+    X, y = planted(200, signal=0.7)
+    said, frame = glance(A := X[:, 1], y)
+    plain = make_pipeline(StandardScaler(), LogisticRegression()).fit(A[:120], y[:120])
+    right = int((plain.predict(A[120:]) == y[120:]).sum())
+    interval = scipy.stats.binomtest(right, 80).proportion_ci(method="wilson")
+    assert frame.loc["supervised", ["value", "low", "high"]].tolist() == pytest.approx(
+        [right / 80, *interval]
+    )
+    assert f"gets {right / 80:.0%} of the 80 test statements right" in said
+    assert frame["note"]["label-free"] == "needs pairs"
+
+
+def test_always_giving_the_commoner_label_is_chance():
+    rng = np.random.default_rng(0)
+    said, frame = glance(rng.normal(size=(300, 3)), (rng.random(300) < 0.85).astype(int))
+    assert frame["low"]["supervised"] > 0.7
+    assert said.startswith("The probe is not clearly above chance")
+
+
+def test_files_of_one_name_stay_apart_and_keep_no_path(tmp_path):
+    paths = [tmp_path / folder / "rows.csv" for folder in "ab"]
+    for path in paths:
+        path.parent.mkdir()
+        path.write_text(path.parent.name)
+    given = {"model": str(tmp_path / "a"), "datasets": [*map(str, paths), "imdb"], "seed": 1}
+    given["distracted"] = f"{paths[0]}+banana"
+    inputs = Inputs([given], out := tmp_path / "out")
+    (out / "notebooks").mkdir(parents=True)
+    inputs.bring()
+    moved = inputs.portable(given)
+    assert str(tmp_path) not in repr(moved) + inputs.without_paths(f"{paths[0]} is in {tmp_path}.")
+    assert [(out / "notebooks" / name).read_text() for name in moved["datasets"][:2]] == ["a", "b"]
+    assert (out / "notebooks" / moved["model"]).resolve() == tmp_path / "a"
+    assert (moved["distracted"], moved["datasets"][2]) == (f"{moved['datasets'][0]}+banana", "imdb")
+    with pytest.raises(ProbebookError, match="A build replaces the folder"):
+        Inputs([{"data": str(out / "inputs" / "a-rows.csv")}], out)
+
+
+def test_files_become_cells_that_can_be_told_apart(planted, tmp_path):
+    stored = Activations.load(recorded.find(recorded.GPT_NEO, "rte").path)
+    stored = dataclasses.replace(stored, states={"decoder": stored.states["decoder"][..., :4]})
+    files = [str(tmp_path / name) for name in ("a.safetensors", "b.safetensors", "c.npz")]
+    for name in files[:2]:
+        stored.save(tmp_path / name)
+    np.savez(files[2], **dict(zip("Xy", planted(), strict=True)))
+    titles = [cell.title for cell in load_cells([""], files, -1, {})]
+    assert len(set(titles)) == 3
+    assert titles[2] == "12-dimensional states on c.npz"
+    assert report.check_files(files, -1, "side") == files[:2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["pairs.npz", "--model", "gpt2"], "so leave out --model"),
+        (["pairs.npz", "--group", "city"], "so leave out --group"),
+        (["pairs.npz", "-p", "layer", "2"], "holds one layer"),
+        (["pairs.npz", "single.npz"], "holds pairs and single.npz statements"),
+        (["few.npz"], "too few pairs: 12"),
+        (["nothing.safetensors"], "no file nothing.safetensors"),
+    ],
+)
+def test_bad_activations_fail_before_anything_is_written(
+    run, planted, tmp_path, monkeypatch, flags, message
+):
+    monkeypatch.chdir(tmp_path)
+    X, y = planted()
+    for name, states in {"pairs": X, "single": X[:, 1], "few": X[:12]}.items():
+        np.savez(name, X=states, y=y[: len(states)])
+    status, _, errors = run("build", "--activations", *flags)
+    assert (status, (tmp_path / "_build").exists()) == (1, False)
+    assert message in errors
+
+
+@pytest.mark.parametrize(("signal", "recommended"), [(True, True), (False, False)])
+def test_a_layer_is_suggested_only_if_it_is_recommended(monkeypatch, signal, recommended):
+    readers = ["supervised", "label-free", "zero-shot"]
+    frames = {
+        "result": pd.DataFrame({"reader": readers, "beats chance": signal}),
+        "chosen-layers": pd.DataFrame(
+            [{"part": "decoder", "layer": 3, "recommended": recommended}]
+        ),
+    }
+    monkeypatch.setattr(summaries, "frame_of", lambda _, name: frames.get(name))
+    about = {"from_files": False, "single": False, "grouped": True, "part": "decoder", "layer": 8}
+    steps = " ".join(opening._next_steps({}, about))
+    assert ("-p layer 3" in steps, "Check the labels" in steps) == (recommended, not signal)
+
+
+def test_the_published_finding_is_the_comparisons_own():
+    run = {
+        c: nbformat.read(c.source.with_suffix(".ipynb"), 4)
+        for c in chapters.all_chapters()
+        if c.name == "comparison"
+    }
+    tables = [summaries.frame_of(run, name) for name in ("cosines", "accuracies")]
+    like, right = (
+        table.query("row != 'Average'").groupby("method")["ours"].mean() for table in tables
+    )
+    means = list(map(finding.averages, tables))
+    words, figure = finding.words(*means), finding.picture(*means)
+    assert f"CCS answers {right['CCS']:.0%}" in words
+    assert f"a cosine of {like['MD-CCS']:.2f}" in words
+    for panel, values in zip(figure.axes, (right, like), strict=True):
+        drawn = panel.lines[1].get_xdata()
+        np.testing.assert_allclose(drawn, values[["CCS", "MD-CCS", "Random", "Supervised"]], 1e-6)
+    # What the paragraph says in words.
+    assert like["MD-CCS"] > 0.9 * like["CCS"]
+    assert right["Supervised"] > max(right["CCS"], right["MD-CCS"]) + 0.1
+
+
+@pytest.mark.journey
+def test_a_book_of_single_statements_opens_with_its_result_and_runs_again(run, planted, tmp_path):
+    X, y = planted(160, signal=4)
+    (mine := tmp_path / "private").mkdir()
+    np.savez(mine / "one.npz", X=X[:80, 1], y=y[:80])
+    np.savez(mine / "reversed.npz", X=X[80:, 1], y=1 - y[80:])
+    files = [mine / "one.npz", mine / "reversed.npz"]
+    status, printed, errors = run("build", "--activations", *files, "--out", tmp_path / "out")
+    assert status == 0, errors
+    shutil.rmtree(mine)
+    out = (tmp_path / "out").rename(tmp_path / "moved")
+    pages = {path.stem: html.unescape(path.read_text()) for path in out.glob("html/**/*.html")}
+    assert not [name for name, page in pages.items() if str(tmp_path) in page]
+    assert printed.splitlines()[0] in pages["index"]
+    assert "one.npz: 80 statements are too few" in pages["index"]
+    listed = re.findall(r'toctree-l1[^>]*><a [^>]*href="notebooks/(\w+)', pages["index"])
+    assert (listed, "Recorded activations" in pages["status"]) == (["result"], False)
+    carried = pd.read_csv(out / "results/result-transfer.csv")
+    away = carried["trained on"] != carried["tested on"]
+    assert carried["accuracy"][away].max() < 0.2 < 0.8 < carried["accuracy"][~away].min()
+    notebook = nbformat.read(out / "notebooks/result.ipynb", 4)
+    again = nbclient.execute(notebook, cwd=out / "notebooks")
+    assert html.escape(printed.splitlines()[0]) in nbformat.writes(again)
