@@ -88,7 +88,7 @@ def _collide(figure: Figure, artists: Sequence[Artist]) -> bool:
 def _fit_ticks(figure: Figure, axis: Axis) -> None:
     if not (labels := axis.get_ticklabels()):
         return
-    given = axis.get_major_formatter().format_ticks(list(axis.get_majorticklocs()))
+    given = list(map(str, axis.get_major_formatter().format_ticks(list(axis.get_majorticklocs()))))
     label, upright = labels[0], labels[0].get_rotation() == 90
     room = (_UPRIGHT_TICK if upright else _LEVEL_TICK) * figure.bbox.width
     ruler = Text(fontproperties=label.get_fontproperties(), parse_math=False)

@@ -1,11 +1,15 @@
 """Serve the library's source with the book, and link each use of a library name to it."""
 
+import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import nbformat
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
 from sphinx.application import Sphinx
 
 from probebook.book.names import Place, Scope, locate, path_of, scope_of
@@ -51,24 +55,25 @@ class Listings:
             scope = Scope("import probebook as pb")
         context["body"] = _IN_PROSE.sub(in_prose, self._code(page, context["body"], scope))
 
-    def _pages(self, app: Any) -> Iterator[tuple[str, dict[str, str], str]]:
+    def _pages(self, _: Sphinx) -> Iterator[tuple[str, dict[str, str], str]]:
         """A listing links to further modules, until none is new."""
         done = set[str]()
         while waiting := sorted(self._wanted - done):
             for module in waiting:
                 done.add(module)
-                body = self._listing(module, app.builder.highlighter.highlight_block)
-                yield f"source/{module}", {"title": module, "body": body}, "page.html"
+                yield (
+                    f"source/{module}",
+                    {"title": module, "body": self._listing(module)},
+                    "page.html",
+                )
 
-    def _listing(self, module: str, highlight: Callable[..., str]) -> str:
+    def _listing(self, module: str) -> str:
         scope = scope_of(module)
-        marked = highlight(path_of(module).read_text("utf-8"), "python")
-        opening, _, code = self._code(f"source/{module}", marked, scope).partition("<pre>")
-        lines = code.split("\n")
+        lines = self._code(f"source/{module}", _highlighted(module), scope).split("\n")
         for name, number in scope.lines.items():
             lines[number - 1] = f'<span class="defined" id="{name}"></span>{lines[number - 1]}'
-        title = module.replace(".", ".<wbr>")
-        return f'<h1>{title}</h1><div class="listing">{opening}<pre>' + "\n".join(lines) + "</div>"
+        title, code = module.replace(".", ".<wbr>"), "\n".join(lines)
+        return f'<h1>{title}</h1><div class="listing highlight"><pre>{code}</pre></div>'
 
     def _code(self, page: str, html: str, scope: Scope) -> str:
         def link(chain: re.Match[str]) -> str:
@@ -91,3 +96,8 @@ class Listings:
         self._wanted.add(place.module)
         address = self._app.builder.get_relative_uri(page, f"source/{place.module}")
         return address + f"#{place.name}" * bool(place.name)
+
+
+@functools.cache
+def _highlighted(module: str) -> str:
+    return highlight(path_of(module).read_text("utf-8"), PythonLexer(), HtmlFormatter(nowrap=True))
