@@ -18,9 +18,9 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[test]'
 	touch $@
 
-# JupyterLab is installed the first time that it is wanted.
+# JupyterLab is installed the first time that it is wanted. FLAGS go to it.
 lab: .venv/.lab
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab notebooks $(FLAGS)
 
 .venv/.lab: $(READY)
 	$(BIN)/python -m pip install --disable-pip-version-check -c constraints.txt -e '.[lab]'
