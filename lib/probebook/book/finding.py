@@ -5,7 +5,7 @@ import base64
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probebook.book import markup, style
+from probebook.book import style
 
 _NAMES = {"CCS": "CCS", "MD-CCS": "MD", "Random": "random", "Supervised": "with labels"}
 
@@ -47,19 +47,15 @@ def picture(cosines: pd.DataFrame, accuracies: pd.DataFrame) -> Figure:
     return figure
 
 
-def image(encoded: str, alt: str, width: int = 660) -> str:
-    """A PNG in base 64, as HTML that needs no file."""
-    return f'<img src="data:image/png;base64,{encoded}" alt="{markup.text(alt)}" width="{width}">'
-
-
 def section(cosines: pd.DataFrame, accuracies: pd.DataFrame) -> str:
     means = averages(cosines), averages(accuracies)
     alt = "Dots for four probes: their accuracy and their cosine to CCS, ours beside the paper's."
-    shown = image(base64.b64encode(style.png(picture(*means))).decode(), alt, 480)
+    encoded = base64.b64encode(style.png(picture(*means))).decode()
+    shown = f'<img src="data:image/png;base64,{encoded}" alt="{alt}" width="480">'
     caption = (
         '<p class="legend">Means over the models and data sets of <a '
         'href="notebooks/comparison.html">the main comparison</a>. MD is tuned here to resemble '
         "CCS. As in the paper, a probe may be reversed if that scores better, so a random one "
         "exceeds 50%.</p>"
     )
-    return f'{words(*means)}\n\n<div class="cell_output">{shown}{caption}</div>'
+    return f'{words(*means)}\n\n<div style="text-align: center">{shown}</div>{caption}'

@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 from nbformat import NotebookNode
 
-from probebook.book import finding, markup, summaries
+from probebook.book import markup, summaries
 from probebook.book.chapters import RESULT
-from probebook.book.pages import Run
+from probebook.book.pages import Run, chapter_page
 from probebook.book.result import LABEL_FREE, SUPERVISED, WITH_CCS, ZERO_SHOT
 
 
@@ -57,15 +57,12 @@ def _facts(facts: Mapping[str, str]) -> str:
 
 
 def _shown(notebook: NotebookNode, tag: str) -> str:
-    """The outputs of the cells with this tag."""
-    cells = (cell for cell in notebook.cells if tag in cell.metadata.get("tags", ()))
-    blocks = []
-    for data in (output["data"] for cell in cells for output in cell.get("outputs", ())):
-        is_figure = "image/png" in data
-        blocks.append(
-            finding.image(data["image/png"], data["text/plain"]) if is_figure else data["text/html"]
-        )
-    return f'<div class="cell_output">{"".join(blocks)}</div>' if blocks else ""
+    """The outputs of the cells with this tag, as their chapter shows them."""
+    cells = chapter_page(notebook, published=False).cells
+    tagged = (cell for cell in cells if tag in cell.metadata.get("tags", ()))
+    shown = "".join(out.data["text/html"] for cell in tagged for out in cell.get("outputs", ()))
+    # The chapters are a folder further down.
+    return f'<div class="cell_output">{shown}</div>'.replace('="../', '="') if shown else ""
 
 
 def _next_steps(run: Run, about: Mapping[str, Any]) -> Iterator[str]:
