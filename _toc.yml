@@ -37,6 +37,7 @@ parts:
       - file: book/manual/data
       - file: book/manual/models
       - file: book/manual/own-method
+      - file: book/manual/steering
       - file: book/manual/commands
       - file: book/manual/library
       - file: book/manual/formats

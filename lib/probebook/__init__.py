@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from probebook.probes.loss_probe import LossProbe
     from probebook.probes.metrics import sign_free_accuracy
     from probebook.probes.steering_vector import steering_vector
+    from probebook.steering.hooks import steer
     from probebook.store.saved import load_probe, save_probe
 
 __all__ = [
@@ -51,6 +52,7 @@ __all__ = [
     "load_probe",
     "save_probe",
     "sign_free_accuracy",
+    "steer",
     "steering_vector",
 ]
 
@@ -68,6 +70,7 @@ _MODULES = dict.fromkeys(__all__, "probes.estimators") | {
     "ProbebookError": "errors",
     "extract": "extraction.plain",
     "sign_free_accuracy": "probes.metrics",
+    "steer": "steering.hooks",
 }
 
 

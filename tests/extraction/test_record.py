@@ -31,6 +31,7 @@ def two_models(tiny, tmp_path, monkeypatch):
         monkeypatch.setattr(recorded, name, value)
     monkeypatch.setattr(recorded, "REVISIONS", dict.fromkeys(models))
     monkeypatch.setattr(recorded, "PAIRS", 20)
+    monkeypatch.setattr("probebook.recorded.truth.FILES", [])
     rng = np.random.default_rng(0)
     texts = (" ".join(rng.choice(["cat", "dog", "sat", "ran"], 8 + k % 16)) for k in range(96))
     rows = [

@@ -8,6 +8,7 @@ from pathlib import Path
 from probebook import recorded
 from probebook.errors import ProbebookError, notify
 from probebook.options import DataOptions, ExtractionOptions, given_options
+from probebook.recorded import truth
 
 
 def pairs(arguments: Namespace) -> None:
@@ -45,12 +46,14 @@ def record(arguments: Namespace) -> None:
     from probebook.data.source import open_source
     from probebook.disk import check_writable
     from probebook.extraction.record import record
+    from probebook.steering import record as statements
     from probebook.vision.record import record_fashion, record_scenes
     from probebook.vision.sources import read_fashion
 
     known = recorded.LARGER if arguments.larger else recorded.RECORDINGS
     images = [recorded.NEW_SCENES] if arguments.larger else [recorded.SCENES, recorded.FASHION]
     names = [*(recording.file_name for recording in known), *images]
+    names += truth.FILES if arguments.larger else []
     chosen = [name for name in names if any(part in name for part in arguments.names or [""])]
     if not chosen:
         raise ProbebookError(f"No recording matches {arguments.names}. They are {names}.")
@@ -60,6 +63,7 @@ def record(arguments: Namespace) -> None:
     check_writable(arguments.out / chosen[0])
     for data in dict.fromkeys(recording.data for recording in texts):
         open_source(data, DataOptions(data_dir=arguments.data_dir))
+    topics = statements.sources_for(chosen, arguments.data_dir)
     if recorded.FASHION in chosen:
         read_fashion(folder)
     if recorded.SCENES in chosen:
@@ -71,11 +75,14 @@ def record(arguments: Namespace) -> None:
         print(record_fashion(arguments.out, folder), flush=True)
     for path in record(texts, arguments.out, folder):
         print(path, flush=True)
+    for path in statements.record(chosen, topics, arguments.out):
+        print(path, flush=True)
 
 
 def audit(arguments: Namespace) -> None:
     """Check activation files against their model and their data."""
     from probebook.extraction.audit import audit
+    from probebook.steering import record as statements
 
     if arguments.rows < 1:
         raise ProbebookError("--rows must be at least 1.")
@@ -85,7 +92,7 @@ def audit(arguments: Namespace) -> None:
     failed = 0
     for path in paths:
         try:
-            result = audit(
+            result = (statements.audit if path.name in truth.FILES else audit)(
                 path,
                 rows=arguments.rows,
                 seed=arguments.seed,

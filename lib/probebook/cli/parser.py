@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from probebook.cli import book, comparing, data, probes
+from probebook.cli import book, comparing, data, probes, steer
 from probebook.options import DataOptions, ExtractionOptions, environment, flag
 
 _DATA = "a benchmark's name, 'reviews', a hub dataset or a file"
@@ -117,6 +117,13 @@ def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPa
     score.add_argument("--model", metavar="M", help="where the model is, if it is a local folder")
     _add_options(score, ExtractionOptions, only=[*_WHERE, "max_tokens"])
     export.add_argument("--out", required=True, type=Path, metavar="FILE")
+
+    push = command(steer.steer)
+    push.add_argument("probe", type=Path, help="from `probebook fit`")
+    push.add_argument("--data", required=True, metavar="D", help=_DATA)
+    push.add_argument("--model", metavar="M", help="where the model is, if it is a local folder")
+    steer.add_arguments(push)
+    _add_options(push, ExtractionOptions, only=[*_WHERE, "max_tokens"])
 
     record = command(data.record)
     record.add_argument("--out", required=True, type=Path, metavar="FOLDER")

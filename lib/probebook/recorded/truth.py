@@ -1,0 +1,63 @@
+"""The recording of statements, their negations, and the interventions on them."""
+
+from typing import NamedTuple
+
+MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+REVISION = "31b70e2e869a7173562077fd711b654946d38674"
+DTYPE = "bfloat16"
+# Each is NAME.csv and neg_NAME.csv in github.com/sciai-lab/Truth_is_Universal.
+TOPICS = {
+    "cities": "cities",
+    "sp_en_trans": "Spanish",
+    "inventors": "inventors",
+    "animal_class": "animals",
+    "element_symb": "elements",
+    "facts": "facts",
+}
+PAIRS = 156
+LAYERS = [6, 14, 24]
+
+
+def file_name(topic: str) -> str:
+    return f"{MODEL.partition('/')[2]}--{topic}.safetensors"
+
+
+TOPIC_FILES = [file_name(topic) for topic in TOPICS]
+INTERVENTIONS = file_name("interventions")
+FILES = [*TOPIC_FILES, INTERVENTIONS]
+
+# The directions come from the training pairs of one topic, at one layer.
+TRAINED_ON, READ_AT = "cities", 14
+# These were chosen on that topic's training statements. A strength is in class gaps, at each layer.
+PUSHED_LAYERS, SPAN, STRENGTH = [10, 11, 12, 13, 14], 2, 0.5
+RANDOM_DIRECTIONS = 10
+# None of these is in the data.
+EXAMPLES = [
+    ("A week has nine days.", 0),
+    ("Ice is colder than steam.", 1),
+    ("Lemons taste sour.", 1),
+    ("The Nile flows through Canada.", 0),
+]
+
+
+class Run(NamedTuple):
+    """One question about a topic's test statements. `words` answer it for a false and a true one.
+
+    The probes' directions are pushed both ways at each of `strengths`, and the controls at
+    `STRENGTH`. Only a `whole` run has the random directions, and the ablations.
+    """
+
+    topic: str
+    negated: bool = False
+    question: str = " Verdict:"
+    words: tuple[str, str] = ("False", "True")
+    strengths: tuple[float, ...] = (STRENGTH,)
+    whole: bool = False
+
+
+RUNS = {
+    "Spanish": Run("sp_en_trans", strengths=(0.25, STRENGTH, 1.0), whole=True),
+    "cities": Run("cities", whole=True),
+    "cities, question reversed": Run("cities", question=" Is that false?", words=("Yes", "No")),
+    "cities, negated": Run("cities", negated=True),
+}

@@ -1,0 +1,1 @@
+"""Interventions: push a model along a direction, and see what it then answers."""

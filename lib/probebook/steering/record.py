@@ -1,0 +1,194 @@
+"""Record the statements, their negations and the interventions, and audit those files."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probebook import recorded
+from probebook.data.pairs import Pair
+from probebook.data.source import Source
+from probebook.errors import ProbebookError
+from probebook.extraction.audit import Audit
+from probebook.extraction.audit import audit as audit_states
+from probebook.extraction.model import Model, model_of
+from probebook.extraction.pairs import extract_pairs
+from probebook.options import ExtractionOptions
+from probebook.probes.baselines import Logistic, MassMean
+from probebook.probes.estimators import CCS, MD, DisplacementPCA
+from probebook.probes.inputs import Floats
+from probebook.probes.steering_vector import steering_vector
+from probebook.recorded import truth
+from probebook.steering.interventions import INTERVENTIONS, Interventions
+from probebook.steering.topics import open_topic, topic_file, topic_sample
+from probebook.steering.verdicts import ROUNDING, Examiner, Question
+from probebook.store.activations import Activations
+from probebook.store.tensorfile import ACTIVATIONS
+
+_PROBES = {
+    "CCS": CCS(random_state=recorded.SEED, device="cpu"),
+    "MD": MD("auto"),
+    "PCA": DisplacementPCA(),
+    "Mass-mean": MassMean(),
+    "Logistic": Logistic(),
+}
+_PROVENANCE = ("model", "revision", "dtype", "device", "chat_template", "seed", "versions")
+
+
+def sources_for(names: Sequence[str], data_dir: str | None) -> dict[str, Source]:
+    """The topics that the files `names` are made from."""
+    topics = [topic for topic in truth.TOPICS if truth.file_name(topic) in names]
+    if truth.INTERVENTIONS in names:
+        topics += [truth.TRAINED_ON, *(run.topic for run in truth.RUNS.values())]
+    return {topic: open_topic(topic, data_dir) for topic in dict.fromkeys(topics)}
+
+
+def record(names: Sequence[str], sources: dict[str, Source], out: Path) -> Iterator[Path]:
+    """Write the files `names`, and any states that they need. Yields each one's path."""
+    if not sources:
+        return
+    model = Model(truth.MODEL, revision=truth.REVISION, dtype=truth.DTYPE)
+    for topic, source in sources.items():
+        if (path := out / truth.file_name(topic)).name in names or not path.exists():
+            _extract(model, source).save(path, half=True)
+            yield path
+    if truth.INTERVENTIONS in names:
+        stored = {topic: Activations.load(out / truth.file_name(topic)) for topic in sources}
+        _intervene(model, sources, stored, out / truth.INTERVENTIONS)
+        yield out / truth.INTERVENTIONS
+
+
+def _extract(model: Model, source: Source) -> Activations:
+    sample = topic_sample(source, truth.PAIRS, recorded.SEED)
+    whole = extract_pairs(model, sample, max_tokens=recorded.MAX_TOKENS, layer="all")
+    states = whole.states["decoder"][..., truth.LAYERS, :]
+    return replace(whole, states={"decoder": states}, layers={"decoder": truth.LAYERS})
+
+
+def _vectors(model: Model, stored: Activations) -> dict[str, Floats]:
+    """The probes' directions and the controls, each as long as mass-mean's class gap."""
+    X, y = stored.select(layer=truth.READ_AT)[stored.train, 0], stored.labels[stored.train]
+    found = {name: steering_vector(probe.fit(X, y), X, y) for name, probe in _PROBES.items()}
+    vectors = {name: one.direction for name, one in found.items()}
+    vectors["The word not"] = (X[:, 0] - X[:, 1]).mean(0, np.float64)
+    usual = [f" {word}" for word in next(iter(truth.RUNS.values())).words]
+    words = [ids[0] for ids in model.tokenize(usual, special=False)]
+    false, true = model.network.get_output_embeddings().weight[words].detach().cpu().double()
+    vectors["The word True"] = (true - false).numpy()
+    random = np.random.RandomState(recorded.SEED).randn(truth.RANDOM_DIRECTIONS, X.shape[-1])
+    vectors |= {f"Random {k + 1}": vector for k, vector in enumerate(random)}
+    return {name: v * found["Mass-mean"].gap / np.linalg.norm(v) for name, v in vectors.items()}
+
+
+def _pushes(run: truth.Run, directions: Sequence[str]) -> Iterator[tuple[str, float | None]]:
+    yield "", 0
+    for name in directions:
+        if run.whole or not name.startswith("Random"):
+            strengths = run.strengths if name in _PROBES else [truth.STRENGTH]
+            yield from ((name, size * sign) for size, sign in itertools.product(strengths, (-1, 1)))
+        if run.whole:
+            yield name, None
+
+
+def _intervene(
+    model: Model, sources: dict[str, Source], stored: dict[str, Activations], path: Path
+) -> None:
+    vectors = _vectors(model, trained_on := stored[truth.TRAINED_ON])
+    about = {name: trained_on.provenance[name] for name in _PROVENANCE} | {
+        "trained_on": truth.TRAINED_ON,
+        "read_at": truth.READ_AT,
+        "layers": truth.PUSHED_LAYERS,
+        "span": truth.SPAN,
+        "strength": truth.STRENGTH,
+        "examples": truth.EXAMPLES,
+        "directions": list(vectors),
+        "runs": {
+            name: run._asdict() | {"pushes": list(_pushes(run, list(vectors)))}
+            for name, run in truth.RUNS.items()
+        },
+    }
+    made = Interventions(about, {"vectors": np.array(list(vectors.values()), np.float32)})
+    for name, run in truth.RUNS.items():
+        rows = stored[run.topic].rows[~stored[run.topic].train]
+        pairs = [sources[run.topic].pair(row, recorded.SEED) for row in rows.tolist()]
+        statements = [pair.texts[0][not run.negated] for pair in pairs]
+        leads = _examiner(model, about, name).all_leads(statements, made.pushes(name))
+        made.tensors[f"{name}/leads"] = leads.astype(np.float32)
+        made.tensors[f"{name}/rows"] = rows
+        made.tensors[f"{name}/labels"] = _labels(pairs, run.negated)
+        made.tensors[f"{name}/hashes"] = _hashes(pairs)
+    INTERVENTIONS.write(path, about, made.tensors)
+
+
+def _examiner(model: Model, about: dict[str, Any], name: str) -> Examiner:
+    run = about["runs"][name]
+    question = Question(run["question"], tuple(run["words"]), about["examples"])
+    return Examiner(model, question, about["layers"], about["span"])
+
+
+def _labels(pairs: Sequence[Pair], negated: bool) -> np.ndarray:
+    return np.array([pair.label != negated for pair in pairs], np.int8)
+
+
+def _hashes(pairs: Sequence[Pair]) -> np.ndarray:
+    return np.array([list(bytes.fromhex(pair.hash)) for pair in pairs], np.uint8)
+
+
+@dataclass(frozen=True)
+class PushAudit:
+    hashed: int
+    pushed: int
+    difference: float
+    tolerance: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.hashed} rows match; on {self.pushed} pushes the largest difference is "
+            f"{self.difference:.1e} in the answers' logits (limit {self.tolerance:.0e})"
+        )
+
+    @property
+    def passed(self) -> bool:
+        return self.difference <= self.tolerance
+
+
+def audit(
+    path: Path, *, data: str | None, options: ExtractionOptions, **chosen: Any
+) -> Audit | PushAudit:
+    """Audit one of the recording's files, against the data in --data-dir."""
+    if path.name == truth.INTERVENTIONS:
+        return _audit_pushes(Interventions.load(path), options, **chosen)
+    data = data or str(topic_file(ACTIVATIONS.header(path)["data"], options.data_dir))
+    return audit_states(path, data=data, options=options, **chosen)
+
+
+def _audit_pushes(
+    stored: Interventions,
+    options: ExtractionOptions,
+    rows: int,
+    seed: int | None,
+    model: str | None,
+) -> PushAudit:
+    """Compare every statement's hash with the data, and repeat `rows` random pushes.
+
+    Each is repeated by one whole forward pass through `steer`, with no shortcut and no cache.
+    """
+    statements = {}
+    for name, run in stored.about["runs"].items():
+        source = open_topic(run["topic"], options.data_dir)
+        indices = stored.tensors[f"{name}/rows"].tolist()
+        pairs = [source.pair(k, stored.about["seed"]) for k in indices if k < len(source.rows)]
+        fresh = {"hashes": _hashes(pairs), "labels": _labels(pairs, run["negated"])}
+        if not all(np.array_equal(stored.tensors[f"{name}/{k}"], fresh[k]) for k in fresh):
+            raise ProbebookError(f"The rows of {source.name} are not those that were pushed.")
+        statements[name] = [pair.texts[0][not run["negated"]] for pair in pairs]
+    loaded, rng, worst = model_of(stored.about, model, options), np.random.default_rng(seed), 0.0
+    for name in itertools.islice(itertools.cycle(statements), rows):
+        row, column = rng.integers((leads := stored.tensors[f"{name}/leads"]).shape)
+        examiner, push = _examiner(loaded, stored.about, name), stored.pushes(name)[column]
+        (again,) = examiner.plain_leads(statements[name][row], [push])
+        worst = float(np.maximum(worst, abs(again - leads[row, column])))
+    return PushAudit(sum(map(len, statements.values())), rows, worst, ROUNDING[loaded.dtype])

@@ -1,0 +1,150 @@
+"""`pb.steer` on tiny random models, against plain hooks and against what `extract` reads."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import probebook as pb
+from probebook.extraction.forward import last_states
+from probebook.extraction.model import Model
+
+IDS = torch.tensor([[1, 4, 6, 9, 12, 7], [1, 5, 7, 10, 13, 8]])
+VECTOR = torch.tensor(np.random.default_rng(0).normal(size=16), dtype=torch.float32)
+# float32 sums in another order; a push in the wrong place is off by about 1.
+CLOSE = {"atol": 1e-4, "rtol": 1e-4}
+# The blocks and the final norm, by name.
+PLACES = {
+    "gpt2": ("transformer.h", "transformer.ln_f"),
+    "neo": ("transformer.h", "transformer.ln_f"),
+    "bloom": ("transformer.h", "transformer.ln_f"),
+    "llama": ("model.layers", "model.norm"),
+    "mistral": ("model.layers", "model.norm"),
+}
+
+
+@pytest.fixture
+def llama(tiny):
+    return transformers.AutoModelForCausalLM.from_pretrained(tiny("llama")).requires_grad_(False)
+
+
+def states(network, layer, **inputs):
+    return network(**inputs or {"input_ids": IDS}, output_hidden_states=True).hidden_states[layer]
+
+
+@pytest.mark.parametrize("name", [*PLACES, "headless", "mamba", "bert", "deberta", "t5", "bart"])
+def test_the_layer_that_extract_reads_moves_by_the_vector_and_no_lower_one(tiny, name):
+    model = Model(tiny(name))
+    for part in model.parts:
+        layers = {part: model.layers(part, "all")}
+        before = last_states(model, IDS.tolist(), layers)[part]
+        for layer in layers[part]:
+            with pb.steer(model.network, VECTOR, [layer], part=part):
+                moved = last_states(model, IDS.tolist(), layers)[part] - before
+            torch.testing.assert_close(moved[:, layer], VECTOR.expand(2, -1), **CLOSE)
+            assert not moved[:, :layer].any()
+            assert (moved[:, layer:].norm(dim=-1) > 1e-3).all()
+        assert last_states(model, IDS.tolist(), layers)[part].equal(before)
+
+
+@pytest.mark.parametrize("name", PLACES)
+@pytest.mark.parametrize("layers", [[0], [1], [-1], [0, 1, 2]])
+@pytest.mark.parametrize("ablate", [False, True])
+@torch.no_grad()
+def test_the_logits_are_those_of_a_plain_hook(tiny, name, layers, ablate):
+    network = transformers.AutoModelForCausalLM.from_pretrained(tiny(name))
+    untouched = network(IDS).logits
+    with pb.steer(network, VECTOR.numpy(), layers=layers, ablate=ablate):
+        ours = network(IDS).logits
+
+    def push(h):
+        return h - (h @ VECTOR)[..., None] * VECTOR / (VECTOR @ VECTOR) if ablate else h + VECTOR
+
+    blocks, norm = map(network.get_submodule, PLACES[name])
+    for layer in layers:
+        if layer in (-1, 2):
+            norm.register_forward_hook(lambda _, __, h: push(h))
+        else:
+            blocks[layer].register_forward_pre_hook(lambda _, given: (push(given[0]), *given[1:]))
+    torch.testing.assert_close(ours, network(IDS).logits, **CLOSE)
+    assert (ours - untouched).abs().max() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("tokens", "expected"),
+    [
+        (-1, [[5], [5]]),
+        (slice(1, 3), [[1, 2], [1, 2]]),
+        ([0, -2], [[0, 4], [0, 4]]),
+        (IDS == 7, [[5], [2]]),
+    ],
+)
+def test_only_the_chosen_tokens_move(llama, tokens, expected):
+    before = states(llama, 1)
+    with pb.steer(llama, VECTOR, [1], tokens=tokens):
+        moved = (states(llama, 1) != before).any(-1)
+    assert [row.nonzero()[:, 0].tolist() for row in moved] == expected
+
+
+def test_embeddings_that_the_caller_gives_are_steered_too(llama):
+    embedded = llama.get_input_embeddings()(IDS)
+    with pb.steer(llama, VECTOR, [0]):
+        ours = states(llama, 2, inputs_embeds=embedded)
+    torch.testing.assert_close(ours, states(llama, 2, inputs_embeds=embedded + VECTOR), **CLOSE)
+
+
+def test_generation_is_steered_at_every_step(llama):
+    with pb.steer(llama, 3 * VECTOR, [1]):
+        text = llama.generate(IDS[:1], max_new_tokens=4, do_sample=False, eos_token_id=None)
+        assert llama(text).logits[0, 5:-1].argmax(-1).equal(text[0, 6:])
+    assert not llama(text).logits[0, 5:-1].argmax(-1).equal(text[0, 6:])
+
+
+def test_an_error_inside_leaves_the_network_as_it_was(llama):
+    before = llama(IDS).logits
+    llama.train()
+    with pytest.raises(pb.ProbebookError, match="2 texts and 6 tokens"):  # noqa: SIM117
+        with pb.steer(llama, VECTOR, [1], tokens=[9]):
+            llama(IDS)
+    assert all(module.training for module in llama.modules())
+    assert llama.eval()(IDS).logits.equal(before)
+
+
+def test_half_precision_stays_half_precision(llama):
+    with pb.steer(llama.bfloat16(), VECTOR, [1], ablate=True):
+        left = states(llama, 1)
+    assert left.dtype == torch.bfloat16
+    assert (left.float() @ VECTOR).abs().max() < 0.05 * (
+        states(llama, 1).float() @ VECTOR
+    ).abs().max()
+
+
+@pytest.mark.parametrize(
+    ("vector", "layers", "options", "words"),
+    [
+        (VECTOR[:5], [1], {}, r"shape \(16,\), not \(5,\)"),
+        (VECTOR * np.nan, [1], {}, "NaN"),
+        (VECTOR, [3], {}, "from 0 .* to 2"),
+        (VECTOR, [], {}, "must be a list"),
+        (VECTOR, 1, {}, "must be a list"),
+        (VECTOR, [2, -1], {}, "twice"),
+        (0 * VECTOR, [1], {"ablate": True}, "no direction"),
+        (VECTOR, [1], {"part": "encoder"}, "only decoder"),
+    ],
+)
+def test_bad_arguments_are_refused(llama, vector, layers, options, words):
+    with pytest.raises(pb.ProbebookError, match=words), pb.steer(llama, vector, layers, **options):
+        pass
+
+
+def test_a_name_is_not_a_network():
+    with pytest.raises(pb.ProbebookError, match="not a str"), pb.steer("gpt2", VECTOR, [1]):
+        pass
+
+
+def test_a_block_that_serves_several_layers_is_refused():
+    sizes = {"embedding_size": 8, "hidden_size": 16, "intermediate_size": 8, "vocab_size": 20}
+    config = transformers.AlbertConfig(num_hidden_layers=3, num_attention_heads=2, **sizes)
+    albert = transformers.AlbertModel(config)
+    with pytest.raises(pb.ProbebookError, match=r"can: \[0\]"), pb.steer(albert, VECTOR, [1]):
+        pass

@@ -1,0 +1,56 @@
+"""The model's verdicts under a push: the shortcut against whole passes through `pb.steer`."""
+
+import numpy as np
+import pytest
+import torch
+
+import probebook as pb
+from probebook.extraction.model import Model
+from probebook.steering import verdicts
+from probebook.steering.verdicts import Examiner, Push, Question
+
+QUESTION = Question(" is it", ("no", "yes"), [("the cat sat", 1), ("a dog flew on the mat", 0)])
+FIRST, SECOND = np.random.default_rng(0).normal(size=(2, 16))
+PUSHES = [Push(0 * FIRST), Push(FIRST), Push(-SECOND), Push(SECOND, ablate=True)]
+STATEMENTS = ["a bird ran under the tree", "cat"]
+# float32 sums in another order; the pushes move a logit by 0.01 or more.
+CLOSE = {"atol": 1e-4, "rtol": 0}
+
+
+@torch.no_grad()
+def by_hand(model, statement, layers, span):
+    text = f"the cat sat is it yes a dog flew on the mat is it no {statement} is it"
+    ids = model.tokenizer(text, return_tensors="pt").input_ids
+    no, yes = model.tokenizer.convert_tokens_to_ids(["no", "yes"])
+    for vector, ablate in PUSHES:
+        with pb.steer(model.network, vector, layers, ablate=ablate, tokens=[-3, -4][:span]):
+            logits = model.network(ids).logits[0, -1]
+        yield float(logits[yes] - logits[no])
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2", "neo", "bloom", "mistral", "mamba"])
+@pytest.mark.parametrize(("layers", "span"), [([1], 1), ([0, 1], 2)])
+def test_leads_are_those_of_whole_passes(tiny, name, layers, span, monkeypatch):
+    monkeypatch.setattr(verdicts, "_BUDGET", 70)  # Three pushes to a batch.
+    model = Model(tiny(name))
+    examiner = Examiner(model, QUESTION, layers, span)
+    for statement in STATEMENTS:
+        expected = list(by_hand(model, statement, layers, span))
+        np.testing.assert_allclose(examiner.leads(statement, PUSHES), expected, **CLOSE)
+    # These two have a window or a recurrent state, which cannot be wound back.
+    assert bool(examiner._shortcut_holds) == (name not in ("mistral", "mamba"))
+
+
+def test_a_shortcut_that_misses_the_pushes_is_dropped(tiny, monkeypatch):
+    model = Model(tiny("llama"))
+    examiner = Examiner(model, QUESTION, [1], 1)
+    expected = list(by_hand(model, STATEMENTS[0], [1], 1))
+    monkeypatch.setattr(examiner, "_with_shortcut", lambda *_: np.full(len(PUSHES), expected[0]))
+    np.testing.assert_allclose(examiner.leads(STATEMENTS[0], PUSHES), expected, **CLOSE)
+    assert np.ptp(expected) > 0.01
+
+
+@pytest.mark.parametrize("name", ["bert", "t5", "headless"])
+def test_a_model_that_cannot_go_on_from_a_text_is_refused(tiny, name):
+    with pytest.raises(pb.ProbebookError, match="decoder-only"):
+        Examiner(Model(tiny(name)), QUESTION, [1], 1)
