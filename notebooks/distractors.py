@@ -73,8 +73,8 @@ needs = Needs(
 #
 # `pb.ClusterNormalisation` clusters the pairs by their midpoints, and normalises each side within each
 # cluster. If the clusters are the words, their interaction with the answer is constant in each, and
-# is removed. The probes are those of [the comparison](comparison.ipynb) that need no label, and MD
-# with [automatic λ](no_labels.ipynb).
+# is removed. The probes are the label-free losses of [the comparison](comparison.ipynb), with a fixed
+# $\lambda$ where a search would need labels, and MD with [automatic λ](no_labels.ipynb).
 
 # %% tags=["hide-input"]
 PLAIN, WORD, CLUSTERED = "no word", "with the word", "with the word, cluster-normalised"

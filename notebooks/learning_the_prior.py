@@ -46,9 +46,9 @@ needs = about_images(embeddings)
 # ## What to maximise
 #
 # A Gaussian process is usually tuned by the marginal likelihood, the probability that it gives to its
-# own targets. Here that would be
-# a mistake. The targets are made from $\varepsilon$ and $s$, so two settings would be scored on
-# different data, and the winner would be the one whose targets are easiest to predict.
+# own targets. Here that would be a mistake. The targets are made from $\varepsilon$ and $s$, so two
+# settings would be scored on different data, and the winner would be the one whose targets are
+# easiest to predict.
 #
 # The *labels* stay the same. So we maximise the probability of each label $y_i$ given all the others,
 # $y_{-i}$:
@@ -194,7 +194,7 @@ table(
 # The simplest such prior is $\log\varepsilon(a) = \log\varepsilon + w^\top z(a)$, where $z(a)$ holds an
 # embedding's three leading principal components, found without labels. It can expect a crisp concept
 # in one region and a fuzzy one in another. We fit the weights $w$ along with $\varepsilon$ and $s$, by
-# the same objective and penalty, and compare with the same code at $w = 0$. For speed, both
+# the same objective and penalty, and compare with the same code at $w = 0$. Both
 # approximate the judged probability by $\operatorname{sigmoid}(m / \sqrt{1 + \pi C / 8})$, where $m$
 # and $C$ are the latent mean and variance.
 

@@ -190,13 +190,13 @@ def frontier(probes: pd.DataFrame) -> Figure:
         ccs["sigma_m"], ccs["sigma_d"], 30, style.ORANGE, marker="^", label="CCS", zorder=3
     )
     panel.scatter(random["sigma_m"], random["sigma_d"], 24, style.GREY, marker="x", label="random")
-    panel.set(xscale="log", yscale="log")
+    panel.set(xscale="log", yscale="log", ylabel="σ_d, the size of the displacements")
     panel.margins(0.2, 0.12)
     ticks = [digit * 10.0**power for power in range(-6, 4) for digit in (1, 3)]
     (left, right), (bottom, top) = panel.get_xlim(), panel.get_ylim()
-    style.log_axis(panel, [t for t in ticks if left <= t <= right], "")
-    panel.set_xlabel(r"$\sigma_m$, the size of the midpoints", parse_math=True)
-    panel.set_ylabel(r"$\sigma_d$, the size of the displacements", parse_math=True)
+    style.log_axis(
+        panel, [t for t in ticks if left <= t <= right], "σ_m, the size of the midpoints"
+    )
     panel.set_yticks(shown := [t for t in ticks if bottom <= t <= top], [f"{t:g}" for t in shown])
     style.legend(figure)
     return figure

@@ -101,9 +101,9 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# The automatic rule recovers most of what the labels give, and the eigengap does as well. Its mean
-# shortfall is under a point, but the interval reaches past one, so the verdict is not a clear yes. The
-# held-out ratio does worse than plain PCA.
+# The automatic rule recovers most of what the labels give. Its mean shortfall is under a point, but
+# the interval reaches past one. The eigengap does equally well, and the held-out ratio does worse than
+# plain PCA.
 
 
 # %% tags=["hide-input"]

@@ -171,9 +171,9 @@ else:
 
 # %% [markdown] tags=["published"]
 # Most columns are nearly of one colour: accuracy depends more on where a probe is tested than on
-# where it was fitted. That is transfer, but of an easy kind. In flan-t5-base's IMDB and Amazon cells
-# even a random direction scores well above chance. The clear exception is the encoder's probe from
-# AG News, which works only at home.
+# where it was fitted. The clear exception is the encoder's probe from AG News, which works only at
+# home. Some of this transfer is easy: in flan-t5-base's IMDB and Amazon cells, even a random direction
+# scores well above chance.
 
 # %% [markdown]
 # ## What to do with a few labels

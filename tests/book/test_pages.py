@@ -155,3 +155,28 @@ def test_a_download_runs_in_another_folder(html, tmp_path, name):
         [sys.executable, "-m", "papermill", given, "ran.ipynb"], cwd=tmp_path, check=True
     )
     assert results(tmp_path / "ran.ipynb") == results(given) != []
+
+
+@pytest.mark.parametrize("name", ["md_loss", "beta_gp"])
+def test_a_slider_redraws_its_figure_and_the_picture_stands_in(browser, html, name):
+    def find(selector):
+        return browser.find_element("css selector", selector)
+
+    def drawn():
+        return find(".slider .cartesianlayer").get_attribute("innerHTML"), find("output").text
+
+    page = html / f"notebooks/{name}.html"
+    browser.get(page.as_uri())
+    picture = WebDriverWait(browser, 60).until(lambda _: find(".stand-in"))
+    before = drawn()
+    find(".slider input").send_keys(webdriver.Keys.END)
+    WebDriverWait(browser, 30).until(lambda _: all(map(str.__ne__, drawn(), before)))
+    assert not picture.is_displayed()
+    assert "plotly" not in (html / "notebooks/agreement.html").read_text()
+
+    browser.execute_cdp_cmd("Network.setBlockedURLs", {"urls": ["*plotly*"]})
+    browser.get(page.as_uri())
+    shown = [
+        find(f".cell_output:has(.slider) {part}").is_displayed() for part in ("img", ".slider")
+    ]
+    assert shown == [True, False]

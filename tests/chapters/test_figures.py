@@ -222,7 +222,7 @@ FIGURES = {
             Marks(
                 "sigma_m",
                 "sigma_d",
-                ("midpoints", "displacements"),
+                ("σ_m", "σ_d"),
                 series=label,
                 rows=only(method),
             )
