@@ -64,7 +64,11 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], notes: list[
     left_out |= lacking
     needs = {chapter: needs[chapter] for chapter in chapters if chapter not in left_out}
     _check_folders(needs.values())
-    own_inputs = {chapter: needs[chapter].own_inputs() for chapter in needs}
+    sources = {chapter.name: file_digest(chapter.source) for chapter in chapters}
+    own_inputs = {
+        c: [*need.own_inputs(), *(sources[name] for name in (c.name, *need.reruns))]
+        for c, need in needs.items()
+    }
     inputs = Inputs([*values.values(), extraction], out)
     cache = Path(os.environ.get("PROBEBOOK_CACHE") or out / "cache").resolve()
     # Where the work is done is no parameter of a chapter's. Kernels read it from the environment.
@@ -220,7 +224,7 @@ def _execute_all(
     files = [p for kind in ("py", "csv", "safetensors") for p in sorted(package.rglob(f"*.{kind}"))]
     files += filter(Path.is_file, sorted([*out.glob("activations/*"), *out.glob("inputs/*")]))
     shared = [versions(), device, list(map(file_digest, files))]
-    keys = {c: digest([shared, file_digest(c.source), changes[c], own_inputs[c]]) for c in changes}
+    keys = {c: digest([shared, changes[c], own_inputs[c]]) for c in changes}
     stale = {c: changes[c] for c in changes if _stored_key(out, c) != keys[c]}
     for chapter, notebook in execute_all(stale, out / "jupyter"):
         _store(out, chapter, notebook, keys[chapter])

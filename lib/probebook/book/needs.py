@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from probebook import recorded
-from probebook.book.chapters import Chapter
 from probebook.disk import file_digest
 from probebook.errors import NotApplicable
 from probebook.evaluation import loading
@@ -105,8 +104,7 @@ class Needs:
     def own_inputs(self) -> list[str]:
         """Digests of the methods and files outside the package, which no parameter reflects."""
         files = (f for folder in self.folders if folder for f in Path(folder).glob("*.safetensors"))
-        ours = [*self.larger_paths(), *(Chapter(name, "").source for name in self.reruns)]
-        return [fingerprint(self.methods), *map(file_digest, sorted(files) + ours)]
+        return [fingerprint(self.methods), *map(file_digest, sorted(files) + self.larger_paths())]
 
 
 def about_images(embeddings: str) -> Needs:
