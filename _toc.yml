@@ -36,6 +36,7 @@ parts:
       - file: book/manual/building
       - file: book/manual/data
       - file: book/manual/models
+      - file: book/manual/probes
       - file: book/manual/own-method
       - file: book/manual/steering
       - file: book/manual/commands

@@ -25,7 +25,7 @@ def test_compare_trains_on_the_first_60_percent_of_an_npz(run, planted, tmp_path
     _, out, _ = run("compare", tmp_path / "a.npz", "--json", "--epochs", 50)
     rows = {row.pop("method"): row for row in json.loads(out)}
     assert tuple(rows) == METHODS
-    assert all(list(row) == ["lambda", "accuracy", "cosine"] for row in rows.values())
+    assert all(list(row) == ["lambda", "accuracy", "cosine", "auroc"] for row in rows.values())
     assert [m for m in rows if rows[m]["lambda"] is not None] == ["MD-CCS", "MD-Acc", "MA", "SMR"]
     lam = rows["MD-Acc"]["lambda"]
     probes = {
@@ -63,7 +63,7 @@ def test_compare_reads_what_extract_writes(run, tiny, pairs_file, tmp_path):
     [
         ({"x": np.ones(3)}, "must hold the arrays X and y"),
         ({"X": np.array([print], object)}, "as plain arrays"),
-        ({"X": np.ones((9, 4)), "y": np.ones(9)}, "shape (n, 2, d)"),
+        ({"X": np.ones((9, 3, 4)), "y": np.ones(9)}, "(n, 2, d)"),
         ({"X": np.ones((4, 2, 3)), "y": [1, -1, 1, -1]}, "Use 0 for false"),
         ({"X": np.ones((2, 2, 3)), "y": [1, 0]}, "too few"),
         ({"X": np.ones((10, 2, 3)), "y": [1, 0] * 5}, "identical"),

@@ -38,14 +38,14 @@ def sample(path, size=None, seed=0, **options):
         ("a.tsv", "claim\tok\nA, b.\tcorrect\nC.\tnope\n", ["--statement-column", "claim", "--label-column", "ok", "--label-map", "correct=true", "nope=0"]),
     ],
 )  # fmt: skip
-def test_statements_need_no_template(run, tmp_path, name, text, flags):
+def test_statements_need_no_template(run, tmp_path, caplog, name, text, flags):
     (tmp_path / name).write_text(text)
-    _, out, errors = run("pairs", "--data", tmp_path / name, *flags)
+    _, out, _ = run("pairs", "--data", tmp_path / name, *flags)
     assert list(map(json.loads, out.splitlines())) == [
         {"statement": "A, b.", "label": 1},
         {"statement": "C.", "label": 0},
     ]
-    assert "in row 1, 'A, b.' is true." in errors
+    assert "in row 1, 'A, b.' is true." in caplog.text
 
 
 def test_ready_pairs_and_templates_come_before_a_column_of_statements(run, tmp_path):
@@ -59,16 +59,16 @@ def test_ready_pairs_and_templates_come_before_a_column_of_statements(run, tmp_p
     }
 
 
-def test_a_statement_is_the_positive_half_and_keeps_its_label(run, tmp_path):
+def test_a_statement_is_the_positive_half_and_keeps_its_label(run, tmp_path, caplog):
     data, negations = towns(tmp_path / "a.csv"), towns(tmp_path / "b.csv", "is not")
-    _, out, errors = run("pairs", "--data", data, "--negations", negations)
+    _, out, _ = run("pairs", "--data", data, "--negations", negations)
     assert json.loads(out.splitlines()[1]) == {
         "negative": "Town0 is not in land1.",
         "positive": "Town0 is in land1.",
         "label": 1,
     }
-    assert "--group town" in errors
-    assert "warning" not in errors
+    assert "--group town" in caplog.text
+    assert "nearby row" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -81,12 +81,12 @@ def test_a_statement_is_the_positive_half_and_keeps_its_label(run, tmp_path):
         (lambda rows: [",1,x", *rows[1:]], 1, "b.csv, row 1 (line 2): the column 'statement' is"),
     ],
 )
-def test_negations_out_of_step_do_not_pass_unseen(run, tmp_path, change, status, message):
+def test_negations_out_of_step_do_not_pass_unseen(run, tmp_path, caplog, change, status, message):
     header, *rows = towns(tmp_path / "b.csv", "is not").read_text().splitlines()
     (tmp_path / "b.csv").write_text("\n".join([header, *change(rows)]) + "\n")
     found = run("pairs", "--data", towns(tmp_path / "a.csv"), "--negations", tmp_path / "b.csv")
     assert found[0] == status
-    assert message in found[2]
+    assert message in found[2] + caplog.text
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 import probebook as pb
 from probebook.evaluation import rules
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.layer_choice import choose_layer
+from probebook.evaluation.layer_choice import choose_layer, p_of_chance
 from probebook.evaluation.results import transfer
 from probebook.probes.baselines import Logistic
 from probebook.probes.protocol import Protocol
@@ -65,7 +65,7 @@ def test_transfer_shows_a_reversed_direction_and_forgives_an_offset(run, planted
     rows = json.loads(run(*command, "--json")[1])
     assert len(rows) == 4 * (3 if single else 11)
     for row in (row for row in rows if row["method"] != "Random"):
-        expected = row["trained_on"] == row["tested_on"]
+        expected = float(row["trained_on"] == row["tested_on"])
         assert [row["accuracy"], row["auroc"]] == pytest.approx([expected] * 2, abs=0.2), row
     last = run(*command)[1].splitlines()[-1].split()
     assert last[:2] == ["b.npz", f"{rows[-2]['accuracy']:.3f}"]
@@ -117,6 +117,15 @@ def test_the_best_of_many_layers_of_noise_is_called_chance():
     assert choice.frame["p"].min() < 0.05  # Alone, it would pass for a signal.
     assert choice.beats_chance is False
     assert "at chance on all of the 30 layers" in str(choice)
+
+
+def test_the_test_of_chance_keeps_its_level_where_groups_are_near_duplicates():
+    rng, groups = np.random.default_rng(0), np.arange(200) // 5
+    draws = rng.integers(2, size=(200, 2, 40))[..., groups]
+    rows, whole = (np.mean([p_of_chance(*d, g) < 0.05 for d in draws]) for g in (None, groups))
+    assert whole <= 0.05 < 0.15 < rows
+    y = np.arange(200) % 2  # Two large groups that each hold both labels lose nothing.
+    assert p_of_chance(y, y, groups // 20) == p_of_chance(y, y)
 
 
 def test_a_layer_that_only_memorises_groups_is_not_chosen():

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import NearestCentroid
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import probebook as pb
+from probebook import recorded
 from probebook.gpp.probe import GPPProbe
 from probebook.probes.baselines import LDA, Logistic
 
@@ -49,10 +49,13 @@ def test_displacements_are_equation_1(planted):
     np.testing.assert_allclose(found, (z[:, :, 1] - z[:, :, 0]).mean(1), atol=1e-9)
 
 
-def test_gpp_needs_the_displacements_normalised(planted):
-    X, y = planted(signal=1)
-    raw = cross_val_score(pb.GPP(), X[:, 1] - X[:, 0], y, cv=2).mean()
-    normalised = cross_val_score(make_pipeline(pb.Displacements(), pb.GPP()), X, y, cv=2).mean()
+def test_with_few_labels_gpp_needs_the_displacements_normalised():
+    X, y, train, _ = pb.load_activations(recorded.find("google/flan-t5-small", "reviews").path)
+    few = np.flatnonzero(train)[:8]
+    raw, normalised = (
+        pb.GPP().fit(u[few], y[few]).score(u[~train], y[~train])
+        for u in (X[:, 0, 1] - X[:, 0, 0], pb.Displacements().fit(X[train]).transform(X))
+    )
     assert raw < 0.7 < 0.85 < normalised
 
 

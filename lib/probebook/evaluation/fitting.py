@@ -69,7 +69,7 @@ def report_on_test(cell: Cell, probe: PairProbe, order: Labels | None) -> list[s
     predicted = (margins > 0).astype(np.int64)
     lines = [f"Test AUROC: {auroc(y == 1, margins):.3f}"] if np.ptp(y) else []
     lines.append(f"Test accuracy: {(predicted == y).mean():.3f}")
-    if p_of_chance(y, predicted) >= LEVEL:
+    if p_of_chance(y, predicted, pick(cell.groups, cell.test)) >= LEVEL:
         lines.append(f"Warning: on {len(y):,} test {cell.noun}, that is not clearly above chance.")
     return lines
 

@@ -51,10 +51,21 @@ class LayerChoice:
         )
 
 
-def p_of_chance(y: Labels, predicted: Labels) -> float:
-    """How often answers that ignore the rows would do as well. It holds for uneven labels too."""
+def p_of_chance(y: Labels, predicted: Labels, groups: Labels | None = None) -> float:
+    """How often answers that ignore the rows would do as well. It holds for uneven labels too.
+
+    Where the rows of a group tend to share both their label and their answer, they count for less.
+    """
     table = np.bincount(2 * y + predicted, minlength=4).reshape(2, 2)
-    return float(fisher_exact(table, alternative="greater").pvalue)
+    effect = 1 if groups is None else max(min(_alike(y, groups), _alike(predicted, groups)), 1)
+    return float(fisher_exact(np.rint(table / effect), alternative="greater").pvalue)
+
+
+def _alike(values: Labels, groups: Labels) -> float:
+    """The design effect: 1 for independent rows, and a group's size where its rows all agree."""
+    centred = values - values.mean()
+    sums = np.bincount(np.unique(groups, return_inverse=True)[1], centred)
+    return float(sums @ sums / (centred @ centred or 1))
 
 
 def choose_layer(
@@ -95,6 +106,9 @@ def _validate(cell: Cell, probe: PairProbe, normalise: str) -> dict[str, float]:
     known = cell.train & (cell.y >= 0)
     if len(set(y := cell.y[known])) == 2:
         predicted = (margins[known] > 0).astype(np.int64)
-        scores |= {"accuracy": (predicted == y).mean(), "p": p_of_chance(y, predicted)}
+        scores |= {
+            "accuracy": (predicted == y).mean(),
+            "p": p_of_chance(y, predicted, pick(cell.groups, known)),
+        }
         scores["auroc"] = auroc(y == 1, margins[known])
     return scores

@@ -32,7 +32,8 @@ def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | No
     """Write a fitted probe, with its normalisation, as safetensors.
 
     Args:
-        probe: Any of the probes but `GPP`. A `LossProbe` is saved without its loss.
+        probe: Any of the probes but `GPP`, which `probebook fit --method gpp` can save. A
+            `LossProbe` is saved without its loss.
         path: A new file, or one that holds a probe.
         about: What the probe reads, such as the model and the layer, in values that JSON can hold.
             By default the probe's own `about_`, if it was loaded from a file.
