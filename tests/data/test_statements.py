@@ -34,10 +34,18 @@ def sample(path, size=None, seed=0, **options):
         ("a.csv", 'statement,label\n"A, b.",1\nC.,0\n', []),
         ("a.csv", "Facts\n\n;Statement ;LABEL\n0;A, b.;TRUE\n1;C.;FALSE\n", []),
         ("a.json", '{"statement": ["A, b.", "C."], "label": [true, false]}', []),
-        ("a.json", '{"n": 2, "rows": [{"statement": "A, b.", "label": 1.0}, {"statement": "C.", "label": 0}]}', []),
-        ("a.tsv", "claim\tok\nA, b.\tcorrect\nC.\tnope\n", ["--statement-column", "claim", "--label-column", "ok", "--label-map", "correct=true", "nope=0"]),
+        (
+            "a.json",
+            '{"rows": [{"statement": "A, b.", "label": 1.0}, {"statement": "C.", "label": 0}]}',
+            [],
+        ),
+        (
+            "a.tsv",
+            "claim\tlabel\nA, b.\tcorrect\nC.\tnope\n",
+            ["--statement-column", "claim", "--label-map", "correct=true", "nope=0"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_statements_need_no_template(run, tmp_path, caplog, name, text, flags):
     (tmp_path / name).write_text(text)
     _, out, _ = run("pairs", "--data", tmp_path / name, *flags)
