@@ -31,7 +31,7 @@ import probebook as pb
 from probebook.book.charts import curves
 from probebook.book.display import require, say, show, table
 from probebook.book.needs import Needs
-from probebook.book.result import against_chance
+from probebook.book.result import against_chance, percent
 from probebook.data.pairs import Pair
 from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
@@ -163,7 +163,7 @@ def advice(best: pd.DataFrame, last: Cell) -> str:
         return "No layer is recommended, because none is clearly above chance."
     return " ".join(
         f"For the {kinds[row['method']]} probe, read layer {row['layer']} of the {row['part']}, where "
-        f"it gets {row['test accuracy']:.0%} of the test {last.noun} right."
+        f"it gets {percent(row['test accuracy'])} of the test {last.noun} right."
         if row["recommended"]
         else f"The {kinds[row['method']]} probe is not clearly above chance at any layer."
         for row in best.to_dict("records")

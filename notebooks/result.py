@@ -68,7 +68,7 @@ def beside_chance(frame: pd.DataFrame, label: str) -> Figure:
             if pd.isna(value):
                 panel.text(1.03, k, note, color=style.GREY, ha="right", va="center")
             else:
-                panel.text(1.04, k, f"{value:.0%}", va="center")
+                panel.text(1.04, k, result.percent(value), va="center")
         panel.set(title=title if groups.ngroups > 1 else "", xlim=(left, 1.03))
         style.rows_axis(panel, list(rows["reader"]))
         panel.grid(False)
@@ -189,7 +189,9 @@ def matrices(frame: pd.DataFrame) -> Figure:
     size = frame["trained on"].nunique()
     columns = min(groups.ngroups, 2 if size < 4 else 1)
     rows = math.ceil(groups.ngroups / columns)
-    figure, axes = style.panels(columns, rows, height=(1.7 + 0.35 * size) * rows)
+    names = 0.085 * min(frame["tested on"].str.len().max(), 30)  # They stand upright.
+    height = 0.3 + (0.5 + names + 0.45 * size) * rows
+    figure, axes = style.panels(columns, rows, height=height, sharey=columns > 1 and rows == 1)
     for panel, ((model, method), part) in zip(axes, groups, strict=False):
         grid = part.pivot_table("accuracy", "trained on", "tested on", sort=False, dropna=False)
         title = f"{method}\n{model}" if frame["model"].nunique() > 1 else method
@@ -210,8 +212,8 @@ if len(carried) and carried["away"].any():
     means = carried.pivot_table("accuracy", "method", "away", sort=False)
     shown = {"Logistic": "the supervised probe", MD_AUTO: "the label-free one"}
     told = [
-        f"{name} gets {means.loc[method, True]:.0%} right, against {means.loc[method, False]:.0%} "
-        "on its own"
+        f"{name} gets {result.percent(means.loc[method, True])} right, against "
+        f"{result.percent(means.loc[method, False])} on its own"
         for method, name in shown.items()
         if method in means.index
     ]

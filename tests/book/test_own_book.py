@@ -124,7 +124,7 @@ def test_a_layer_is_suggested_only_if_it_is_recommended(monkeypatch, signal, rec
     frames = {
         "result": pd.DataFrame({"reader": readers, "beats chance": signal}),
         "chosen-layers": pd.DataFrame(
-            [{"part": "decoder", "layer": 3, "recommended": recommended}]
+            [{"method": "Logistic", "part": "decoder", "layer": 3, "recommended": recommended}]
         ),
     }
     monkeypatch.setattr(summaries, "frame_of", lambda _, name: frames.get(name))

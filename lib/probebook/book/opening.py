@@ -80,9 +80,11 @@ def _next_steps(run: Run, about: Mapping[str, Any]) -> Iterator[str]:
         return
     wins = result.groupby("reader")["beats chance"].any()
     good = chosen[chosen["recommended"]] if chosen is not None else pd.DataFrame()
+    flags = f"--method {'md' if wins[LABEL_FREE] else 'logistic'}"
     if len(good):
         best = good.iloc[-1]  # The label-free probe's, if it has one.
-        flags = f"--layer {best['layer']} --part {best['part']}"
+        method = "logistic" if best["method"] == "Logistic" else "md"
+        flags = f"--method {method} --layer {best['layer']} --part {best['part']}"
         if best["part"] == about["part"] and best["layer"] != about["layer"]:
             yield f"**Read layer {best['layer']}.** Build again with `-p layer {best['layer']}`."
     elif chosen is None and about["layer"] is not None:
@@ -120,12 +122,9 @@ def _next_steps(run: Run, about: Mapping[str, Any]) -> Iterator[str]:
             "**Test it on another topic.** Extract a second data set with the same model, and run "
             "`probebook build --activations FIRST SECOND`."
         )
-    flags = flags if len(good) else ""
-    method = "md" if wins[LABEL_FREE] else "logistic"
     yield (
-        f"**Keep a probe.** `{' '.join(f'probebook fit FILE --method {method} {flags}'.split())} "
-        "--out probe.safetensors` saves one, and [the tutorial](book/manual/tutorial.md) goes on "
-        "from there."
+        f"**Keep a probe.** `probebook fit FILE {flags} --out probe.safetensors` saves one from a "
+        "file of activations. [The tutorial](book/manual/tutorial.md) goes on from there."
     )
 
 

@@ -142,7 +142,12 @@ def _verdict(frame: pd.DataFrame) -> str:
 
 
 def _span(values: pd.Series) -> str:
-    return " to ".join(dict.fromkeys(f"{value:.0%}" for value in (values.min(), values.max())))
+    return " to ".join(dict.fromkeys(map(percent, (values.min(), values.max()))))
+
+
+def percent(share: float) -> str:
+    """Rounded as its two decimals are, so that 0.925 is not 92% beside a .93."""
+    return f"{round(float(share), 2):.0%}"
 
 
 def described(cell: Cell, layer: int) -> dict[str, str]:
