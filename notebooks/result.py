@@ -60,7 +60,8 @@ def beside_chance(frame: pd.DataFrame, label: str) -> Figure:
     left = min(0.3, frame["low"].min() - 0.03)
     for panel, (title, rows) in zip(axes, groups, strict=True):
         y, chance = range(len(rows)), rows["chance"].iloc[0]
-        panel.axvline(chance, color=style.GREY, linestyle=":")
+        edges = [k - 0.5 for k in y], [k + 0.5 for k in y]
+        panel.vlines(rows["chance"].fillna(chance), *edges, style.GREY, linestyles=":")
         panel.text(chance + 0.005, len(rows) - 1.5, "chance", color=style.GREY, size=9, va="center")
         panel.hlines(y, rows["low"], rows["high"], style.BLUE)
         panel.plot(rows["value"], y, "o", color=style.BLUE)
