@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
-from matplotlib.text import Text
+from matplotlib.text import Annotation, Text
 from matplotlib.transforms import Bbox
 
 from probebook.book import style
@@ -35,6 +35,7 @@ def png(figure: Figure) -> bytes | None:
             if _wrap_headings(figure):
                 figure.draw_without_rendering()
             _thin_numbers(figure)
+            _pull_in_notes(figure)
             if _has_room(figure) and _collisions(figure) <= known:
                 return style.compact(style.drawn(figure))
     return None
@@ -88,6 +89,16 @@ def _thin_numbers(figure: Figure) -> None:
                     kept.append(label)
 
 
+def _pull_in_notes(figure: Figure) -> None:
+    """A point's label that sticks out of its panel moves sideways until it is inside."""
+    for axes in figure.axes:
+        for note in axes.texts:
+            if isinstance(note, Annotation) and note.anncoords == "offset points":
+                box = _ink(note)
+                shift = max(axes.bbox.x0 - box.x0, 0) - max(box.x1 - axes.bbox.x1, 0)
+                note.set_x(note.get_position()[0] + shift * 72 / figure.dpi)
+
+
 def _has_room(figure: Figure) -> bool:
     """Pictures and colour bars may be narrow."""
     plots = [
@@ -118,5 +129,6 @@ def _tick_labels(axis: Axis) -> Sequence[Text]:
 
 def _ink(text: Text) -> Bbox:
     """Without an annotation's arrow, and with a little space at each end of the line."""
+    text.get_window_extent()  # An annotation finds its place.
     box = Text.get_window_extent(text)
     return box.padded(-2, 1) if text.get_rotation() == 90 else box.padded(1, -2)

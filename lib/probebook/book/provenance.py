@@ -52,7 +52,11 @@ def larger() -> dict[str, Facts]:
     headers: dict[str, Facts] = {}
     for one in recorded.LARGER:
         too_long, examined = FACTS["larger"]["too_long"][one.model][one.data]
-        about = {"model": one.model, "revision": recorded.REVISIONS[one.model], "data": one.data}
+        about: dict[str, Any] = {
+            "model": one.model,
+            "revision": recorded.REVISIONS[one.model],
+            "data": one.data,
+        }
         about |= {"seed": one.seed, "too_long": too_long, "examined": examined}
         headers[one.file_name] = common | about
     scenes = {"model": "three CNNs", "revision": "", "data": "scenes", "seed": 1}
@@ -66,7 +70,8 @@ def _files(headers: Iterable[Facts]) -> str:
         libraries = " and ".join(f"{n} {about['versions'][n]}" for n in ("torch", "transformers"))
         how = "Computed in {dtype} on {device}".format(**about)
         too_long = "{too_long:,} of {examined:,}".format(**about) if "examined" in about else ""
-        row = (about["model"].rpartition("/")[2], about["data"], about["seed"], too_long)
+        data = about["data"].replace("_", " ").replace("+", " + ")  # So that it can wrap.
+        row = (about["model"].rpartition("/")[2], data, about["seed"], too_long)
         tables.setdefault(f"{how}, with {libraries}.", []).append(row)
     parts = []
     for how, rows in tables.items():
