@@ -98,6 +98,6 @@ def test_a_phone_gets_a_narrower_drawing_with_every_name():
 def test_a_figure_whose_texts_would_collide_gets_none():
     with style.styled():
         figure, (panel,) = style.panels(height=2)
-        charts.annotated_grid(panel, pd.DataFrame(np.full((1, 22), 0.88)), "Blues", 0, "")
+        charts.annotated_grid(panel, pd.DataFrame(np.full((1, 26), 0.88)), "Blues", 0, "")
     style.png(figure)
     assert phone.png(figure) is None

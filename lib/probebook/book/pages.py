@@ -95,6 +95,8 @@ def _fold(cell: NotebookNode) -> None:
         tags.append("hide-input")
     elif "needs" in tags:
         label = "Show imports and inputs"
+    elif cell.source.startswith(("import ", "from ")):
+        label = "Show imports"
     elif "summary" in tags:
         label = "Show code (it runs further down)"
     elif names := re.findall(r"^(?:def|class) ([a-zA-Z]\w*)", cell.source, re.MULTILINE):

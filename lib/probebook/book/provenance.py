@@ -9,6 +9,7 @@ import pandas as pd
 
 from probebook import recorded
 from probebook.book import markup
+from probebook.recorded import truth
 from probebook.store.tensorfile import ACTIVATIONS, EMBEDDINGS
 
 Facts = Mapping[str, Any]
@@ -47,7 +48,7 @@ def recordings() -> str:
 
 
 def larger() -> dict[str, Facts]:
-    """What the header of each file in recordings/ says, whether or not the file is at hand."""
+    """What the header of each file of states in recordings/ says, even if it is not at hand."""
     common = {name: FACTS["larger"][name] for name in ("device", "versions")} | {"dtype": "float32"}
     headers: dict[str, Facts] = {}
     for one in recorded.LARGER:
@@ -59,6 +60,10 @@ def larger() -> dict[str, Facts]:
         }
         about |= {"seed": one.seed, "too_long": too_long, "examined": examined}
         headers[one.file_name] = common | about
+    for topic in truth.TOPICS:
+        about = {"model": truth.MODEL, "revision": truth.REVISION, "data": f"{topic}.csv"}
+        about |= {"dtype": truth.DTYPE, "seed": recorded.SEED, "too_long": 0}
+        headers[truth.file_name(topic)] = common | about | {"examined": truth.PAIRS}
     scenes = {"model": "three CNNs", "revision": "", "data": "scenes", "seed": 1}
     return headers | {recorded.NEW_SCENES: common | scenes}
 
