@@ -26,7 +26,7 @@ def compare(arguments: Namespace) -> None:
     if len(cells) == 1:
         frame = compare_cell(cells[0], protocol, methods, baselines=arguments.baselines)
         print(
-            frame.to_json(orient="records", indent=2) if arguments.json else _table(*cells, frame)
+            frame.to_json(orient="records", indent=2) if arguments.json else _table(cells[0], frame)
         )
         return
     frame = transfer(cells, protocol, methods)
@@ -94,9 +94,9 @@ def _matrices(frame: "pd.DataFrame", treated: str) -> str:
 
 
 def _note_shared_rows(cells: Sequence["Cell"], frame: "pd.DataFrame") -> None:
-    counts = frame.groupby(["trained on", "tested on"], sort=False)["test rows"].first()
+    counts = frame[["trained on", "tested on", "test rows"]].drop_duplicates()
     whole = {cell.data_title: cell.test.sum() for cell in cells}
-    for (source, target), count in counts.to_dict().items():
+    for source, target, count in counts.itertuples(index=False):
         if count < whole[target]:
             notify(
                 f"{whole[target] - count:,} of the {whole[target]:,} test rows of {target} are "

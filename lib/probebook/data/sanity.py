@@ -52,10 +52,10 @@ def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
             + _how_to_balance(source, smaller)
         )
     notes += _about_answers(source, pairs)
-    if source.recipe.statement and not source.group and (column := _subject(source, pairs)):
+    if source.recipe.statement and not source.group and (subject := _subject(source, pairs)):
         notes.append(
-            f"rows share their {column!r}, so a probe may be tested on one that it trained on. "
-            f"--group {shlex.quote(column)} prevents that"
+            f"rows share their {subject!r}, so a probe may be tested on one that it trained on. "
+            f"--group {shlex.quote(subject)} prevents that"
         )
     first: dict[tuple[str, ...], Pair] = {}
     repeats = [pair for pair in pairs if first.setdefault(pair.question, pair) is not pair]

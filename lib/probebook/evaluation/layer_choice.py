@@ -86,7 +86,7 @@ def choose_layer(
         raise failures[-1]
     frame = pd.DataFrame(rows, columns=["layer", "accuracy", "auroc", "p", "contrast"])
     if frame["accuracy"].isna().all():
-        return LayerChoice(int(frame["layer"][frame["contrast"].idxmax()]), None, frame)
+        return LayerChoice(int(frame["layer"].iloc[frame["contrast"].argmax()]), None, frame)
     frame["clear"] = frame["p"] * frame["p"].count() < LEVEL
     best = frame.sort_values(["clear", "accuracy", "auroc"], ascending=False, kind="stable").iloc[0]
     return LayerChoice(int(best["layer"]), bool(best["clear"]), frame.drop(columns="clear"))

@@ -29,6 +29,6 @@ class GPPProbe(Baseline):
         return self._gpp
 
     def _solve(self, rows: Floats, y: Labels) -> tuple[Floats, float]:
-        true, false = self.observe(rows, y)._latents or ()
+        true, false = self.observe(rows, y)._latents or []
         weights = (true.weights - false.weights).cpu().numpy()
         return weights[:-1], weights[-1]

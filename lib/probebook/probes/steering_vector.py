@@ -43,7 +43,9 @@ def steering_vector(
     direction = steering_direction(probe)
     if X is not None:
         difference = class_difference(probe, X, y, answer_order)
-    elif (difference := getattr(probe, "class_difference_", None)) is None:
+    elif hasattr(probe, "class_difference_"):
+        difference = probe.class_difference_
+    else:
         raise ProbebookError(
             "This probe does not hold its class gap. Fit it again with `probebook fit`, or give "
             "pb.steering_vector its training activations."
