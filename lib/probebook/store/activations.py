@@ -109,8 +109,9 @@ class Activations:
             scale = _half_scale(states) if half else np.ones((states.shape[-2], 1), np.float32)
             tensors[part] = (states / scale).astype(np.float16) if half else states
             tensors[f"{part}_scale"] = scale
-        version = 2 if self.single else 1  # A reader of version 1 expects two halves.
-        header = {"format_version": version, "layers": self.layers, **self.provenance}
+        header = {"layers": self.layers, **self.provenance}
+        if self.single:  # A reader of version 1 expects two halves.
+            header["format_version"] = 2
         ACTIVATIONS.write(path, header, tensors)
 
     @classmethod
