@@ -19,7 +19,7 @@ def words(cosines: pd.DataFrame, accuracies: pd.DataFrame) -> str:
     """Markdown."""
     like, right = cosines["ours"], accuracies["ours"]
     return (
-        "**MD can mimic CCS, but on our small models both are far behind a probe with labels.** "
+        "**MD can mimic CCS, but both stay far behind a probe that is given labels.** "
         f"CCS answers {right['CCS']:.0%} of the test questions rightly and MD "
         f"{right['MD-CCS']:.0%}. A probe trained on labels gets {right['Supervised']:.0%}, and "
         f"even a random one {right['Random']:.0%}. MD's direction has a cosine of "
