@@ -211,15 +211,15 @@ if scored:
     carried = carried.assign(away=carried["trained on"] != carried["tested on"])
 if len(carried) and carried["away"].any():
     means = carried.pivot_table("accuracy", "method", "away", sort=False)
-    shown = {"Logistic": "the supervised probe", MD_AUTO: "the label-free one"}
+    kinds = {"Logistic": "the supervised probe", MD_AUTO: "the label-free one"}
     told = [
         f"{name} gets {result.percent(means.loc[method, True])} right, against "
         f"{result.percent(means.loc[method, False])} on its own"
-        for method, name in shown.items()
+        for method, name in kinds.items()
         if method in means.index
     ]
     say(f"Carried to another data set, {'; '.join(told)}. These are means over the data sets.")
-    chosen = carried[carried["method"].isin(shown)]
+    chosen = carried[carried["method"].isin(kinds)]
     chosen = chosen[["model", "method", "trained on", "tested on", "accuracy"]]
     show(
         "result-transfer",
