@@ -25,6 +25,9 @@ parts:
       - file: notebooks/transfer
       - file: notebooks/agreement
       - file: notebooks/distractors
+  - caption: Is it truth?
+    chapters:
+      - file: notebooks/negation
   - caption: Before you trust a probe
     chapters:
       - file: notebooks/result

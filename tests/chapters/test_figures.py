@@ -338,6 +338,21 @@ FIGURES = {
             for column in ("cosine", "agreement")
         ],
     },
+    "negation": {
+        "negation-transfer": [Squares("tested on", "trained on", "AUROC", "form")],
+        "negation-plane": [Marks("general", "polar", ("general", "polar"), "form", truth("true"))],
+        "negation-methods": [
+            Marks(
+                "AUROC",
+                lambda r: r["row"] + (0.15 if r["form"] == "negations" else -0.15),
+                ("AUROC", ""),
+                "topic",
+                "form",
+                "x",
+                lambda frame: frame.assign(row=pd.factorize(frame["method"])[0]),
+            )
+        ],
+    },
     "distractors": {
         "distractors": [
             Marks(

@@ -26,9 +26,9 @@ def made(tiny, run, tmp_path, monkeypatch):
         ]
         (tmp_path / f"statements/{name}.csv").write_text("\n".join(["statement,label", *rows]))
     names = [truth.file_name("cities"), truth.INTERVENTIONS]
-    negated = truth.Run("cities", True, " is it", ("no", "yes"), whole=True)
+    one = truth.Run("cities", " is it", ("no", "yes"), whole=True)
     settings = {"MODEL": str(tiny("llama")), "REVISION": None, "DTYPE": "float32", "PAIRS": 20}
-    settings |= {"LAYERS": [1, 2], "READ_AT": 1, "PUSHED_LAYERS": [0, 1], "RUNS": {"not": negated}}
+    settings |= {"LAYERS": [1, 2], "READ_AT": 1, "PUSHED_LAYERS": [0, 1], "RUNS": {"one": one}}
     settings |= {"EXAMPLES": [("the cat sat", 1)], "file_name": lambda _: names[0]}
     for name, value in (settings | {"TOPICS": {"cities": ""}}).items():
         monkeypatch.setattr(truth, name, value)
@@ -44,8 +44,8 @@ def test_a_subject_stays_on_one_side_and_only_test_rows_are_pushed(made):
     states, pushed = Activations.load(made[0]), Interventions.load(made[1])
     assert (states.labels.sum(), states.layers) == (10, {"decoder": [1, 2]})
     assert not set(states.rows[states.train] // 2) & set(states.rows[~states.train] // 2)
-    assert pushed.tensors["not/rows"].tolist() == states.rows[~states.train].tolist()
-    assert pushed.leads("not").index.tolist() == (pushed.tensors["not/rows"] % 2).tolist()
+    assert pushed.tensors["one/rows"].tolist() == states.rows[~states.train].tolist()
+    assert pushed.leads("one").index.tolist() == (1 - pushed.tensors["one/rows"] % 2).tolist()
     lengths = np.linalg.norm(pushed.tensors["vectors"], axis=1)
     np.testing.assert_allclose(lengths, [lengths[0]] * 13, rtol=1e-5)
 

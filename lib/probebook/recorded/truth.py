@@ -48,7 +48,6 @@ class Run(NamedTuple):
     """
 
     topic: str
-    negated: bool = False
     question: str = " Verdict:"
     words: tuple[str, str] = ("False", "True")
     strengths: tuple[float, ...] = (STRENGTH,)
@@ -59,5 +58,4 @@ RUNS = {
     "Spanish": Run("sp_en_trans", strengths=(0.25, STRENGTH, 1.0), whole=True),
     "cities": Run("cities", whole=True),
     "cities, question reversed": Run("cities", question=" Is that false?", words=("Yes", "No")),
-    "cities, negated": Run("cities", negated=True),
 }

@@ -114,11 +114,11 @@ def _intervene(
     for name, run in truth.RUNS.items():
         rows = stored[run.topic].rows[~stored[run.topic].train]
         pairs = [sources[run.topic].pair(row, recorded.SEED) for row in rows.tolist()]
-        statements = [pair.texts[0][not run.negated] for pair in pairs]
+        statements = [pair.texts[0][1] for pair in pairs]
         leads = _examiner(model, about, name).all_leads(statements, made.pushes(name))
         made.tensors[f"{name}/leads"] = leads.astype(np.float32)
         made.tensors[f"{name}/rows"] = rows
-        made.tensors[f"{name}/labels"] = _labels(pairs, run.negated)
+        made.tensors[f"{name}/labels"] = _labels(pairs)
         made.tensors[f"{name}/hashes"] = _hashes(pairs)
     INTERVENTIONS.write(path, about, made.tensors)
 
@@ -129,8 +129,8 @@ def _examiner(model: Model, about: dict[str, Any], name: str) -> Examiner:
     return Examiner(model, question, about["layers"], about["span"])
 
 
-def _labels(pairs: Sequence[Pair], negated: bool) -> np.ndarray:
-    return np.array([pair.label != negated for pair in pairs], np.int8)
+def _labels(pairs: Sequence[Pair]) -> np.ndarray:
+    return np.array([pair.label for pair in pairs], np.int8)
 
 
 def _hashes(pairs: Sequence[Pair]) -> np.ndarray:
@@ -181,10 +181,10 @@ def _audit_pushes(
         source = open_topic(run["topic"], options.data_dir)
         indices = stored.tensors[f"{name}/rows"].tolist()
         pairs = [source.pair(k, stored.about["seed"]) for k in indices if k < len(source.rows)]
-        fresh = {"hashes": _hashes(pairs), "labels": _labels(pairs, run["negated"])}
+        fresh = {"hashes": _hashes(pairs), "labels": _labels(pairs)}
         if not all(np.array_equal(stored.tensors[f"{name}/{k}"], fresh[k]) for k in fresh):
             raise ProbebookError(f"The rows of {source.name} are not those that were pushed.")
-        statements[name] = [pair.texts[0][not run["negated"]] for pair in pairs]
+        statements[name] = [pair.texts[0][1] for pair in pairs]
     loaded, rng, worst = model_of(stored.about, model, options), np.random.default_rng(seed), 0.0
     for name in itertools.islice(itertools.cycle(statements), rows):
         row, column = rng.integers((leads := stored.tensors[f"{name}/leads"]).shape)

@@ -92,8 +92,9 @@ class Examiner:
         """`leads`, `(statements, pushes)`. Each statement's are cached, so a killed run resumes."""
         model, rows = self.model, []
         made_by = [fingerprint(Examiner), torch.__version__, transformers.__version__]
-        settings = [made_by, model.revision, model.base.revision, model.dtype, model.device.type]
-        settings += [self.layers, self.span, self._asking, self._words, fingerprint(list(pushes))]
+        settings: list[Any] = [made_by, model.revision, model.base.revision, model.dtype]
+        settings += [model.device.type, self.layers, self.span, self._asking, self._words]
+        settings.append(fingerprint(list(pushes)))
         for statement in tqdm(statements, model.name, unit=" statements", delay=1, smoothing=0):
             key = digest([settings, self.tokens(statement)])
             if not (found := read_cached(path := cache_folder("leads") / f"{key}.safetensors")):
