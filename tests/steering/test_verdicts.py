@@ -54,3 +54,11 @@ def test_a_shortcut_that_misses_the_pushes_is_dropped(tiny, monkeypatch):
 def test_a_model_that_cannot_go_on_from_a_text_is_refused(tiny, name):
     with pytest.raises(pb.ProbebookError, match="decoder-only"):
         Examiner(Model(tiny(name)), QUESTION, [1], 1)
+
+
+def test_a_second_run_computes_only_the_new_statements(tiny, private_cache):
+    for count in (1, 2):
+        examiner = Examiner(Model(tiny("llama")), QUESTION, [1], 1)
+        leads = examiner.all_leads(STATEMENTS[:count], PUSHES)
+        assert len(list((private_cache / "leads").iterdir())) == count
+    assert not np.allclose(examiner.all_leads(STATEMENTS, PUSHES[::-1]), leads)

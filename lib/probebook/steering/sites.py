@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +17,6 @@ from torch.utils.hooks import RemovableHandle
 from probebook.extraction import architecture
 
 Change = Callable[[Tensor], Tensor]
-
-_FOUND: WeakKeyDictionary[nn.Module, dict[str, list["Site | None"]]] = WeakKeyDictionary()
 
 
 class Site(NamedTuple):
@@ -43,9 +40,10 @@ class Site(NamedTuple):
 
 def sites_of(network: Any) -> dict[str, list[Site | None]]:
     """Per part, each layer's site; None where no one module handles that layer alone."""
-    if network not in _FOUND:
-        _FOUND[network] = _find(network)
-    return _FOUND[network]
+    # Kept on the network. A table of networks would enter the fingerprint of all code that steers.
+    if "_probebook_sites" not in vars(network):
+        network._probebook_sites = _find(network)
+    return network._probebook_sites
 
 
 def _changed(value: Any, change: Change) -> Any:
