@@ -28,6 +28,7 @@ parts:
   - caption: Is it truth?
     chapters:
       - file: notebooks/negation
+      - file: notebooks/intervention
   - caption: Before you trust a probe
     chapters:
       - file: notebooks/result

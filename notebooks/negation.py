@@ -464,6 +464,7 @@ verdicts("negation", claims)
 # popular falsehoods.
 #
 # A probe that reads truth need not have found what the model itself uses.
+# [The next chapter](intervention.ipynb) tests that.
 #
 # **Try it.** The recordings are ordinary activation files. In a clone,
 # `probebook compare recordings/SmolLM2-1.7B-Instruct--cities.safetensors --layer 14` runs every method

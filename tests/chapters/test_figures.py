@@ -125,6 +125,19 @@ def leads(label):
     return [Marks("value", cell_name, (label, ""), band="x")]
 
 
+def pushes(value, label):
+    def title(row):
+        return row["test statements"].replace(", ", ",\n")
+
+    def random(wanted):
+        return lambda frame: frame[frame["direction"].str.startswith("Random") == wanted]
+
+    return [
+        Marks(value, "direction", (label, ""), title, band="x", rows=random(False)),
+        Marks(value, "Ten random ones", (label, ""), title, rows=random(True)),
+    ]
+
+
 def only(method):
     return lambda frame: frame[frame["method"] == method]
 
@@ -352,6 +365,12 @@ FIGURES = {
                 lambda frame: frame.assign(row=pd.factorize(frame["method"])[0]),
             )
         ],
+    },
+    "intervention": {
+        "steering-strengths": lines("strength, in class gaps", "accuracy", "direction"),
+        "steering-controls": pushes("accuracy", "accuracy"),
+        "steering-meaning": pushes("shift", "logits")[:1],
+        "steering-ablation": pushes("share lost", "separation"),
     },
     "distractors": {
         "distractors": [
