@@ -15,7 +15,7 @@ from probebook import recorded
 from probebook.book import chapters, extension, markup, names, numbers, pages, provenance, search
 from probebook.evaluation.claims import Claim, claims_frame
 from probebook.evaluation.intervals import Estimate
-from probebook.store.tensorfile import ACTIVATIONS, EMBEDDINGS
+from probebook.store.tensorfile import ACTIVATIONS
 
 
 def claims(*shown_in):
@@ -109,7 +109,7 @@ def test_status_says_of_the_larger_recordings_what_their_headers_do():
     at_hand = [name for name in facts if (folder / name).exists()]
     assert at_hand
     for name in at_hand:
-        header = (EMBEDDINGS if name == recorded.NEW_SCENES else ACTIVATIONS).header(folder / name)
+        header = ACTIVATIONS.header(folder / name)
         header["versions"] = {n: header["versions"][n] for n in facts[name]["versions"]}
         assert {key: header[key] for key in facts[name]} == facts[name], name
 

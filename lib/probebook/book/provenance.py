@@ -25,9 +25,7 @@ Debian's `dataset-fashion-mnist`."""
 def recordings() -> str:
     """The files in the package, the larger ones, their models, and their rows."""
     packaged = [ACTIVATIONS.header(recording.path) for recording in recorded.RECORDINGS]
-    packaged += [
-        EMBEDDINGS.header(recorded.FOLDER / n) for n in (recorded.SCENES, recorded.FASHION)
-    ]
+    packaged += [EMBEDDINGS.header(recorded.FOLDER / name) for name in recorded.IMAGES]
     outside = list(larger().values())
     revisions = {about["model"]: about["revision"] for about in packaged + outside}
     parts = [
@@ -64,8 +62,7 @@ def larger() -> dict[str, Facts]:
         about = {"model": truth.MODEL, "revision": truth.REVISION, "data": f"{topic}.csv"}
         about |= {"dtype": truth.DTYPE, "seed": recorded.SEED, "too_long": 0}
         headers[truth.file_name(topic)] = common | about | {"examined": truth.PAIRS}
-    scenes = {"model": "three CNNs", "revision": "", "data": "scenes", "seed": 1}
-    return headers | {recorded.NEW_SCENES: common | scenes}
+    return headers
 
 
 def _files(headers: Iterable[Facts]) -> str:

@@ -51,10 +51,10 @@ def record(arguments: Namespace) -> None:
     from probebook.vision.sources import read_fashion
 
     known = recorded.LARGER if arguments.larger else recorded.RECORDINGS
-    images = [recorded.NEW_SCENES] if arguments.larger else [recorded.SCENES, recorded.FASHION]
-    names = [*(recording.file_name for recording in known), *images]
-    names += truth.FILES if arguments.larger else []
-    chosen = [name for name in names if any(part in name for part in arguments.names or [""])]
+    names = [recording.file_name for recording in known]
+    names += truth.FILES if arguments.larger else recorded.IMAGES
+    # A file in a folder goes by the folder's name.
+    chosen = [n for n in names if any(part in n.split("/")[0] for part in arguments.names or [""])]
     if not chosen:
         raise ProbebookError(f"No recording matches {arguments.names}. They are {names}.")
     folder = arguments.data_dir and Path(arguments.data_dir)

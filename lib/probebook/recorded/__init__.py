@@ -39,6 +39,7 @@ SEED = 0
 SCENES, FASHION = "cnns--scenes.safetensors", "dinov2-small--fashion.safetensors"
 # Other networks on other scenes. In a folder of its own, the file serves as `embeddings`.
 NEW_SCENES = f"new-cnns/{SCENES}"
+IMAGES = (SCENES, FASHION, NEW_SCENES)
 
 
 class Subject(NamedTuple):
