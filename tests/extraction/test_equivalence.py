@@ -129,6 +129,16 @@ def test_both_stacks_come_from_one_encoder_pass(tiny):
     assert len(calls) == 1
 
 
+def test_t5s_decoder_does_not_project_the_encoders_tokens(tiny):
+    model, calls = Model(tiny("t5"), device="cpu"), []
+    extract_states(model, PAIRS[:1], {"decoder": [3]}, cache=False)  # Tries the shortcuts.
+    attention = model.network.get_decoder().block[0].layer[1].EncDecAttention
+    for name in "qkv":
+        getattr(attention, name).register_forward_hook(lambda *_, name=name: calls.append(name))
+    extract_states(model, PAIRS, {"decoder": [3]}, cache=False)
+    assert calls == ["q"]
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("name", ["neo", "llama"])
 def test_rounding_costs_no_shortcut(tiny, name, dtype):
