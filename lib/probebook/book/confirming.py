@@ -8,7 +8,7 @@ from nbformat import NotebookNode
 from probebook.book import numbers
 
 TABLE = "confirmed"
-_CARRIED = ["value", "low", "high", "verdict", "doubt", "on"]
+_CARRIED = ["value", "low", "high", "verdict", "on"]
 
 
 def second_verdicts(notebooks: Iterable[NotebookNode]) -> pd.DataFrame | None:
