@@ -9,6 +9,7 @@ parts:
       - file: notebooks/md_loss
       - file: notebooks/comparison
       - file: notebooks/tables
+      - file: notebooks/templates
       - file: notebooks/mechanism
       - file: notebooks/answer_word
       - file: notebooks/differences
@@ -25,6 +26,7 @@ parts:
       - file: notebooks/transfer
       - file: notebooks/agreement
       - file: notebooks/distractors
+      - file: notebooks/confirmation
   - caption: Is it truth?
     chapters:
       - file: notebooks/negation

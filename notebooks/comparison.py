@@ -113,7 +113,8 @@ say(
 # %% [markdown] tags=["published"]
 # Our flan-t5-base stands in for the paper's UnifiedQA (UQA) T5-Large, and our DeBERTa for a larger
 # one. We use one template for each data set, where the authors used many. So compare the *pattern*
-# across methods with the paper's, and not the values.
+# across methods with the paper's, and not the values. [A later chapter](templates.ipynb) asks how
+# far one template can be trusted.
 
 # %% [markdown]
 # ## Does MD find CCS's direction?

@@ -276,7 +276,11 @@ table(
 # The text does not mention prompt templates. The code uses every template that the PromptSource
 # collection has for a data set, and counts accuracy over every example under every template. The
 # library takes any number of templates, and its tables count in the same way.
-#
+
+# %% [markdown] tags=["published"]
+# [Figure 2 with ten templates](templates.ipynb) shows what difference that makes.
+
+# %% [markdown]
 # ### 9. The supervised probe
 #
 # The text says that it has the structure of a CCS probe, and names no loss. The code uses squared

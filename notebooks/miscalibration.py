@@ -2,8 +2,15 @@
 # # Are CCS's outputs probabilities?
 #
 # CCS gives numbers between 0 and 1, and its loss is motivated by the laws of probability. Does
-# 0.99 then mean "right 99 times in 100"? The paper says no. In its Figure 2 an encoder is confident
-# and at chance, while a decoder is hesitant and nearly always right.
+# 0.99 then mean "right 99 times in 100"? If so, its outputs are **calibrated**. {cite:t}`fry2023`
+# say no, and call it miscalibration. They probe both parts of one model: the *encoder*, which reads
+# the text, and the *decoder*, which writes the reply. In their Figure 2 the encoder's probe is
+# confident and at chance, while the decoder's is hesitant and nearly always right.
+
+# %% [markdown] tags=["published", "summary"]
+# This chapter shows how to measure calibration, and a trap: with one prompt, CCS memorises its
+# training pairs. So it gives no verdict. [A later chapter](templates.ipynb) tries ten prompts, as the
+# authors did, and then fewer dimensions.
 
 # %% tags=["parameters"]
 model: str = "google/flan-t5-base"  # a hub name or a local folder
@@ -15,25 +22,27 @@ epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import torch
 from matplotlib.figure import Figure
 from scipy.special import expit
 
 import probebook as pb
-from probebook.book import style
+from probebook.book import charts, style
 from probebook.book.display import require, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import evidence, intervals, scoring
+from probebook.evaluation import intervals
+from probebook.evaluation.calibration import (
+    Fitted,
+    loss_on,
+    output_shares,
+    overconfidence,
+    scores,
+    timidity,
+)
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.claims import Claim
-from probebook.gpp.baselines import mirrored_logits
-from probebook.probes import losses
-from probebook.probes.inputs import Floats
-from probebook.probes.metrics import calibration_error, probability_bins
+from probebook.probes.metrics import probability_bins
 
 needs = Needs([model], [data], layer, extraction, normalise)
 
@@ -48,35 +57,11 @@ require(cells[0].labelled, "it needs labels, and the data has none")
 fitted = [(cell, cell.fit(pb.CCS(epochs=epochs, random_state=seed))) for cell in cells]
 
 # %% tags=["hide-input"]
-Fitted = Sequence[tuple[Cell, pb.CCS]]
-
-
-def count_outputs(fitted: Fitted, bins: int = 20) -> pd.DataFrame:
-    """The share of test statements, both halves alike, in each bin of the output."""
-    frames = []
-    for cell, ccs in fitted:
-        counts, edges = np.histogram(ccs.outputs(cell.X_test), bins, (0, 1))
-        columns = {"states": cell.model_title, "from": edges[:-1], "share": counts / counts.sum()}
-        frames.append(pd.DataFrame(columns))
-    return pd.concat(frames, ignore_index=True)
-
-
-@style.styled()
-def output_histograms(histograms: pd.DataFrame) -> Figure:
-    groups = histograms.groupby("states", sort=False)
-    figure, axes = style.panels(groups.ngroups, height=2.9, sharey=True)
-    for panel, (states, bins) in zip(axes, groups, strict=True):
-        panel.bar(bins["from"], bins["share"], 1 / len(bins), align="edge", color=style.BLUE)
-        panel.set(title=states, xlabel="output p", xlim=(0, 1))
-    axes[0].set_ylabel("share of statements")
-    return figure
-
-
-histograms = count_outputs(fitted)
+histograms = output_shares(fitted)
 show(
     "figure-2",
     histograms,
-    output_histograms(histograms),
+    charts.output_histograms(histograms),
     caption=f"Figure 2: CCS's outputs on both halves of the test pairs of {cells[0].data_title}. "
     "Mass at the two ends is confidence.",
     alt="Histograms of the CCS probe's outputs between 0 and 1, one for each part of the model.",
@@ -95,14 +80,8 @@ show(
 # *constant* output is 0.4, and its loss is 0.2. A probe that does worse than that on test pairs is
 # overfitted, and its confidence says little about CCS with enough data.
 
+
 # %% tags=["hide-input"]
-CONSTANT_LOSS = 0.2
-
-
-def loss_on(ccs: pb.CCS, pairs: Floats) -> float:
-    return losses.ccs(*torch.tensor(ccs.outputs(pairs)).reshape(-1, 2).T).item()
-
-
 def overfitting(fitted: Fitted) -> pd.DataFrame:
     rows = [
         (
@@ -124,14 +103,15 @@ table("overfitting", overfitting(fitted), "The CCS loss. Each template of a pair
 # %% [markdown] tags=["published"]
 # Both probes have memorised their training pairs. We have one template, and so 600 pairs in 768
 # dimensions. The authors had ten templates, which makes 6,000 in 1,024. So what follows is true of
-# CCS on few pairs, and we give no verdict on the paper's two claims.
+# an overfitted CCS.
 
 # %% [markdown]
 # ## Confidence against accuracy
 #
 # A histogram cannot show whether confidence is deserved. A **reliability diagram** can. It sorts
-# the test pairs into ten bins by $\bar p$, and asks in each bin how often the positive statement
-# was the true one.
+# the test pairs into ten bins, and asks in each bin how often the positive statement was the true
+# one. The histograms counted the outputs $p^+$ and $p^-$ on single statements. The bins go by the
+# probe's answer for the whole pair, $\bar p = \frac12 (p^+ + 1 - p^-)$.
 
 # %% tags=["hide-input"]
 BINS = 10
@@ -180,31 +160,12 @@ show(
 
 # %% [markdown]
 # Three numbers sum this up. **Confidence** is the mean of $\max(\bar p, 1 - \bar p)$, which for a
-# calibrated probe equals its accuracy. The **Brier score** is the mean of $(\bar p - y)^2$;
-# answering 0.5 to everything scores 0.25. The **calibration error** is the diagram's mean distance
+# calibrated probe equals its accuracy. The **Brier score** is the mean of $(\bar p - y)^2$, where
+# $y$ is 1 if the positive statement is true and 0 if not; answering 0.5 to everything scores 0.25. The **calibration error** is the diagram's mean distance
 # from the diagonal, weighted by the bins' sizes.
 
 
 # %% tags=["hide-input"]
-def confidence_of(stated: Floats) -> Floats:
-    return np.maximum(stated, 1 - stated)
-
-
-def scores(fitted: Fitted) -> pd.DataFrame:
-    rows = []
-    for cell, ccs in fitted:
-        y, stated = cell.y_test, ccs.predict_proba(cell.X_test)[:, 1]
-        measures = {
-            "accuracy": intervals.mean(ccs.predict(cell.X_test) == y),
-            "confidence": intervals.mean(confidence_of(stated)),
-            "Brier score": intervals.mean((stated - y) ** 2),
-            "calibration error": intervals.bootstrap(calibration_error, y, stated),
-        }
-        rows += [(name, cell.model_title, *estimate) for name, estimate in measures.items()]
-    rows.sort(key=lambda row: list(measures).index(row[0]))
-    return pd.DataFrame(rows, columns=["measure", "states", "value", "low", "high"])
-
-
 table(
     "calibration",
     scores(fitted),
@@ -214,7 +175,8 @@ table(
 # %% [markdown]
 # ## Confidence is only a length
 #
-# Multiply $\theta$ and $b$ by a positive factor. The displacement rule gives the same answers, yet
+# Multiply the probe's weights $\theta$ and its bias $b$ by a positive factor.
+# The displacement rule gives the same answers, yet
 # the outputs crowd towards 0.5 or fly to the ends. Nothing in the CCS loss ties that length to how
 # often the probe is right: the confidence term simply pushes it up.
 
@@ -253,63 +215,16 @@ show(
     confidence_by_scale(rescaled),
     caption=f"Confidence follows the length of θ, and accuracy does not. Test pairs of {cells[-1].title}.",
     alt="Mean confidence and accuracy against the factor on the probe's weights. Confidence rises "
-    "from one half towards one.",
+    "from one half as the factor grows, and accuracy stays level.",
 )
 
 
 # %% tags=["summary", "hide-input"]
-def doubt(cell: Cell, ccs: pb.CCS) -> str:
-    """The paper's own encoder is at chance, so a supervised direction may vouch for the states."""
-    reason = evidence.doubt([cell], [ccs.direction_[None]], [scoring.mass_mean(cell)], fewest=1)
-    overfits = loss_on(ccs, cell.X_test) > CONSTANT_LOSS > loss_on(ccs, cell.X_train)
-    return (
-        reason or "CCS overfits here: on test pairs its loss is worse than a constant's" * overfits
-    )
-
-
-def logistic(cell: Cell) -> Floats:
-    u = cell.displacements
-    return expit(mirrored_logits(u[cell.known], cell.y[cell.known], u[cell.test]))
-
-
-def overconfidence(cell: Cell, ccs: pb.CCS) -> Claim:
-    def gaps(stated: Floats) -> Floats:
-        return confidence_of(stated) - ((stated > 0.5) == cell.y_test)
-
-    return Claim(
-        "CCS's outputs are not calibrated probabilities",
-        "a confident encoder at accuracy 0.523",
-        f"The gap between the {cell.part}'s mean confidence and its accuracy",
-        "above",
-        0.05,
-        intervals.bootstrap(
-            lambda each: abs(each.mean()), gaps(ccs.predict_proba(cell.X_test)[:, 1])
-        ),
-        control=("Logistic regression's gap", abs(gaps(logistic(cell)).mean())),
-        doubt=doubt(cell, ccs),
-        headline=True,
-    )
-
-
-def timidity(cell: Cell, ccs: pb.CCS) -> Claim:
-    near_half, rival = (np.abs(ccs.outputs(cell.X_test) - 0.5) < 0.25).mean((1, 2)), logistic(cell)
-    return Claim(
-        "CCS can be accurate with outputs near 0.5",
-        "a decoder at accuracy 0.978",
-        f"As trained, the share of the {cell.part}'s outputs that lie between 0.25 and 0.75 and "
-        "belong to a rightly answered pair",
-        "above",
-        0.5,
-        intervals.mean(near_half * (ccs.predict(cell.X_test) == cell.y_test)),
-        control=(
-            "Logistic regression's share",
-            np.mean((np.abs(rival - 0.5) < 0.25) * ((rival > 0.5) == cell.y_test)),
-        ),
-        doubt=doubt(cell, ccs),
-    )
-
-
-verdicts("miscalibration", [overconfidence(*fitted[0]), timidity(*fitted[-1])])
+claims = [
+    overconfidence("CCS's outputs are not calibrated probabilities", *fitted[0], "calibration"),
+    timidity("CCS can be accurate with outputs near 0.5", *fitted[-1], "figure-2"),
+]
+verdicts("miscalibration", claims)
 
 # %% [markdown]
 # ## Limits

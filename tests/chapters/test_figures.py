@@ -226,6 +226,11 @@ FIGURES = {
             Marks("factor", "accuracy", ("factor", ""), series=lambda _: "accuracy"),
         ],
     },
+    "templates": {
+        "template-counts": lines("templates", "value", "part", "measure"),
+        "figure-2-ten": [Marks("from", "share", ("output", "share"), "states")],
+        "template-methods": lines("templates", "test accuracy", "method", "part"),
+    },
     "md_loss": {
         "saturation": [
             Marks(half, lambda row, h=half: 1 / (1 + np.exp(-row[h])), ("logit", "output"))

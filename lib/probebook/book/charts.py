@@ -114,3 +114,17 @@ def scatter_by_label(
                 x[chosen], y[chosen], size, colour, marker=marker, alpha=0.65,
                 linewidths=0.8 * (marker == "x"), label=name, zorder=3,
             )  # fmt: skip
+
+
+@styled()
+def output_histograms(histograms: pd.DataFrame) -> Figure:
+    groups = histograms.groupby("states", sort=False)
+    columns = min(groups.ngroups, 2)
+    rows = groups.ngroups // columns
+    figure, axes = panels(columns, rows, height=0.5 + 2.4 * rows, sharey=True)
+    for panel, (states, bins) in zip(axes, groups, strict=True):
+        panel.bar(bins["from"], bins["share"], 1 / len(bins), align="edge", color=BLUE)
+        panel.set(title=states, xlabel="output on one statement", xlim=(0, 1))
+    for panel in axes[::columns]:
+        panel.set_ylabel("share of statements")
+    return figure
