@@ -95,7 +95,8 @@ def test_a_parameters_file_gives_each_template_its_answers(run, tiny, write, tmp
     )
     given = []
     monkeypatch.setattr(build, "_execute_all", lambda changes, *_: given.extend(changes.values()))
-    monkeypatch.setattr(build, "render", lambda *_, **__: None)
+    for step in ("_annotate", "render"):
+        monkeypatch.setattr(build, step, lambda *_, **__: None)
     flags = ["--model", tiny("gpt2"), "--data", write(ROWS), "--out", tmp_path / "book"]
     status, _, errors = run("build", "-f", tmp_path / "p.yml", *flags)
     assert status == 0, errors

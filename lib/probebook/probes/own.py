@@ -79,10 +79,10 @@ def train_own(
             estimator.fit(X)
         if getattr(type(last), "predict", None) is PairProbe.predict and halves == 2:
             steps = estimator.steps[:-1] if isinstance(estimator, Pipeline) else []
-            answers = np.diff(last.project(estimator[:-1].transform(Q) if steps else Q)) > 0
+            leads = np.diff(last.project(estimator[:-1].transform(Q) if steps else Q))
+            answers, margins = leads > 0, leads.reshape(count, -1).mean(1)
         else:
-            answers = np.asarray(estimator.predict(Q))
-        margins = _margins(estimator, Q)
+            answers, margins = np.asarray(estimator.predict(Q)), _margins(estimator, Q)
     except Exception as error:
         kind = "" if isinstance(error, ProbebookError) else f"{type(error).__name__}: "
         raise ProbebookError(
