@@ -26,6 +26,8 @@ def cached_map(function: Function, calls: Sequence[Sequence[Any]]) -> list[Tenso
     A key covers the arguments, the kind of device, and all the code and globals that `function`
     reaches, in the library or in a chapter. It does not cover files that the function reads.
     """
+    if not calls:
+        return []
     code, folder = fingerprint(function), cache_folder("results")
     keys = [digest([code, fingerprint(call)]) for call in calls]
     device = choose_device(None, mps=False).type
