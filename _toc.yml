@@ -27,7 +27,7 @@ parts:
       - file: notebooks/agreement
       - file: notebooks/distractors
       - file: notebooks/confirmation
-  - caption: Is it truth?
+  - caption: Negation and cause
     chapters:
       - file: notebooks/negation
       - file: notebooks/intervention

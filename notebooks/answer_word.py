@@ -241,7 +241,6 @@ claims = [
         shown_in="lead-after-cure",
         control=("Its lead with the word left in", lead(whole["side"]).mean()),
         doubt=whole["answer"].doubt("CCS", "MD-Acc"),
-        headline=True,
     ),
 ]
 verdicts("answer-word", claims)

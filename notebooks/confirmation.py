@@ -7,13 +7,17 @@
 # claim's card in the other chapters shows what came out, beside its first verdict.
 
 # %% [markdown] tags=["published", "summary"]
-# **No firm verdict was reversed.** MD again finds CCS's direction. The answer word again hides the
-# truth from CCS. GPP again needs centred embeddings to notice unfamiliar images.
+# **No firm verdict was reversed.** Of fourteen, eleven recur and three become inconclusive. MD
+# again finds CCS's direction. The answer word again hides the truth from CCS, in the one cell that
+# can show it. GPP again needs centred embeddings to notice unfamiliar images.
 #
-# **MD's lead over CCS did not come back.** It was four to five points of accuracy, and inconclusive.
+# **MD's lead over CCS is again inconclusive, and smaller.** It was four to five points of accuracy.
 # On the new model it is about one point, and next to nothing once the answer word is removed or
-# $\lambda$ is chosen without labels. The other losses also come much nearer to CCS's direction
-# than they did, so that likeness is less special to MD than the first run suggests.
+# $\lambda$ is chosen without labels. The other losses also come much nearer to CCS's direction than
+# they did, so that likeness is less special to MD than the first run suggests.
+#
+# The two claims on calibration had no verdict, and get one here: CCS is far from calibrated, and its
+# outputs are not near 0.5.
 
 # %% tags=["parameters"]
 epochs: int = 1000

@@ -237,9 +237,10 @@ show(
 
 # %% [markdown] tags=["published"]
 # Under either question, every probe's direction moves the model toward the answer that fits a true
-# statement, although that answer has changed from “True” to “No”. The reversed question is hard for
-# so small a model. It leans to “Yes” throughout, so its verdicts are right only as measured from the
-# median, and its leads move less.
+# statement, although that answer has changed from “True” to “No”. Both controls do too, by far
+# less, so the sign alone does not single out truth. The reversed question is hard for so small a
+# model. It mostly leans to “Yes”, so its verdicts are right only as measured from the median, and
+# its leads move less.
 
 # %% [markdown]
 # ## Taking the direction away
@@ -288,10 +289,12 @@ say(
 )
 
 # %% [markdown] tags=["published"]
-# Here the methods part. MD's direction can steer the model, yet the model loses nothing without it.
-# The other four take some of the separation with them, and none takes half. So being able to steer
-# with a direction does not show that the model depends on it. The verdict has other routes: earlier
-# tokens, other layers, or directions that these probes did not find.
+# Here the methods part. Zeroing MD's direction leaves the separation whole. But zero is far from
+# the states' usual value along it, so this is a push too, and lowers both classes' leads. We
+# noticed that afterwards, and withhold the verdict. The other four take some of the separation with
+# them, and none takes half. So being able to steer with a direction does not show that the model
+# depends on it. The verdict has other routes: earlier tokens, other layers, or directions that
+# these probes did not find.
 
 
 # %% tags=["summary", "hide-input"]
@@ -321,6 +324,8 @@ def reverses(method: str, *, headline: bool = False) -> Claim:
 
 
 REVERSED = "cities, question reversed"
+OFF_CENTRE = "the states usually lie far from zero along this direction, so zeroing it is a push"
+along_md = X[:, 1] @ found["MD"].direction
 claims = [
     reverses("MD", headline=True),
     reverses("CCS"),
@@ -344,7 +349,7 @@ claims = [
         0.25,
         share_lost(spanish, "MD"),
         control=("Ablating random directions", random_mean(ablated, "share lost")),
-        doubt=doubt("Spanish"),
+        doubt=doubt("Spanish") or OFF_CENTRE * bool(abs(along_md.mean()) > along_md.std()),
         quantity="share lost",
         shown_in="steering-ablation",
     ),
@@ -355,9 +360,11 @@ verdicts("intervention", claims)
 # ## Limits
 #
 # This is one small model, one set of directions and two topics. The intervals are over test
-# statements, and say nothing of another model or prompt. The questions, the layers, the tokens and the
-# main strength were chosen on training statements about cities, by pushing along mass-mean's direction,
-# which may favour it. The rules were written before we looked at the test statements' answers.
+# statements, and say nothing of another model or prompt. The questions, the layers, the tokens and
+# the main strength were chosen on training statements about cities, by pushing along mass-mean's
+# direction, which may favour it. The rules were written before we looked at the test statements'
+# answers. But a trial on 24 statements about cities had already shown MD's direction reversing
+# verdicts at these layers.
 #
 # A push in five layers adds up to more than a class gap, so the pushed states may be ones that the
 # model never meets. The same holds for an ablation, which sets a component to zero and not to its

@@ -131,7 +131,8 @@ show(
 # %% [markdown] tags=["published"]
 # On plain statements the probe carries to every topic. On negations it depends on the topic that is
 # *tested*. For Spanish words and elements every probe has them almost exactly backwards, so it is
-# reading something real, which is not truth. For animals, and mostly for cities, it survives.
+# reading something real, which is not truth. For animals it survives. For cities the other topics'
+# probes mostly do, though the cities' own fails.
 
 # %% [markdown]
 # ## Two directions
@@ -336,10 +337,11 @@ table(
 
 # %% [markdown] tags=["published"]
 # So the answer has two halves. On cities, Spanish words and animals, CCS and MD find truth almost
-# perfectly. On inventors and assorted facts they find little or nothing, although labels show that
-# truth is there to be read. Even labels do not carry a probe to the negations about elements. And
-# all this happens in the middle of the model: nothing carries to a new topic at layer 6, and little
-# at the last layer, which is where the rest of this book reads.
+# perfectly, and so does plain PCA. On inventors and assorted facts they find little or nothing,
+# although labels show that truth is there to be read. Even with labels, the other topics' probes do
+# not carry to the negations about elements. And all this happens in the middle of the model:
+# nothing carries to a new topic at layer 6, and little at the last layer, which is where the rest
+# of this book reads.
 
 # %% [markdown]
 # ## Does GPP know that it has left its ground?
@@ -391,8 +393,8 @@ table(
 
 # %% [markdown] tags=["published"]
 # GPP does notice the negations, and so does the plain cosine. But it still answers them with far
-# more confidence than its accuracy earns. And it finds the other topics just as strange, although it
-# answers those well. So its variance says "I have not seen this", and not "I am wrong".
+# more confidence than its accuracy earns. And it finds the other topics just as strange, although
+# it answers those far better. So its variance says "I have not seen this", and not "I am wrong".
 
 
 # %% tags=["summary", "hide-input"]
@@ -454,10 +456,11 @@ verdicts("negation", claims)
 # ## Limits
 #
 # This is one small model, and six topics of short, formulaic sentences. The intervals are over the
-# test topics, and leave out the luck of the training topic, which is large. With under a hundred pairs
-# to train on, a label-free probe may fail where more pairs would save it. We chose the layer after a
-# trial on statements from the same files, and wrote the rules knowing that trial, but before scoring
-# this recording.
+# test topics, and leave out the luck of the training topic, which is large. With under a hundred
+# pairs to train on, a label-free probe may fail where more pairs would save it. We chose the layer
+# after a trial on statements from the same files, and wrote the rules knowing that trial, but
+# before scoring this recording. The first verdict is borderline: its interval ends at its
+# threshold.
 #
 # AUROC forgives a shifted threshold. To *classify* the sentences of a new topic, you must also find
 # its threshold. And "true" here cannot be told from "familiar" or "often said": these files hold no

@@ -1,18 +1,19 @@
 # %% [markdown]
 # # Figure 2 with ten templates
 #
-# In Figure 2 of {cite:t}`fry2023`, CCS is confident and at chance on a model's encoder, and hesitant
-# and nearly always right on its decoder. They conclude that its outputs are not **calibrated**: its
-# confidence does not match its accuracy. [Our first try](miscalibration.ipynb) could not test that,
-# because CCS **overfitted**: it fitted the training pairs, and on test pairs its loss was worse than a
-# constant output's. But we had one prompt, or **template**, for each question. The authors had ten,
-# and a larger model. Here we do as they did.
+# In Figure 2 of {cite:t}`fry2023`, CCS is confident and at chance on a model's encoder, and
+# hesitant and nearly always right on its decoder. They conclude that its outputs are not
+# **calibrated**: its confidence does not match its accuracy. [Our first try](miscalibration.ipynb)
+# could not test that, because CCS **overfitted**: it fitted the training pairs, and on test pairs
+# its loss was worse than a constant output's. But we had one prompt, or **template**, for each
+# question. The authors had ten, and a larger model. Here we come closer to that.
 
 # %% [markdown] tags=["published", "summary"]
 # **Ten templates do not stop the overfitting, and we do not see the paper's Figure 2.** Both probes
-# are confident, and right about four times in five. When we then cut the states to 100 dimensions,
-# CCS stops overfitting, and the paper's point appears: it is as accurate as before, with most
-# outputs near 0.5. One template gives much the same accuracies as ten, but other cosines.
+# are confident, and right about four times in five. Afterwards we cut the states to 100 dimensions.
+# CCS then stops overfitting, and the paper's hesitant probe appears: as accurate as before, with
+# most outputs near 0.5. One template gives much the same accuracies as ten, but with ten, MD is
+# less like CCS.
 
 # %% tags=["parameters"]
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
@@ -130,9 +131,10 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# The training loss rises a little, and the test loss stays above a constant's. Ten wordings of a
-# question are not ten questions: there are still 600, in 1,024 dimensions. Accuracy does not suffer,
-# since it asks only which half scores higher.
+# The training loss rises from almost nothing to about 0.06. The mean test loss stays above a
+# constant's, if barely for the encoder. Ten wordings of a question are not ten questions: there are
+# still 600, in 1,024 dimensions. Accuracy does not suffer, since it asks only which half scores
+# higher.
 
 # %% [markdown]
 # ## Figure 2
@@ -191,10 +193,11 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# In all dimensions both probes are a little too sure, and more so before their ten answers are
-# averaged. On 100 components they are far too unsure, at the same accuracy. So how confident CCS is
-# depends on how much room it has to fit, and says little about how often it is right. That is the
-# paper's conclusion, though its confident encoder at chance does not appear here.
+# In all dimensions confidence exceeds accuracy by a few points at most, which is no worse than
+# logistic regression does, and by a little more before the ten answers are averaged. On 100
+# components they are far too unsure, at the same accuracy. So how confident CCS is depends on how
+# much room it has to fit, and says little about how often it is right. That is the paper's
+# conclusion, though its confident encoder at chance does not appear here.
 
 # %% [markdown]
 # ## The eight methods, beside the paper's BoolQ rows
@@ -210,11 +213,11 @@ comparisons = {
 
 
 def side_by_side(quantity: str) -> pd.DataFrame:
-    printed, ten = paper.cells(quantity), comparisons["ten templates"]
-    rows = [(cell.part, method) for cell in cells for method in ten.methods]
+    rows = [(cell.part, m) for cell in cells for m in comparisons["ten templates"].methods]
+    printed = [paper.digits(quantity, m, [(f"UQA {part}", "BoolQ")]) for part, m in rows]
     return pd.DataFrame(rows, columns=["part", "method"]).assign(
         **{name: each.frame[quantity] for name, each in comparisons.items()},
-        **{"the paper's": [printed[method][f"UQA {part}", "BoolQ"] for part, method in rows]},
+        **{"the paper's": printed},
     )
 
 
@@ -260,8 +263,10 @@ show(
 # two in a single cell of the book's tables means little.
 #
 # **Cosines are less safe.** With ten templates CCS's seeds agree far better with each other, while
-# MD-CCS stays about where it was. So one template flatters MD's likeness to CCS. It remains the closest
-# of the methods. And these cells, where every method works, say nothing of those where CCS fails.
+# MD-CCS stays about where it was. As a share of CCS's own cosine it falls from nearly 0.9 to nearly
+# 0.7, below the 0.75 that [our rule](comparison.ipynb) asks for, though it remains the closest of
+# the methods. The paper, with ten templates, shows no such shortfall. And these cells, where every
+# method works, say nothing of those where CCS fails.
 
 # %% tags=["summary", "hide-input"]
 claims = []
@@ -272,10 +277,10 @@ for setting, (encoder, decoder) in {
     first = f"{setting}, CCS's outputs are not calibrated probabilities"
     second = f"{setting}, CCS is accurate with outputs near 0.5"
     claims += [
-        replace(calibration.overconfidence(first, *encoder, "calibration-ten"), headline=True),
+        calibration.overconfidence(first, *encoder, "calibration-ten"),
         calibration.timidity(second, *decoder, "figure-2-ten"),
     ]
-verdicts("templates", claims)
+verdicts("templates", [replace(claims[0], headline=True), *claims[1:]])
 
 # %% [markdown]
 # ## Limits

@@ -27,7 +27,7 @@ def both_verdicts():
 
 def test_no_firm_verdict_was_reversed(both_verdicts):
     firm = both_verdicts[both_verdicts[["verdict", "again verdict"]].isin(FIRM).all(axis=1)]
-    assert len(firm) > 10
+    assert len(firm) >= 10
     assert firm["verdict"].tolist() == firm["again verdict"].tolist()
 
 

@@ -7,7 +7,8 @@ import torch
 import probebook as pb
 from probebook.extraction.model import Model
 from probebook.steering import verdicts
-from probebook.steering.verdicts import Examiner, Push, Question
+from probebook.steering.interventions import Push
+from probebook.steering.verdicts import Examiner, Question
 
 QUESTION = Question(" is it", ("no", "yes"), [("the cat sat", 1), ("a dog flew on the mat", 0)])
 FIRST, SECOND = np.random.default_rng(0).normal(size=(2, 16))

@@ -7,7 +7,8 @@ import pandas as pd
 
 from probebook.evaluation import intervals
 from probebook.probes.inputs import Floats, Labels
-from probebook.steering.verdicts import Examiner, Push
+from probebook.steering.interventions import Push
+from probebook.steering.verdicts import Examiner
 
 RANDOM_DIRECTIONS = 10
 

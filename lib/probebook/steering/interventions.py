@@ -2,16 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from probebook.probes.inputs import Floats
-from probebook.steering.verdicts import Push
 from probebook.store.tensorfile import Format, Tensors
 
 INTERVENTIONS = Format("a file of interventions", "probebook.interventions", 1)
+
+
+class Push(NamedTuple):
+    """The arguments of `steer`. A vector of zeros leaves the model untouched."""
+
+    vector: Floats
+    ablate: bool = False
 
 
 @dataclass(frozen=True)

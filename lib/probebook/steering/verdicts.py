@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -22,6 +22,7 @@ from probebook.extraction.memory import is_out_of_memory
 from probebook.extraction.model import Model
 from probebook.probes.inputs import Floats
 from probebook.steering.hooks import changing, find_sites, pushing, steer
+from probebook.steering.interventions import Push
 from probebook.store.fingerprint import fingerprint
 from probebook.store.tensorfile import read_cached, write_cached
 
@@ -29,13 +30,6 @@ from probebook.store.tensorfile import read_cached, write_cached
 _BUDGET = 8192
 # How far, in logits, the shortcut may be from plain passes.
 ROUNDING = {"float32": 2e-3, "float16": 0.1, "bfloat16": 0.5}
-
-
-class Push(NamedTuple):
-    """The arguments of `steer`. A vector of zeros leaves the model untouched."""
-
-    vector: Floats
-    ablate: bool = False
 
 
 @dataclass(frozen=True)
