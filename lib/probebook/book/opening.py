@@ -17,7 +17,10 @@ def page(run: Run, about: Mapping[str, Any]) -> str:
     """`about` is what the build says of its inputs."""
     chapters = {chapter.name: notebook for chapter, notebook in run.items()}
     result, layers = chapters[RESULT], chapters["layers"]
-    title = re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(about["title"].split()))
+    title = " ".join(about["title"].split())
+    if re.search(r"[<>&$\\]", title):  # The theme copies a title into the page unescaped.
+        title = "The result"
+    title = re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", title)
     summary = _shown(result, "summary").replace("<p ", '<p style="font-weight: 600" ', 1)
     parts = [f"# {title}", _facts(dict(about["facts"])), summary]
     if reason := layers.metadata["probebook"]["left_out"]:
