@@ -79,6 +79,16 @@ def test_a_statement_is_the_positive_half_and_keeps_its_label(run, tmp_path, cap
     assert "nearby row" not in caplog.text
 
 
+def test_notes_on_negations_name_only_the_users_columns(run, tmp_path, caplog):
+    """Each negation is here a part of two statements, as the value of a subject's column is."""
+    data, negations = tmp_path / "a.csv", tmp_path / "b.csv"
+    data.write_text("claim,truth\n" + "".join(f"Not {k // 2} is {k},1\n" for k in range(40)))
+    negations.write_text("claim\n" + "".join(f"{k // 2} is\n" for k in range(40)))
+    run("pairs", "--data", data, "--negations", negations, "--statement-column", "claim")
+    assert "no row has a label (no column 'label' among ['claim', 'truth'])" in caplog.text
+    assert "--group" not in caplog.text
+
+
 @pytest.mark.parametrize(
     ("change", "status", "message"),
     [

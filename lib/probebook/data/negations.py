@@ -4,8 +4,7 @@ import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from probebook.data.recipes import NEGATION
-from probebook.data.rows import FileRow, plain_name, text_or_nothing
+from probebook.data.rows import NegatedRow, plain_name, text_in
 from probebook.errors import ProbebookError, notify
 
 if TYPE_CHECKING:
@@ -24,8 +23,9 @@ def with_negations(source: "Source", negations: "Source") -> "Source":
     _check_in_step(source, negations)
     rows = []
     for index, (row, negated) in enumerate(zip(source.rows, negations.rows, strict=True)):
-        rows.append(FileRow({**row, NEGATION: text_or_nothing(negated, source.recipe.statement)}))
-        rows[-1].place = getattr(row, "place", f"record {index + 1}")
+        rows.append(joined := NegatedRow(row))
+        joined.place = getattr(row, "place", f"record {index + 1}")
+        joined.negation = text_in(negated, source.recipe.statement)
     return replace(source, rows=rows, recipe=replace(source.recipe, negations=negations.name))
 
 

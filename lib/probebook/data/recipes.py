@@ -11,14 +11,12 @@ from typing import Any, NamedTuple
 from probebook.data import labels
 from probebook.data.labels import AnswerSets
 from probebook.data.pairs import DISTRACTORS, Pair, Turns, distractor
-from probebook.data.rows import Row, text_in, text_or_nothing
+from probebook.data.rows import NegatedRow, Row, text_in, text_or_nothing
 from probebook.data.templates import fill, literal, names_in
 from probebook.errors import ProbebookError
 
 # In a template these stand for the pair's two answers, unless the data has such columns.
 SIDES = ("first", "second")
-# The column that a row of statements gains from the file of negations.
-NEGATION = "the statement's negation"
 
 
 class Luck(NamedTuple):
@@ -186,7 +184,8 @@ class Recipe:
         return sets if self.templates else (labels.TRUTHS,) * bool(self.statement)
 
     def _stated(self, row: Row, index: int, luck: Luck) -> Pair:
-        texts = [text_in(row, name) for name in (*[NEGATION] * (not self.single), self.statement)]
+        statement = text_in(row, self.statement)
+        texts = [row.negation, statement] if isinstance(row, NegatedRow) else [statement]
         if len(set(texts)) < len(texts):
             raise ProbebookError(f"the statement and its negation are both {texts[0][:40]!r}.")
         read = map(_to_last_letter, texts) if self.read_at == "letter" else texts

@@ -21,6 +21,12 @@ class FileRow(dict[str, Any]):
     place: str
 
 
+class NegatedRow(FileRow):
+    """A statement's row. Its negation is none of the user's columns, so no note can name it."""
+
+    negation: str
+
+
 class Unreadable(str):
     """Stands for a value that would be misread. It is an error only if its column is used."""
 
