@@ -8,7 +8,7 @@ import yaml
 
 from probebook.errors import ProbebookError
 
-_TYPES: dict[str, type] = {"int": int, "float": float, "str": str, "bool": bool, "dict": dict}
+_TYPES: dict[str, type] = {"int": int, "float": float, "bool": bool, "dict": dict}
 
 
 class Declared(NamedTuple):

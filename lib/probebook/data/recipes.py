@@ -135,9 +135,10 @@ class Recipe:
 
     def pair(self, row: Row, index: int, seed: int) -> Pair:
         """The pair for row `index`. It depends on no other row."""
+        luck = self.luck(index, seed)
         if self.statement:
-            return self._stated(row, index, self.luck(index, seed))
-        luck, sets = self.luck(index, seed), self._filled(row)
+            return self._stated(row, index, luck)
+        sets = self._filled(row)
         if self.right:  # `order` must not give the label away, so the answers change places.
             sets = tuple(answers[::-1] if luck.right_first else answers for answers in sets)
             return self._joined(row, index, sets, (0, 1), int(not luck.right_first), luck)

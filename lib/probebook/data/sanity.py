@@ -14,7 +14,8 @@ from probebook.errors import ProbebookError, notify
 FEWEST_FOR_A_BOOK = 20
 FEW = 100
 IMBALANCED = 0.65
-FEW_WORDS = 10
+# Up to this many different texts are a fixed set of words, and neither own answers nor subjects.
+_FEW_WORDS = 10
 
 
 def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
@@ -93,7 +94,7 @@ def _about_answers(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
             "with more than two answers, label-free probes can read the answer word in place of "
             "the truth. --normalise answer removes it"
         )
-    elif len(answers) > 1 and len(words) <= min(FEW_WORDS, len(pairs) / 2):
+    elif len(answers) > 1 and len(words) <= min(_FEW_WORDS, len(pairs) / 2):
         yield (
             f"the rows' own answers are only {words}, on either side, so label-free probes can "
             "read the answer word in place of the truth. To remove it, list them in --answers and "
@@ -117,7 +118,7 @@ def _subject(source: Source, pairs: Sequence[Pair]) -> str | None:
         ):
             counts[column] = len(set(values))
     most = 0.75 * len({pair.question for pair in pairs})
-    shared = [column for column, count in counts.items() if FEW_WORDS < count <= most]
+    shared = [column for column, count in counts.items() if _FEW_WORDS < count <= most]
     return max(shared, key=counts.__getitem__, default=None)
 
 

@@ -22,6 +22,7 @@ from probebook.probes.estimators import CCS, MD, DisplacementPCA
 from probebook.probes.inputs import Floats
 from probebook.probes.steering_vector import steering_vector
 from probebook.recorded import truth
+from probebook.steering.held_out import statement_of
 from probebook.steering.interventions import INTERVENTIONS, Interventions
 from probebook.steering.topics import open_topic, topic_file, topic_sample
 from probebook.steering.verdicts import ROUNDING, Examiner, Question
@@ -114,7 +115,7 @@ def _intervene(
     for name, run in truth.RUNS.items():
         rows = stored[run.topic].rows[~stored[run.topic].train]
         pairs = [sources[run.topic].pair(row, recorded.SEED) for row in rows.tolist()]
-        statements = [pair.texts[0][1] for pair in pairs]
+        statements = list(map(statement_of, pairs))
         leads = _examiner(model, about, name).all_leads(statements, made.pushes(name))
         made.tensors[f"{name}/leads"] = leads.astype(np.float32)
         made.tensors[f"{name}/rows"] = rows
@@ -184,7 +185,7 @@ def _audit_pushes(
         fresh = {"hashes": _hashes(pairs), "labels": _labels(pairs)}
         if not all(np.array_equal(stored.tensors[f"{name}/{k}"], fresh[k]) for k in fresh):
             raise ProbebookError(f"The rows of {source.name} are not those that were pushed.")
-        statements[name] = [pair.texts[0][1] for pair in pairs]
+        statements[name] = list(map(statement_of, pairs))
     loaded, rng, worst = model_of(stored.about, model, options), np.random.default_rng(seed), 0.0
     for name in itertools.islice(itertools.cycle(statements), rows):
         row, column = rng.integers((leads := stored.tensors[f"{name}/leads"]).shape)

@@ -70,7 +70,6 @@ def load_images(folder: str) -> Images:
         "shirt": ["shirt"],
         "bag or trouser": ["bag", "trouser"],
     }
-
     garments = {name: np.isin(garment, members) for name, members in groups.items()}
     tasks = ("colour, shape and size", "shape and size", "colour")
     accuracies = [

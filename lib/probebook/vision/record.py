@@ -38,7 +38,7 @@ def record_scenes(out: Path, shapes_file: Path | None, seed: int = recorded.SEED
         tensors[f"{name} noise"] = networks.run(network, noise)[0].astype(np.float16)
     about = {"model": "three CNNs", "revision": "", "data": "scenes", "epochs": EPOCHS}
     about |= {"origin": "3dshapes.h5" if shapes_file else "rendered", "training": TRAINING_SCENES}
-    about |= _environment(torch.device("cpu")) | {"seed": seed}
+    about |= _environment(torch.device("cpu"), seed)
     EMBEDDINGS.write(out / recorded.SCENES, about, tensors)
     return out / recorded.SCENES
 
@@ -62,7 +62,8 @@ def record_fashion(out: Path, folder: Path | None) -> Path:
         "data": "Fashion-MNIST",
         "origin": origin,
     }
-    EMBEDDINGS.write(out / recorded.FASHION, about | _environment(choose_device(None)), tensors)
+    about |= _environment(choose_device(None), recorded.SEED)
+    EMBEDDINGS.write(out / recorded.FASHION, about, tensors)
     return out / recorded.FASHION
 
 
@@ -70,11 +71,7 @@ def _noise(rng: np.random.RandomState, like: Images) -> Images:
     return rng.randint(256, size=(NOISE_IMAGES, *like.shape[1:])).astype(np.uint8)
 
 
-def _environment(device: torch.device) -> dict[str, Any]:
+def _environment(device: torch.device, seed: int) -> dict[str, Any]:
     versions = {name: version(name) for name in ("probebook", "torch", "transformers", "numpy")}
-    return {
-        "seed": recorded.SEED,
-        "dtype": "float32",
-        "device": describe_device(device),
-        "versions": versions,
-    }
+    where = describe_device(device)
+    return {"seed": seed, "dtype": "float32", "device": where, "versions": versions}

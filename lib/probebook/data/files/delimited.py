@@ -21,28 +21,28 @@ from probebook.errors import ProbebookError, notify
 
 def delimited_rows(text: str, columns: Columns, suffix: str, max_rows: int) -> Iterator[FileRow]:
     """The delimiter is the one that splits some early line into the header."""
+    if not text.strip():
+        return iter(())
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD))
     head = [line[:MAX_FIELD] for line in itertools.islice(io.StringIO(text), HEADER_WITHIN)]
     candidates = []
     for delimiter in "\t,;|" if suffix in (".tsv", ".tab") else ",;\t|":
         for skip, line in enumerate(head):
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            candidates.append(((columns.fit(cells), -skip, len(cells)), delimiter, cells))
-    if not text.strip():
-        return iter(())
-    (fit, skip, _), delimiter, cells = max(candidates, key=lambda candidate: candidate[0])
+            candidates.append((columns.fit(cells), skip, delimiter, cells))
+    fit, skip, delimiter, cells = max(candidates, key=lambda c: (c[0], -c[1], len(c[3])))
     if not fit:
         raise columns.not_found(cells)
-    if text.count("\n") > max_rows and _records(text, delimiter, -skip, cells) > max_rows:
+    if text.count("\n") > max_rows and _records(text, delimiter, skip, cells) > max_rows:
         raise too_many(max_rows)
-    note_skipped(sum(bool(line.strip(",;|\t \n")) for line in head[:-skip] if skip))
+    note_skipped(sum(bool(line.strip(",;|\t \n")) for line in head[:skip]))
     try:
-        lines = _split(text, delimiter, -skip, csv.QUOTE_MINIMAL)
+        lines = _split(text, delimiter, skip, csv.QUOTE_MINIMAL)
     except ProbebookError:
         # Tab-separated files often have no quoting, so that a text may begin with a quotation mark.
-        if delimiter != "\t" or '"' in head[-skip] or re.search(r'(^|\t)"[^\t\n]*""', text, re.M):
+        if delimiter != "\t" or '"' in head[skip] or re.search(r'(^|\t)"[^\t\n]*""', text, re.M):
             raise
-        lines = _split(text, delimiter, -skip, csv.QUOTE_NONE)
+        lines = _split(text, delimiter, skip, csv.QUOTE_NONE)
         notify("The quotation marks in this file do not enclose fields, and were kept as text.")
     else:
         if '"' in text:

@@ -56,6 +56,10 @@ def too_many(max_rows: int) -> ProbebookError:
     return ProbebookError(f"it passes the limit of {max_rows:,} rows. Take a sample.")
 
 
+def too_large(max_bytes: int) -> ProbebookError:
+    return ProbebookError(f"it passes the limit of {max_bytes:,} bytes unpacked.")
+
+
 def note_skipped(count: int) -> None:
     if count:
         notify(f"Skipped {count} row{'s' * (count > 1)} above the header.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from probebook.data.arrow import python_rows
-from probebook.data.files.header import Columns, too_many
+from probebook.data.files.header import Columns, too_large, too_many
 from probebook.data.rows import FileRow, Unreadable, find_value
 from probebook.errors import ProbebookError, first_line
 
@@ -64,7 +64,7 @@ def parquet_rows(content: bytes, max_bytes: int, max_rows: int) -> Iterator[File
         count = size = 0
         for batch in file.iter_batches(256):
             if (size := size + batch.nbytes) > max_bytes:
-                raise ProbebookError(f"it passes the limit of {max_bytes:,} bytes unpacked.")
+                raise too_large(max_bytes)
             for item in python_rows(batch):
                 yield _row(item, f"record {(count := count + 1)}")
     except (pyarrow.ArrowException, OSError) as error:

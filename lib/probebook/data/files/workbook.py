@@ -8,7 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from probebook.data.files.foreign import refuse_other_zip
-from probebook.data.files.header import HEADER_WITHIN, Columns, Line, note_skipped, under_header
+from probebook.data.files.header import (
+    HEADER_WITHIN,
+    Columns,
+    Line,
+    note_skipped,
+    too_large,
+    under_header,
+)
 from probebook.data.rows import FileRow, Unreadable
 from probebook.errors import ProbebookError, first_line
 
@@ -20,7 +27,7 @@ def workbook_rows(
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if sum(member.file_size for member in archive.infolist()) > max_bytes:
-                raise ProbebookError(f"it passes the limit of {max_bytes:,} bytes unpacked.")
+                raise too_large(max_bytes)
             refuse_other_zip(archive.namelist())
         sheets = _sheets(content)
     except ProbebookError:
