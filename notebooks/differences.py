@@ -38,12 +38,12 @@ from probebook.book.needs import Needs
 from probebook.evaluation import paper, scoring
 from probebook.evaluation.cells import Cell
 from probebook.probes import losses, slopes
-from probebook.probes.descent import Objective
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import hits, sign_free
 from probebook.probes.normalisation import Normalisation
 from probebook.probes.protocol import Protocol, train_ccs, train_methods
 from probebook.probes.search import ACCURACY_INTERVAL, RESTARTS, grid_search
+from probebook.probes.slopes import Objective
 from probebook.probes.training import Trainer
 from probebook.store.cache import cached_map
 from probebook.store.tensorfile import Tensors

@@ -1,18 +1,22 @@
 """Choose the device, share out its threads, and name it."""
 
+from __future__ import annotations
+
+import ctypes
 import functools
 import operator
 import os
 import platform
+import sys
 from collections.abc import Callable, Sequence
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import TypeVar
 
-import torch
 from threadpoolctl import threadpool_limits
 
 from probebook.errors import ProbebookError, first_line, notify
+from probebook.lazy import torch
 from probebook.parallel import DEVICE, SCHEDULER
 
 Result = TypeVar("Result")
@@ -36,6 +40,26 @@ def choose_device(name: str | None, *, mps: bool = True) -> torch.device:
             raise
         return torch.device("cpu")  # Only the cluster's workers need to have it.
     return device if mps or device.type != "mps" else torch.device("cpu")
+
+
+def accelerator(name: str | None) -> torch.device | None:
+    """`choose_device` for work in float64, or None for the CPU, if possible without torch."""
+    wish = name or os.environ.get(DEVICE) or "auto"
+    if wish == "cpu" or (name is None and wish == "auto" and not _may_have_cuda()):
+        return None
+    device = choose_device(name, mps=False)
+    return None if device.type == "cpu" else device
+
+
+def _may_have_cuda() -> bool:
+    """Whether torch can be asked at no cost, or there is a driver of NVIDIA's or AMD's."""
+    if "torch" in sys.modules or Path("/dev/kfd").exists():
+        return True
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def _tried(name: str) -> torch.device:

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
 from probebook.errors import ProbebookError
-from probebook.gpp import prior
+from probebook.gpp.arrays import Array, beside, library_of, to_numpy
 from probebook.gpp.columns import check_columns, remember_columns
 from probebook.gpp.measures import Measures, integrate
 from probebook.gpp.posterior import Latent, LogNormal, Rows, Sums, features
-from probebook.hardware import choose_device
+from probebook.hardware import accelerator
+from probebook.lazy import torch
 from probebook.probes.inputs import (
     Floats,
     Labels,
@@ -57,7 +57,8 @@ class GPP(ClassifierMixin, BaseEstimator):
     # What an estimator that was pickled without these has.
     centre = False
     _origin: Any = 0.0
-    _uncentred: tuple[NDArray[Any], Tensor] | None = None
+    _uncentred: tuple[NDArray[Any], Array] | None = None
+    _setting: Array  # (ε_α, ε_β, s), in the library and on the device in use.
 
     def __init__(
         self,
@@ -92,9 +93,9 @@ class GPP(ClassifierMixin, BaseEstimator):
         pieces = []
         for psi, (alpha, beta) in self._queries(X, _CHUNK):
             (mean_a, variance_a), (mean_b, variance_b) = alpha.moments(psi), beta.moments(psi)
-            mean, variance = mean_a - mean_b, (variance_a + variance_b).clamp(min=1e-300)
+            mean, variance = mean_a - mean_b, (variance_a + variance_b).clip(min=1e-300)
             integrals = integrate(mean, variance, self._prior_variance)
-            pieces.append(torch.stack([*integrals, mean, variance]).cpu().numpy())
+            pieces.append([*map(to_numpy, (*integrals, mean, variance))])
         return Measures(*np.concatenate(pieces, axis=1))
 
     def predict_proba(self, X: Any) -> Floats:
@@ -114,16 +115,15 @@ class GPP(ClassifierMixin, BaseEstimator):
     def latent_covariance(self, X: Any) -> Floats:
         """The joint covariance `(M, M)` of the logit at the queries."""
         ((psi, (alpha, beta)),) = self._queries(X)
-        return (alpha.covariance(psi) + beta.covariance(psi)).cpu().numpy()
+        return to_numpy(alpha.covariance(psi) + beta.covariance(psi))
 
     def sample(self, X: Any, draws: int = 1, random_state: Any = None) -> Floats:
         """Probes drawn from the posterior, as their probabilities `(draws, M)` at the queries."""
         check_count("draws", draws)
         ((psi, (alpha, beta)),) = self._queries(X)
-        noise = psi.new_tensor(
-            check_random_state(random_state).standard_normal((2, draws, psi.shape[1]))
-        )
-        return (alpha.sample(psi, noise[0]) - beta.sample(psi, noise[1])).sigmoid().cpu().numpy()
+        rng = check_random_state(random_state)
+        noise = beside(psi, rng.standard_normal((2, draws, psi.shape[1])))
+        return expit(to_numpy(alpha.sample(psi, noise[0]) - beta.sample(psi, noise[1])))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -132,25 +132,27 @@ class GPP(ClassifierMixin, BaseEstimator):
 
     def _observe(self, X: Any, y: Any, seen: Rows | Sums | None) -> Self:
         setting = self._given_setting()
+        if seen is not None:  # Observations stay where the first ones are.
+            setting = beside(self._setting, to_numpy(setting))
         rows = self._matrix(X, None if seen is None else self.n_features_in_)
-        labels = torch.tensor(as_labels(y, len(rows)) == 1, device=setting.device)
+        labels = beside(setting, as_labels(y, len(rows)) == 1)
         (remember_columns if seen is None else check_columns)(self, X)
         if seen is not None and bool(self.centre) != (self._uncentred is not None):
             raise ProbebookError("centre was changed after the observations came. Call fit.")
         if self.centre and seen is not None and self._uncentred:
             rows = np.concatenate([self._uncentred[0], rows])
-            labels, seen = torch.cat([self._uncentred[1], labels]), None
+            labels, seen = _joined(self._uncentred[1], labels), None
         self._uncentred = (rows.copy(), labels) if self.centre else None
         self._origin = rows.mean(0, np.float64) if self.centre and len(rows) else 0.0
         for start in range(0, len(rows), _CHUNK):
             chunk = slice(start, start + _CHUNK)
-            seen = self._add(
-                seen, Rows(_features(rows[chunk] - self._origin, setting.device), labels[chunk])
-            )
+            seen = self._add(seen, Rows(self._features(rows[chunk], setting), labels[chunk]))
         if self.learn_prior and isinstance(seen, Sums):
             raise ProbebookError("learn_prior was set after the observations came. Call fit.")
         if self.learn_prior and isinstance(seen, Rows):
-            setting = prior.learn(seen, setting, symmetric=self.learn_prior == "symmetric")
+            from probebook.gpp.prior import learn
+
+            setting = learn(seen, setting, symmetric=self.learn_prior == "symmetric")
         self._seen, self._setting = seen, setting
         self._latents = None if seen is None else self._condition(seen)
         self._prior_variance = LogNormal.like_gamma(setting[:2]).variance.sum().item()
@@ -164,9 +166,7 @@ class GPP(ClassifierMixin, BaseEstimator):
         if isinstance(seen, Sums):
             return seen + new.sums()
         if seen is not None:
-            new = Rows(
-                torch.cat([seen.features, new.features]), torch.cat([seen.labels, new.labels])
-            )
+            new = Rows(_joined(seen.features, new.features), _joined(seen.labels, new.labels))
         return new if self.learn_prior or _is_wide(new) else new.sums()
 
     def _condition(self, seen: Rows | Sums) -> list[Latent]:
@@ -175,23 +175,28 @@ class GPP(ClassifierMixin, BaseEstimator):
         alpha, beta, strength = self._setting
         return [Latent.given(seen, 1, alpha, strength), Latent.given(seen, 0, beta, strength)]
 
-    def _queries(self, X: Any, chunk: int | None = None) -> Iterator[tuple[Tensor, list[Latent]]]:
+    def _queries(self, X: Any, chunk: int | None = None) -> Iterator[tuple[Array, list[Latent]]]:
         """The queries' features, a chunk at a time, with f_α and f_β."""
         check_is_fitted(self)
         check_columns(self, X)
         rows = self._matrix(X, self.n_features_in_ or None)
         for part in np.split(rows, range(chunk, len(rows), chunk)) if chunk else [rows]:
-            psi = _features(part - self._origin, self._setting.device)
+            psi = self._features(part, self._setting)
             yield psi, self._latents or self._condition(Rows(psi[:0], psi[:0, 0] > 0))
 
-    def _given_setting(self) -> Tensor:
+    def _features(self, rows: NDArray[Any], setting: Array) -> Array:
+        return features(beside(setting, np.subtract(rows, self._origin, dtype=np.float64)))
+
+    def _given_setting(self) -> Array:
         pair = isinstance(self.eps, tuple | list) and len(self.eps) == 2
         values: Any = self.eps if pair else (self.eps, self.eps)
         for name, value in (("eps", values[0]), ("eps", values[1]), ("strength", self.strength)):
             check_positive(name, value)
         check_choice("learn_prior", self.learn_prior, (None, "symmetric", "asymmetric"))
-        device = choose_device(self.device, mps=False)
-        return torch.tensor([*values, self.strength], dtype=torch.float64, device=device)
+        setting = np.array([*values, self.strength], np.float64)
+        if (device := accelerator(self.device)) is None:
+            return setting
+        return torch.tensor(setting, device=device)
 
     @staticmethod
     def _matrix(X: Any, width: int | None) -> NDArray[Any]:
@@ -205,8 +210,8 @@ class GPP(ClassifierMixin, BaseEstimator):
         return rows
 
 
-def _features(rows: NDArray[Any], device: torch.device) -> Tensor:
-    return features(torch.from_numpy(np.array(rows, np.float64, order="C")).to(device))
+def _joined(first: Array, second: Array) -> Array:
+    return library_of(first).concatenate([first, second])
 
 
 def _is_wide(rows: Rows) -> bool:

@@ -8,48 +8,48 @@ the posterior of w: one by factoring an N × N matrix, the other a (d + 1) × (d
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+from probebook.gpp.arrays import Array, library_of, solve_lower
 
 
-def features(a: Tensor) -> Tensor:
+def features(a: Array) -> Array:
     """ψ(a) = [a, 1] / √(|a|² + 1), so that the kernel is v ψ(a)ᵀψ(a′)."""
-    extended = torch.nn.functional.pad(a, (0, 1), value=1.0)
-    return extended / torch.linalg.vector_norm(extended, dim=1, keepdim=True)
+    xp = library_of(a)
+    extended = xp.hstack([a, xp.ones((len(a), 1), dtype=a.dtype, device=a.device)])
+    return extended / xp.sqrt(xp.einsum("nd,nd->n", extended, extended))[:, None]
 
 
 class LogNormal(NamedTuple):
     """The mean and variance of log x, for the log-normal x with the moments of Gamma(shape, 1)."""
 
-    mean: Tensor
-    variance: Tensor
+    mean: Array
+    variance: Array
 
     @classmethod
-    def like_gamma(cls, shape: Tensor) -> "LogNormal":
-        variance = torch.log1p(1 / shape)
-        return cls(shape.log() - variance / 2, variance)
+    def like_gamma(cls, shape: Array) -> "LogNormal":
+        xp = library_of(shape)
+        variance = xp.log1p(1 / shape)
+        return cls(xp.log(shape) - variance / 2, variance)
 
 
 @dataclass(frozen=True)
 class Rows:
     """Observations as they came: features `(N, d + 1)`, and labels as booleans."""
 
-    features: Tensor
-    labels: Tensor
+    features: Array
+    labels: Array
 
     def sums(self) -> "Sums":
         classes = [self.features[self.labels == label] for label in (False, True)]
-        return Sums(
-            torch.stack([c.T @ c for c in classes]), torch.stack([c.sum(0) for c in classes])
-        )
+        stack = library_of(self.features).stack
+        return Sums(stack([c.T @ c for c in classes]), stack([c.sum(0) for c in classes]))
 
 
 @dataclass(frozen=True)
 class Sums:
     """All that the posterior needs of the observations: Σψψᵀ and Σψ, for each label."""
 
-    outer: Tensor
-    total: Tensor
+    outer: Array
+    total: Array
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.outer + other.outer, self.total + other.total)
@@ -62,55 +62,51 @@ class Latent:
     The covariance of w is FᵀF for the `factor` F; or vI − FᵀF, where `prior_variance` v is given.
     """
 
-    offset: Tensor
-    weights: Tensor
-    factor: Tensor
-    prior_variance: Tensor | None
+    offset: Array
+    weights: Array
+    factor: Array
+    prior_variance: Array | None
 
     @classmethod
-    def given(cls, seen: Rows | Sums, label: int, eps: Tensor, strength: Tensor) -> "Latent":
+    def given(cls, seen: Rows | Sums, label: int, eps: Array, strength: Array) -> "Latent":
         """The part that counts `label`.
 
         It observes log Gamma(ε + s) where the label is `label`, and log Gamma(ε) elsewhere. The
         latter is its prior, so those observations have a residual of zero.
         """
         prior, hit = LogNormal.like_gamma(eps), LogNormal.like_gamma(eps + strength)
-        v, residual = prior.variance, hit.mean - prior.mean
+        xp, v, residual = library_of(eps), prior.variance, hit.mean - prior.mean
         if isinstance(seen, Rows):
             psi, hits = seen.features, seen.labels == label
-            noise = torch.where(hits, hit.variance, v)
-            cholesky = torch.linalg.cholesky(v * psi @ psi.T + noise.diag())
-            factor = _solve(cholesky, v * psi)
-            weights = factor.T @ _solve(cholesky, (hits * residual)[:, None])[:, 0]
+            noise = xp.where(hits, hit.variance, v)
+            cholesky = xp.linalg.cholesky(v * psi @ psi.T + xp.diag(noise))
+            factor = solve_lower(cholesky, v * psi)
+            weights = factor.T @ solve_lower(cholesky, (hits * residual)[:, None])[:, 0]
             return cls(prior.mean, weights, factor, v)
-        identity = torch.eye(seen.total.shape[1], dtype=v.dtype, device=v.device)
+        identity = xp.eye(seen.total.shape[1], dtype=v.dtype, device=seen.total.device)
         precision = (identity + seen.outer[1 - label]) / v + seen.outer[label] / hit.variance
-        factor = _solve(torch.linalg.cholesky(precision), identity)
+        factor = solve_lower(xp.linalg.cholesky(precision), identity)
         weights = factor.T @ (factor @ seen.total[label]) * residual / hit.variance
         return cls(prior.mean, weights, factor, None)
 
-    def moments(self, psi: Tensor) -> tuple[Tensor, Tensor]:
+    def moments(self, psi: Array) -> tuple[Array, Array]:
         """The mean and the variance at each row of `psi`."""
         square = ((psi @ self.factor.T) ** 2).sum(1)
         variance = square if self.prior_variance is None else self.prior_variance - square
         return self.offset + psi @ self.weights, variance
 
-    def covariance(self, psi: Tensor) -> Tensor:
+    def covariance(self, psi: Array) -> Array:
         projected = psi @ self.factor.T
         square = projected @ projected.T
         return square if self.prior_variance is None else self.prior_variance * psi @ psi.T - square
 
-    def sample(self, psi: Tensor, noise: Tensor) -> Tensor:
+    def sample(self, psi: Array, noise: Array) -> Array:
         """Joint draws `(draws, rows)`, from standard normal `noise` of shape `(draws, d + 1)`."""
         if self.prior_variance is None:
             deviation = noise @ self.factor
         else:  # The symmetric root of vI − FᵀF differs from √v·I only in F's row space.
-            _, singular, basis = torch.linalg.svd(self.factor, full_matrices=False)
-            root = self.prior_variance.sqrt()
-            shrink = root - (self.prior_variance - singular**2).clamp(min=0).sqrt()
+            _, singular, basis = library_of(psi).linalg.svd(self.factor, full_matrices=False)
+            root = self.prior_variance**0.5
+            shrink = root - (self.prior_variance - singular**2).clip(min=0) ** 0.5
             deviation = root * noise - (noise @ basis.T * shrink) @ basis
         return self.offset + (self.weights + deviation) @ psi.T
-
-
-def _solve(lower: Tensor, right: Tensor) -> Tensor:
-    return torch.linalg.solve_triangular(lower, right, upper=False)

@@ -9,6 +9,7 @@ import scipy.optimize
 import torch
 from torch import Tensor
 
+from probebook.gpp.arrays import Array, beside
 from probebook.gpp.measures import nodes
 from probebook.gpp.posterior import Latent, LogNormal, Rows, Sums
 from probebook.probes.inputs import Floats
@@ -40,14 +41,15 @@ def leave_one_out(rows: Rows, seen: Rows | Sums, setting: Tensor) -> Tensor:
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def learn(rows: Rows, given: Tensor, *, symmetric: bool) -> Tensor:
+def learn(rows: Rows, given: Array, *, symmetric: bool) -> Array:
     """The (ε_α, ε_β, s) that best predict each label from the rest. `symmetric` ties the two ε."""
-    rows = Rows(rows.features.clone(), rows.labels.clone())  # They may be inference tensors.
+    # Copies, since autograd takes neither NumPy's arrays nor inference tensors.
+    rows = Rows(torch.asarray(rows.features).clone(), torch.asarray(rows.labels).clone())
     seen = rows if len(rows.labels) <= rows.features.shape[1] else rows.sums()
-    which, centre = [0, 0, 1] if symmetric else [0, 1, 2], given.log()
+    which, centre = [0, 0, 1] if symmetric else [0, 1, 2], torch.asarray(given).log()
 
     def objective(values: Floats) -> tuple[float, Floats]:
-        shift = torch.tensor(values, device=given.device, requires_grad=True)
+        shift = torch.tensor(values, device=centre.device, requires_grad=True)
         fit = leave_one_out(rows, seen, (centre + shift[which]).exp()).sum()
         loss = ((shift / DEVIATION) ** 2).sum() / 2 - fit
         return loss.item(), torch.autograd.grad(loss, shift)[0].cpu().numpy()
@@ -58,4 +60,4 @@ def learn(rows: Rows, given: Tensor, *, symmetric: bool) -> Tensor:
         objective, np.zeros(len(bounds)), jac=True, method="L-BFGS-B", bounds=bounds,
         options={"gtol": 1e-3},
     )  # fmt: skip
-    return (centre + torch.tensor(found.x[which], device=given.device)).exp()
+    return given * beside(given, np.exp(found.x[which]))

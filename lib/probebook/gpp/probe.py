@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from probebook.gpp.arrays import to_numpy
 from probebook.gpp.estimator import GPP
 from probebook.gpp.measures import Measures
 from probebook.probes.baselines import Baseline
@@ -30,5 +31,5 @@ class GPPProbe(Baseline):
 
     def _solve(self, rows: Floats, y: Labels) -> tuple[Floats, float]:
         true, false = self.observe(rows, y)._latents or []
-        weights = (true.weights - false.weights).cpu().numpy()
+        weights = to_numpy(true.weights - false.weights)
         return weights[:-1], weights[-1]

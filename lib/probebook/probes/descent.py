@@ -7,7 +7,7 @@ An epoch is then two matrix products, and the loss sees only the projections bet
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,20 +17,10 @@ from probebook.errors import ProbebookError
 from probebook.hardware import has_one_dnn, one_dnn_product
 from probebook.probes.inputs import Floats
 from probebook.probes.shortcuts import Outdated
+from probebook.probes.slopes import Objective
 
 # torch.optim.AdamW's defaults.
 _ADAMW: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0.01, "eps": 1e-8}
-
-
-class Objective(NamedTuple):
-    """`loss` maps projections `(k, rows)` to one loss for each probe.
-
-    `slope` may give its gradient. Autograd takes over if the two disagree at the start, or if it
-    is one of `slopes` and that loss has been edited.
-    """
-
-    loss: Callable[[Tensor], Tensor]
-    slope: Callable[[Tensor], Tensor] | None = None
 
 
 @torch.inference_mode(False)
@@ -54,16 +44,17 @@ def descend(
     forward, backward = product(rows, len(theta)), product(rows.T, len(theta))
     update = (_fused_adamw if _can_fuse(device) else _public_adamw)(theta, learning_rate)
     slope_of = _choose_slope(objective, forward(theta))
-    for _ in range(epochs):
-        projections = forward(theta)
-        if unit:
-            inverse = torch.linalg.vector_norm(theta, dim=1, keepdim=True).reciprocal_()
-            slope = slope_of(projections.mul_(inverse)) * inverse
-            radial = torch.linalg.vecdot(slope, projections)[:, None] * inverse
-            gradient = backward(slope).addcmul_(theta, radial, value=-1)
-        else:
-            gradient = backward(slope_of(projections))
-        update(gradient)
+    with torch.inference_mode(slope_of is objective.slope):  # It makes each operation cheaper.
+        for _ in range(epochs):
+            projections = forward(theta)
+            if unit:
+                inverse = torch.linalg.vector_norm(theta, dim=1, keepdim=True).reciprocal_()
+                slope = slope_of(projections.mul_(inverse)) * inverse
+                radial = (slope * projections).sum(1, keepdim=True).mul_(inverse)
+                gradient = backward(slope).addcmul_(theta, radial, value=-1)
+            else:
+                gradient = backward(slope_of(projections))
+            update(gradient)
     losses = objective.loss(forward(theta / theta.norm(dim=1, keepdim=True) if unit else theta))
     if not theta.isfinite().all():
         raise ProbebookError(

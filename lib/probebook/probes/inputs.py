@@ -1,11 +1,11 @@
 """Check what a caller hands to a probe."""
 
+import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from probebook.errors import ProbebookError, first_line
@@ -16,7 +16,7 @@ Labels = NDArray[np.int64]
 
 def as_numbers(values: Any, name: str) -> NDArray[Any]:
     """An array, a tensor on any device or nested lists, as a finite array of its own dtype."""
-    if isinstance(values, torch.Tensor):
+    if (torch := sys.modules.get("torch")) and isinstance(values, torch.Tensor):
         tensor = values.detach().cpu()
         values = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
     try:

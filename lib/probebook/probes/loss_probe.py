@@ -1,20 +1,24 @@
 """A probe that minimises a loss of the user's own."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from probebook.errors import ProbebookError, first_line
+from probebook.lazy import torch
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Labels
 from probebook.probes.search import ACCURACY_INTERVAL, Interval, search_lambda
 from probebook.probes.training import Probes, Trainer
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class LossProbe(PairProbe):
@@ -95,8 +99,8 @@ class LossProbe(PairProbe):
                 f"The loss raised {type(error).__name__}: {first_line(error)}. It gets torch "
                 "tensors (probes, pairs), and λ as (probes,)."
             ) from error
-        if not isinstance(values, Tensor) or values.shape != (len(negative),):
-            got = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+        if not isinstance(values, torch.Tensor) or values.shape != (len(negative),):
+            got = tuple(values.shape) if isinstance(values, torch.Tensor) else type(values).__name__
             raise ProbebookError(
                 f"The loss must return a torch tensor with one value for each probe, of the shape "
                 f"({len(negative)},), not {got}. Average over the pairs with .mean(-1)."

@@ -3,15 +3,18 @@
 Pairs lie along the last axis. Any axes before it hold separate probes, and get a loss each.
 """
 
-from typing import Any, Literal, TypeVar
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from probebook.lazy import torch
 from probebook.probes.inputs import Floats
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 SmrMean = Literal["root-mean-square", "square-mean-root"]
-Values = TypeVar("Values", Tensor, Floats)
+Values = TypeVar("Values", "Tensor", Floats)
 
 TINY = 1e-20
 

@@ -12,11 +12,9 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from torch import Tensor
-
 from probebook.probes import losses
 
-Slope = Callable[..., Tensor]
+Slope = Callable[..., Any]
 
 # What `checksum` gave for each function of `losses` when the shortcuts were derived.
 _CHECKSUMS = {
@@ -73,7 +71,7 @@ def gradient_of(name: str) -> Callable[[Slope], Slope]:
 
     def mark(slope: Slope) -> Slope:
         @functools.wraps(slope)
-        def guarded(*arguments: Any, **named: Any) -> Tensor:
+        def guarded(*arguments: Any, **named: Any) -> Any:
             if not unedited(name):
                 raise Outdated(name)
             return slope(*arguments, **named)

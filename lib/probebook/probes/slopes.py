@@ -3,11 +3,28 @@
 Each takes the projections `(k, rows)` and returns the loss's gradient with respect to them.
 """
 
-import torch
-from torch import Tensor
+from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from probebook.lazy import torch
 from probebook.probes.losses import TINY, SmrMean
 from probebook.probes.shortcuts import gradient_of
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Objective(NamedTuple):
+    """`loss` maps projections `(k, rows)` to one loss for each probe.
+
+    `slope` may give its gradient. Autograd takes over if the two disagree at the start, or if it
+    is one of those below and that loss has been edited.
+    """
+
+    loss: Callable[[Tensor], Tensor]
+    slope: Callable[[Tensor], Tensor] | None = None
 
 
 @gradient_of("ccs")

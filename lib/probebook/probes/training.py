@@ -1,26 +1,30 @@
 """Every method, trained on one set of pairs. The estimators and the protocol both come here."""
 
+from __future__ import annotations
+
 import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from sklearn.utils import check_random_state
-from torch import Tensor
 
 from probebook.errors import ProbebookError
 from probebook.hardware import choose_device
+from probebook.lazy import torch
 from probebook.probes import losses, slopes, vinc
-from probebook.probes.descent import Objective, descend
 from probebook.probes.exact import ExactMD
 from probebook.probes.inputs import Floats, Labels, check_count, check_positive
 from probebook.probes.metrics import hits, sign_free
 from probebook.probes.normalisation import Normalisation
 from probebook.probes.shortcuts import unedited
+from probebook.probes.slopes import Objective
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Normalised halves closer than this differ by float32's rounding and nothing else.
 _SAME_HALVES = 1e-4
@@ -34,21 +38,21 @@ class Probes:
     bias: Floats
     loss: Floats
 
-    def __getitem__(self, which: slice | list[int]) -> "Probes":
+    def __getitem__(self, which: slice | list[int]) -> Probes:
         return Probes(self.weights[which], self.bias[which], self.loss[which])
 
     @property
     def directions(self) -> Floats:
         return self.weights / np.linalg.norm(self.weights, axis=1, keepdims=True)
 
-    def best(self) -> "Probes":
+    def best(self) -> Probes:
         return self[[int(self.loss.argmin())]]
 
 
 class Trainer:
     """Normalises `pairs`, `(n, templates, 2, d)`, and trains on every template of every pair.
 
-    Constant features are left out, and get a weight of zero.
+    Constant features are left out, and get a weight of zero. Only descent imports torch.
     """
 
     def __init__(
@@ -78,9 +82,11 @@ class Trainer:
         self._templates = pairs.shape[1]
         self._epochs, self._learning_rate = epochs, learning_rate
         self._rng = check_random_state(random_state)
-        self._device = choose_device(device, mps=False)
+        self._device = device
+        if device not in (None, "cpu"):  # Refuse a wrong name, also where it would not be used.
+            choose_device(device)
 
-    def reseeded(self, random_state: Any) -> "Trainer":
+    def reseeded(self, random_state: Any) -> Trainer:
         """The same pairs with starts of its own, so that it can train beside this one."""
         other = copy.copy(self)
         other._rng = check_random_state(random_state)
@@ -92,8 +98,9 @@ class Trainer:
     def supervised(self, y: Labels, count: int) -> Probes:
         """Pairs with a negative label are unlabelled, and take no part."""
         labels = y.repeat(self._templates)
-        truth = self.tensor(labels[labels >= 0])
-        slope = functools.partial(slopes.supervised, targets=torch.cat([1 - truth, truth]))
+        known = labels[labels >= 0]
+        truth, targets = self.tensor(known), self.tensor(np.concatenate([1 - known, known]))
+        slope = functools.partial(slopes.supervised, targets=targets)
         loss = functools.partial(losses.supervised, y=truth)
         return self._sigmoid_probes(loss, slope, count, labels >= 0)
 
@@ -178,6 +185,8 @@ class Trainer:
     def _descend(
         self, objective: Objective, features: Floats, start: Floats, *, unit: bool
     ) -> tuple[Floats, Floats]:
+        from probebook.probes.descent import descend
+
         return descend(
             objective,
             features,
@@ -185,7 +194,7 @@ class Trainer:
             unit=unit,
             epochs=self._epochs,
             learning_rate=self._learning_rate,
-            device=self._device,
+            device=choose_device(self._device, mps=False),
         )
 
     def _starts(self, count: int) -> Floats:
@@ -197,6 +206,7 @@ class Trainer:
         full[:, self._varies] = weights
         return Probes(full, np.zeros(len(weights)), loss)
 
-    @torch.inference_mode(False)
     def tensor(self, values: Any) -> Tensor:
-        return torch.tensor(np.asarray(values, np.float32), device=self._device)
+        with torch.inference_mode(False):
+            device = choose_device(self._device, mps=False)
+            return torch.tensor(np.asarray(values, np.float32), device=device)
