@@ -61,7 +61,7 @@ def test_compare_reads_what_extract_writes(run, tiny, pairs_file, tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x": np.ones(3)}, "must hold the arrays X and y"),
+        ({"x": np.ones(3)}, "must hold an array X"),
         ({"X": np.array([print], object)}, "as plain arrays"),
         ({"X": np.ones((9, 3, 4)), "y": np.ones(9)}, "(n, 2, d)"),
         ({"X": np.ones((4, 2, 3)), "y": [1, -1, 1, -1]}, "Use 0 for false"),

@@ -143,3 +143,13 @@ def test_without_labels_the_contrast_chooses_and_says_so(planted):
     choice = choose_layer(stored(layers, np.full(120, -1)), pb.MD("auto"))
     assert (choice.layer, choice.beats_chance) == (1, None)
     assert "may be at chance" in str(choice)
+
+
+def test_a_method_named_like_a_baseline_stands_beside_it_and_gets_its_sign(planted):
+    class Backwards(pb.MassMean):
+        def fit(self, X, y):
+            super().fit(X, y).direction_ *= -1
+            return self
+
+    frame = pb.compare(*planted(), methods={"LDA": Backwards()}, baselines=True, epochs=2)
+    assert (frame.set_index("method").loc[["LDA", "LDA (baseline)"], "auroc"] > 0.9).all()

@@ -30,7 +30,7 @@ def read(path: Path, wanted: Collection[str]) -> tuple[dict[str, NDArray[Any]], 
     """The `wanted` arrays that are there, X among them, and the names of the others."""
     names = _names(path)
     if "X" not in names:
-        raise ProbebookError(f"{path} must hold the arrays X and y, but holds {names}.")
+        raise ProbebookError(f"{path} must hold an array X, but holds {names}.")
     others = [name for name in names if name not in wanted]
     if "y" not in names and (likely := list(filter(_LIKE_LABELS.fullmatch, others))):
         raise ProbebookError(f"{path} holds {likely[0]!r} but no y. Call the labels y.")

@@ -33,6 +33,7 @@ class _Trained:
     cosine: float
     answers: Sequence[scoring.Answers]
     margins: Sequence[Floats]
+    is_baseline: bool = False
 
 
 def results(
@@ -70,7 +71,7 @@ def transfer(
         tests = [cell.test & ~_seen(source, cell) for cell in cells]
         for one in _train(source, cells, protocol, methods or {}, baselines=baselines):
             reverse = np.zeros(len(one.answers[home]), bool)
-            if source.labelled and one.name not in BASELINES:
+            if source.labelled and not one.is_baseline:
                 right = one.answers[home] == source.y[:, None]
                 reverse = right[:, source.known].mean((1, 2)) < 0.5
             for k, cell in enumerate(cells):
@@ -134,6 +135,7 @@ def _train(
             raise ProbebookError(f"{lack}.")
         notify(f"{lack}, so they are left out.")
         usual = {}
+    usual = {f"{name} (baseline)" if name in theirs else name: one for name, one in usual.items()}
     estimators = {}
     for name, estimator in (usual | theirs).items():
         if own.needs_labels(estimator) and not source.labelled:
@@ -166,6 +168,7 @@ def _train(
             cosine(one.get("directions")),
             np.split(one["answers"], edges, axis=1),
             np.split(one.get("margins", np.full((1, len(queries)), np.nan)), edges, axis=1),
+            name in usual,
         )
 
 
