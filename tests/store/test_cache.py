@@ -2,13 +2,16 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
 import pytest
+import torch
 
 from probebook.probes import losses
 from probebook.probes.protocol import Protocol, train_methods
+from probebook.store import cache
 from probebook.store.cache import cached_map
 from probebook.store.fingerprint import fingerprint
 
@@ -112,6 +115,7 @@ def test_another_process_finds_the_same_key():
 
 def test_workers_run_a_chapters_function_unless_their_library_differs(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     # functools' caches cannot be pickled, so with them the function would run here.
     source = CHAPTER.replace("@functools.cache\n", "").replace("functools.cached_", "")
     source = source.replace("FACTOR * v", "losses.TINY * v") + "from probebook.probes import losses"
@@ -120,3 +124,23 @@ def test_workers_run_a_chapters_function_unless_their_library_differs(monkeypatc
         results = cached_map(defined(source), [(1,), (2,)])
         assert [result["out"] for result in results] == [tiny, 2 * tiny]
         assert [result["process"] != os.getpid() for result in results] == [on_workers] * 2
+
+
+def test_processes_with_one_core_share_the_calls_between_them(monkeypatch):
+    """The first call lasts until the other caller has passed it over, and made the second."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    monkeypatch.setattr(cache, "fingerprint", repr)
+    made, begun, passed = [], threading.Event(), threading.Event()
+
+    def work(k):
+        made.append(k)
+        (passed if k else begun).set()
+        assert passed.wait(60)
+        return {"out": np.array(k)}
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(cached_map, work, [(0,), (1,)])
+        assert begun.wait(60)
+        both = [cached_map(work, [(0,), (1,)]), first.result()]
+    assert made == [0, 1]
+    assert [[result["out"] for result in results] for results in both] == [[0, 1]] * 2

@@ -13,6 +13,7 @@ import joblib
 
 from probebook.disk import cache_folder, digest, making
 from probebook.hardware import choose_device
+from probebook.lazy import torch
 from probebook.parallel import SCHEDULER, run_tasks
 from probebook.store.fingerprint import fingerprint
 from probebook.store.tensorfile import Tensors, read_cached, write_cached
@@ -32,6 +33,8 @@ def cached_map(function: Function, calls: Sequence[Sequence[Any]]) -> list[Tenso
     keys = [digest([code, fingerprint(call)]) for call in calls]
     device = choose_device(None, mps=False).type
     paths = [folder / f"{key}-{device}.safetensors" for key in keys]
+    if torch.get_num_threads() == 1 and not os.environ.get(SCHEDULER):
+        return _sharing(function, calls, paths)
     # Chapters that run side by side want the same results. One computes them, on every core.
     with _alone(folder / f"{digest(function.__name__)[:16]}.lock"):
         results = [read_cached(path) for path in paths]
@@ -42,14 +45,30 @@ def cached_map(function: Function, calls: Sequence[Sequence[Any]]) -> list[Tenso
     return results
 
 
+def _sharing(
+    function: Function, calls: Sequence[Sequence[Any]], paths: Sequence[Path]
+) -> list[Tensors]:
+    """A process with one core starts no workers. It first takes the calls that no other has."""
+    results = [read_cached(path) for path in paths]
+    for patience in (0, -1):
+        for k in (k for k, result in enumerate(results) if not result):
+            with suppress(filelock.Timeout), _alone(paths[k].with_suffix(".lock"), patience):
+                if not (result := read_cached(paths[k])):
+                    write_cached(paths[k], result := function(*calls[k]))
+                results[k] = result
+    return results
+
+
 @contextmanager
-def _alone(lock: Path) -> Iterator[None]:
-    """Wait for the lock. A refusal takes away a lock file that it made."""
+def _alone(lock: Path, patience: float = -1) -> Iterator[None]:
+    """Wait that many seconds for the lock, or for ever. A refusal removes a file that it made."""
     is_new = not lock.exists()
     with making(lock.parent):
         try:
-            with filelock.FileLock(lock):
+            with filelock.FileLock(lock, patience):
                 yield
+        except filelock.Timeout:
+            raise
         except BaseException:
             if is_new:
                 with suppress(OSError):
