@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-NBVAL := $(BIN)/pytest --nbval --nbval-current-env -q
+# A process for each core, up to four, with one thread each.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+NBVAL := $(PYTEST) --dist loadfile --nbval --nbval-current-env
 # The chapters that take seconds. `make verify` checks them all.
 FAST_CHAPTERS := contrast_pairs beta_gp miscalibration md_loss
 
@@ -31,7 +33,7 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
-	$(BIN)/pytest -q
+	$(PYTEST) --dist loadfile
 	$(NBVAL) $(FAST_CHAPTERS:%=notebooks/%.ipynb)
 
 verify: $(READY)
@@ -40,12 +42,8 @@ verify: $(READY)
 journeys: $(READY)
 	$(BIN)/pytest -q -m journey
 
-# Replace the committed notebooks with a run from an empty cache.
 refresh: $(READY)
-	rm -rf .work/refresh
-	PROBEBOOK_CACHE= $(BIN)/probebook build --out .work/refresh
-	cp .work/refresh/notebooks/*.ipynb notebooks/
-	cp .work/refresh/results/cosines.png book/cosines.png
+	$(BIN)/python tests/refresh.py .work/refresh
 
 drift: $(READY)
 	$(BIN)/python tests/drift.py .work/drift

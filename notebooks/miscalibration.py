@@ -22,7 +22,6 @@ epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure

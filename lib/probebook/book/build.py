@@ -1,5 +1,6 @@
 """`probebook build`: check the parameters, extract what is not recorded, execute, render."""
 
+import json
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -64,9 +65,9 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], notes: list[
     left_out |= lacking
     needs = {chapter: needs[chapter] for chapter in chapters if chapter not in left_out}
     _check_folders(needs.values())
-    sources = {chapter.name: file_digest(chapter.source) for chapter in chapters}
+    code = {chapter.name: chapter.code() for chapter in chapters}
     own_inputs = {
-        c: [*need.own_inputs(), *(sources[name] for name in (c.name, *need.reruns))]
+        c: [*need.own_inputs(), file_digest(c.source), *(code[name] for name in need.reruns)]
         for c, need in needs.items()
     }
     inputs = Inputs([*values.values(), extraction], out)
@@ -96,7 +97,9 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], notes: list[
             if about.get("single"):
                 left_out |= {c: _why_not(needs[c]) for c in needs if not needs[c].statements}
             changes = {c: c.changes(values[c]) for c in chapters}
-            running = {c: changes[c] for c in chapters if c not in left_out}
+            # The chapters on the larger recordings are the longest, and should not end alone.
+            order = sorted(needs, key=lambda c: not needs[c].larger)
+            running = {c: changes[c] for c in order if c not in left_out}
             _execute_all(running, own_inputs, device.type, root)
         for chapter, reason in left_out.items():
             _store(out, chapter, title_only(chapter, reason), key="")
@@ -244,16 +247,18 @@ def _annotate(
     if (metadata := stored[0].metadata["probebook"]).pop("build", None) or about:
         if about:
             metadata["build"] = {**about, "notes": list(map(inputs.without_paths, notes))}
-        _store(out, chapters[0], stored[0], _stored_key(out, chapters[0]) or "")
+        _store(out, chapters[0], stored[0], metadata["key"])
 
 
 def _store(out: Path, chapter: Chapter, notebook: nbformat.NotebookNode, key: str) -> None:
+    notebook.metadata["probebook"]["key"] = key
     path = out / "notebooks" / f"{chapter.name}.ipynb"
-    path.with_suffix(".key").unlink(missing_ok=True)
     write_atomically(path, f"{nbformat.writes(notebook)}\n".encode())
-    write_atomically(path.with_suffix(".key"), key.encode())
 
 
 def _stored_key(out: Path, chapter: Chapter) -> str | None:
-    stamp = out / "notebooks" / f"{chapter.name}.key"
-    return stamp.read_text() if stamp.exists() and stamp.with_suffix(".ipynb").exists() else None
+    try:
+        stored = json.loads((out / "notebooks" / f"{chapter.name}.ipynb").read_bytes())
+        return stored["metadata"]["probebook"]["key"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None

@@ -38,6 +38,9 @@ class Chapter:
     def read(self) -> NotebookNode:
         return jupytext.read(self.source)
 
+    def code(self) -> str:
+        return "\n".join(cell.source for cell in self.read().cells if cell.cell_type == "code")
+
     def published_seconds(self) -> int:
         """How long the committed notebook took, as a guess at the next run."""
         path = self.source.with_suffix(".ipynb")

@@ -1,0 +1,30 @@
+"""`make refresh`: execute the chapters whose committed notebooks are out of date.
+
+A notebook holds the key of the run that made it, so the committed ones can start off the build.
+"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from probebook.book import folder
+from probebook.book.chapters import SOURCES, all_chapters
+from probebook.cli import main
+
+if __name__ == "__main__":
+    out, names = Path(sys.argv[1]), [f"notebooks/{c.name}.ipynb" for c in all_chapters()]
+    with folder.claim(out):
+        (out / "notebooks").mkdir(exist_ok=True)
+        for name in names:
+            if (SOURCES / name).exists() and not (out / name).exists():
+                shutil.copyfile(SOURCES / name, out / name)
+    os.environ.pop("PROBEBOOK_CACHE", None)
+    if status := main(["build", "--out", str(out)]):
+        sys.exit(status)
+    places = {name: name for name in names} | {"results/cosines.png": "book/cosines.png"}
+    for made, kept in places.items():
+        content = (out / made).read_bytes()
+        if not (SOURCES / kept).exists() or (SOURCES / kept).read_bytes() != content:
+            (SOURCES / kept).write_bytes(content)
+            print(f"Replaced {kept}")
