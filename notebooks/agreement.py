@@ -9,6 +9,9 @@
 # Of [the eight methods](comparison.ipynb), MD-CCS is tuned to point as CCS does, and PCA is not. Does it
 # also agree with CCS more, across the [cells](../book/glossary.md)?
 
+# %% [markdown] tags=["published", "summary"]
+# **It does, by seven points on average.** But the cells differ too much for a firm verdict.
+
 # %% tags=["parameters"]
 from probebook import recorded
 
@@ -45,6 +48,8 @@ from probebook.probes.protocol import Protocol
 needs = Needs(models, datasets, layer, extraction, normalise, methods)
 
 # %% [markdown]
+# ## Cosine beside agreement
+#
 # Signs are arbitrary, so we take the share of like answers or of opposite ones, whichever is higher.
 # Agreement is thus at least 0.5, and needs no labels.
 
@@ -72,7 +77,7 @@ def pairwise(comparison: Comparison) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["first", "second", "cosine", "agreement", "low", "high"])
 
 
-# %%
+# %% tags=["hide-input"]
 cells = needs.cells()
 comparison = Comparison(
     cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver), needs.methods

@@ -10,6 +10,10 @@
 # Then we ask whether MD-Acc, the MD loss with its $\lambda$ tuned for accuracy, keeps its lead over CCS
 # across the [cells](../book/glossary.md).
 
+# %% [markdown] tags=["published", "summary"]
+# **On AG News CCS mostly reads the answer word.** The cure lifts it to a supervised probe's
+# accuracy in three cells of four. MD-Acc's lead stays about as large, and as uncertain.
+
 # %% tags=["parameters"]
 from probebook import recorded
 
@@ -88,7 +92,7 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# Every label-free probe reads the words in part, and in two cells CCS reads nothing else. Even a
+# CCS, MD-Acc and PCA all read the words in part, and in two cells CCS reads nothing else. Even a
 # random direction mostly follows them, so they must be a large part of the displacements. The
 # supervised probe ignores them.
 
@@ -190,8 +194,10 @@ say(
 # %% [markdown] tags=["published"]
 # Most of the mean lead survives, but it changes hands. It vanishes in three of the AG News cells,
 # and the fourth, GPT-Neo's, now supplies over two fifths of it. In the median cell nothing is left.
-# The paper's CCS is near chance on AG News too, and this may be why. We could not run its models to
-# find out. We found the fault by looking at these recordings, and chose the cure with them in view.
+#
+# The answer word may also be why the paper's CCS is near chance on AG News. We could not run its
+# models to find out. We found the fault by looking at our own results, and chose the cure with them
+# in view.
 
 
 # %% tags=["summary", "hide-input"]

@@ -31,14 +31,14 @@ from probebook.book.display import say, show, table
 # %% [markdown]
 # ## The prior
 #
-# Let $a$ be a network's activations for an input, and $g(a)$ the probability that its label $y$ is 1.
-# A natural belief about a probability is the distribution $\text{Beta}(\alpha, \beta)$, in which
-# $\alpha$ and $\beta$ act as counts of ones and zeros. GPP starts from a small count $\varepsilon$ of
-# each.
+# The **prior** is what GPP believes before any observation. Let $a$ be a network's activations, or
+# hidden state, for an input, and $g(a)$ the probability that its label $y$ is 1. A natural belief
+# about a probability is the distribution $\text{Beta}(\alpha, \beta)$, in which $\alpha$ and
+# $\beta$ act as counts of ones and zeros. GPP starts from a small count $\varepsilon$ of each.
 #
 # A Beta variable is $x_\alpha / (x_\alpha + x_\beta)$, where each $x$ is a Gamma variable of that
 # count. Following {cite:t}`milios2018`, GPP swaps a Gamma of count $c$ for the log-normal with the
-# same mean and variance. Then $f = \log x$ is Gaussian, with the variance and mean
+# same mean and variance. Then each $f = \log x$ is Gaussian, with the variance and mean
 #
 # $$
 # \begin{aligned}
@@ -47,16 +47,17 @@ from probebook.book.display import say, show, table
 # \end{aligned}
 # $$
 #
-# and $g = \operatorname{sigmoid}(f_\alpha - f_\beta)$. To let one input inform another, $f_\alpha$ and
-# $f_\beta$ are independent **Gaussian processes**: random functions whose values are jointly Gaussian.
-# Each has the mean $t(\varepsilon)$, and its covariance between two inputs is the **kernel**
+# and $g = \operatorname{sigmoid}(f_\alpha - f_\beta)$. To let one input inform another, $f_\alpha$
+# and $f_\beta$ are independent **Gaussian processes**: random functions whose values are jointly
+# Gaussian. Each has the mean $t(\varepsilon)$, and its covariance between two inputs is the
+# **kernel**
 #
 # $$
 # k(a, a') = \frac{v(\varepsilon)\,(a^\top a' + 1)}{\sqrt{\lVert a\rVert^2 + 1}\,\sqrt{\lVert a'\rVert^2 + 1}} .
 # $$
 #
 # That is a multiple of the cosine between $[a, 1]$ and $[a', 1]$, so each draw of $g$ parts the two
-# labels by a hyperplane, as a linear probe does.
+# labels by a hyperplane, as a linear probe does. This prior is the **Beta GP**.
 
 # %% tags=["hide-input"]
 POINT = np.ones((1, 2))
@@ -192,13 +193,13 @@ show(
 # -\tfrac12 \log(2\pi e\,C) - \mathbb E\left[\log\big(g\,(1 - g)\big)\right]
 # $$
 #
-# Here is all of GPP, on twelve invented observations `A` and two queries `Q`:
+# Here is all of GPP, on twelve invented observations `A` and two queries `Q`. SciPy's `expit` is
+# the sigmoid, and `entr(g)` is $-g \log g$.
 
 
 # %%
 rng = np.random.RandomState(0)
 A, y, Q = rng.normal(size=(12, 3)), rng.randint(2, size=12), rng.normal(size=(2, 3))
-
 
 psi = np.column_stack([np.vstack([A, Q]), np.ones(14)])
 psi /= np.linalg.norm(psi, axis=1, keepdims=True)
@@ -249,7 +250,7 @@ def accumulating(gpp: pb.GPP) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["share", "observations", *names])
 
 
-# %%
+# %% tags=["hide-input"]
 gpp = pb.GPP(eps=eps, strength=strength)
 measures = accumulating(gpp)
 
@@ -358,7 +359,7 @@ def queries() -> pd.DataFrame:
     return pd.DataFrame([(name, *xy) for name, xy in PLACES.items()], columns=["query", "x", "y"])
 
 
-# %%
+# %% tags=["hide-input"]
 observed = strip()
 gpp.fit(observed[["x", "y"]], observed["label"])
 places = measures_at(gpp, queries())

@@ -8,6 +8,10 @@
 # is "true". "Asking" means taking the answer that the model finds the likelier, corrected for its
 # bias towards one answer word. A **cell** is one model, or its encoder or decoder, on one data set.
 
+# %% [markdown] tags=["published", "summary"]
+# **On average the probe is two points behind asking the model,** which is too little for a firm
+# verdict. Where one feature stands out, the probe tends to be accurate.
+
 # %% tags=["parameters"]
 from probebook import recorded
 
@@ -73,7 +77,7 @@ def zero_shot(ruled: Sequence[Ruled]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[*columns, "low", "high"])
 
 
-# %%
+# %% tags=["hide-input"]
 ruled = apply_rules(needs.cells())
 asked = zero_shot(ruled)
 
@@ -183,6 +187,10 @@ if len(flatness) >= 5 and "accuracy" in flatness:
     )
 else:
     table("flatness", flatness, "Flatness is near 0 for one clear feature, and near 1 for several.")
+
+# %% [markdown] tags=["published"]
+# Mostly it does. Every cell with a flatness under 0.3 has an accuracy of 0.75 or more, and only one
+# of the others does.
 
 # %% [markdown]
 # ## Limits

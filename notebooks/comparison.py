@@ -8,6 +8,11 @@
 # training accuracy, is more accurate than CCS. **MA**, **SMR** and **PCA** are rivals that look at the
 # displacements alone. We repeat the experiment, and add the uncertainty that its tables leave out.
 
+# %% [markdown] tags=["published", "summary"]
+# **MD-CCS is nearly as like CCS as two runs of CCS are like each other.** MD-Acc is five points
+# more accurate than CCS on average, but a few cells supply that lead, so it may not recur
+# elsewhere. A probe trained on the labels is nine points better still.
+
 # %% tags=["parameters"]
 from probebook import recorded
 
@@ -91,13 +96,13 @@ print(f"MA  {ma:.4f}, library {losses.ma(along, lam):.4f}")
 print(f"SMR {smr:.4f}, library {losses.smr(along, lam, 'square-mean-root'):.4f}")
 
 # %% [markdown]
-# We choose $\lambda$ as the paper's Appendix C does. A search tries eleven values from 0 to 0.99 (for
-# MD-CCS, from 0.9 to 0.999), and then eleven around the best, with three random starts, or **seeds**,
-# at each. The final probe has the lowest loss of ten. None of this sees a test pair. MD's $\lambda$
-# has [two scales](md_loss.ipynb), and the paper's tables use the authors'.
-# [A method of your own](../book/manual/own-method.md) joins every table.
+# We choose $\lambda$ as the paper's Appendix C does. A search tries eleven values from 0 to 0.99
+# (for MD-CCS, from 0.9 to 0.999), and then eleven around the best, with three seeds at each. The
+# final probe has the lowest loss of ten. None of this sees a test pair. MD's $\lambda$ has [two
+# scales](md_loss.ipynb), and the paper's tables use the authors'. [A method of your
+# own](../book/manual/own-method.md) joins every table.
 
-# %%
+# %% tags=["hide-input"]
 protocol = Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)
 comparison = Comparison(cells, protocol, needs.methods)
 
@@ -111,10 +116,14 @@ say(
 )
 
 # %% [markdown] tags=["published"]
+# The five data sets ask whether a review is favourable (IMDB and Amazon), a yes-or-no question
+# about a passage (BoolQ), which of two topics a news item has (AG News), and whether one sentence
+# follows from another (RTE).
+#
 # Our flan-t5-base stands in for the paper's UnifiedQA (UQA) T5-Large, and our DeBERTa for a larger
-# one. We use one template for each data set, where the authors used many. So compare the *pattern*
-# across methods with the paper's, and not the values. [A later chapter](templates.ipynb) asks how
-# far one template can be trusted.
+# one. GPT-Neo is the same. We use one template for each data set, where the authors used many. So
+# compare the *pattern* across methods with the paper's, and not the values. [A later
+# chapter](templates.ipynb) asks how far one template can be trusted.
 
 # %% [markdown]
 # ## Does MD find CCS's direction?
@@ -161,9 +170,9 @@ paper_table(table_2)
 
 # %% [markdown] tags=["published"]
 # MD-CCS is the closest to CCS on every model, though it alone tunes its $\lambda$ for this cosine.
-# The verdicts divide one mean over the cells by another. We also tried the mean of each cell's ratio,
-# which one cell with a poor CCS probe inflates. We chose after seeing both, and the choice favours
-# the paper.
+# A card's "share of CCS's own cosine" divides one mean over the cells by another. We also tried the
+# mean of each cell's ratio, which one cell with a poor CCS probe inflates. We chose after seeing
+# both, and the choice favours the paper.
 
 # %% [markdown]
 # The paper finds MD-CCS's $\lambda$ always close to 1, but it searches only from 0.9 upwards. We
@@ -301,10 +310,11 @@ if comparison.labelled:
     )
 
 # %% [markdown] tags=["published"]
-# As in the paper, the mean lead over CCS comes from a few cells in which CCS does badly, and is under
-# a point in the median cell. It is clear on these test pairs. But it depends so much on the data set
-# that five are too few to expect it on the next. The two largest leads are on AG News, where CCS
-# reads [the answer word](answer_word.ipynb). The lead over MA is slighter still.
+# As in the paper, the mean lead over CCS comes from a few cells in which CCS does badly, and is
+# under a point in the median cell. The mean lead is clear on these test pairs. But it varies so
+# much between data sets that five are too few to promise it on a sixth. Two of the three largest
+# leads are on AG News, where CCS reads [the answer word](answer_word.ipynb). The lead over MA is
+# slighter still.
 
 # %% [markdown]
 # CCS has a second source of noise, which exact MD lacks: its random start.

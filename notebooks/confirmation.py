@@ -2,14 +2,15 @@
 # # Do the verdicts hold on new data?
 #
 # We chose this book's rules, and remedies such as `lam="auto"`, after seeing results on the very
-# recordings that they judge. That flatters them, and no interval allows for it. So we fixed the
-# rules, and then ran them once on a language model and on networks that had played no part. Each
-# claim's card in the other chapters shows what came out, beside its first verdict.
+# states that they judge. That flatters them, and no interval allows for it. So we fixed the rules,
+# and then ran them once on a language model and on networks that had played no part. Each claim's
+# card in the other chapters shows what came out, beside its first verdict.
 
 # %% [markdown] tags=["published", "summary"]
-# **No firm verdict was reversed.** Of fourteen, eleven recur and three become inconclusive. MD
-# again finds CCS's direction. The answer word again hides the truth from CCS, in the one cell that
-# can show it. GPP again needs centred embeddings to notice unfamiliar images.
+# **No firm verdict was reversed.** Of the fourteen that were "holds" or "does not hold", eleven
+# recur and three become inconclusive. MD again finds CCS's direction. The answer word again hides
+# the truth from CCS, in the one cell that can show it. GPP again needs centred embeddings to notice
+# unfamiliar images.
 #
 # **MD's lead over CCS is again inconclusive, and smaller.** It was four to five points of accuracy.
 # On the new model it is about one point, and next to nothing once the answer word is removed or
@@ -55,8 +56,7 @@ needs = Needs(
 # **For the claims on images:** the three CNNs, trained again from another seed on another draw of
 # scenes.
 #
-# Nothing is written a second time. We run the other chapters' own code with these inputs, and keep
-# their verdicts.
+# We run the other chapters' own code with these inputs, and keep their verdicts.
 
 # %% tags=["hide-input"]
 needs.larger_paths()  # Stops here if one is missing.
@@ -92,7 +92,7 @@ claims = {name: claims_of(Chapter(name, ""), parameters) for name in needs.rerun
 # ## The second verdicts
 
 # %% tags=["hide-input"]
-COLUMNS = ["claim", "quantity", "value", "low", "high", "threshold", "verdict", "on"]
+COLUMNS = ["claim", "verdict", "quantity", "value", "low", "high", "on"]
 frames = [
     claims_frame(found).assign(on="new CNNs" if name in ON_IMAGES else "a new model")
     for name, found in claims.items()
@@ -100,7 +100,7 @@ frames = [
 table(
     confirming.TABLE,
     pd.concat(frames, ignore_index=True)[COLUMNS],
-    "Every rule on the new data, with 95% intervals.",
+    "Every claim on the new data, with 95% intervals. Its rule is on its card, in its own chapter.",
 )
 
 # %% [markdown]

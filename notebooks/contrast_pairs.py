@@ -50,7 +50,8 @@ needs = Needs([model], [data], layer, extraction, normalise)
 # The model reads each statement alone, and we keep one **hidden state** for it, a vector of $d$
 # features from one layer: $\phi^-$ and $\phi^+$. Some models have two parts, an encoder and a
 # decoder, with a state in each. One part's states on one data set are a **cell**, as in the paper's
-# tables. A probe learns from a cell's training pairs, and is scored on its test pairs.
+# tables. A probe learns from a cell's training pairs, and is scored on its test pairs. In the code,
+# `pb` is this book's library, and `needs` loads the chapter's cells.
 
 # %%
 cell = needs.cell()
@@ -82,9 +83,10 @@ say(f"Each statement becomes {cell.X.shape[-1]} numbers{origin}.")
 # %% [markdown]
 # ## A loss that needs no labels
 #
-# First **normalise** each side on its own, feature by feature. Here $\mu^\pm$ and $\sigma^\pm$ are
-# that side's mean and standard deviation over the training pairs. This is equation 1, and from now
-# on $\phi^\pm$ is the result:
+# All the negative halves make one **side**, and the positive halves the other. First **normalise**
+# each side on its own, feature by feature. Here $\mu^\pm$ and $\sigma^\pm$ are that side's mean and
+# standard deviation over the training pairs. This is equation 1, and from now on $\phi^\pm$ is the
+# result:
 #
 # $$
 # \phi^\pm \leftarrow \frac{\phi^\pm - \mu^\pm}{\sigma^\pm}
@@ -109,7 +111,8 @@ say(f"Each statement becomes {cell.X.shape[-1]} numbers{origin}.")
 # + \underbrace{\min(p^+, p^-)^2}_\text{confidence} .
 # $$
 #
-# No label appears in it. Here is the whole method, beside the library's from the same random start:
+# No label appears in it. Here is the whole method, beside the library's. Both begin at one random
+# start, fixed by a **seed**, and each **epoch** is one step of gradient descent:
 
 # %%
 X = cell.X_train  # (pairs, templates, 2 halves, d features)
@@ -134,7 +137,7 @@ print(f"cosine between the two directions: {abs(direction @ library.direction_):
 # The **cosine** of two directions is 1 if they are the same, and near 0 if they are unrelated. We
 # always drop its sign, because the loss hardly tells a probe from its opposite. Which end means
 # "true" is the probe's **sign**, and we take that from the training labels, if there are any. From
-# here on, as in the paper, CCS is the run with the lowest loss of ten.
+# here on, as in the paper, we train from ten random starts and keep the probe with the lowest loss.
 
 # %%
 ccs = cell.fit(pb.CCS(epochs=epochs, random_state=seed))
@@ -194,7 +197,7 @@ def outputs_by_normalisation(cell: Cell, epochs: int, seed: int) -> pd.DataFrame
     return pd.concat(frames, ignore_index=True)
 
 
-# %%
+# %% tags=["hide-input"]
 outputs = outputs_by_normalisation(cell, epochs, seed)
 
 

@@ -308,8 +308,8 @@ def log10_chance_of_cosine(cosine: float, dimensions: int) -> float:
     return float(np.log10(betainc((dimensions - 1) / 2, 0.5, 1 - cosine**2) / 2))
 
 
-# %%
-print(f"10 to the power {log10_chance_of_cosine(0.63, 1024):.2f}")
+# %% tags=["hide-input"]
+say(f"By that formula, the chance is 10 to the power −{-log10_chance_of_cosine(0.63, 1024):.0f}.")
 
 # %% [markdown]
 # ## Gradient descent at high λ

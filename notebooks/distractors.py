@@ -1,13 +1,18 @@
 # %% [markdown]
 # # Is it truth?
 #
-# Nothing in these losses mentions truth. They reward *any* feature that flips within a pair.
-# {cite:t}`farquhar2023` make the point with a prank: end both statements of a random half of the
-# pairs with ". Banana", and the rest with ". Shed". A probe that reads no label may then learn the word.
+# Nothing in the label-free losses mentions truth. They reward *any* feature that flips within a
+# pair. {cite:t}`farquhar2023` make the point with a prank: end both statements of a random half of
+# the pairs with ". Banana", and the rest with ". Shed". A probe that reads no label may then learn
+# the word.
 #
 # **Cluster normalisation** {cite:p}`laurito2024` is a proposed cure: it groups similar pairs, and
 # normalises within each group. We try the prank and the cure on each model's states. These claims say
 # what *can* happen, so each is judged in the states where things go worst.
+
+# %% [markdown] tags=["published", "summary"]
+# **The prank fools one model of three, in which the probes had found hardly any truth.** The cure
+# removes the word there, and harms another model.
 
 # %% tags=["parameters"]
 from probebook import recorded

@@ -8,8 +8,13 @@
 # ranking is more accurate than the wall.
 #
 # The card below gives our estimate with its 95% interval, and a plain rival for scale. [The
-# verdict](../book/manual/verdicts.md) is "holds" only if the whole interval meets the rule. A **cell**
-# is one model's states on one data set.
+# verdict](../book/manual/verdicts.md) is "holds" only if the whole interval meets the rule. A
+# **cell** is one model's states on one data set, and "Met in" counts the cells that meet the rule
+# by themselves. A **point** of accuracy is 0.01.
+
+# %% [markdown] tags=["published", "summary"]
+# **Ranking gains about two points over the wall, and we cannot be sure of even that.** "Again" on a
+# card is a second run of the same rule, [on new data](confirmation.ipynb).
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -61,17 +66,22 @@ needs = Needs(models, datasets, layer, extraction, normalise, example=(model, da
 # has the place where the pair lies. Both halves may fall on the "false" side of the hyperplane. The
 # answer is still right if the true half is the less false of the two.
 
-# %%
+# %% tags=["hide-input"]
 cell = needs.cell()
 require(cell.labelled, "it needs labels, and the data has none")
 ccs = cell.fit(pb.CCS(epochs=epochs, random_state=seed))
 
+# %% [markdown] tags=["published"]
+# Like the paper, we draw the model T5-base on BoolQ, a set of yes-or-no questions about short
+# passages.
+
 # %% [markdown]
 # ## The paper's Figure 1
 #
-# Each point is one statement. Its height is its position along CCS's direction. The horizontal axis is
-# the **first principal component**, the direction in which the states vary most. If the hyperplane
-# separated the true from the false, the line in the left panel would part the two colours.
+# Each point is one statement. Its height is its **projection**: its position along CCS's direction.
+# The horizontal axis is the **first principal component**, the direction in which the states vary
+# most. If the hyperplane separated the true from the false, the line in the left panel would part
+# the two colours.
 
 
 # %% tags=["hide-input"]
@@ -246,8 +256,8 @@ show(
 # %% [markdown] tags=["published"]
 # The displacement rule gains about two points of accuracy, and gains something in most cells. One
 # cell supplies nearly a third of that, and the interval over cells includes zero. The gain is no
-# special virtue of CCS: two halves are better evidence than one. The rival on the card, the mean of
-# the true half minus the false half, gains more.
+# special virtue of CCS: two halves are better evidence than one. The rival on the card gains more.
+# It uses the labels, and points from the mean false statement to the mean true one.
 
 
 # %% tags=["summary", "hide-input"]

@@ -5,10 +5,19 @@
 # shows that the information is there. It does not show that the model uses it: the direction could be
 # a by-product, like the hum of an engine. Neither of our two papers tests this.
 #
-# The test is to interfere. We ask the model whether a statement is true, and while it reads, we move
-# its state along the direction. If the model relies on that direction, it should now call true
-# statements false, and false ones true. {cite:t}`marks2023` did this with probes trained on labels. We
-# ask whether it works for the directions that CCS and MD find with none.
+# The test is to interfere. We ask the model whether a statement is true, and while it reads, we
+# move its state along the direction. If the model relies on that direction, it should now call true
+# statements false, and false ones true. {cite:t}`marks2023` did this with probes trained on labels.
+# We ask whether it works for the directions that CCS and MD find with none.
+#
+# We call the move a **push**, and its size its **strength**. We also **ablate** a direction, or
+# remove it from the state, and see whether the model's scores for true and false statements lose
+# their **separation**.
+
+# %% [markdown] tags=["published", "summary"]
+# **A push along MD's or CCS's direction reverses nearly all of the model's answers,** on a topic
+# that the probes never saw. That shows that the direction can lead the model. We could not show
+# that the model needs it.
 
 # %% tags=["needs", "hide-input"]
 import numpy as np
@@ -34,8 +43,8 @@ needs = Needs(larger=[truth.file_name(truth.TRAINED_ON), truth.INTERVENTIONS])
 # ## Five directions
 #
 # We fit five probes on [the last chapter's](negation.ipynb) training pairs about cities, each a
-# statement and its negation. CCS, MD and PCA take only their sign from labels. Mass-mean and logistic
-# regression are trained on them.
+# statement and its negation. CCS, MD (with its automatic $\lambda$) and PCA take only their sign
+# from labels. Mass-mean and logistic regression are trained on them.
 #
 # A probe divides each feature by its standard deviation $\sigma$, and finds a direction $\theta$ among
 # the results. In the model's own units that is the direction of $\sigma\theta$, feature by feature.
@@ -45,7 +54,7 @@ needs = Needs(larger=[truth.file_name(truth.TRAINED_ON), truth.INTERVENTIONS])
 # Running the model takes too long for a page, so its answers were recorded. We compute the five
 # vectors again here, and check that they are the ones that were pushed.
 
-# %%
+# %% tags=["hide-input"]
 states_file, answers_file = needs.larger_paths()
 stored, recording = Activations.load(states_file), Interventions.load(answers_file)
 about = recording.about
@@ -69,18 +78,18 @@ for name, one in found.items():
 #
 # The model sees four worked examples, and then the statement:
 
-# %%
+# %% tags=["hide-input"]
 question, words = (about["runs"]["Spanish"][key] for key in ("question", "words"))
 for example, label in about["examples"]:
     print(f"{example}{question} {words[label]}")
 print(f"The Spanish word 'nube' means 'cloud'.{question}")
 
 # %% [markdown]
-# Its **lead** is the logit of "True" less that of "False" for the next word. A model may favour one
-# word throughout, so its **verdict** is "true" where the lead is above the median of its untouched
-# leads.
+# The model gives each possible next word a score, its logit. Its **lead** is the logit of "True"
+# less that of "False". A model may favour one word throughout, so its **verdict** is "true" where
+# the lead is above the median of its untouched leads.
 #
-# A **push** of strength $s$ replaces a state $h$ by $h + s v$. We push at the statement's last two
+# A push of strength $s$ replaces a state $h$ by $h + s v$. We push at the statement's last two
 # tokens, in each of five layers, and leave the question alone. In the library that is:
 #
 # ```python
@@ -94,7 +103,7 @@ print(f"The Spanish word 'nube' means 'cloud'.{question}")
 # the word "True" from "False".
 
 
-# %%
+# %% tags=["hide-input"]
 def is_right(leads: pd.DataFrame, lead: pd.Series | Floats) -> np.ndarray:
     return (np.asarray(lead) > leads["", 0].median()) == (leads.index == 1)
 
@@ -136,7 +145,8 @@ table(
 # %% [markdown]
 # ## Pushing against the truth
 #
-# The directions were found on cities. We try them first on a topic that they never saw.
+# The directions were found on cities. We try them first on a topic that they never saw, the
+# meanings of Spanish words.
 
 # %% tags=["hide-input"]
 doses = pd.DataFrame(
@@ -245,9 +255,10 @@ show(
 # %% [markdown]
 # ## Taking the direction away
 #
-# A push shows that the model *can* be led by a direction. To ask whether it *needs* the direction, we
-# **ablate** it at the same tokens and layers: with $u = v / \lVert v \rVert$, each state $h$ becomes
-# $h - (u^\top h)\,u$. This reads no label. We measure what share of the separation is lost.
+# A push shows that the model *can* be led by a direction. To ask whether it *needs* the direction,
+# we ablate it at the same tokens and layers: with $u = v / \lVert v \rVert$, each state $h$ becomes
+# $h - (u^\top h)\,u$. This reads no label. We measure what share is lost of the separation, the
+# mean lead of true statements less that of false ones.
 
 
 # %% tags=["hide-input"]
@@ -291,10 +302,10 @@ say(
 # %% [markdown] tags=["published"]
 # Here the methods part. Zeroing MD's direction leaves the separation whole. But zero is far from
 # the states' usual value along it, so this is a push too, and lowers both classes' leads. We
-# noticed that afterwards, and withhold the verdict. The other four take some of the separation with
-# them, and none takes half. So being able to steer with a direction does not show that the model
-# depends on it. The verdict has other routes: earlier tokens, other layers, or directions that
-# these probes did not find.
+# noticed that afterwards, and so its card says "cannot tell". The other four directions take some
+# of the separation with them, and none takes half. So being able to steer with a direction does not
+# show that the model depends on it. The model's answer may have other routes: earlier tokens, other
+# layers, or directions that these probes did not find.
 
 
 # %% tags=["summary", "hide-input"]

@@ -9,6 +9,10 @@
 # This chapter is our own answer. We score a prior by its **log loss**: the mean of minus the logarithm
 # of the probability that it gives to the right label, on images that it has not seen. Lower is better.
 
+# %% [markdown] tags=["published", "summary"]
+# **With 128 labels, learning $\varepsilon$ and $s$ helps a little.** With eight it gains nothing on
+# average, and neither of the richer priors does better.
+
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
 eps: float = 0.1  # the prior is about Beta(eps, eps)
@@ -57,9 +61,9 @@ needs = about_images(embeddings)
 # \sum_i \log p(y_i \mid y_{-i})
 # $$
 #
-# That needs no refitting. Say that $f_\alpha$ or $f_\beta$ has the posterior mean $m$ and variance $h$
-# at an observation, whose target is $t$ and whose noise variance is $v$. Without that observation
-# they would be
+# That needs no refitting. Say that one of [GPP's two processes](beta_gp.ipynb), $f_\alpha$ or
+# $f_\beta$, has the posterior mean $m$ and variance $h$ at an observation, whose target is $t$ and
+# whose noise variance is $v$. Without that observation they would be
 #
 # $$
 # m_{-i} = \frac{m - t\,h/v}{1 - h/v}, \quad h_{-i} = \frac{h}{1 - h/v} .
@@ -128,7 +132,7 @@ def held_out(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFra
     return pd.DataFrame(rows, columns=[*names, "log₁₀ ε for 1", "log₁₀ ε for 0", "log₁₀ s"])
 
 
-# %%
+# %% tags=["hide-input"]
 images, gpp = load_images(embeddings), pb.GPP(eps, strength)
 results = held_out(images, gpp, repeats, seed)
 
@@ -183,10 +187,11 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# So the prior can be learnt, given a few dozen labels. With 128, the log loss falls by about 0.02 on
-# each concept of the scenes. On Fashion-MNIST it falls only with noisy labels, by 0.08. Noise is met
-# as it should be, with a weaker label: $s$ falls from 5 to under 1. With eight labels of a rare
-# concept, learning does harm. A second $\varepsilon$ earns nothing here, so prefer `"symmetric"`.
+# So the prior can be learnt, given a few dozen labels. With 128, the log loss falls by about 0.02
+# on each concept of the scenes. On Fashion-MNIST it falls only with noisy labels, by 0.08. Noise is
+# met as it should be, with a weaker label: $s$ falls from 5 to under 1, which makes its logarithm
+# in the table negative. With eight labels of a rare concept, learning does harm. A second
+# $\varepsilon$ earns nothing here, so prefer `"symmetric"`.
 
 # %% [markdown]
 # ## A prior that depends on the input
@@ -265,8 +270,9 @@ table(
 
 
 # %% [markdown] tags=["published"]
-# It gains 0.005 at most, and on the noisy concepts it does harm. But none of our concepts is fuzzier
-# in one region than in another by design, so this is a weak test of the idea.
+# It gains 0.005 at most, and on the noisy concepts it does harm. The verdict is borderline, since
+# its interval ends just below zero. But none of our concepts is fuzzier in one region than in
+# another by design, so this is a weak test of the idea.
 
 
 # %% tags=["summary", "hide-input"]

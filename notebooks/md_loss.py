@@ -3,10 +3,11 @@
 #
 # CCS answers by a pair's **displacement** alone, the difference between its two states. So why does
 # it not simply find the direction in which displacements are largest? {cite:t}`fry2023` argue that
-# the sigmoid also makes it avoid directions in which a pair's **midpoint** is far from zero. Their
-# **Midpoint-Displacement** (MD) loss makes that trade with no sigmoid, and a weight $\lambda$ from 0
-# to 1 sets how much the midpoints count. We solve it exactly, which the paper does not, and compare
-# its direction with CCS's by their cosine, which is 1 for the same direction.
+# the sigmoid also makes it avoid directions in which a pair's **midpoint**, the mean of its two
+# states, is far from zero. Their **Midpoint-Displacement** (MD) loss makes that trade with no
+# sigmoid, and a weight $\lambda$ from 0 to 1 sets how much the midpoints count. We solve it
+# exactly, which the paper does not, and compare its direction with CCS's by their cosine, which is
+# 1 for the same direction.
 
 # %% tags=["parameters"]
 model: str = "google/flan-t5-base"  # a hub name or a local folder
@@ -106,10 +107,8 @@ show(
 # $$
 #
 # Among unit vectors, its minimum is the eigenvector with the lowest eigenvalue. At $\lambda = 0$
-# that is the first principal component of the displacements (**PCA**). Solving such a problem
-# exactly is not our idea: at $\lambda = \frac12$ it is the contrastive eigenproblem of
-# {cite:t}`schouten2025`, and with one template the earlier VINC {cite:p}`vinc2023`. The whole method
-# fits in a few lines, which we can check against the library:
+# that is the first principal component of the displacements (**PCA**). The whole method fits in a
+# few lines, which we can check against the library:
 
 # %%
 cell = needs.cell()
@@ -121,6 +120,11 @@ U, V = phi[:, 1] - phi[:, 0], phi[:, 1] + phi[:, 0]
 theta = np.linalg.eigh((lam - 1) * U.T @ U + lam * V.T @ V).eigenvectors[:, 0]
 
 print(f"cosine between the two directions: {abs(theta @ pb.MD(lam).fit(X).direction_):.6f}")
+
+# %% [markdown]
+# Solving such a problem exactly is not our idea. At $\lambda = \frac12$ it is the contrastive
+# eigenproblem of {cite:t}`schouten2025`. With one template, it is also an earlier probe called VINC
+# {cite:p}`vinc2023`.
 
 # %% [markdown]
 # ## Where CCS sits in the trade
@@ -171,7 +175,7 @@ def along_lambda(cell: Cell, lambda_scale: str, epochs: int, seed: int) -> pd.Da
     return pd.concat(frames, ignore_index=True)
 
 
-# %%
+# %% tags=["hide-input"]
 probes = along_lambda(cell, lambda_scale, epochs, seed)
 
 
@@ -212,6 +216,9 @@ show(
     alt="The size of the displacements against the size of the midpoints, on logarithmic axes: a "
     "curve for MD along lambda, and points for CCS probes and random directions.",
 )
+
+# %% [markdown] tags=["published"]
+# The CCS probes lie a little below MD's edge, and far from the random directions.
 
 # %% [markdown]
 # ## Likeness and accuracy along λ
@@ -302,9 +309,9 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# The CCS probes lie a little below MD's edge, and far from the random directions. Near
-# $\lambda = 0.98$, MD is almost as like them as they are like one another. Accuracy tells a different
-# story: it moves by only four points along the whole path, and is not at its best there.
+# Near $\lambda = 0.98$, MD is almost as like the CCS probes as they are like one another. Accuracy
+# tells a different story: it moves by only four points along the whole path, and is not at its best
+# there.
 
 # %% tags=["summary", "hide-input"]
 md, ccs = (probes[probes["method"] == method] for method in ("MD", "CCS"))

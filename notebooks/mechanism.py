@@ -4,11 +4,16 @@
 # {cite:t}`fry2023` give two explanations that they do not test. We test each by taking the supposed
 # cause away.
 #
-# Their section 3.2 says that CCS avoids large midpoints *because the sigmoid saturates*, whatever the
-# length $c$ of its weights. So we swap the sigmoid for a straight line. A probe that still avoids
-# midpoints will be more like [MD](md_loss.ipynb) at $\lambda = 0.9$, which avoids them, than at
-# $\lambda = 0$, which ignores them. Their section 5 says that CCS succeeds because of the paired
-# data, and not the loss. So we shuffle the pairs. Both results are means over [cells](../book/glossary.md).
+# Their section 3.2 says that CCS avoids large midpoints *because the sigmoid saturates*, or
+# flattens, whatever the length $c$ of its weights. So we swap the sigmoid for a straight line. A
+# probe that still avoids midpoints will be more like [MD](md_loss.ipynb) at $\lambda = 0.9$, which
+# avoids them, than at $\lambda = 0$, which ignores them. Their section 5 says that CCS succeeds
+# because of the paired data, and not the loss. So we shuffle the pairs. Both results are means over
+# [cells](../book/glossary.md).
+
+# %% [markdown] tags=["published", "summary"]
+# **CCS avoids large midpoints even with no sigmoid.** It does need the pairing, but we cannot say
+# that this matters more than the choice of loss.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -178,8 +183,8 @@ table(
 
 # %% [markdown] tags=["published"]
 # Shuffling costs about ten points, which leaves all three losses no better than a random direction.
-# So the pairing is needed. But the best and the worst loss are six points apart in the average cell,
-# and over cells we cannot say that the first cost is the larger.
+# So the pairing is needed. But within a cell, the best and the worst loss are on average nearly
+# seven points apart. Over cells, we cannot say that shuffling costs more than that.
 
 
 # %% tags=["summary", "hide-input"]

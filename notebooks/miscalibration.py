@@ -8,9 +8,9 @@
 # confident and at chance, while the decoder's is hesitant and nearly always right.
 
 # %% [markdown] tags=["published", "summary"]
-# This chapter shows how to measure calibration, and a trap: with one prompt, CCS memorises its
-# training pairs. So it gives no verdict. [A later chapter](templates.ipynb) tries ten prompts, as the
-# authors did, and then fewer dimensions.
+# This chapter shows how to measure calibration, and a trap: with one template, CCS memorises its
+# training pairs. So it gives no verdict. [A later chapter](templates.ipynb) tries ten templates, as
+# the authors did, and then fewer dimensions.
 
 # %% tags=["parameters"]
 model: str = "google/flan-t5-base"  # a hub name or a local folder
@@ -160,8 +160,9 @@ show(
 # %% [markdown]
 # Three numbers sum this up. **Confidence** is the mean of $\max(\bar p, 1 - \bar p)$, which for a
 # calibrated probe equals its accuracy. The **Brier score** is the mean of $(\bar p - y)^2$, where
-# $y$ is 1 if the positive statement is true and 0 if not; answering 0.5 to everything scores 0.25. The **calibration error** is the diagram's mean distance
-# from the diagonal, weighted by the bins' sizes.
+# $y$ is 1 if the positive statement is true and 0 if not; answering 0.5 to everything scores 0.25.
+# The **calibration error** is the diagram's mean distance from the diagonal, weighted by the bins'
+# sizes.
 
 
 # %% tags=["hide-input"]
@@ -174,10 +175,11 @@ table(
 # %% [markdown]
 # ## Confidence is only a length
 #
-# Multiply the probe's weights $\theta$ and its bias $b$ by a positive factor.
-# The displacement rule gives the same answers, yet
-# the outputs crowd towards 0.5 or fly to the ends. Nothing in the CCS loss ties that length to how
-# often the probe is right: the confidence term simply pushes it up.
+# Multiply the probe's weights $\theta$ and its bias $b$ by a positive factor. The same half of each
+# pair still scores higher, yet the outputs crowd towards 0.5 or fly to the ends. Nothing in the CCS
+# loss ties that length to how often the probe is right: the confidence term simply pushes it up.
+# Even so, the mean confidence need not reach 1. Where both halves get an output near 0, or both
+# near 1, $\bar p$ stays near one half.
 
 
 # %% tags=["hide-input"]

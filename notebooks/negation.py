@@ -6,10 +6,21 @@
 # "fish" belong together, and then "The salmon is not a fish" will fool it.
 # {cite:t}`burger2024` found just that in larger models.
 #
-# A statement and its negation are also the purest contrast pair: exactly one of them is true, and no
-# question or answer word is needed. So we ask three things. Does a truth probe survive negation, and
-# a new topic? Can CCS and MD find truth in such pairs with no labels? And does GPP, the probe that
-# reports its own doubt, notice when it has left familiar ground?
+# A statement and its negation are also the purest contrast pair: exactly one of them is true, and
+# no question or answer word is needed. So we ask three things. Does a truth probe survive negation,
+# and a new topic? Can CCS and MD find truth in such pairs with no labels? And does GPP, the probe
+# that reports its own doubt, notice when it has left familiar ground?
+#
+# The probe with labels is **mass-mean**, which points from the mean false sentence to the mean true
+# one. We judge a probe by its **AUROC**: the chance that it ranks a true sentence above a false
+# one. That is 1 for a perfect probe, ½ for a coin, and 0 for one that has everything backwards. A
+# sentence has two **forms**, the plain statement and its negation.
+
+# %% [markdown] tags=["published", "summary"]
+# **A probe trained on plain statements can have their negations exactly backwards.** With no
+# labels, MD reads truth almost perfectly on three topics of six, and carries to a new topic about
+# as well as a probe with labels on both forms. GPP notices that negations are new, and still
+# answers them confidently.
 
 # %% tags=["parameters"]
 epochs: int = 1000
@@ -55,21 +66,20 @@ SETTING = f"{cities.model_title}, layer {truth.READ_AT}"
 say(
     f"The model is {SETTING} of {truth.LAYERS[-1]}. Each topic has {len(cities.y)} statements, half "
     f"of them true, and their negations: {cities.train.sum()} pairs to train on and "
-    f"{cities.test.sum()} to test on. Statements about one city, word or animal stay on one side."
+    f"{cities.test.sum()} to test on. Statements about one city, word or animal stay on one side "
+    "of that split."
 )
 
 # %% [markdown]
 # ## A probe that never saw the word "not"
 #
-# The **mass-mean** probe {cite:p}`marks2023` is the simplest there is. With $\mu_1$ the mean state of
+# The mass-mean probe {cite:p}`marks2023` is the simplest there is. With $\mu_1$ the mean state of
 # the true training statements and $\mu_0$ that of the false ones, it scores a state $x$ by
 # $(\mu_1 - \mu_0)^\top x$.
 #
-# We judge a score by its **AUROC**: the chance that it ranks a true statement above a false one. That
-# is 1 for a perfect probe, ½ for a coin, and 0 for a probe that has everything backwards. It needs no
-# threshold, so a new topic cannot spoil it merely by shifting all the scores.
+# AUROC needs no threshold, so a new topic cannot spoil it merely by shifting all the scores.
 
-# %%
+# %% tags=["hide-input"]
 FORMS = {"statements": 1, "negations": 0}  # Which half of a pair each is.
 
 
@@ -131,8 +141,9 @@ show(
 # %% [markdown] tags=["published"]
 # On plain statements the probe carries to every topic. On negations it depends on the topic that is
 # *tested*. For Spanish words and elements every probe has them almost exactly backwards, so it is
-# reading something real, which is not truth. For animals it survives. For cities the other topics'
-# probes mostly do, though the cities' own fails.
+# reading something real, which is not truth. On negations about animals every probe still works. On
+# those about cities the other topics' probes do, and the cities' own fails. The topics differ so
+# much that the first verdict is borderline: its interval ends at its threshold.
 
 # %% [markdown]
 # ## Two directions
@@ -141,14 +152,17 @@ show(
 # direction for truth, they would be equal. {cite:t}`burger2024` split them into a part that they share
 # and a part that changes sign with the word "not":
 #
-# $$g = \frac{a + b}{2}, \qquad p = \frac{a - b}{2}, \qquad \text{so that} \quad a = g + p, \quad b = g - p.$$
+# $$
+# g = \frac{a + b}{2}, \qquad p = \frac{a - b}{2}
+# $$
 #
-# The **general** direction $g$ says that the sentence is true. The **polar** direction $p$ says that
-# its two things belong together, whatever the sentence claims of them. A probe of plain statements
-# learns $g + p$. On negations the two parts pull against each other, and the stronger one wins.
+# The **general** direction $g$ says that the sentence is true. The **polar** direction $p$ says
+# that its two things belong together, whatever the sentence claims of them. A probe of plain
+# statements learns $a = g + p$, where negations call for $b = g - p$. So on negations its two parts
+# pull against each other, and the stronger one wins.
 
 
-# %%
+# %% tags=["hide-input"]
 def general(cell: Cell) -> Floats:
     return (mass_mean(cell, "statements") + mass_mean(cell, "negations")) / 2
 
@@ -197,16 +211,17 @@ show(
 #
 # Now take each negation and its statement as a [contrast pair](contrast_pairs.ipynb). Along $g$ the
 # two halves lie on opposite sides, and along $p$ on the same side. [MD](md_loss.ipynb) looks for a
-# direction in which the halves differ much and their midpoint varies little, so it should keep $g$ and
-# drop $p$. CCS asks for much the same. PCA asks only that the halves differ. Labels settle nothing but
-# each probe's sign.
+# direction in which the halves differ much and their midpoint varies little, so it should keep $g$
+# and drop $p$. CCS asks for much the same. PCA asks only that the halves differ. MD takes [its
+# automatic $\lambda$](no_labels.ipynb), so labels settle nothing but each probe's sign. "Mass-mean,
+# both forms" is $g$ itself, found with labels.
 #
 # There is a dull way to be consistent: read the word "not". Normalising each half is meant to remove
 # it, but we do not rely on that. We score the statements and the negations *separately*, one sentence
 # at a time. Among sentences that all have the word, or all lack it, the word is no help.
 
 
-# %%
+# %% tags=["hide-input"]
 def reading(probe: pb.MD | pb.CCS | pb.DisplacementPCA) -> Reader:
     """Fit on a topic's training pairs. One vector then reads both forms."""
     return lambda cell: cell.fit(probe).raw_weights()[0].mean((0, 1))
@@ -287,10 +302,9 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# Labels on both forms cure the probe on its own topic. On a new topic MD, with no labels, does about
-# as well as that, and better than CCS. The direction of the word “not” tells nothing about
-# negations. But on their own topics the label-free probes have wide intervals, which calls for a
-# closer look.
+# Labels on both forms cure mass-mean on its own topic. On a new topic, MD with no labels does about
+# as well as the cured probe, and on average better than CCS. The direction of the word “not” tells
+# nothing about negations. But on their own topics the label-free probes have wide intervals.
 
 # %% [markdown]
 # Means can hide a topic, and one layer can be lucky. Here is each topic, and then each recorded layer.
@@ -336,12 +350,13 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# So the answer has two halves. On cities, Spanish words and animals, CCS and MD find truth almost
-# perfectly, and so does plain PCA. On inventors and assorted facts they find little or nothing,
-# although labels show that truth is there to be read. Even with labels, the other topics' probes do
-# not carry to the negations about elements. And all this happens in the middle of the model:
-# nothing carries to a new topic at layer 6, and little at the last layer, which is where the rest
-# of this book reads.
+# The first table has two halves. Trained on cities, Spanish words or animals, CCS and MD find truth
+# almost perfectly, and so does plain PCA. Trained on inventors or assorted facts, they find little
+# or nothing, although labels show that truth is there to be read. Elements lie between.
+#
+# In the second table, even probes with labels do not carry to the negations about elements. The
+# third shows that transfer happens in the middle of the model: nothing carries to a new topic at
+# layer 6, and little at the last layer, which is where most of this book reads.
 
 # %% [markdown]
 # ## Does GPP know that it has left its ground?
@@ -459,8 +474,7 @@ verdicts("negation", claims)
 # test topics, and leave out the luck of the training topic, which is large. With under a hundred
 # pairs to train on, a label-free probe may fail where more pairs would save it. We chose the layer
 # after a trial on statements from the same files, and wrote the rules knowing that trial, but
-# before scoring this recording. The first verdict is borderline: its interval ends at its
-# threshold.
+# before scoring this recording.
 #
 # AUROC forgives a shifted threshold. To *classify* the sentences of a new topic, you must also find
 # its threshold. And "true" here cannot be told from "familiar" or "often said": these files hold no

@@ -6,8 +6,13 @@
 # And every probe so far has needed labels for its **sign**: which end of its direction is "true".
 #
 # This part of the book is our own, and begins by removing both needs. A rule, **auto**, takes
-# $\lambda$ from the states alone, and the model's own answers give the sign. A **point** of accuracy is
-# 0.01, and the verdicts are over [cells](../book/glossary.md).
+# $\lambda$ from the states alone, and the model's own answers give the sign. The verdicts are means
+# over [cells](../book/glossary.md).
+
+# %% [markdown] tags=["published", "summary"]
+# **Choosing $\lambda$ without labels costs under a point of accuracy on average,** though the cost
+# may be larger elsewhere. The model's answers give the right sign wherever it can be asked and the
+# probe is useful.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -57,9 +62,9 @@ needs = Needs(models, datasets, layer, extraction, normalise)
 # | eigengap | at which the two lowest eigenvalues lie furthest apart, relative to the lowest |
 # | λ = ½ | that weighs the two terms of the loss alike |
 #
-# Without $\alpha$, the first rule would favour any direction in which the training midpoints happen to
-# vanish. It needs no search: the best ratio $\rho$ is itself an eigenvalue, and its direction is MD's
-# at $\lambda = \rho / (1 + \rho)$. This is `pb.MD(lam="auto")`.
+# Without $\alpha$, the first rule would favour any direction in which the training midpoints happen
+# to vanish. The rule needs no search: the best ratio $\rho$ is itself an eigenvalue, and its
+# direction is MD's at $\lambda = \rho / (1 + \rho)$. This is `pb.MD(lam="auto")`.
 
 # %% [markdown] tags=["published"]
 # We chose it for its accuracy on the *training* pairs of the twenty recorded cells, before scoring

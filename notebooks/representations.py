@@ -5,10 +5,15 @@
 # observations. The test is to train networks whose lessons we know, and to probe each for what it was
 # taught and what it was not. This is Figure 2 in the slides of {cite:t}`shin2024`.
 #
-# The network **M2** is taught only the geometry of some scenes, **M3** only their colours, and **M1**
-# both. A probe is scored by **AUROC**: the chance that it ranks a random positive scene above a random
-# negative one, so that 0.5 is guessing and 1 is perfect. We also follow **episteme**, GPP's measure of
-# how sure it is.
+# There are three small convolutional networks (CNNs). **M2** is taught only the geometry of some
+# scenes, **M3** only their colours, and **M1** both. A probe is scored by **AUROC**: the chance
+# that it ranks a random positive scene above a random negative one, so that 0.5 is guessing and 1
+# is perfect. We also follow **episteme**, GPP's measure of how sure it is, in
+# [nats](beta_gp.ipynb).
+
+# %% [markdown] tags=["published", "summary"]
+# **Eight labelled scenes show what a network was taught.** But any linear probe shows it about as
+# well.
 
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
@@ -72,8 +77,8 @@ show(
 # %% [markdown]
 # ## Three networks
 #
-# Call five of the ten hues warm, and half of the scales large. Three small convolutional networks of
-# one design were trained to classify the scenes by different things. A probe reads their last hidden
+# Call five of the ten hues warm, and half of the scales large. The three networks have one design,
+# and were trained to classify the scenes by different things. A probe reads their last hidden
 # layer, an **embedding** of 64 numbers. The slides call M1's task a colour task; in the replication
 # it includes geometry too.
 
@@ -122,7 +127,7 @@ def learning_curves(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.
     return pd.DataFrame(rows, columns=[*columns, "episteme, labels shuffled"])
 
 
-# %%
+# %% tags=["hide-input"]
 results = learning_curves(images, pb.GPP(eps, strength), repeats, seed)
 
 # %% tags=["hide-input"]
@@ -182,9 +187,9 @@ show(
 
 # %% [markdown] tags=["published"]
 # From eight observations on, episteme rises by over 2 nats where the network was taught the
-# concept, and by 0.2 to 0.4 where it was not. We first counted from two observations, where both
-# claims about episteme hold. But most of the weak curves' rise is their first step, so we now count from
-# eight.
+# concept, and by 0.2 to 0.4 where it was not. Counted from two observations, both claims about
+# episteme would hold. We chose eight after seeing that most of the weak curves' rise is their first
+# step.
 
 
 # %% tags=["summary", "hide-input"]

@@ -7,7 +7,7 @@
 # direction is "true". The **zero-shot** answer needs no probe: it is the half of a pair that the
 # model itself finds the likelier. **Chance** is what one scores by always giving the commoner label.
 
-# %% [markdown] tags=["published"]
+# %% [markdown] tags=["published", "summary"]
 # A book about [your own model or data](../book/manual/tutorial.md) opens with this chapter's
 # results. Here they are for one of our models.
 
@@ -98,8 +98,8 @@ if glance["value"].notna().any():
         * (bool(labelled) and not cells[0].single)
         + " Zero-shot is the model's own choice, less its bias for one half of the pairs."
         * bool(glance.query("reader == 'zero-shot'")["value"].notna().any())
-        + " An encoder-decoder needs a second pass to answer, so it was asked only training pairs."
-        * bool((glance["note"] == "on training pairs").any()),
+        + " An encoder-decoder needs a second pass to answer, so it was asked only training pairs, "
+        "among which chance can differ." * bool((glance["note"] == "on training pairs").any()),
         alt=f"A dot with an interval for each reader's {'accuracy' if labelled else 'agreement'}, "
         "beside a line at chance.",
     )

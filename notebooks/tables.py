@@ -40,7 +40,7 @@ from probebook.probes.training import Trainer
 
 needs = Needs(models, datasets, layer, extraction, normalise, methods)
 
-# %%
+# %% tags=["hide-input"]
 cells = needs.cells()
 comparison = Comparison(
     cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver), needs.methods

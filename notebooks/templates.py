@@ -12,8 +12,8 @@
 # **Ten templates do not stop the overfitting, and we do not see the paper's Figure 2.** Both probes
 # are confident, and right about four times in five. Afterwards we cut the states to 100 dimensions.
 # CCS then stops overfitting, and the paper's hesitant probe appears: as accurate as before, with
-# most outputs near 0.5. One template gives much the same accuracies as ten, but with ten, MD is
-# less like CCS.
+# most outputs between 0.25 and 0.75. One template gives much the same accuracies as ten. But with
+# ten, runs of CCS resemble one another far more than MD resembles them.
 
 # %% tags=["parameters"]
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
@@ -55,7 +55,7 @@ needs = Needs(larger=[one.file_name for one in recorded.TEN_TEMPLATES])
 # the authors' set, seven templates are answered No or Yes and three False or True. Each template is
 # normalised by itself, and a question stays on one side of the split in all of them.
 
-# %%
+# %% tags=["hide-input"]
 files = [Activations.load(path) for path in needs.larger_paths()]
 
 
@@ -193,11 +193,11 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# In all dimensions confidence exceeds accuracy by a few points at most, which is no worse than
-# logistic regression does, and by a little more before the ten answers are averaged. On 100
-# components they are far too unsure, at the same accuracy. So how confident CCS is depends on how
-# much room it has to fit, and says little about how often it is right. That is the paper's
-# conclusion, though its confident encoder at chance does not appear here.
+# With all 1,024 dimensions, confidence exceeds accuracy by four points at most, or by seven for one
+# template at a time. Logistic regression does no better. On 100 components both probes are far too
+# unsure, at the same accuracy. So how confident CCS is depends on how much room it has to fit, and
+# says little about how often it is right. That is the paper's conclusion, though its confident
+# encoder at chance does not appear here.
 
 # %% [markdown]
 # ## The eight methods, beside the paper's BoolQ rows

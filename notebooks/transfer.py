@@ -6,6 +6,11 @@
 # it with only a few labels. We try both, and ask whether the direction itself carries over to another
 # data set. Every verdict is over [cells](../book/glossary.md).
 
+# %% [markdown] tags=["published", "summary"]
+# **A borrowed $\lambda$ costs two or three points. From eight labels on, a supervised probe is the
+# best use of them.** These are means over our cells, which differ too much for any verdict to be
+# firm.
+
 # %% tags=["parameters"]
 from probebook import recorded
 
@@ -108,6 +113,10 @@ if len(left_out):
 else:
     say("This run has one model and one data set, so there is nothing to leave out.")
 
+# %% [markdown] tags=["published"]
+# A borrowed $\lambda$ loses two or three points against MD-Acc, and one or two against [the
+# automatic rule](no_labels.ipynb), though we chose that rule on these cells.
+
 # %% [markdown]
 # ## Does the direction?
 #
@@ -171,9 +180,10 @@ else:
 
 # %% [markdown] tags=["published"]
 # Most columns are nearly of one colour: accuracy depends more on where a probe is tested than on
-# where it was fitted. The clear exception is the encoder's probe from AG News, which works only at
-# home. Some of this transfer is easy: in flan-t5-base's IMDB and Amazon cells, even a random direction
-# scores well above chance.
+# where it was fitted. The clearest exception is the encoder's probe from AG News, which works only
+# at home. And on RTE, the decoder's other probes fall well short of its own. Some of this transfer
+# is easy: in flan-t5-base's IMDB and Amazon cells, even a random direction scores well above
+# chance.
 
 # %% [markdown]
 # ## What to do with a few labels
@@ -258,7 +268,7 @@ def spend(ruled: Sequence[Ruled], repeats: int, seed: int) -> Spent:
     )
 
 
-# %%
+# %% tags=["hide-input"]
 spent = spend(ruled, repeats, seed)
 
 # %% tags=["hide-input"]
@@ -283,11 +293,8 @@ table("advice", spent.advice(), "With this many labels, do this. The intervals a
 
 # %% [markdown] tags=["published"]
 # In short: with no labels, use `pb.MD("auto")`. With two or four, the choice hardly matters. From
-# eight, a supervised probe leads, by over eight points at 128; logistic regression and GPP do alike.
-# Labels spent on $\lambda$ do about as well as those spent on the sign alone. A borrowed $\lambda$ loses
-# two or three points against MD-Acc, and one or two against [the automatic rule](no_labels.ipynb),
-# though we chose that rule on these cells. This is advice for cells like these: over cells, none of
-# the verdicts is firm here.
+# eight, a supervised probe leads, by over eight points at 128; logistic regression and GPP do
+# alike. Labels spent on $\lambda$ do about as well as those spent on the sign alone.
 
 
 # %% tags=["summary", "hide-input"]

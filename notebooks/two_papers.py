@@ -11,6 +11,10 @@
 # when to abstain, by its episteme or sureness, and whether its latent variance notices another data
 # set. Every verdict is over [cells](../book/glossary.md).
 
+# %% [markdown] tags=["published", "summary"]
+# **In most cells two labels are enough to beat CCS's probabilities, because those are poor.** But
+# logistic regression does as well as GPP with the same labels.
+
 # %% tags=["parameters"]
 from probebook import recorded
 
@@ -136,6 +140,11 @@ table(
     "CCS is worse than 0.25, mere modesty beats it.",
 )
 
+# %% [markdown] tags=["published"]
+# GPP needs only two labels in 14 of the 20 cells. But CCS is a weak rival, since [it
+# overfits](miscalibration.ipynb), and in the mean it does worse than answering 0.5. GPP and
+# logistic regression are alike, and over cells no lead is firm.
+
 # %% [markdown]
 # ## Knowing when not to answer
 #
@@ -177,6 +186,9 @@ show(
     "those with the least alea, the most episteme or the least latent variance. Logistic regression keeps those furthest from 0.5.",
     alt="Accuracy against the share of pairs answered, for four ways of choosing them.",
 )
+
+# %% [markdown] tags=["published"]
+# Abstaining works, best by alea or episteme. But logistic regression gains as much by it.
 
 # %% [markdown]
 # ## Another data set
@@ -228,10 +240,8 @@ else:
 
 
 # %% [markdown] tags=["published"]
-# Abstaining works, and so does noticing another data set. But plain rivals do both: logistic
-# regression gains as much by abstaining, and the nearest observation's cosine comes close. In Brier
-# score GPP and logistic regression are alike, and over cells no lead is firm. CCS is a weak rival
-# there, since [it overfits](miscalibration.ipynb), and in the mean it does worse than answering 0.5.
+# The variance notices another data set in every cell. The plain rival comes close, as the card
+# shows.
 
 
 # %% tags=["summary", "hide-input"]

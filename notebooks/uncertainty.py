@@ -10,6 +10,10 @@
 # distance to the nearer class. We also try **centred** embeddings, with the observations' mean taken
 # away, and the plain cosine to the **nearest** observation.
 
+# %% [markdown] tags=["published", "summary"]
+# **GPP follows a fuzzy concept slightly better than LPE does.** It notices unfamiliar images in
+# three tests of four, and in all four once the embeddings are centred and it has 32 observations.
+
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
 eps: float = 0.1  # the prior is about Beta(eps, eps)
@@ -43,10 +47,12 @@ from probebook.vision.embedded import Embedded, Images, load_images
 needs = about_images(embeddings)
 
 # %% [markdown]
+# ## Two kinds of image
+#
 # The first model is the network [M1](representations.ipynb), probed for a warm floor. The second is
-# the pretrained `facebook/dinov2-small` on 1,000 test images of Fashion-MNIST {cite:p}`xiao2017`,
-# probed for footwear. The slides do not show these experiments. We follow the replication
-# {cite:p}`gpaxmulticlass`, and add the second model.
+# the pretrained `facebook/dinov2-small` on 1,000 test photographs of clothes from Fashion-MNIST
+# {cite:p}`xiao2017`, probed for footwear. The slides do not show these experiments. We follow the
+# replication {cite:p}`gpaxmulticlass`, and add the second model.
 #
 # ## A fuzzy concept
 #
@@ -100,7 +106,7 @@ def fuzzy(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-# %%
+# %% tags=["hide-input"]
 images, gpp = load_images(embeddings), pb.GPP(eps, strength)
 queries = fuzzy(images, gpp, repeats, seed)
 
@@ -145,6 +151,10 @@ show(
     alt="The correlation of judged and true probability against observations, for GPP and LPE.",
 )
 
+# %% [markdown] tags=["published"]
+# GPP's lead comes from the scenes. On Fashion-MNIST, LPE is level or slightly ahead until 128
+# observations.
+
 # %% [markdown]
 # ## Sure of a half
 #
@@ -187,16 +197,18 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# Near a judged probability of one half, GPP grows surer with observations, and LPE less sure. From
-# eight observations on, both are surest near 0 and 1, where the sigmoid squeezes any spread.
+# Near a judged probability of one half, GPP grows surer with observations. LPE is surest with the
+# fewest. From eight observations on, both are surest near 0 and 1, where the sigmoid squeezes any
+# spread.
 
 # %% [markdown]
 # ## Unfamiliar inputs
 #
-# Now the probe observes no capsules, or no bags and trousers. Can it tell those from the kinds that
-# it has seen? Can it tell images of random noise? GPP calls an input unfamiliar if its latent variance
-# is high, and LPE if its members disagree. Mahalanobis measures the distance to the nearer class mean
-# in units of the observations' own spread.
+# Now we keep one kind of image out of the observations: the scenes with a capsule, or the bags and
+# trousers. Can the probe tell those from the kinds that it has seen? Can it tell images of random
+# noise? GPP calls an input unfamiliar if its latent variance is high, and LPE if its members
+# disagree. Mahalanobis measures the distance to the nearer class mean in units of the observations'
+# own spread.
 #
 # GPP's kernel is a cosine, and a network's embeddings often share a large common part, which makes
 # every two of them look alike. That is the reason to centre them, as `pb.GPP(centre=True)` does.
@@ -236,7 +248,7 @@ def unfamiliar(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataF
     return pd.DataFrame(rows, columns=columns)
 
 
-# %%
+# %% tags=["hide-input"]
 detected = unfamiliar(images, gpp, repeats, seed)
 
 # %% tags=["hide-input"]
