@@ -41,6 +41,20 @@ def test_a_card_links_to_its_table_if_the_run_shows_that():
     assert 'id="result-small"' in table
 
 
+def test_folded_code_that_shows_nothing_shares_the_next_fold():
+    def folded(source, *outputs):
+        return new_code_cell(source, outputs=list(outputs), metadata={"tags": ["hide-input"]})
+
+    said = new_output("stream", text="1")
+    cells = [folded("import a"), folded("b"), folded("c"), folded("d", said), folded("e")]
+    cells = [new_markdown_cell("# A"), *cells, new_code_cell("f")]
+    notebook = new_notebook(cells=cells, metadata={"probebook": {"left_out": None}})
+    _, *page = pages.chapter_page(notebook, published=True).cells
+    expected = [["import", "a"], ["b", "c", "d"], ["e"], ["f"]]
+    assert [cell.source.split() for cell in page] == expected
+    assert page[1].outputs == [said]
+
+
 def test_a_scorecard_links_to_the_figure_or_else_to_the_chapter():
     older = claims("").drop(columns=["quantity", "shown in"])
     cards = markup.claims_html(pd.concat([claims("small"), older]).assign(link="a.html"))

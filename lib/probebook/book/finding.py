@@ -22,8 +22,9 @@ def words(cosines: pd.DataFrame, accuracies: pd.DataFrame) -> str:
         "**MD can mimic CCS, but both stay far behind a probe that is given labels.** "
         f"CCS answers {right['CCS']:.0%} of the test questions rightly and MD "
         f"{right['MD-CCS']:.0%}. A probe trained on labels gets {right['Supervised']:.0%}, and "
-        f"even a random one {right['Random']:.0%}. MD's direction has a cosine of "
-        f"{like['MD-CCS']:.2f} with CCS's, where two runs of CCS have {like['CCS']:.2f}."
+        f"even a random one {right['Random']:.0%}. MD's weights have a cosine of "
+        f"{like['MD-CCS']:.2f} with CCS's, where 1 means the same direction and two runs of CCS "
+        f"have {like['CCS']:.2f}."
     )
 
 

@@ -4,7 +4,7 @@ import base64
 import copy
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import quote
 
 import nbformat
@@ -16,6 +16,7 @@ from probebook.book import confirming, interactive, markup, numbers, phone
 from probebook.book.chapters import Chapter
 
 Run = Mapping[Chapter, NotebookNode]
+_IMPORTS = ("import ", "from ")
 
 
 def chapter_page(
@@ -33,7 +34,7 @@ def chapter_page(
     else:
         notes = [_how_to_run(name, published=published)] * bool(name)
     page.cells = [opening, *summary, *map(nbformat.v4.new_markdown_cell, notes)]
-    page.cells += [cell for cell in rest if "summary" not in _tags(cell)]
+    page.cells += _joined(cell for cell in rest if "summary" not in _tags(cell))
     shown = [data[numbers.MIME]["name"] for data in numbers.carried_by(page)]
     for cell in (cell for cell in page.cells if cell.cell_type == "code"):
         _fold(cell)
@@ -73,6 +74,20 @@ def _tags(cell: NotebookNode) -> list[str]:
     return cell.metadata.get("tags", [])
 
 
+def _joined(cells: Iterable[NotebookNode]) -> list[NotebookNode]:
+    """Folded code that shows nothing joins the folded cell after it, so they take one line."""
+    joined: list[NotebookNode] = []
+    for cell in cells:
+        if joined and _tags(joined[-1]) == _tags(cell) == ["hide-input"] and _is_silent(joined[-1]):
+            cell.source = f"{joined.pop().source}\n\n\n{cell.source}"
+        joined.append(cell)
+    return joined
+
+
+def _is_silent(cell: NotebookNode) -> bool:
+    return cell.get("outputs") == [] and not cell.source.startswith(_IMPORTS)
+
+
 def _how_to_run(name: str, *, published: bool) -> str:
     path = f"<code>notebooks/{name}.ipynb</code>"
     download = f'<a href="../_sources/notebooks/{name}.ipynb" download>download it</a>'
@@ -95,7 +110,7 @@ def _fold(cell: NotebookNode) -> None:
         tags.append("hide-input")
     elif "needs" in tags:
         label = "Show imports and inputs"
-    elif cell.source.startswith(("import ", "from ")):
+    elif cell.source.startswith(_IMPORTS):
         label = "Show imports"
     elif "summary" in tags:
         label = "Show code (it runs further down)"
