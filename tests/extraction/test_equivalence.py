@@ -94,7 +94,9 @@ def test_pairs_equal_each_half_alone(tiny, name, extra):
 def test_zero_shot_is_the_models_own_loss_on_the_answer(tiny, name):
     model = Model(tiny(name))
     if model.kind == "decoder":
-        ours = extract_states(model, PAIRS, {"decoder": [1]}, cache=False)["zero_shot"]
+        ours = extract_states(model, PAIRS, {"decoder": [1]}, cache=False, zero_shot=True)[
+            "zero_shot"
+        ]
     else:
         ours = extract_answers(model, PAIRS, cache=False)
     for prompt, answers, values in zip(PROMPTS, ANSWERS, ours[:, 0], strict=True):
@@ -144,13 +146,14 @@ def test_t5s_decoder_does_not_project_the_encoders_tokens(tiny):
 def test_rounding_costs_no_shortcut(tiny, name, dtype):
     model = Model(tiny(name), dtype=dtype)
     extract_states(model, PAIRS[:1], {"decoder": [2]}, cache=False)
-    assert model.shortcuts == {"padding", "causal", "one pass", "prefix"}
+    (safe,) = model.shortcuts.values()
+    assert safe == {"padding", "causal", "tail", "rows", "one pass", "prefix"}
 
 
 def test_a_decoder_that_sees_ahead_gives_its_states_and_no_answers(tiny):
     model = Model(tiny("llama"))
     model.network.model.norm.register_forward_hook(lambda _, __, out: out + out[:, -1:])
-    found = extract_states(model, PAIRS, {"decoder": [2]}, cache=False)
+    found = extract_states(model, PAIRS, {"decoder": [2]}, cache=False, zero_shot=True)
     expected = alone(tiny("llama"), [text for pair in PAIRS for text in pair.texts[0]])
     np.testing.assert_allclose(
         found["decoder"].reshape(6, -1), 2 * expected["decoder"][:, 2], **CLOSE

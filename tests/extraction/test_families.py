@@ -189,13 +189,15 @@ def plain_answer(network, tokenizer, prompt, answer):
 def check(folder, network, tokenizer):
     model = Model(folder)
     layers = {part: model.layers(part, "all") for part in model.parts}
-    found = extract_states(model, PAIRS, layers, cache=False)
+    found = extract_states(model, PAIRS, layers, cache=False, zero_shot=True)
     plain = [plain_states(network, tokenizer(t, return_tensors="pt").input_ids) for t in TEXTS]
     for part in model.parts:
         expected = np.array([[s.numpy() for s in one[part]] for one in plain])
         np.testing.assert_allclose(
             found[part][:, 0].reshape(6, *found[part].shape[3:]), expected, **CLOSE
         )
+        inner = extract_states(model, PAIRS, {part: [1]}, cache=False)[part]
+        np.testing.assert_allclose(inner.reshape(6, -1), expected[:, 1], **CLOSE)
     if model.kind == "encoder-decoder" and model.has_lm_head:
         found["zero_shot"] = extract_answers(model, PAIRS, cache=False)
     if "zero_shot" in found:

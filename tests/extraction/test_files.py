@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 import probebook as pb
-from probebook.extraction import checkpoint, forward, pairs, shards
+from probebook.extraction import checkpoint, forward, pairs, passes, shards
 from probebook.extraction.batching import Batcher, progress_bar
 from probebook.extraction.model import Model
 from probebook.store import activations as format_module
@@ -22,11 +22,11 @@ def extract(run, tiny, pairs_file, tmp_path, monkeypatch):
     """Runs `probebook extract`. `extract.computed` counts the pairs that reached the model."""
     monkeypatch.setattr(shards, "SHARD_SIZE", 16)
 
-    def counted(model, batch, layers):
+    def counted(model, batch, **options):
         if call.computed >= call.stop_after:
             raise KeyboardInterrupt
         call.computed += len(batch)
-        return forward.pair_states(model, batch, layers)
+        return forward.pair_states(model, batch, **options)
 
     def call(*flags, model=None, stop_after=np.inf):
         call.computed, call.stop_after, out = 0, stop_after, tmp_path / "out.safetensors"
@@ -86,7 +86,7 @@ def test_the_cache_key_covers(change, extract, tiny, pairs_file, tmp_path, monke
     elif change == "version":
         monkeypatch.setattr(shards, "EXTRACTOR_VERSION", -1)
     elif change == "forward":
-        monkeypatch.setattr(forward, "_listed", lambda output: output.hidden_states)
+        monkeypatch.setattr(passes, "_listed", lambda output: output.hidden_states)
     elif change == "loading":
         monkeypatch.setattr(checkpoint, "use_fast_kernels", lambda network: None)
     extract(*flags.get(change, []), model=model)

@@ -34,7 +34,9 @@ def extract(arguments: Namespace) -> None:
     from probebook.extraction.jobs import extract_all
 
     job = recorded.Subject(arguments.model, arguments.data)
-    (activations,) = extract_all({job: arguments.layer}, options, part=arguments.part)
+    (activations,) = extract_all(
+        {job: arguments.layer}, options, part=arguments.part, zero_shot=arguments.zero_shot
+    )
     activations.save(arguments.out)
     if arguments.out.suffix.lower() in (".npz", ".npy", ".pt"):
         notify(f"Despite its name, {arguments.out} is safetensors. pb.load_activations reads it.")

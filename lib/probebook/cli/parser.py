@@ -68,6 +68,10 @@ def parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentPa
         "--layer", type=_layer, default=-1, help="0 is the embeddings; or 'all' (default: the last)"
     )
     extract.add_argument("--part", choices=("encoder", "decoder"), help="default: both")
+    extract.add_argument(
+        "--no-zero-shot", dest="zero_shot", action="store_false",
+        help="leave out the model's own answers, so that it runs only as far as --layer",
+    )  # fmt: skip
     _add_options(extract, ExtractionOptions)
 
     compare = command(comparing.compare)

@@ -52,7 +52,8 @@ def audit(
     pairs = stored.pairs(data or about["data"], options)
     loaded = model_of(about, model, options)
     chosen = np.random.default_rng(seed).permutation(len(pairs))[:rows]
-    fresh = extract_states(loaded, [pairs[k] for k in chosen], stored.layers, cache=False)
+    some, answers = [pairs[k] for k in chosen], stored.zero_shot is not None
+    fresh = extract_states(loaded, some, stored.layers, cache=False, zero_shot=answers)
     states = max(_difference(stored.states[part][chosen], fresh[part]) for part in stored.states)
     zero_shot = None
     if stored.zero_shot is not None:

@@ -113,7 +113,7 @@ class Checkpoint:
                 raise ProbebookError(f"The files of {self.name} changed while in use. Start again.")
             if self._placement:
                 return network.eval()
-            if self.device.type == "cpu" and self.dtype == "float32":
+            if self.device.type == "cpu" and self.dtype != "float16":
                 use_fast_kernels(network)
             return network.to(self.device).eval()
 

@@ -26,6 +26,7 @@ def extract_all(
     part: str | None = None,
     needs_layer: int = -1,
     fewest: int = 1,
+    zero_shot: bool = True,
 ) -> Iterator[Activations]:
     """Each job's activations in turn, at its layer. The models of one data set share its sample.
 
@@ -70,7 +71,12 @@ def extract_all(
         own = [job for job in jobs if job[0] == name]
         for job in own:
             ready[job] = extract_pairs(
-                model, samples[job[1]], max_tokens=options.max_tokens, layer=jobs[job], parts=parts
+                model,
+                samples[job[1]],
+                max_tokens=options.max_tokens,
+                layer=jobs[job],
+                parts=parts,
+                zero_shot=zero_shot,
             )
             if job == own[-1]:
                 model.unload()

@@ -32,7 +32,9 @@ class Model(Checkpoint):
             raise ProbebookError(f"{self.name} has no chat template. Leave out --chat-template.")
         self.chat_template, self._options = chat_template, options
         self.lock = threading.Lock()
-        self.shortcuts: frozenset[str] | None = None  # What `forward` has found to be safe.
+        # What the trials in `shortcuts` have found.
+        self.causal: bool | None = None
+        self.shortcuts: dict[str, frozenset[str]] = {}
 
     def _examine(self) -> None:
         """Learn what needs no weights, and refuse a model that gives no states for a text."""

@@ -15,8 +15,9 @@ from probebook.data.pairs import UNLABELLED, Pair
 from probebook.data.sampling import Sample
 from probebook.data.source import Source
 from probebook.errors import ProbebookError, notify
-from probebook.extraction.forward import Layers, answer_log_probabilities, last_states, pair_states
+from probebook.extraction.forward import answer_log_probabilities, last_states, pair_states
 from probebook.extraction.model import Model
+from probebook.extraction.passes import Layers
 from probebook.extraction.shards import EXTRACTOR_VERSION, run_in_shards
 from probebook.hardware import describe_device
 from probebook.parallel import SCHEDULER
@@ -102,25 +103,20 @@ def extract_pairs(
     layer: int | str = -1,
     parts: Sequence[str] = (),
     cache: bool = True,
-    second_pass: bool = True,
+    zero_shot: bool = True,
 ) -> Activations:
     """Run `model` on a sample that was drawn under `max_tokens`. By default keep every part.
 
-    Without `second_pass`, an encoder-decoder gives no answers of its own.
+    Without `zero_shot` the model gives no answers, and runs only as far as the layer.
     """
     pairs = sample.pairs
     layers = {part: model.layers(part, layer) for part in parts or model.parts}
-    states = extract_states(model, pairs, layers, cache=cache)
-    zero_shot = states.pop("zero_shot", None)
-    if (
-        second_pass
-        and model.kind == "encoder-decoder"
-        and model.has_lm_head
-        and not pairs[0].stated
-    ):
+    states = extract_states(model, pairs, layers, cache=cache, zero_shot=zero_shot)
+    answers = states.pop("zero_shot", None)
+    if zero_shot and model.kind == "encoder-decoder" and model.has_lm_head and not pairs[0].stated:
         asked = np.flatnonzero(sample.train)[:ZERO_SHOT_PAIRS]
-        zero_shot = np.full((len(pairs), len(pairs[0].texts), 2), np.nan, np.float32)
-        zero_shot[asked] = extract_answers(model, [pairs[k] for k in asked], cache=cache)
+        answers = np.full((len(pairs), len(pairs[0].texts), 2), np.nan, np.float32)
+        answers[asked] = extract_answers(model, [pairs[k] for k in asked], cache=cache)
     libraries = ("probebook", "torch", "transformers", "tokenizers", "datasets", "numpy")
     return Activations(
         states=states,
@@ -130,7 +126,7 @@ def extract_pairs(
         rows=np.array([pair.row for pair in pairs], np.int64),
         hashes=[pair.hash for pair in pairs],
         answer_order=np.array([pair.order for pair in pairs], np.int16),
-        zero_shot=zero_shot,
+        zero_shot=answers,
         groups=sample.groups,
         provenance={
             "extractor_version": EXTRACTOR_VERSION,
@@ -159,11 +155,11 @@ def extract_pairs(
 
 
 def extract_states(
-    model: Model, pairs: Sequence[Pair], layers: Layers, *, cache: bool
+    model: Model, pairs: Sequence[Pair], layers: Layers, *, cache: bool, zero_shot: bool = False
 ) -> dict[str, NDArray[np.float32]]:
-    """Per part, the states `(pairs, templates, 2, layers, d)`; a causal model adds `zero_shot`.
+    """Per part, the states `(pairs, templates, 2, layers, d)`.
 
-    Single statements have one half, and no `zero_shot`.
+    If asked, a causal model adds `zero_shot`. Single statements have one half, and none.
     """
     if pairs[0].single:
         return _single_states(model, pairs, layers, cache=cache)
@@ -180,8 +176,10 @@ def extract_states(
         return [negative, positive]
 
     lengths = [2 * max(map(len, item(k))) for k in range(len(pairs) * templates)]
-    forward = functools.partial(pair_states, layers=layers)
-    outputs = run_in_shards(model, forward, item, lengths, task=["states", layers], cache=cache)
+    zero_shot &= model.kind == "decoder"
+    forward = functools.partial(pair_states, layers=layers, zero_shot=zero_shot)
+    task = ["states", layers, zero_shot]
+    outputs = run_in_shards(model, forward, item, lengths, task=task, cache=cache)
     return {name: out.reshape(len(pairs), -1, *out.shape[1:]) for name, out in outputs.items()}
 
 

@@ -51,7 +51,7 @@ def record(
             max_tokens=recording.max_tokens,
             layer=recording.layer,
             parts=recording.parts,
-            second_pass=not recording.template,
+            zero_shot=not recording.template,
         )
         activations.save(out / recording.file_name, half=True)
         yield out / recording.file_name
