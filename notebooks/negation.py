@@ -18,9 +18,9 @@
 
 # %% [markdown] tags=["published", "summary"]
 # **A probe trained on plain statements can have their negations exactly backwards.** With no
-# labels, MD reads truth almost perfectly on three topics of six, and carries to a new topic about
-# as well as a probe with labels on both forms. GPP notices that negations are new, and still
-# answers them confidently.
+# labels, MD reads truth almost perfectly on three topics of six. On a new topic it does about as
+# well as a probe with labels on both forms, but neither is reliable there. GPP notices that
+# negations are new, and still answers them confidently.
 
 # %% tags=["parameters"]
 epochs: int = 1000
@@ -75,9 +75,8 @@ say(
 #
 # The mass-mean probe {cite:p}`marks2023` is the simplest there is. With $\mu_1$ the mean state of
 # the true training statements and $\mu_0$ that of the false ones, it scores a state $x$ by
-# $(\mu_1 - \mu_0)^\top x$.
-#
-# AUROC needs no threshold, so a new topic cannot spoil it merely by shifting all the scores.
+# $(\mu_1 - \mu_0)^\top x$. Its AUROC needs no threshold, so a new topic cannot spoil it merely by
+# shifting all the scores.
 
 # %% tags=["hide-input"]
 FORMS = {"statements": 1, "negations": 0}  # Which half of a pair each is.
