@@ -38,6 +38,7 @@ from probebook.evaluation import intervals
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.intervals import Estimate, over_repeats
 from probebook.gpp import baselines
+from probebook.gpp.logistic import logistic_logits
 from probebook.probes.metrics import auroc
 from probebook.vision import scenes
 from probebook.vision.embedded import Images, load_images
@@ -115,7 +116,7 @@ def learning_curves(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.
             scores = {
                 "GPP": measures.judged_probability,
                 "LPE": baselines.lpe(A, y, Q, rng).judged_probability,
-                "logistic regression": baselines.logistic_logits(A, y, Q)[0],
+                "logistic regression": logistic_logits(A, y, Q)[0],
                 "linear SVM": baselines.svm_margin(A, y, Q),
             }
             shuffled = gpp.fit(A, rng.permutation(y)).measures(Q[:200]).episteme.mean()

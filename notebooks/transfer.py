@@ -219,7 +219,7 @@ def margins_by_use(one: Ruled, chosen: np.ndarray) -> dict[str, Floats]:
         SIGN: best_signed(one.found[AUTO] @ u.T, chosen, y),
         LAMBDA: best_signed(one.found["path"] @ u.T, chosen, y),
         LOGISTIC: mirrored_logits(u[chosen], y, u),
-        "GPP": pb.GPP().fit(u[chosen], y).measures(u).latent_mean,
+        "GPP": pb.GPP().fit(u[chosen], y).predict(u) - 0.5,  # Only the sign is used.
     }
 
 

@@ -50,7 +50,8 @@ from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import Comparison, Scored
 from probebook.evaluation.intervals import over_repeats
-from probebook.gpp.baselines import logistic_logits, mirrored_logits, nearest_cosine
+from probebook.gpp.baselines import mirrored_logits, nearest_cosine
+from probebook.gpp.logistic import logistic_logits
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import auroc
 from probebook.probes.protocol import Protocol

@@ -40,6 +40,7 @@ from probebook.evaluation import intervals
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.intervals import Estimate, over_repeats
 from probebook.gpp import baselines
+from probebook.gpp.logistic import logistic_logits
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import auroc
 from probebook.vision.embedded import Embedded, Images, load_images
@@ -92,7 +93,7 @@ def fuzzy(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
         for count, repeat, level in itertools.product(COUNTS, range(repeats), LEVELS):
             rng = np.random.RandomState([seed, count, repeat, LEVELS.index(level)])
             A, y = blurred(*view.balanced(concept, count, rng), level, rng)
-            plain = expit(baselines.logistic_logits(A, y, view.X[rows])[0])
+            plain = expit(logistic_logits(A, y, view.X[rows])[0])
             fitted: dict[str, Any] = {"GPP": gpp.fit(A, y).measures(view.X[rows])}
             for method, found in {**fitted, "LPE": baselines.lpe(A, y, view.X[rows], rng)}.items():
                 columns = {"images": view.title, "method": method, "observations": count}

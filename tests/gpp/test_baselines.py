@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics.pairwise import cosine_similarity
 
 from probebook.gpp import baselines
+from probebook.gpp.logistic import logistic_logits
 
 
 def problem(n, d, scale=1):
@@ -14,7 +16,7 @@ def problem(n, d, scale=1):
 def test_a_batch_of_logistic_regressions_is_scikit_learns(n, d, scale):
     A, y, Q = problem(n, d, scale)
     counts = np.random.default_rng(1).integers(0, 3, (3, n)) + (np.arange(n) < 2)
-    for got, count in zip(baselines.logistic_logits(A, y, Q, counts), counts, strict=True):
+    for got, count in zip(logistic_logits(A, y, Q, counts), counts, strict=True):
         judge = LogisticRegression(solver="newton-cholesky", tol=1e-12)
         expected = judge.fit(A.repeat(count, 0), y.repeat(count)).decision_function(Q)
         np.testing.assert_allclose(got, expected, atol=1e-5)
@@ -37,3 +39,17 @@ def test_mahalanobis_is_its_definition(n, d):
         [(q - A[y == k].mean(0)) @ precision @ (q - A[y == k].mean(0)) for q in Q] for k in (0, 1)
     ]
     np.testing.assert_allclose(baselines.mahalanobis(A, y, Q), -np.min(squares, axis=0))
+
+
+@pytest.mark.parametrize(("n", "d"), [(1, 9), (12, 30), (80, 5)])
+def test_mirrored_regression_is_scikit_learns_on_the_pairs_and_their_reverses(n, d):
+    A, y, Q = problem(n, d)
+    judge = LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-12)
+    expected = judge.fit(np.vstack([A, -A]), [*y, *1 - y]).decision_function(Q)
+    np.testing.assert_allclose(baselines.mirrored_logits(A, y, Q), expected, atol=1e-6)
+
+
+def test_the_nearest_cosine_is_scikit_learns():
+    A, _, Q = problem(5, 3)
+    A[0] = Q[0] = 0
+    np.testing.assert_allclose(baselines.nearest_cosine(A, Q), cosine_similarity(Q, A).max(1))

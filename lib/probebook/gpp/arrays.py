@@ -1,7 +1,4 @@
-"""GPP computes in NumPy on the CPU, and in torch on other devices or where it needs a gradient.
-
-The two spell nearly all of it alike.
-"""
+"""GPP computes in NumPy on the CPU, and in torch on other devices. The two spell it alike."""
 
 import sys
 from typing import Any
@@ -17,8 +14,9 @@ def library_of(array: Array) -> Any:
 
 
 def beside(other: Array, values: Any) -> Array:
-    """A copy of `values`, in the library and on the device of `other`."""
-    return library_of(other).asarray(np.array(values, order="C"), device=other.device)
+    """The NumPy array `values`, in the library and on the device of `other`."""
+    xp = library_of(other)
+    return values if xp is np else xp.asarray(np.array(values, order="C"), device=other.device)
 
 
 def to_numpy(array: Array) -> Any:

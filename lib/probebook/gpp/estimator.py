@@ -11,6 +11,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from probebook.errors import ProbebookError
+from probebook.gpp import prior
 from probebook.gpp.arrays import Array, beside, library_of, to_numpy
 from probebook.gpp.columns import check_columns, remember_columns
 from probebook.gpp.measures import Measures, integrate
@@ -105,7 +106,8 @@ class GPP(ClassifierMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Labels:
         """1 where the judged probability is above one half."""
-        return (self.measures(X).latent_mean > 0).astype(np.int64)
+        leads = [to_numpy(a.mean(psi) - b.mean(psi)) for psi, (a, b) in self._queries(X, _CHUNK)]
+        return (np.concatenate(leads) > 0).astype(np.int64)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict`."""
@@ -150,9 +152,7 @@ class GPP(ClassifierMixin, BaseEstimator):
         if self.learn_prior and isinstance(seen, Sums):
             raise ProbebookError("learn_prior was set after the observations came. Call fit.")
         if self.learn_prior and isinstance(seen, Rows):
-            from probebook.gpp.prior import learn
-
-            setting = learn(seen, setting, symmetric=self.learn_prior == "symmetric")
+            setting = prior.learn(seen, setting, symmetric=self.learn_prior == "symmetric")
         self._seen, self._setting = seen, setting
         self._latents = None if seen is None else self._condition(seen)
         self._prior_variance = LogNormal.like_gamma(setting[:2]).variance.sum().item()
@@ -162,15 +162,14 @@ class GPP(ClassifierMixin, BaseEstimator):
         return self
 
     def _add(self, seen: Rows | Sums | None, new: Rows) -> Rows | Sums:
-        """Keep rows while they are smaller than their sums."""
         if isinstance(seen, Sums):
             return seen + new.sums()
         if seen is not None:
             new = Rows(_joined(seen.features, new.features), _joined(seen.labels, new.labels))
-        return new if self.learn_prior or _is_wide(new) else new.sums()
+        return new if self.learn_prior or new.is_wide else new.sums()
 
     def _condition(self, seen: Rows | Sums) -> list[Latent]:
-        if isinstance(seen, Rows) and not _is_wide(seen):
+        if isinstance(seen, Rows) and not seen.is_wide:
             seen = seen.sums()
         alpha, beta, strength = self._setting
         return [Latent.given(seen, 1, alpha, strength), Latent.given(seen, 0, beta, strength)]
@@ -185,7 +184,8 @@ class GPP(ClassifierMixin, BaseEstimator):
             yield psi, self._latents or self._condition(Rows(psi[:0], psi[:0, 0] > 0))
 
     def _features(self, rows: NDArray[Any], setting: Array) -> Array:
-        return features(beside(setting, np.subtract(rows, self._origin, dtype=np.float64)))
+        centred = rows - self._origin if np.any(self._origin) else rows
+        return features(beside(setting, centred.astype(np.float64, copy=False)))
 
     def _given_setting(self) -> Array:
         pair = isinstance(self.eps, tuple | list) and len(self.eps) == 2
@@ -212,7 +212,3 @@ class GPP(ClassifierMixin, BaseEstimator):
 
 def _joined(first: Array, second: Array) -> Array:
     return library_of(first).concatenate([first, second])
-
-
-def _is_wide(rows: Rows) -> bool:
-    return len(rows.labels) <= rows.features.shape[1]

@@ -14,8 +14,9 @@ from probebook.gpp.arrays import Array, library_of, solve_lower
 def features(a: Array) -> Array:
     """ψ(a) = [a, 1] / √(|a|² + 1), so that the kernel is v ψ(a)ᵀψ(a′)."""
     xp = library_of(a)
-    extended = xp.hstack([a, xp.ones((len(a), 1), dtype=a.dtype, device=a.device)])
-    return extended / xp.sqrt(xp.einsum("nd,nd->n", extended, extended))[:, None]
+    psi = xp.hstack([a, xp.ones((len(a), 1), dtype=a.dtype, device=a.device)])
+    psi *= (xp.einsum("nd,nd->n", a, a)[:, None] + 1) ** -0.5
+    return psi
 
 
 class LogNormal(NamedTuple):
@@ -37,6 +38,11 @@ class Rows:
 
     features: Array
     labels: Array
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether they are smaller than their sums."""
+        return len(self.labels) <= self.features.shape[1]
 
     def sums(self) -> "Sums":
         classes = [self.features[self.labels == label] for label in (False, True)]
@@ -89,11 +95,15 @@ class Latent:
         weights = factor.T @ (factor @ seen.total[label]) * residual / hit.variance
         return cls(prior.mean, weights, factor, None)
 
+    def mean(self, psi: Array) -> Array:
+        return self.offset + psi @ self.weights
+
     def moments(self, psi: Array) -> tuple[Array, Array]:
         """The mean and the variance at each row of `psi`."""
-        square = ((psi @ self.factor.T) ** 2).sum(1)
+        projected = psi @ self.factor.T
+        square = library_of(psi).einsum("nk,nk->n", projected, projected)
         variance = square if self.prior_variance is None else self.prior_variance - square
-        return self.offset + psi @ self.weights, variance
+        return self.mean(psi), variance
 
     def covariance(self, psi: Array) -> Array:
         projected = psi @ self.factor.T

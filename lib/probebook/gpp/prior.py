@@ -6,10 +6,8 @@ compare across settings. The probability of each label given all the others does
 
 import numpy as np
 import scipy.optimize
-import torch
-from torch import Tensor
 
-from probebook.gpp.arrays import Array, beside
+from probebook.gpp.arrays import Array, beside, library_of, to_numpy
 from probebook.gpp.measures import nodes
 from probebook.gpp.posterior import Latent, LogNormal, Rows, Sums
 from probebook.probes.inputs import Floats
@@ -20,13 +18,13 @@ DEVIATION = 2.0
 _LOG_BOUNDS = (np.log(1e-6), np.log(1e3))
 
 
-def leave_one_out(rows: Rows, seen: Rows | Sums, setting: Tensor) -> Tensor:
+def leave_one_out(rows: Rows, seen: Rows | Sums, setting: Array) -> Array:
     """log p(label | the other observations) for each row, at `setting` = (ε_α, ε_β, s).
 
     A posterior at its own observation is the leave-one-out one times that observation's Gaussian
     likelihood, so dividing by the likelihood gives the leave-one-out moments.
     """
-    means, variances, largest = [], [], 0.0
+    xp, means, variances, largest = library_of(setting), [], [], 0.0
     for label, eps in ((1, setting[0]), (0, setting[1])):
         mean, variance = Latent.given(seen, label, eps, setting[2]).moments(rows.features)
         target, noise = LogNormal.like_gamma(eps + setting[2] * (rows.labels == label))
@@ -35,29 +33,28 @@ def leave_one_out(rows: Rows, seen: Rows | Sums, setting: Tensor) -> Tensor:
         variances.append(variance / (1 - leverage))
         largest += LogNormal.like_gamma(eps).variance.item()
     f, weights = nodes(means[0] - means[1], variances[0] + variances[1], largest)
-    signed = torch.where(rows.labels[:, None], f, -f)
-    return (torch.nn.functional.logsigmoid(signed) + weights.log()).logsumexp(1)
+    signed = xp.where(rows.labels[:, None], f, -f)
+    return xp.log(1 / (1 + xp.exp(-signed.clip(min=-700))) @ weights)
 
 
-@torch.inference_mode(False)
-@torch.enable_grad()
 def learn(rows: Rows, given: Array, *, symmetric: bool) -> Array:
     """The (ε_α, ε_β, s) that best predict each label from the rest. `symmetric` ties the two ε."""
-    # Copies, since autograd takes neither NumPy's arrays nor inference tensors.
-    rows = Rows(torch.asarray(rows.features).clone(), torch.asarray(rows.labels).clone())
-    seen = rows if len(rows.labels) <= rows.features.shape[1] else rows.sums()
-    which, centre = [0, 0, 1] if symmetric else [0, 1, 2], torch.asarray(given).log()
+    if rows.is_wide:  # Only the features' inner products count, and N coordinates keep those.
+        rows = Rows(library_of(given).linalg.qr(rows.features.T)[1].T, rows.labels)
+    seen = rows if rows.is_wide else rows.sums()
+    which = [0, 0, 1] if symmetric else [0, 1, 2]
 
-    def objective(values: Floats) -> tuple[float, Floats]:
-        shift = torch.tensor(values, device=centre.device, requires_grad=True)
-        fit = leave_one_out(rows, seen, (centre + shift[which]).exp()).sum()
-        loss = ((shift / DEVIATION) ** 2).sum() / 2 - fit
-        return loss.item(), torch.autograd.grad(loss, shift)[0].cpu().numpy()
+    def setting(shift: Floats) -> Array:
+        return given * beside(given, np.exp(shift[which]))
 
-    starts = centre[[0, 2] if symmetric else which].tolist()
+    def objective(shift: Floats) -> float:
+        fit = leave_one_out(rows, seen, setting(shift)).sum().item()
+        return ((shift / DEVIATION) ** 2).sum() / 2 - fit
+
+    starts = np.log(to_numpy(given))[[0, 2] if symmetric else which]
     bounds = [(min(_LOG_BOUNDS[0] - c, 0), max(_LOG_BOUNDS[1] - c, 0)) for c in starts]
     found = scipy.optimize.minimize(
-        objective, np.zeros(len(bounds)), jac=True, method="L-BFGS-B", bounds=bounds,
+        objective, np.zeros(len(bounds)), jac="3-point", method="L-BFGS-B", bounds=bounds,
         options={"gtol": 1e-3},
     )  # fmt: skip
-    return given * beside(given, np.exp(found.x[which]))
+    return setting(found.x)
