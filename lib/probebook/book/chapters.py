@@ -1,11 +1,12 @@
 """The book's sources, and the parameters and needs that each chapter declares."""
 
 import ast
+import copy
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +37,7 @@ class Chapter:
         return SOURCES / "notebooks" / f"{self.name}.py"
 
     def read(self) -> NotebookNode:
-        return jupytext.read(self.source)
+        return copy.deepcopy(_parsed(self.source.read_text("utf-8")))
 
     def code(self) -> str:
         return "\n".join(cell.source for cell in self.read().cells if cell.cell_type == "code")
@@ -89,6 +90,11 @@ class Chapter:
                 f"{first_line(error)}"
             ) from error
         return names
+
+
+@cache
+def _parsed(text: str) -> NotebookNode:
+    return jupytext.reads(text, fmt="py")
 
 
 def title_of(notebook: NotebookNode) -> str:

@@ -115,7 +115,8 @@ def png(figure: Figure) -> bytes:
 
 
 def drawn(figure: Figure) -> io.BytesIO:
-    figure.savefig(picture := io.BytesIO(), format="png", dpi=figure.dpi, facecolor="white")
+    picture, options = io.BytesIO(), {"compress_level": 0}  # `compact` compresses it.
+    figure.savefig(picture, format="png", dpi=figure.dpi, facecolor="white", pil_kwargs=options)
     return picture
 
 

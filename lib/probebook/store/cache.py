@@ -29,8 +29,7 @@ def cached_map(function: Function, calls: Sequence[Sequence[Any]]) -> list[Tenso
     """
     if not calls:
         return []
-    code, folder = fingerprint(function), cache_folder("results")
-    keys = [digest([code, fingerprint(call)]) for call in calls]
+    keys, folder = _keys(function, calls), cache_folder("results")
     device = choose_device(None, mps=False).type
     paths = [folder / f"{key}-{device}.safetensors" for key in keys]
     if torch.get_num_threads() == 1 and not os.environ.get(SCHEDULER):
@@ -43,6 +42,13 @@ def cached_map(function: Function, calls: Sequence[Sequence[Any]]) -> list[Tenso
             write_cached(paths[index], result)
             results[index] = result
     return results
+
+
+def _keys(function: Function, calls: Sequence[Sequence[Any]]) -> list[str]:
+    """An argument that many calls share is read once."""
+    values = {id(value): value for call in calls for value in (function, *call)}
+    read = {number: fingerprint(value) for number, value in values.items()}
+    return [digest([read[id(value)] for value in (function, *call)]) for call in calls]
 
 
 def _sharing(
@@ -105,4 +111,4 @@ def _if_same_code(packed: bytes, key: str) -> Tensors | None:
         function, call = pickle.loads(packed)
     except (EOFError, ImportError, AttributeError):
         return None
-    return function(*call) if digest([fingerprint(function), fingerprint(call)]) == key else None
+    return function(*call) if _keys(function, [call]) == [key] else None

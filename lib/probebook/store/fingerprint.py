@@ -7,7 +7,6 @@ file was edited. An installed library counts by its name and version.
 import copyreg
 import dis
 import functools
-import hashlib
 import importlib
 import importlib.util
 import sys
@@ -19,6 +18,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from probebook.disk import digest
 
@@ -54,7 +54,7 @@ class _Reader:
 
     def _contents(self, value: Any) -> Any:
         if isinstance(value, bytes):
-            return hashlib.sha256(value).hexdigest()
+            return xxhash.xxh3_128_hexdigest(value)
         if type(value) is np.ndarray and not value.dtype.hasobject:
             return [str(value.dtype), value.shape, self._contents(value.tobytes())]
         if type(value) in (list, tuple, dict):
