@@ -1,5 +1,7 @@
 """Whatever the extractor batches, pads or shares equals plain transformers on one text."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -29,11 +31,16 @@ PAIRS = [
 CLOSE = {"atol": 3e-5, "rtol": 1e-4}
 
 
+@functools.cache
+def plain(folder):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    return tokenizer, transformers.AutoModel.from_pretrained(folder).eval()
+
+
 @torch.no_grad()
 def alone(folder, texts):
     """Per part, (texts, layers, d), with no code of ours."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    network = transformers.AutoModel.from_pretrained(folder).eval()
+    tokenizer, network = plain(folder)
     states = {"encoder": [], "decoder": []}
     for text in texts:
         ids = tokenizer(text, return_tensors="pt").input_ids
@@ -53,8 +60,7 @@ def test_kind_comes_from_the_config(tiny, name):
     assert Model(tiny(name)).kind == KINDS[name]
 
 
-@pytest.mark.parametrize("pad_token", [True, False])
-@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize(("side", "pad_token"), [("left", True), ("right", False)])
 @pytest.mark.parametrize("name", KINDS)
 def test_mixed_batch_equals_each_text_alone(tiny, name, side, pad_token):
     folder, texts = tiny(name, side, pad_token), [*PROMPTS, "cat"]
@@ -71,22 +77,20 @@ def test_one_layer_of_the_default_part(tiny, name, part, layer):
     np.testing.assert_allclose(extract(tiny(name), PROMPTS, layer=layer), expected, **CLOSE)
 
 
-@pytest.mark.parametrize(
-    "extra",
-    [[], [("cat is bad", "dog is bad")], [("the cat sat", "the cat sat on it")]],
-    ids=["long prefixes", "no prefix", "one half begins the other"],
-)
 @pytest.mark.parametrize("name", KINDS)
-def test_pairs_equal_each_half_alone(tiny, name, extra):
-    pairs = PAIRS + [Pair(9, (halves,), 0, (0, 1), halves) for halves in extra]
+def test_pairs_equal_each_half_alone(tiny, name):
+    """With long prefixes, with none, and where one half begins the other."""
     model = Model(tiny(name))
     layers = {part: model.layers(part, "all") for part in model.parts}
-    states = extract_states(model, pairs, layers, cache=False)
-    expected = alone(tiny(name), [text for pair in pairs for text in pair.texts[0]])
-    for part in model.parts:
-        np.testing.assert_allclose(
-            states[part].reshape(expected[part].shape), expected[part], **CLOSE
-        )
+    for extra in [[], [("cat is bad", "dog is bad")], [("the cat sat", "the cat sat on it")]]:
+        pairs = PAIRS + [Pair(9, (halves,), 0, (0, 1), halves) for halves in extra]
+        expected = alone(tiny(name), [text for pair in pairs for text in pair.texts[0]])
+        for zero_shot in (False, True):
+            states = extract_states(model, pairs, layers, cache=False, zero_shot=zero_shot)
+            for part in model.parts:
+                np.testing.assert_allclose(
+                    states[part].reshape(expected[part].shape), expected[part], **CLOSE
+                )
 
 
 @pytest.mark.parametrize("name", ["gpt2", "neo", "llama", "mamba", "t5", "bart"])

@@ -61,6 +61,7 @@ def test_mamba_which_lists_its_layers_one_later_does_not_stop(tiny):
     every = last_states(model, TEXTS, {"decoder": [0, 1, 2]})["decoder"]
     one = last_states(model, TEXTS, {"decoder": [1]})["decoder"]
     torch.testing.assert_close(one[:, 0], every[:, 1])
+    assert not any("stop" in safe for safe in model.shortcuts.values())
 
 
 def test_a_causal_model_computes_each_opening_once_and_logits_only_for_answers(tiny):

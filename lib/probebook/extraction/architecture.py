@@ -10,11 +10,6 @@ from transformers.models.auto import modeling_auto
 Kind = Literal["encoder", "decoder", "encoder-decoder"]
 
 _LM_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
-_GENERATORS = {
-    "AutoModelForCausalLM": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
-    "AutoModelForSeq2SeqLM": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
-    "AutoModelForImageTextToText": modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
-}
 _DEPTHS = ("num_hidden_layers", "num_layers", "n_layers", "n_layer")
 _LENGTHS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
 # What neither a config nor a skeleton shows, by model type.
@@ -28,6 +23,15 @@ _NEED_MORE_THAN_TEXT = (
 )
 _IRREGULAR_LAYERS = ("altclip", "canine", "funnel", "pegasus_x")
 _NO_BATCHED_ANSWERS = ("fsmt", "prophetnet")
+
+
+def _generators() -> dict[str, Any]:
+    """Each auto class's model types. As a global, a shard's key would digest all their entries."""
+    return {
+        "AutoModelForCausalLM": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+        "AutoModelForSeq2SeqLM": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+        "AutoModelForImageTextToText": modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+    }
 
 
 def kind_of(config: Any) -> Kind:
@@ -46,18 +50,18 @@ def kind_of(config: Any) -> Kind:
     if config.model_type in (*modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES, "bert-generation"):
         causal = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
     else:
-        generates = any(config.model_type in types for types in _GENERATORS.values())
+        generates = any(config.model_type in types for types in _generators().values())
         causal = generates or _names_lm_head(config)
     return "decoder" if causal else "encoder"
 
 
 def _names_lm_head(config: Any) -> bool:
-    heads = [types.get(config.model_type) for types in _GENERATORS.values()]
+    heads = [types.get(config.model_type) for types in _generators().values()]
     return any(name.endswith(_LM_HEADS) or name in heads for name in config.architectures or ())
 
 
 def can_answer(config: Any, kind: Kind) -> bool:
-    has_head = auto_class(config, kind).__name__ in _GENERATORS
+    has_head = auto_class(config, kind).__name__ in _generators()
     return has_head and kind != "encoder" and config.model_type not in _NO_BATCHED_ANSWERS
 
 
@@ -74,7 +78,7 @@ def auto_class(config: Any, kind: Kind) -> Any:
     remote = getattr(config, "auto_map", {})
     heads = [
         name
-        for name, types in _GENERATORS.items()
+        for name, types in _generators().items()
         if config.model_type in types or name in remote
         if kind != "encoder-decoder" or name != "AutoModelForCausalLM"
     ]

@@ -126,11 +126,12 @@ class Model(Checkpoint):
             )
         return encoded["input_ids"]
 
-    def tokenize_chat(self, question: str, answers: Sequence[str]) -> list[list[int]]:
-        """The user asks, and the assistant's turn stops after each answer."""
+    def tokenize_chats(self, turns: Sequence[Sequence[str]]) -> list[list[int]]:
+        """Each chat is the user's turn, and may add the assistant's. It stops at its last token."""
+        roles = ("user", "assistant")
         chats = [
-            [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
-            for answer in answers
+            [{"role": role, "content": text} for role, text in zip(roles, chat, strict=False)]
+            for chat in turns
         ]
         texts = self.tokenizer.apply_chat_template(
             chats, tokenize=False, continue_final_message=True

@@ -78,12 +78,8 @@ def check_reading(model: Model, source: Source, example: Pair) -> None:
 def _tokens(model: Model, pair: Pair, template: int) -> list[list[int]]:
     if not model.chat_template:
         return model.tokenize(pair.texts[template])
-    if pair.stated:  # Each is the user's turn, which stops at its last token.
-        chats = [[{"role": "user", "content": text}] for text in pair.texts[template]]
-        texts = model.tokenizer.apply_chat_template(
-            chats, tokenize=False, continue_final_message=True
-        )
-        return model.tokenize(texts, special=False)
+    if pair.stated:
+        return model.tokenize_chats([[text] for text in pair.texts[template]])
     prompt, answers = pair.turns(template)
     if not all(turn.strip() for turn in (prompt, *answers)):
         cause = f"Its statements share no opening words, or differ in none: {_OWN_TURNS}"
@@ -92,7 +88,7 @@ def _tokens(model: Model, pair: Pair, template: int) -> list[list[int]]:
             f"{'assistant' if prompt.strip() else 'user'}'s turn would be empty. "
             f"{'Give a prompt and answers that are not blank' if pair.parts else cause}."
         )
-    return model.tokenize_chat(prompt, answers)
+    return model.tokenize_chats([[prompt, answer] for answer in answers])
 
 
 def extract_pairs(

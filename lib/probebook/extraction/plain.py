@@ -36,7 +36,7 @@ def extract(
         inputs: Strings, of which none is cut: one that is too long for the model is an error. Or
             images, each a PIL image, a uint8 array or a `pathlib.Path`.
         layer: An index into `hidden_states`, where 0 is the embeddings, or "all". The last layer
-            is the model's output, after its final norm.
+            is the model's output, after its final norm. A language model runs only as far as this.
         part: For an encoder-decoder. By default the text goes to the encoder and the state is the
             decoder's, at its start token.
         revision: A branch, tag or commit on the hub.
