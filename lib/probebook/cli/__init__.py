@@ -1,6 +1,8 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import atexit
 import codecs
+import gc
 import io
 import os
 import sys
@@ -13,6 +15,10 @@ from probebook.options import environment
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # The process is ours.
+        # torch and transformers make so many objects that collecting them takes two seconds.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     codecs.register_error("probebook", _spell_out)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
