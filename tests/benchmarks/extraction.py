@@ -166,7 +166,7 @@ def middle(pairs, count, tokenize):
     return by_length[(len(pairs) - count) // 2 :][:count]
 
 
-def main(data_dir, count=24, turns=2):
+def main(data_dir, count=16, turns=2):
     """`data_dir` is a local copy of the benchmarks; without one, BoolQ comes from the hub."""
     transformers.logging.set_verbosity_error()
     if not importlib.util.find_spec("steering_vectors"):
@@ -189,7 +189,7 @@ def main(data_dir, count=24, turns=2):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path)
-    parser.add_argument("--pairs", type=int, default=24, help="of middle length")
+    parser.add_argument("--pairs", type=int, default=16, help="of middle length")
     parser.add_argument("--turns", type=int, default=2, help="of which the best counts")
     parsed = parser.parse_args()
     print(f"{describe_device(torch.device('cpu'))}, {torch.get_num_threads()} threads")

@@ -148,7 +148,7 @@ def test_t5s_decoder_does_not_project_the_encoders_tokens(tiny):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("name", ["neo", "llama"])
 def test_rounding_costs_no_shortcut(tiny, name, dtype):
-    model = Model(tiny(name), dtype=dtype)
+    model = Model(tiny(name), dtype=dtype, device="cpu")
     extract_states(model, PAIRS[:1], {"decoder": [2]}, cache=False)
     (safe,) = model.shortcuts.values()
     assert safe == {"padding", "causal", "tail", "rows", "one pass", "prefix"}
