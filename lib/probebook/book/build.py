@@ -14,6 +14,7 @@ from probebook.book import folder, report
 from probebook.book.chapters import RESULT, Chapter, all_chapters, title_of
 from probebook.book.execute import execute_all, title_only, versions
 from probebook.book.inputs import Inputs
+from probebook.book.jupyter import warm_up
 from probebook.book.needs import Needs
 from probebook.book.presets import PRESETS, Preset
 from probebook.book.render import render
@@ -54,6 +55,7 @@ def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
 def _build(out: Path, parameters: Values, helps: Mapping[str, str], notes: list[str]) -> Path:
     chapters, root = all_chapters(), out.resolve()
     preset, given, extraction = _check(parameters, chapters)
+    warm_up()
     options, layer = ExtractionOptions.of(extraction), given.get("layer", -1)
     values = _values(chapters, preset, given)
     needs = {chapter: chapter.needs(values[chapter]) for chapter in chapters}

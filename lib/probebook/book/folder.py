@@ -67,14 +67,20 @@ def replacing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def working_in(path: Path) -> Iterator[None]:
-    """Kernels start here meanwhile, as a user's will. They import nothing from where we were."""
+    """Kernels start here meanwhile, as a user's will."""
     with writing(path):
         path.mkdir(exist_ok=True)
+    with importing_nothing_here(), chdir(path):
+        yield
+
+
+@contextmanager
+def importing_nothing_here() -> Iterator[None]:
+    """Take the current folder off `sys.path`, unless the package is in it."""
     before, package = list(sys.path), Path(__file__).resolve().parents[2]
     sys.path[:] = [e for e in before if Path(e).resolve() != Path.cwd() or Path.cwd() == package]
     try:
-        with chdir(path):
-            yield
+        yield
     finally:
         sys.path[:] = before
 

@@ -1,7 +1,7 @@
 """A new Jupyter kernel for each chapter, so that none sees what another has left behind.
 
 Importing torch takes seconds, so on Linux each kernel is forked from a process that has imported
-the large libraries and run nothing.
+the libraries and run nothing.
 """
 
 import json
@@ -20,12 +20,23 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.provisioning import LocalProvisioner
 
 from probebook.book import phone
+from probebook.book.folder import importing_nothing_here
 from probebook.disk import write_atomically
 from probebook.options import environment
 
 SPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}
 _FORK = sys.platform == "linux"
-_PRELOADED = ["torch", "seaborn", "sklearn.cluster", "sklearn.linear_model", "ipykernel.kernelapp"]
+
+
+def warm_up() -> None:
+    """Start the process that kernels are forked from. It imports while the build prepares."""
+    if _FORK:
+        from multiprocessing import forkserver
+
+        forkserver.set_forkserver_preload(["probebook.book.preload", __name__])
+        # A user's own random.py must not be imported.
+        with environment(PYTHONSAFEPATH="1"), importing_nothing_here():
+            forkserver.ensure_running()
 
 
 class Kernels:
@@ -42,12 +53,7 @@ class Kernels:
         self._variables["PYDEVD_DISABLE_FILE_VALIDATION"] = "1"  # Or an old ipykernel warns.
         self._running: set[KernelManager] = set()
         self._stopped = False
-        if _FORK:
-            from multiprocessing import forkserver
-
-            forkserver.set_forkserver_preload(_PRELOADED)
-            with environment(PYTHONSAFEPATH="1"):  # A user's own random.py must not be imported.
-                forkserver.ensure_running()
+        warm_up()
 
     def __enter__(self) -> "Kernels":
         return self
@@ -97,7 +103,7 @@ class _Manager(KernelManager):
 
 class _Forked(LocalProvisioner):
     async def launch_kernel(self, cmd: list[str], **kwargs: Any) -> Any:
-        child: Any = _Child(cmd[cmd.index("-f") :], kwargs["env"])
+        child: Any = _Child(cmd[cmd.index("-f") :], kwargs["env"], Path(__file__).parents[1])
         self.process, self.pid, self.pgid = child, child.pid, child.pid
         return self.connection_info
 
@@ -125,17 +131,20 @@ class _Child:
             os.kill(self.pid, number)
 
 
-def _serve(argv: list[str], variables: dict[str, str]) -> None:
+def _serve(argv: list[str], variables: dict[str, str], package: Path) -> None:
     """Become a kernel, in a process group that ends with the build."""
     import threadpoolctl
     import torch
     from ipykernel.kernelapp import IPKernelApp
+
+    from probebook.book.preload import forget_if_stale
 
     def watch(parent: Any) -> None:
         parent.join()
         os.killpg(0, signal.SIGKILL)
 
     os.setsid()
+    forget_if_stale(package)
     os.environ.clear()
     os.environ.update(variables)
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path.cwd()]

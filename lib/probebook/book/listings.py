@@ -30,7 +30,9 @@ class Listings:
 
     def __init__(self, app: Sphinx) -> None:
         self._app, self._wanted = app, set[str]()
+        self._contents: dict[str, str] = {}
         app.connect("html-page-context", self._link_page)
+        app.connect("html-page-context", self._share_contents, priority=0)
         app.connect("html-collect-pages", self._pages)
         app.connect("builder-inited", self._link_reference)
 
@@ -40,6 +42,18 @@ class Listings:
             return place and self._address(app.env.docname, place)
 
         app.config.linkcode_resolve = resolve
+
+    def _share_contents(self, _: Sphinx, page: str, __: str, context: Any, tree: Any) -> None:
+        """Every listing has the same sidebar, which takes longer to make than the listing."""
+        make = context["toctree"]
+
+        def once(**options: Any) -> str:
+            if (key := repr(options)) not in self._contents:
+                self._contents[key] = make(**options)
+            return self._contents[key]
+
+        if page.startswith("source/"):
+            context["toctree"] = once
 
     def _link_page(self, app: Sphinx, page: str, _: str, context: Any, tree: Any) -> None:
         if tree is None:
