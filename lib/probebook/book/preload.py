@@ -1,5 +1,6 @@
 """What nearly every chapter imports. The process that forks the kernels imports it once."""
 
+import gc
 import importlib
 import sys
 import time
@@ -7,12 +8,15 @@ from pathlib import Path
 
 _PACKAGE, _STARTED = Path(__file__).parents[1], time.time()
 
+gc.disable()
 for _module in (
     "torch", "seaborn", "sklearn.cluster", "ipykernel.kernelapp", "probebook.book.charts",
     "probebook.book.display", "probebook.book.needs", "probebook.evaluation.comparison",
     "probebook.gpp.baselines", "probebook.gpp.estimator", "probebook.probes.descent",
 ):  # fmt: skip
     importlib.import_module(_module)
+gc.freeze()  # Or each kernel would walk through all these objects, and so copy their memory.
+gc.enable()
 
 
 def forget_if_stale(package: Path) -> None:
