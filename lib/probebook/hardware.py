@@ -51,6 +51,12 @@ def accelerator(name: str | None) -> torch.device | None:
     return None if device.type == "cpu" else device
 
 
+def check_device(name: str | None) -> None:
+    """Refuse a device that was asked for and does not work, also where it would not be used."""
+    if name != "cpu" and (name or os.environ.get(DEVICE) not in (None, "", "auto", "cpu")):
+        choose_device(name)
+
+
 def _may_have_cuda() -> bool:
     """Whether torch can be asked at no cost, or there is a driver of NVIDIA's or AMD's."""
     if "torch" in sys.modules or Path("/dev/kfd").exists():

@@ -130,11 +130,11 @@ class Cell:
 
     @property
     def X_train(self) -> Floats:
-        return self.X[self.train].astype(np.float64)
+        return self.X[self.train].astype(np.float64, copy=False)
 
     @property
     def X_test(self) -> Floats:
-        return self.X[self.test].astype(np.float64)
+        return self.X[self.test].astype(np.float64, copy=False)
 
     @property
     def y_train(self) -> Labels:

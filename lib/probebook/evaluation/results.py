@@ -142,12 +142,15 @@ def _train(
             notify(f"{name} needs labels, so it is left out.")
         else:
             estimators[name] = own.under(protocol, estimator)
-    queries = np.concatenate([_as_if_from(source, cell) for cell in cells])
-    calls = [(*named, source.X_train, source.y_train, queries) for named in estimators.items()]
-    fitted = cached_map(own.train_own, calls)  # First, to fail early.
+    training, fitted = (source.X_train, source.y_train), []
+    if estimators:  # First, to fail early.
+        queries = np.concatenate([_as_if_from(source, cell) for cell in cells])
+        fitted = cached_map(
+            own.train_own, [(*one, *training, queries) for one in estimators.items()]
+        )
     found = {}
     if not source.single:
-        (found,) = cached_map(train_methods, [(source.X_train, source.y_train, protocol)])
+        (found,) = cached_map(train_methods, [(*training, protocol)])
 
     def cosine(directions: Floats | None) -> float:
         if directions is None or not found:

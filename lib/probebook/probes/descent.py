@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from probebook.errors import ProbebookError
@@ -26,7 +27,7 @@ _ADAMW: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "weight_decay": 0.01, "e
 @torch.inference_mode(False)
 def descend(
     objective: Objective,
-    features: Floats,
+    features: NDArray[Any],
     start: Floats,
     *,
     unit: bool,
@@ -38,7 +39,7 @@ def descend(
 
     With `unit` the projections are on θ/|θ|, while θ itself is free, as in the authors' code.
     """
-    rows = torch.tensor(features, dtype=torch.float32, device=device)
+    rows = torch.as_tensor(features, dtype=torch.float32, device=device)
     # The fused update takes for granted that θ is laid out in memory as its gradient is.
     theta = torch.tensor(start, dtype=torch.float32, device=device).contiguous()
     forward, backward = product(rows, len(theta)), product(rows.T, len(theta))

@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from probebook.errors import ProbebookError
-from probebook.hardware import choose_device
+from probebook.hardware import check_device, choose_device
 from probebook.lazy import torch
 from probebook.probes import losses, slopes, vinc
 from probebook.probes.exact import ExactMD
@@ -65,6 +66,7 @@ class Trainer:
         device: str | None = None,
         normalisation: Normalisation | None = None,
     ) -> None:
+        check_device(device)
         check_count("epochs", epochs)
         check_positive("learning_rate", learning_rate)
         self.normalisation = normalisation or Normalisation.of(pairs)
@@ -73,7 +75,7 @@ class Trainer:
         halves = halves if self._varies.all() else halves[..., self._varies]
         self._negative, self._positive = halves[:, 0], halves[:, 1]
         self._u = self._positive - self._negative
-        if not (np.abs(self._u) > _SAME_HALVES).any():
+        if max(self._u.max(initial=0), -self._u.min(initial=0)) <= _SAME_HALVES:
             raise ProbebookError(
                 "The two halves of every pair are identical, or differ only by a constant that "
                 "normalisation removes, so there is no contrast to probe. Check the statements; "
@@ -83,8 +85,6 @@ class Trainer:
         self._epochs, self._learning_rate = epochs, learning_rate
         self._rng = check_random_state(random_state)
         self._device = device
-        if device not in (None, "cpu"):  # Refuse a wrong name, also where it would not be used.
-            choose_device(device)
 
     def reseeded(self, random_state: Any) -> Trainer:
         """The same pairs with starts of its own, so that it can train beside this one."""
@@ -102,7 +102,7 @@ class Trainer:
         truth, targets = self.tensor(known), self.tensor(np.concatenate([1 - known, known]))
         slope = functools.partial(slopes.supervised, targets=targets)
         loss = functools.partial(losses.supervised, y=truth)
-        return self._sigmoid_probes(loss, slope, count, labels >= 0)
+        return self._sigmoid_probes(loss, slope, count, np.tile(labels >= 0, 2))
 
     def md_exact(self, lams: Sequence[float]) -> Probes:
         """An edited loss has no known solution, and is trained."""
@@ -125,7 +125,7 @@ class Trainer:
             sigma_d2, sigma_m2 = (projections**2).unflatten(1, (2, -1)).mean(-1).unbind(1)
             return losses.md(sigma_d2, sigma_m2, lam)
 
-        features = np.concatenate([self._u, self._positive + self._negative])
+        features = _stacked(self._u, self._positive + self._negative)
         return self._probes(
             *self._descend(Objective(loss), features, self._starts(len(lams)), unit=True)
         )
@@ -150,7 +150,7 @@ class Trainer:
     def minimise_on_halves(self, loss: Callable[[Tensor, Tensor], Tensor], count: int) -> Probes:
         """Train on any loss of the two halves' projections, which come as `(k, pairs)` each."""
         objective = Objective(lambda projections: loss(*projections.chunk(2, dim=1)))
-        features = np.concatenate([self._negative, self._positive])
+        features = _stacked(self._negative, self._positive)
         return self._probes(*self._descend(objective, features, self._starts(count), unit=True))
 
     def accuracy(self, directions: Floats, y: Labels) -> Floats:
@@ -173,17 +173,18 @@ class Trainer:
         rows: Any,
     ) -> Probes:
         """σ(θᵀφ + b). The bias is the weight of one more feature, and starts at zero."""
-        features = np.concatenate([self._negative[rows], self._positive[rows]])
+        features = _stacked(self._negative, self._positive)[rows]
+        features = np.pad(features, [(0, 0), (0, 1)], constant_values=1)
         weights, final = self._descend(
             Objective(lambda logits: loss(*logits.sigmoid().chunk(2, dim=1)), slope),
-            np.column_stack([features, np.ones(len(features))]),
+            features,
             np.column_stack([self._starts(count), np.zeros(count)]),
             unit=False,
         )
         return Probes(self._probes(weights[:, :-1], final).weights, weights[:, -1], final)
 
     def _descend(
-        self, objective: Objective, features: Floats, start: Floats, *, unit: bool
+        self, objective: Objective, features: NDArray[Any], start: Floats, *, unit: bool
     ) -> tuple[Floats, Floats]:
         from probebook.probes.descent import descend
 
@@ -210,3 +211,8 @@ class Trainer:
         with torch.inference_mode(False):
             device = choose_device(self._device, mps=False)
             return torch.tensor(np.asarray(values, np.float32), device=device)
+
+
+def _stacked(first: Floats, second: Floats) -> NDArray[np.float32]:
+    """Descent is in float32, so a copy in float64 would only take memory."""
+    return np.concatenate([first, second], dtype=np.float32)

@@ -56,7 +56,11 @@ class _Reader:
         if isinstance(value, bytes):
             return xxhash.xxh3_128_hexdigest(value)
         if type(value) is np.ndarray and not value.dtype.hasobject:
-            return [str(value.dtype), value.shape, self._contents(value.tobytes())]
+            return [
+                str(value.dtype),
+                value.shape,
+                xxhash.xxh3_128_hexdigest(value.ravel().view("u1")),
+            ]
         if type(value) in (list, tuple, dict):
             return list(map(self.read, value.items() if isinstance(value, dict) else value))
         if isinstance(value, set | frozenset):
