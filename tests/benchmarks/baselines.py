@@ -51,14 +51,3 @@ def gpp_by_sampling(A, y, Q, eps=0.1, s=5.0, draws=100_000):
     g = expit(f)
     entropy = np.log(2 * np.pi * np.e * variance) / 2 + mean - 2 * np.logaddexp(0, f).mean(0)
     return g.mean(0), (entr(g) + entr(1 - g)).mean(0), -entropy
-
-
-@torch.inference_mode()
-def one_text_at_a_time(network, tokenizer, texts):
-    states = []
-    for text in texts:
-        inputs = tokenizer(text, return_tensors="pt")
-        if network.config.is_encoder_decoder:
-            inputs["decoder_input_ids"] = torch.tensor([[network.config.decoder_start_token_id]])
-        states.append(network(**inputs).last_hidden_state[0, -1])
-    return torch.stack(states).numpy()

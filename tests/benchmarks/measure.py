@@ -10,6 +10,13 @@ from pathlib import Path
 import psutil
 
 
+def report(what, ours, other, unit="s"):
+    print(
+        f"{what}: {ours:.4g} {unit} and {other:.4g} {unit}, a ratio of {other / ours:.3g}",
+        flush=True,
+    )
+
+
 def seconds(*functions, repeats=3):
     """Each function's best time. They take turns, so that a busy spell hits them all."""
     times = [[] for _ in functions]
@@ -32,16 +39,16 @@ def megabytes(function):
     return (_status("VmHWM") - before) * 1024 / 1e6
 
 
-def command(*arguments):
+def command(*arguments, **options):
     """A command's seconds, and its processes' peak gigabytes, with shared pages counted once."""
     start, peak = time.perf_counter(), 0
-    process = psutil.Popen(arguments, stdout=subprocess.DEVNULL)
+    process = psutil.Popen(arguments, stdout=subprocess.DEVNULL, **options)
     while process.poll() is None:
+        with contextlib.suppress(psutil.TimeoutExpired):
+            process.wait(1)
         with contextlib.suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
             peak = max(peak, sum(member.memory_full_info().pss for member in family))
-        with contextlib.suppress(psutil.TimeoutExpired):
-            process.wait(1)
     assert process.returncode == 0, arguments
     return time.perf_counter() - start, peak / 1e9
 

@@ -2,32 +2,26 @@
 
 import argparse
 import functools
-import os
-import sys
 import tempfile
 from pathlib import Path
 
 import baselines
+import commands
 import numpy as np
 import torch
-from measure import command, megabytes, seconds
+from measure import megabytes, report, seconds
 
 import probebook as pb
 from probebook import recorded
 from probebook.book.needs import Needs
 from probebook.hardware import describe_device
+from probebook.probes import losses
 from probebook.probes.descent import product
 from probebook.probes.protocol import Protocol, train_methods
+from probebook.probes.training import Trainer
 from probebook.vision.embedded import load_images
 
 RNG = np.random.default_rng(0)
-
-
-def report(what, ours, other, unit="s"):
-    print(
-        f"{what}: {ours:.4g} {unit} and {other:.4g} {unit}, a ratio of {other / ours:.3g}",
-        flush=True,
-    )
 
 
 @functools.cache
@@ -41,7 +35,7 @@ def pairs(times=1, width=None):
 
 def eight_methods(**size):
     X, y = pairs(**size)
-    return lambda: train_methods(X[:, None], y, Protocol(), wide=False)
+    return lambda: train_methods(X[:, None], y, Protocol())
 
 
 def bare_products():
@@ -58,15 +52,20 @@ def probes(_):
     X, y = pairs()
     kinds = [functools.partial(baselines.one_probe, kind, X, y) for kind in baselines.PROBES]
     ours, bare, *each = seconds(eight_methods(), bare_products, *kinds)
-    report(
-        "eight methods, and 354 probes one at a time",
-        ours,
-        np.dot(each, list(baselines.PROBES.values())),
-    )
+    plain = np.dot(each, list(baselines.PROBES.values()))
+    report("eight methods, and 354 probes one at a time", ours, plain)
+    whole = min(commands.probebook("compare", commands.CELL)[0] for _ in range(3))
+    report("`probebook compare`, and the same", whole, plain)
     report("their bare products, and the eight methods", bare, ours)
     for lam in (0.5, 0.95):
         (exact,) = seconds(functools.partial(pb.MD(lam).fit, X, y), repeats=10)
         report(f"one exact MD fit at {lam}, and one probe by gradient", exact, each[2])
+    lams = [losses.text_lambda(lam) for lam in np.linspace(0, 0.999, 50)]
+    path, apart = seconds(
+        lambda: Trainer(X[:, None]).md_exact(lams), lambda: [pb.MD(lam).fit(X) for lam in lams]
+    )
+    report("a path of 50 λ, and a probe by gradient at each", path, 50 * each[2])
+    report("the same, and an exact fit at each", path, apart)
 
 
 def scaling(_):
@@ -94,66 +93,20 @@ def gpp(_):
 
 
 def extraction(arguments):
-    """Times the middle shard of the BoolQ sample, and counts the padding of all of it."""
-    import transformers
+    import extraction  # Imports transformers.
 
-    from probebook.extraction import batching, shards
-    from probebook.extraction.model import Model
-    from probebook.extraction.pairs import extract_states
-    from probebook.extraction.record import recorded_sample
-
-    sample = recorded_sample(recorded.find(recorded.T5, "boolq"), arguments.data_dir).pairs
-    multiply, rows = product(torch.randn(3072, 768), 2048), torch.randn(2048, 768)
-    rate = 2 * 2048 * 768 * 3072 / seconds(lambda: multiply(rows), repeats=20)[0]
-    for name in recorded.GRID_MODELS:
-        model, plain = Model(name), transformers.AutoModel.from_pretrained(name).eval()
-        tokens = [list(map(len, model.tokenize(pair.texts[0]))) for pair in sample]
-        lengths, padded = [2 * max(both) for both in tokens], []
-        order = batching.longest_first(lengths)
-        groups = [order[k : k + shards.SHARD_SIZE] for k in range(0, len(order), shards.SHARD_SIZE)]
-
-        def count(batch, padded=padded):
-            padded.append(max(batch) * len(batch))
-            return {"lengths": torch.tensor(batch)}
-
-        for group in groups:
-            model.batcher.run(count, *[[lengths[k] for k in group]] * 2)
-        chosen = [sample[k] for k in groups[len(groups) // 2]]
-        texts = [text for pair in chosen for text in pair.texts[0]]
-        layers = {part: model.layers(part, -1) for part in model.parts}
-        ours = functools.partial(extract_states, model, chosen, layers, cache=False)
-        slow = functools.partial(baselines.one_text_at_a_time, plain, model.tokenizer, texts)
-        operations = []
-        for module in model.network.modules():
-            if isinstance(module, torch.nn.Linear):
-                module.register_forward_hook(
-                    lambda m, _, out, o=operations: o.append(2 * out.numel() * m.in_features)
-                )
-        states = ours()[model.parts[-1]].reshape(len(texts), -1)
-        np.testing.assert_allclose(states[:2], slow.func(*slow.args[:2], texts[:2]), atol=1e-3)
-        total, (fast, plainly) = sum(operations), seconds(ours, slow, repeats=1)
-        report(f"{name}, and one text at a time", fast, plainly)
-        padding = 1 - np.sum(tokens) / sum(padded)
-        print(f"  padding {padding:.1%}; {total / fast / rate:.0%} of {rate / 1e9:.0f} GFLOP/s")
+    extraction.main(arguments.data_dir)
 
 
-def commands(_):
-    os.environ.pop("PROBEBOOK_CACHE", None)
+def large(_):
+    """`compare` at a researcher's size: a recorded cell, repeated with noise."""
+    X, y = pairs(times=17, width=4096)
     with tempfile.TemporaryDirectory() as folder:
-        runs = {
-            "--help": ["--help"],
-            "cold build": ["build", "--out", f"{folder}/full"],
-            "build with nothing changed": ["build", "--out", f"{folder}/full"],
-            "render": ["render", "--out", f"{folder}/render"],
-            "quick preset": ["build", "--preset", "quick", "--out", f"{folder}/quick"],
-        }
-        for name, words in runs.items():
-            print(
-                "{}: {:.2f} s, {:.2f} GB".format(
-                    name, *command(sys.executable, "-m", "probebook", *words)
-                ),
-                flush=True,
-            )
+        np.savez(file := Path(folder, "large.npz"), X=X[:10_000].astype(np.float32), y=y[:10_000])
+        del X
+        pairs.cache_clear()
+        commands.show("compare on 10,000 × 4,096", commands.probebook("compare", file))
+        commands.show("fit on the same", commands.probebook("fit", file, "--out", "p"))
 
 
 def memory(_):
@@ -176,7 +129,8 @@ def memory(_):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (probes, scaling, gpp, extraction, commands, memory)}
+    whole = (commands.fit, commands.own_book, commands.book, large)
+    parts = {part.__name__: part for part in (probes, scaling, gpp, extraction, *whole, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"some of {', '.join(parts)}")
     parser.add_argument("--data-dir", type=Path)

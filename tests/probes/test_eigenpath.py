@@ -34,11 +34,12 @@ def test_every_lambda_in_any_order_has_numpys_solution(seed, n):
     assert exact.auto_lambda() == pytest.approx(ratio / (1 + ratio), abs=1e-8)
 
 
-def test_a_path_needs_no_full_decomposition(monkeypatch):
-    u, v = rows(0, 150), rows(1, 150)
+@pytest.mark.parametrize(("lams", "sign"), [(np.linspace(0.9, 0, 9), -1), ([1, 0.99999], 1)])
+def test_a_path_needs_no_full_decomposition(monkeypatch, lams, sign):
+    u, v = rows(0, 900), rows(1, 900)
     monkeypatch.delattr(EigenPath, "_dense")
     path = EigenPath(u.T @ u, v.T @ v, 1e-9)
-    assert all(path.lowest(lam)[0] < 0 for lam in np.linspace(0.99, 0, 12))
+    assert all(sign * path.lowest(lam)[0] > 0 for lam in lams)
 
 
 @pytest.mark.parametrize("lam", [0.3334, 0.34, 0.6])
@@ -57,3 +58,11 @@ def test_vinc_by_lanczos_is_vinc_by_decomposition(templates, monkeypatch):
     monkeypatch.setattr(vinc, "SMALL", np.inf)
     for ours, full in zip(quick, vinc.solve(halves, 0.2, 0.5), strict=True):
         np.testing.assert_allclose(ours, full, atol=1e-8)
+
+
+def test_a_positive_minimum_stays_in_the_span_of_rows_that_fill_few_dimensions():
+    basis = np.linalg.qr(rows(0, 150, 150)).Q[:110]
+    u, v = rows(1, 400, 110), rows(2, 400, 110)
+    direction, loss = ExactMD(u @ basis, v @ basis).solve(1.0)
+    assert loss == pytest.approx(np.linalg.eigvalsh(v.T @ v / 400)[0])
+    assert np.linalg.norm(basis @ direction) == pytest.approx(1)

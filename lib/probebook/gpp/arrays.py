@@ -1,10 +1,12 @@
-"""GPP computes in NumPy on the CPU, and in torch on other devices. The two spell it alike."""
+"""GPP computes in NumPy on the CPU, and in torch on other devices. The two spell it alike.
+
+SciPy's solvers would be no quicker: the idle threads of its BLAS take the cores of NumPy's.
+"""
 
 import sys
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 Array = Any  # A NumPy array or scalar, or a torch tensor.
 
@@ -21,11 +23,3 @@ def beside(other: Array, values: Any) -> Array:
 
 def to_numpy(array: Array) -> Any:
     return array if library_of(array) is np else array.cpu().numpy()
-
-
-def solve_lower(lower: Array, right: Array) -> Array:
-    if (xp := library_of(lower)) is not np:
-        return xp.linalg.solve_triangular(lower, right, upper=False)
-    if not right.size:  # An old SciPy refuses.
-        return right
-    return scipy.linalg.solve_triangular(lower, right, lower=True, check_finite=False)

@@ -7,7 +7,6 @@ preconditions conjugate gradients for them all, and no other is ever formed.
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 from scipy.special import expit
 
 from probebook.errors import ProbebookError
@@ -68,10 +67,10 @@ def _newton(rows: Floats, y: Floats, counts: Floats, ridge: Floats, start: Float
 def _solve(rows: Floats, curvature: Floats, ridge: Floats, gradient: Floats) -> Floats:
     """Each member's Newton step, to a few per cent."""
     scaled = rows * np.sqrt(curvature.mean(0))[:, None]
-    factor = scipy.linalg.cho_factor(scaled.T @ scaled + np.diag(ridge), check_finite=False)
+    hessian = scaled.T @ scaled + np.diag(ridge)
     if len(gradient) == 1:
-        return scipy.linalg.cho_solve(factor, gradient[0], check_finite=False)[None]
-    inverse = scipy.linalg.cho_solve(factor, np.eye(len(ridge)), check_finite=False)
+        return np.linalg.solve(hessian, gradient[0])[None]
+    inverse = np.linalg.inv(hessian)
     step, residual = np.zeros_like(gradient), gradient.copy()
     direction = residual @ inverse
     size = first = _dots(residual, direction)

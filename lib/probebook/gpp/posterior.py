@@ -8,7 +8,7 @@ the posterior of w: one by factoring an N × N matrix, the other a (d + 1) × (d
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from probebook.gpp.arrays import Array, library_of, solve_lower
+from probebook.gpp.arrays import Array, library_of
 
 
 def features(a: Array) -> Array:
@@ -85,13 +85,13 @@ class Latent:
         if isinstance(seen, Rows):
             psi, hits = seen.features, seen.labels == label
             noise = xp.where(hits, hit.variance, v)
-            cholesky = xp.linalg.cholesky(v * psi @ psi.T + xp.diag(noise))
-            factor = solve_lower(cholesky, v * psi)
-            weights = factor.T @ solve_lower(cholesky, (hits * residual)[:, None])[:, 0]
+            whiten = _inverse_root(v * (psi @ psi.T) + xp.diag(noise))
+            factor = v * whiten @ psi
+            weights = factor.T @ (whiten @ (hits * residual))
             return cls(prior.mean, weights, factor, v)
         identity = xp.eye(seen.total.shape[1], dtype=v.dtype, device=seen.total.device)
         precision = (identity + seen.outer[1 - label]) / v + seen.outer[label] / hit.variance
-        factor = solve_lower(xp.linalg.cholesky(precision), identity)
+        factor = _inverse_root(precision)
         weights = factor.T @ (factor @ seen.total[label]) * residual / hit.variance
         return cls(prior.mean, weights, factor, None)
 
@@ -120,3 +120,19 @@ class Latent:
             shrink = root - (self.prior_variance - singular**2).clip(min=0) ** 0.5
             deviation = root * noise - (noise @ basis.T * shrink) @ basis
         return self.offset + (self.weights + deviation) @ psi.T
+
+
+def _inverse_root(matrix: Array) -> Array:
+    """The inverse of its Cholesky factor."""
+    return _inverse(library_of(matrix).linalg.cholesky(matrix))
+
+
+def _inverse(lower: Array) -> Array:
+    """Of a lower triangle, by halves, since a general inverse takes several times the work."""
+    xp, half = library_of(lower), len(lower) // 2
+    if half < 24:
+        return xp.linalg.inv(lower)
+    top, bottom, found = _inverse(lower[:half, :half]), _inverse(lower[half:, half:]), 0 * lower
+    found[:half, :half], found[half:, half:] = top, bottom
+    found[half:, :half] = -bottom @ lower[half:, :half] @ top
+    return found

@@ -4,8 +4,11 @@ The latent targets depend on ε and s, so the Gaussian marginal likelihood of th
 compare across settings. The probability of each label given all the others does.
 """
 
+from contextlib import nullcontext
+
 import numpy as np
 import scipy.optimize
+from threadpoolctl import threadpool_limits
 
 from probebook.gpp.arrays import Array, beside, library_of, to_numpy
 from probebook.gpp.measures import nodes
@@ -53,8 +56,10 @@ def learn(rows: Rows, given: Array, *, symmetric: bool) -> Array:
 
     starts = np.log(to_numpy(given))[[0, 2] if symmetric else which]
     bounds = [(min(_LOG_BOUNDS[0] - c, 0), max(_LOG_BOUNDS[1] - c, 0)) for c in starts]
-    found = scipy.optimize.minimize(
-        objective, np.zeros(len(bounds)), jac="3-point", method="L-BFGS-B", bounds=bounds,
-        options={"gtol": 1e-3},
-    )  # fmt: skip
+    # The optimiser wakes SciPy's threads, which would take a small problem's cores from NumPy's.
+    with threadpool_limits(1, "blas") if 30 < len(rows.labels) < 500 else nullcontext():
+        found = scipy.optimize.minimize(
+            objective, np.zeros(len(bounds)), jac="3-point", method="L-BFGS-B", bounds=bounds,
+            options={"gtol": 1e-3},
+        )  # fmt: skip
     return setting(found.x)

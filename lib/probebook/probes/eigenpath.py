@@ -3,6 +3,9 @@
 At a high λ they lie close together, just below zero, in a spectrum that reaches far above it, and
 plain Lanczos crawls. But for a shift σ a little below them, they are the largest by far of
 (A − σI)⁻¹. Cholesky's factorisation applies that inverse, and exists only if σ is below them all.
+
+Every large product is SciPy's. NumPy brings a BLAS of its own, and their idle threads take each
+other's cores.
 """
 
 from collections.abc import Callable
@@ -26,39 +29,53 @@ _NEIGHBOURS = 4
 
 
 class EigenPath:
-    """For positive semi-definite `D` and `M`. Eigenvalues within `noise` of zero count as zero."""
+    """For positive semi-definite `D` and `M`, of which only the lower triangles are read.
+
+    Eigenvalues within `noise` of zero count as zero.
+    """
 
     def __init__(self, D: Floats, M: Floats, noise: float) -> None:
-        self.D, self.M, self._noise = D, M, noise
+        self.D, self.M, self._noise = np.asfortranarray(D), np.asfortranarray(M), noise
+        self._room = np.empty_like(self.D)  # New memory for each λ would cost as much as a solve.
         self._earlier: dict[float, Floats] = {}  # Each solution x, with Dx and Mx.
 
     def lowest(self, lam: float, count: int = 1) -> tuple[Floats, Floats]:
         """The lowest `count` eigenvalues in rising order, and the first one's unit vector."""
-        found = self._shifted(lam, count) if len(self.D) >= SMALL and lam < 1 else None
+        found = self._shifted(lam, count) if len(self.D) >= SMALL else None
         values, x = found or self._dense(lam, count)
-        self._earlier[lam] = np.stack([x, self.D @ x, self.M @ x])
+        self._earlier[lam] = np.stack([x, by(self.D)(x), by(self.M)(x)])
         return values, x
 
     def _shifted(self, lam: float, count: int) -> tuple[Floats, Floats] | None:
-        """None where the eigenvalues are not all negative, or are not found quickly."""
-        estimate, x = self._estimate(lam)
-        shift = _MARGIN * (estimate if estimate < -self._noise else (lam - 1) * self._top_of_D)
+        """None where they are not found quickly."""
+        (estimate, x), zero = self._estimate(lam), -self._noise
+        shift = min(_MARGIN * estimate if self._earlier else self._floor(lam), zero)
+        lower, is_negative = None, False  # Where to go if zero turns out to be too high.
         for _ in range(_MOST_SHIFTS):
             if (solve := inverse(self._matrix(lam, shift))) is None:
-                estimate, shift = shift, 2 * shift
+                estimate, is_negative = shift, True
+                shift = 2 * shift if shift < zero else lower or self._floor(lam)
                 continue
-            if estimate > shift / _CLOSE:  # The shift may be far too low. A rough solution tells.
+            if shift < zero and estimate > shift / _CLOSE:  # It may be far too low. Look roughly.
                 if (rough := largest(solve, x, tolerance=_ROUGH)) is None:
                     return None
-                estimate, x = shift + 1 / rough[0][0], rough[1]
+                estimate, x, lower = shift + 1 / rough[0][0], rough[1], shift / 30
                 if estimate > shift / _CLOSE:
-                    shift = _MARGIN * estimate if estimate < -self._noise else shift / 30
+                    blind = is_negative and estimate >= zero
+                    shift = lower if blind else min(_MARGIN * estimate, zero)
                     continue
-            if (found := largest(solve, stirred(x), count)) is None:
+            if (
+                found := largest(solve, stirred(x), count, basis=10 if shift < zero else 30)
+            ) is None:
                 return None
             values = shift + 1 / found[0]
-            return (values, found[1]) if values[-1] < -self._noise else None
+            # Lanczos finds a repeated eigenvalue once, and zero is the one that repeats.
+            clear = count == 1 or values[-1] < zero or values[0] > self._noise
+            return (values, found[1]) if clear else None
         return None
+
+    def _floor(self, lam: float) -> float:
+        return _MARGIN * (lam - 1) * self._top_of_D
 
     def _estimate(self, lam: float) -> tuple[float, Floats]:
         """The best mixture of the solutions at the nearest λ. Its value is above the true one."""
@@ -73,13 +90,14 @@ class EigenPath:
 
     @cached_property
     def _top_of_D(self) -> float:
-        found = largest(self.D.dot, stirred(np.zeros(len(self.D))), tolerance=_ROUGH)
+        found = largest(by(self.D), stirred(np.zeros(len(self.D))), tolerance=_ROUGH)
         return found[0][0] if found else np.trace(self.D)
 
     def _matrix(self, lam: float, shift: float = 0.0) -> Floats:
-        flat = blas.daxpy(self.M.ravel(), (lam - 1) * self.D.ravel(), a=lam)
+        scaled = np.multiply(self.D, lam - 1, out=self._room)
+        flat = blas.daxpy(self.M.ravel("F"), scaled.ravel("F"), a=lam)
         flat[:: len(self.D) + 1] -= shift
-        return flat.reshape(self.D.shape)
+        return flat.reshape(self.D.shape, order="F")
 
     def _dense(self, lam: float, count: int) -> tuple[Floats, Floats]:
         matrix, count = self._matrix(lam), min(count, len(self.D))
@@ -94,9 +112,14 @@ def combined(D: Floats, M: Floats, lam: float) -> Floats:
     return (lam - 1) * D + lam * M
 
 
+def by(matrix: Floats) -> Product:
+    """x ↦ matrix x, for a symmetric matrix in Fortran's order, from its lower triangle."""
+    return lambda x: blas.dsymv(1.0, matrix, x, lower=True)
+
+
 def inverse(matrix: Floats) -> Product | None:
     """x ↦ matrix⁻¹x, if the symmetric `matrix` is positive definite. It is overwritten."""
-    factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
+    factor, failed = lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)
     if failed:
         return None
     return lambda x: blas.dtrsv(factor, blas.dtrsv(factor, x, lower=True), lower=True, trans=1)

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import blas
 
-from probebook.probes.eigenpath import SMALL, EigenPath, combined, largest, stirred
+from probebook.probes.eigenpath import SMALL, EigenPath, by, combined, largest, stirred
 from probebook.probes.inputs import Floats
 
 # Variance below this share of the total is rounding error in float64.
@@ -23,9 +23,9 @@ class ExactMD:
     """Solves for any λ on the displacements `u` and the sums `v`, both `(n, d)`."""
 
     def __init__(self, u: Floats, v: Floats) -> None:
-        self._u, self._v = u, v
+        self._u, self._v = np.ascontiguousarray(u), np.ascontiguousarray(v)
         self._wide = u.shape[1] > 2 * len(u)
-        self._noise = _RANK_TOLERANCE * (np.vdot(u, u) + np.vdot(v, v)) / len(u)
+        self._noise = _RANK_TOLERANCE * sum(np.einsum("nd,nd", x, x) for x in (u, v)) / len(u)
         self._solved: dict[float, tuple[Floats, float]] = {}
 
     def solve(self, lam: float) -> tuple[Floats, float]:
@@ -46,22 +46,23 @@ class ExactMD:
         solution at λ = ρ / (1 + ρ). Without α it would hide where the midpoints happen to vanish.
         """
         D, M = self._smaller_path.D, self._smaller_path.M
-        shrunk = M + (np.trace(M) / self._u.shape[1] + self._noise) * np.eye(len(M))
-        root = scipy.linalg.cholesky(shrunk.T, check_finite=False)
+        shrunk = M.copy("F")
+        shrunk[np.diag_indices(len(M))] += np.trace(M) / self._u.shape[1] + self._noise
+        root = scipy.linalg.cholesky(shrunk, lower=True, check_finite=False)
 
         def whitened(x: Floats) -> Floats:
-            return blas.dtrsv(root, D @ blas.dtrsv(root, x), trans=1)
+            return blas.dtrsv(root, by(D)(blas.dtrsv(root, x, lower=True, trans=1)), lower=True)
 
         found = largest(whitened, stirred(np.zeros(len(M))), basis=20) if len(M) >= SMALL else None
         ratio = found[0][0] if found else scipy.linalg.eigvalsh(D, shrunk)[-1]
         return float(ratio / (1 + ratio))
 
     def _solve(self, lam: float) -> tuple[Floats, float]:
-        """Directions outside the span have no loss, so a negative loss shows that we are inside."""
+        """Directions outside the span have no loss, so any other loss shows that we are inside."""
         found = self._lanczos(lam)
         if found is None and not self._wide:
             found = self._path.lowest(lam)
-        if found is not None and found[0][0] < -self._noise:
+        if found is not None and abs(found[0][0]) > self._noise:
             return found[1], float(found[0][0])
         basis, path = self._span
         losses, direction = path.lowest(lam)
@@ -72,11 +73,14 @@ class ExactMD:
         u, v = self._u, self._v
         if lam > _LANCZOS_LAMBDA or u.shape[1] < SMALL or vars(self).keys() & {"_path", "_span"}:
             return None
-        start = np.random.default_rng(0).standard_normal(len(u)) @ u
-        found = largest(
-            lambda x: combined(u @ x @ u, v @ x @ v, lam) / -len(u), start, tolerance=1e-8, basis=20
-        )
-        return found and (-found[0], found[1])
+
+        def times(x: Floats) -> Floats:
+            Dx, Mx = (blas.dgemv(1, a.T, blas.dgemv(1, a.T, x, trans=1)) for a in (u, v))
+            return combined(Dx, Mx, lam) / -len(u)
+
+        start = blas.dgemv(1, u.T, np.random.default_rng(0).standard_normal(len(u)))
+        found = largest(times, start, tolerance=1e-8, basis=16)
+        return (-found[0], found[1]) if found and found[0][0] > self._noise else None
 
     @property
     def _smaller_path(self) -> EigenPath:
@@ -84,30 +88,28 @@ class ExactMD:
 
     @cached_property
     def _path(self) -> EigenPath:
-        return EigenPath(second_moment(self._u), second_moment(self._v), self._noise)
+        return EigenPath(_moment(self._u), _moment(self._v), self._noise)
 
     @cached_property
     def _span(self) -> tuple[Floats, EigenPath]:
         """An orthonormal basis of the data, and the problem in that basis."""
         basis, coordinates = span(np.concatenate([self._u, self._v]))
         u, v = np.split(coordinates, 2)
-        return basis, EigenPath(second_moment(u), second_moment(v), self._noise)
+        return basis, EigenPath(_moment(u), _moment(v), self._noise)
 
 
 def span(rows: Floats) -> tuple[Floats, Floats]:
     """An orthonormal basis `(d, rank)` of the rows, and their coordinates in it."""
     wide = rows.shape[1] > len(rows)
-    values, vectors = scipy.linalg.eigh(rows @ rows.T if wide else rows.T @ rows, driver="evd")
+    values, vectors = np.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
     kept = values > _RANK_TOLERANCE * values.sum()
     roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
     return (rows.T @ (vectors / roots), vectors * roots) if wide else (vectors, rows @ vectors)
 
 
-def second_moment(values: Floats) -> Floats:
-    """The mean of xxᵀ over all axes but the last."""
-    rows = values.reshape(-1, values.shape[-1])
-    moment = rows.T @ rows
-    return np.divide(moment, len(rows), out=moment)
+def _moment(rows: Floats) -> Floats:
+    """The lower triangle of the mean of xxᵀ."""
+    return blas.dsyrk(1 / len(rows), rows.T, lower=True)
 
 
 def oriented(direction: Floats) -> Floats:
