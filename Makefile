@@ -3,9 +3,11 @@ BIN := .venv/bin
 READY := .venv/.ready
 # A process for each core, up to four, with one thread each.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
-NBVAL := $(PYTEST) --dist loadfile --nbval --nbval-current-env
+NBVAL := $(PYTEST) --dist loadfile --no-loadscope-reorder --nbval --nbval-current-env
 # The chapters that take seconds. `make verify` checks them all.
 FAST_CHAPTERS := contrast_pairs beta_gp miscalibration md_loss
+# These start first, so that they do not end alone.
+SLOW := notebooks/templates.ipynb notebooks/confirmation.ipynb
 
 .PHONY: book setup lab test verify journeys refresh drift bench
 
@@ -37,7 +39,7 @@ test: $(READY)
 	$(NBVAL) $(FAST_CHAPTERS:%=notebooks/%.ipynb)
 
 verify: $(READY)
-	$(NBVAL) notebooks/*.ipynb
+	$(NBVAL) $(SLOW) $(filter-out $(SLOW),$(sort $(wildcard notebooks/*.ipynb)))
 
 journeys: $(READY)
 	$(BIN)/pytest -q -m journey

@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -31,8 +32,10 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         pytest.fail("This cell was never executed. Run `make refresh`.", pytrace=False)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtestloop() -> Iterator[None]:
-    """Start from an empty cache."""
-    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, PROBEBOOK_CACHE=cache):
-        return (yield)
+def pytest_configure(config: pytest.Config) -> None:
+    """Start from an empty cache. xdist's workers inherit it, and so share what they train."""
+    if not hasattr(config, "workerinput"):
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        cache = stack.enter_context(tempfile.TemporaryDirectory())
+        stack.enter_context(mock.patch.dict(os.environ, PROBEBOOK_CACHE=cache))
