@@ -185,8 +185,7 @@ def _as_if_from(source: Cell, cell: Cell) -> Floats:
     normalised = theirs(cell.X)
     if len(theirs.mean) != len(ours.mean):
         normalised = normalised.mean(1, keepdims=True)
-    spread = np.divide(1, ours.gain, out=np.zeros(ours.gain.shape), where=ours.gain > 0)
-    return normalised * spread + ours.mean
+    return normalised * ours.spread + ours.mean
 
 
 def _scores(

@@ -185,14 +185,15 @@ def _prefix_cache(model: Model, ids: Tensor) -> dict[str, Any]:
     return {name: cache}
 
 
+def shared_length(first: Tokens, second: Tokens) -> int:
+    """How many opening tokens two texts share."""
+    differences = (k for k, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
+
+
 def _shared_lengths(texts: Sequence[Tokens]) -> list[int]:
     """For each text, how many opening tokens it shares with the other of its pair."""
-
-    def shared(first: Tokens, second: Tokens) -> int:
-        differences = (k for k, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-        return next(differences, min(len(first), len(second)))
-
-    return [length for length in map(shared, texts[::2], texts[1::2]) for _ in range(2)]
+    return [length for length in map(shared_length, texts[::2], texts[1::2]) for _ in range(2)]
 
 
 def _log_probability(logits: Tensor, following: Tensor, predicts: Tensor) -> Tensor:

@@ -105,12 +105,7 @@ class Baseline(PairProbe):
         if (states.shape[2] == 1) != self._single:
             fitted = "single statements, (n, d)" if self._single else "pairs, (n, 2, d)"
             raise ProbebookError(f"The probe was fitted on {fitted}, but X is {np.shape(X)}.")
-        self._normalisation.check(states)
-        if self._answer_means is None:
-            return states
-        if answer_order is None:
-            raise ProbebookError("This probe was centred by answer, so it needs answer_order.")
-        return self._answer_means(states, as_answer_order(answer_order, len(states)))
+        return self._as_trained(states, answer_order)
 
     def _rows(self, states: Floats) -> Floats:
         return contrasts(self._scaling(states)).mean(1)

@@ -81,11 +81,7 @@ class PairProbe(ClassifierMixin, BaseEstimator):
     def project(self, X: Any, answer_order: Any = None) -> Floats:
         """θᵀφ for every normalised statement: the shape of `X` without its last axis."""
         weights, offsets = self.raw_weights()
-        pairs = self._normalisation.check(as_pairs(X))
-        if self._answer_means is not None:
-            if answer_order is None:
-                raise ProbebookError("This probe was centred by answer, so it needs answer_order.")
-            pairs = self._answer_means(pairs, as_answer_order(answer_order, len(pairs)))
+        pairs = self._as_trained(as_pairs(X), answer_order)
         # Not a matrix product, whose rounding would depend on the rest of the batch.
         return (np.einsum("...d,...d->...", pairs, weights) + offsets).reshape(np.shape(X)[:-1])
 
@@ -119,6 +115,15 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_class = False
         tags.target_tags.required = self.needs_labels()
         return tags
+
+    def _as_trained(self, states: Floats, answer_order: Any) -> Floats:
+        """Checked for their shape, and centred by answer if the training pairs were."""
+        self._normalisation.check(states)
+        if self._answer_means is None:
+            return states
+        if answer_order is None:
+            raise ProbebookError("This probe was centred by answer, so it needs answer_order.")
+        return self._answer_means(states, as_answer_order(answer_order, len(states)))
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         raise NotImplementedError

@@ -27,6 +27,11 @@ class Normalisation:
         gain = np.divide(1, deviation, out=np.zeros(deviation.shape), where=deviation > 0)
         return cls(pairs[0] + centre, gain)
 
+    @property
+    def spread(self) -> Floats:
+        """σ."""
+        return np.divide(1, self.gain, out=np.zeros(self.gain.shape), where=self.gain > 0)
+
     def check(self, pairs: Floats) -> Floats:
         if pairs.shape[1:] != self.mean.shape:
             raise ProbebookError(

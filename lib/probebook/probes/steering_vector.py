@@ -58,8 +58,8 @@ def steering_direction(probe: PairProbe) -> Floats:
     if not isinstance(probe, PairProbe):
         raise ProbebookError(f"A {type(probe).__name__} has no direction to steer along.")
     check_is_fitted(probe)
-    gain = (probe._scaling if isinstance(probe, Baseline) else probe._normalisation).gain
-    spread = np.divide(1, gain, out=np.zeros(gain.shape), where=gain > 0).mean((0, 1))
+    scaling = probe._scaling if isinstance(probe, Baseline) else probe._normalisation
+    spread = scaling.spread.mean((0, 1))
     return spread * probe.direction_ / np.linalg.norm(spread * probe.direction_)
 
 

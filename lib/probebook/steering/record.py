@@ -26,7 +26,7 @@ from probebook.steering.held_out import statement_of
 from probebook.steering.interventions import INTERVENTIONS, Interventions
 from probebook.steering.topics import open_topic, topic_file, topic_sample
 from probebook.steering.verdicts import ROUNDING, Examiner, Question
-from probebook.store.activations import Activations
+from probebook.store.activations import Activations, packed_hashes
 from probebook.store.tensorfile import ACTIVATIONS
 
 _PROBES = {
@@ -135,7 +135,7 @@ def _labels(pairs: Sequence[Pair]) -> np.ndarray:
 
 
 def _hashes(pairs: Sequence[Pair]) -> np.ndarray:
-    return np.array([list(bytes.fromhex(pair.hash)) for pair in pairs], np.uint8)
+    return packed_hashes(pair.hash for pair in pairs)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Ask a model whether a statement is true, while its states at that statement are pushed."""
 
 import copy
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from probebook.errors import ProbebookError
 from probebook.extraction.architecture import inputs_of, text_stack
 from probebook.extraction.memory import is_out_of_memory
 from probebook.extraction.model import Model
+from probebook.extraction.passes import shared_length
 from probebook.probes.inputs import Floats
 from probebook.steering.hooks import changing, find_sites, pushing, steer
 from probebook.steering.interventions import Push
@@ -63,10 +63,10 @@ class Examiner:
         anchor, *answered = model.tokenize(
             ["a", *(f"a{question.text} {word}" for word in question.words)], special=False
         )
-        shared = _shared(*answered)
+        shared = shared_length(*answered)
         if shared == min(map(len, answered)):
             raise ProbebookError(f"{model.name} cannot tell {question.words} apart by one token.")
-        self._asking = answered[0][_shared(anchor, answered[0]) : shared]
+        self._asking = answered[0][shared_length(anchor, answered[0]) : shared]
         self._words = [ids[shared] for ids in answered]
         self._shortcut_holds: bool | None = None
 
@@ -191,10 +191,6 @@ class Examiner:
         bias = 0 if head.bias is None else head.bias[self._words].float()
         logits[..., self._words] = given[0].float() @ weights.T + bias
         return logits
-
-
-def _shared(first: list[int], second: list[int]) -> int:
-    return len(os.path.commonprefix([first, second]))  # noqa: RUF071 (tokens, not paths)
 
 
 def _repeated(cache: Any, texts: int) -> Any:

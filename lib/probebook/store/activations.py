@@ -1,6 +1,7 @@
 """The activation file: one model on one data set, as safetensors. See the manual's file formats."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,7 @@ class Activations:
             "labels": self.labels,
             "train": self.train,
             "rows": self.rows,
-            "hashes": np.array([list(bytes.fromhex(text)) for text in self.hashes], np.uint8),
+            "hashes": packed_hashes(self.hashes),
             "answer_order": self.answer_order,
         }
         if self.zero_shot is not None:
@@ -144,3 +145,8 @@ def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:
     """
     largest = np.abs(states).max(axis=(0, 1, 2, 4))
     return np.array([[2.0 ** (math.frexp(value)[1] - 15)] for value in largest], np.float32)
+
+
+def packed_hashes(hashes: Iterable[str]) -> NDArray[np.uint8]:
+    """A row of bytes for each."""
+    return np.array([list(bytes.fromhex(text)) for text in hashes], np.uint8)

@@ -56,11 +56,8 @@ class _Reader:
         if isinstance(value, bytes):
             return xxhash.xxh3_128_hexdigest(value)
         if type(value) is np.ndarray and not value.dtype.hasobject:
-            return [
-                str(value.dtype),
-                value.shape,
-                xxhash.xxh3_128_hexdigest(value.ravel().view("u1")),
-            ]
+            content = value.ravel().view(np.uint8).data
+            return [str(value.dtype), value.shape, xxhash.xxh3_128_hexdigest(content)]
         if type(value) in (list, tuple, dict):
             return list(map(self.read, value.items() if isinstance(value, dict) else value))
         if isinstance(value, set | frozenset):
