@@ -82,6 +82,7 @@ def claims_of(chapter: Chapter, parameters: dict[str, Any]) -> list[Claim]:
                 names |= quiet
             if "parameters" in cell.metadata.get("tags", ()):
                 names |= chapter.changes(parameters)
+    names.clear()  # Its functions refer back to it, so its arrays would stay in memory.
     return claims
 
 

@@ -23,6 +23,7 @@ epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -79,6 +80,7 @@ RIVALS = (MD_AUTO, "VINC", "PCA")
 
 
 def train_without_labels(pairs: Floats, y: Labels, protocol: Protocol) -> Found:
+    pairs = pairs.astype(np.float64)
     best = protocol.trainer(pairs).ccs(RESTARTS).best()
     found = {"CCS": best.directions, "CCS weights": best.weights, "CCS bias": best.bias}
     return found | train_plain(pairs, y, protocol, plain(*RIVALS))
@@ -90,8 +92,12 @@ groups = [
     for count in COUNTS
     for chosen in np.arange(len(files)).reshape(count, -1).T
 ]
-calls = [(group.X_train, group.y_train, protocol) for group in groups]
-trained = list(map(Scored, groups, cached_map(train_without_labels, calls)))
+found = cached_map(train_without_labels, [(g.X[g.train], g.y_train, protocol) for g in groups])
+
+
+def trained() -> Iterator[Scored]:
+    """Each on a new copy of its cell, since a cell keeps the large arrays that it computes."""
+    return map(Scored, map(replace, groups), found)
 
 
 # %% tags=["hide-input"]
@@ -112,7 +118,7 @@ def over_groups(frame: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 each_group = pd.DataFrame(
     (name, one.cell.part, one.cell.X.shape[1], value)
-    for one in trained
+    for one in trained()
     for name, value in zip(MEASURES, measure(one), strict=True)
 ).set_axis(["measure", "part", "templates", "value"], axis=1)
 by_count = over_groups(each_group, ["measure", "part"])
@@ -156,7 +162,7 @@ def reduced(cell: Cell) -> Cell:
     return replace(cell, X=halves @ basis.T, model=f"{COMPONENTS} components,")
 
 
-whole = [(one.cell, one.ccs) for one in trained if one.cell.X.shape[1] == len(files)]
+whole = [(one.cell, one.ccs) for one in trained() if one.cell.X.shape[1] == len(files)]
 cut = [(cell, cell.fit(pb.CCS(epochs=epochs, random_state=seed))) for cell in map(reduced, cells)]
 histograms = calibration.output_shares(whole + cut)
 show(
@@ -241,7 +247,7 @@ table("cosine-ten", side_by_side("cosine"), "Mean cosine to 20 CCS probes.")
 LABEL_FREE = ["CCS", *RIVALS]
 each_method = pd.DataFrame(
     (one.cell.part, method, one.cell.X.shape[1], accuracy)
-    for one in trained
+    for one in trained()
     for method in LABEL_FREE
     for accuracy in [scoring.signed_hits(one.cell, one.answers(method)).mean()]
 ).set_axis(["part", "method", "templates", "value"], axis=1)

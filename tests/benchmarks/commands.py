@@ -85,7 +85,7 @@ def book(_):
         words = ("build", "--out", old / "book-now")
         report("a cold build, and the release's", show("a cold build", probebook(*words)), before)
         show("a build with nothing changed", probebook(*words))
-        names = [path.stem for path in (old / "notebooks").glob("*.py")]
+        names = [path.stem for path in (old / "notebooks").glob("*.ipynb")]
         order = (SOURCES / "_toc.yml").read_text()
         names.sort(key=lambda name: order.index(f"notebooks/{name}\n"))
         some = cold("-c", SOME_CHAPTERS, *names)[0]
