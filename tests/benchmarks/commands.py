@@ -11,7 +11,7 @@ from pathlib import Path
 from measure import command, report
 
 from probebook import recorded
-from probebook.book.chapters import SOURCES
+from probebook.book.chapters import SOURCES, all_chapters
 
 RELEASE = "9596a98"
 CELL = recorded.FOLDER / "flan-t5-base--boolq.safetensors"
@@ -85,9 +85,7 @@ def book(_):
         words = ("build", "--out", old / "book-now")
         report("a cold build, and the release's", show("a cold build", probebook(*words)), before)
         show("a build with nothing changed", probebook(*words))
-        names = [path.stem for path in (old / "notebooks").glob("*.ipynb")]
-        order = (SOURCES / "_toc.yml").read_text()
-        names.sort(key=lambda name: order.index(f"notebooks/{name}\n"))
+        names = [c.name for c in all_chapters() if (old / "notebooks" / c.source.name).exists()]
         some = cold("-c", SOME_CHAPTERS, *names)[0]
         report(f"the release's {len(names)} chapters as they are now, and its build", some, before)
     show("render", probebook("render"))

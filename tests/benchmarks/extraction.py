@@ -20,8 +20,9 @@ from probebook.data.source import open_source
 from probebook.extraction.model import Model
 from probebook.extraction.pairs import extract_states
 from probebook.extraction.record import recorded_sample
-from probebook.hardware import describe_device, has_one_dnn, one_dnn_product
+from probebook.hardware import describe_device
 from probebook.options import DataOptions
+from probebook.probes.descent import product
 
 SMALL = "HuggingFaceTB/SmolLM2-135M"
 # For steering-vectors: the blocks of each model's first stack, and the norm that follows them.
@@ -54,7 +55,7 @@ def race(sides, turns):
 def product_rate():
     """The operations a second of one large matrix product, with the fastest kernel at hand."""
     matrix, rows = torch.randn(3072, 768), torch.randn(BUDGET, 768)
-    multiply = one_dnn_product(matrix, BUDGET) if has_one_dnn() else lambda x: x @ matrix.T
+    multiply = product(matrix, BUDGET)
     times, _ = race({"product": partial(multiply, rows)}, 20)
     return 2 * BUDGET * matrix.numel() / times["product"]
 
