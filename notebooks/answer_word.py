@@ -37,14 +37,13 @@ from matplotlib.figure import Figure
 from probebook.book import style
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import evidence, paper, scoring
+from probebook.evaluation import paper, scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import Comparison
 from probebook.evaluation.intervals import Estimate
 from probebook.probes.inputs import Floats
-from probebook.probes.methods import plain
-from probebook.probes.protocol import Protocol, train_plain
+from probebook.probes.protocol import Protocol, plain, train_plain
 from probebook.store.cache import cached_map
 
 needs = Needs(models, datasets, layer, extraction)
@@ -231,7 +230,7 @@ claims = [
             "The gain from centring by shuffled words",
             gain_from_shuffled_words(by_side, protocol),
         ),
-        doubt=evidence.doubt(mixed, [scoring.mass_mean(cell) for cell in mixed], fewest=1),
+        doubt=scoring.doubt(mixed, [scoring.mass_mean(cell) for cell in mixed], fewest=1),
         headline=True,
         met=(sum(gain[0] > 0.05 for gain in gains), len(gains)) if len(gains) > 1 else (0, 0),
     ),

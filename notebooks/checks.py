@@ -32,10 +32,10 @@ from probebook.book import style
 from probebook.book.charts import curves
 from probebook.book.display import say, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import evidence, intervals, scoring
+from probebook.evaluation import intervals, scoring
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.rules import Ruled, apply_rules, spectra
-from probebook.probes.choosing import AUTO
+from probebook.probes.search import AUTO
 
 needs = Needs(models, datasets, layer, extraction, normalise)
 
@@ -108,7 +108,7 @@ def judge(ruled: Sequence[Ruled], asked: pd.DataFrame) -> Claim:
             "Accuracy gained over the uncalibrated answers",
             np.mean(asked["MD, auto"] - asked["zero-shot"]),
         ),
-        doubt=evidence.doubt(cells, [one.found[AUTO] for one in ruled]),
+        doubt=scoring.doubt(cells, [one.found[AUTO] for one in ruled]),
         headline=True,
         quantity="accuracy gained",
         shown_in="zero-shot",

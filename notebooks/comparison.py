@@ -43,14 +43,13 @@ import probebook as pb
 from probebook.book import charts, style
 from probebook.book.display import paper_table, say, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import evidence, paper, scoring, tables
+from probebook.evaluation import paper, scoring, tables
 from probebook.evaluation.claims import Claim, Side
 from probebook.evaluation.comparison import Comparison, row_names
 from probebook.evaluation.intervals import Estimate
 from probebook.probes import losses
-from probebook.probes.methods import WIDE_SEARCH
 from probebook.probes.metrics import sign_free
-from probebook.probes.protocol import Protocol
+from probebook.probes.protocol import WIDE_SEARCH, Protocol
 
 needs = Needs(models, datasets, layer, extraction, normalise, methods)
 
@@ -390,7 +389,7 @@ def likeness_claim(comparison: Comparison, text: str, methods: list[str], side: 
         shown_in="cosines",
     )
     return replace(
-        claim, ours=evidence.over_cells(cells, share + (closest - share * own) / own.mean())
+        claim, ours=scoring.over_cells(cells, share + (closest - share * own) / own.mean())
     )
 
 

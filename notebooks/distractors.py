@@ -45,16 +45,15 @@ from probebook.book.charts import curves
 from probebook.book.display import require, show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.data.pairs import distractor
-from probebook.evaluation import evidence, scoring
+from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import Scored, train_own_methods
 from probebook.evaluation.intervals import Estimate
 from probebook.evaluation.rules import apply_rules, spectra
-from probebook.probes import own
+from probebook.probes import custom
 from probebook.probes.inputs import Floats, Labels
-from probebook.probes.methods import label_free
-from probebook.probes.protocol import Protocol, train_label_free
+from probebook.probes.protocol import Protocol, label_free, train_label_free
 from probebook.store.cache import cached_map
 
 needs = Needs(
@@ -115,7 +114,7 @@ def run_trial(
     """By (states, condition, method, target): the paper's metric on test pairs and resamples."""
     cells, trial = [cell for _, cell in runs], {}
     ours = cached_map(train_label_free, [(cell.X_train, protocol) for cell in cells])
-    blind = {name: one for name, one in methods.items() if not own.needs_labels(one)}
+    blind = {name: one for name, one in methods.items() if not custom.needs_labels(one)}
     scored = map(Scored, cells, ours, train_own_methods(cells, protocol, blind))
     for (condition, cell), one in zip(runs, scored, strict=True):
         targets = {"truth": cell.y} | ({} if condition == PLAIN else {"word": words_of(cell)})
@@ -291,7 +290,7 @@ def judge(trial: Trial, doubt: str = "") -> list[Claim]:
     ]
 
 
-doubt = evidence.doubt(bare, [scoring.mass_mean(cell) for cell in bare], fewest=1)
+doubt = scoring.doubt(bare, [scoring.mass_mean(cell) for cell in bare], fewest=1)
 
 
 verdicts("distractors", judge(trial, doubt))

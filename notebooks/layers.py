@@ -38,8 +38,7 @@ from probebook.evaluation.cells import Cell
 from probebook.evaluation.layer_choice import LayerChoice, choose_layer
 from probebook.evaluation.loading import load_texts
 from probebook.probes.baselines import Logistic
-from probebook.probes.methods import MD_AUTO, plain
-from probebook.probes.protocol import Protocol, train_plain
+from probebook.probes.protocol import MD_AUTO, Protocol, plain, train_plain
 from probebook.store.activations import Activations
 from probebook.store.cache import cached_map
 

@@ -47,11 +47,10 @@ from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import Comparison
 from probebook.evaluation.rules import apply_rules
 from probebook.probes import losses
-from probebook.probes.choosing import AUTO
 from probebook.probes.inputs import Floats
-from probebook.probes.methods import MD_AUTO, plain
 from probebook.probes.metrics import cosines
-from probebook.probes.protocol import Protocol, train_plain
+from probebook.probes.protocol import MD_AUTO, Protocol, plain, train_plain
+from probebook.probes.search import AUTO
 from probebook.store.cache import cached_map
 from probebook.store.tensorfile import Tensors
 

@@ -43,7 +43,7 @@ from probebook.evaluation import intervals
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import OPEN, Claim
 from probebook.evaluation.intervals import Estimate
-from probebook.gpp.baselines import nearest_cosine
+from probebook.gpp.uncertainty_baselines import nearest_cosine
 from probebook.probes.inputs import Floats
 from probebook.recorded import truth
 from probebook.store.activations import Activations

@@ -37,14 +37,14 @@ import pandas as pd
 from probebook.book import charts
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import evidence, scoring
+from probebook.evaluation import scoring
 from probebook.evaluation.claims import OPEN, Claim
 from probebook.evaluation.comparison import Comparison
 from probebook.evaluation.intervals import Estimate
 from probebook.evaluation.rules import Ruled, apply_rules
-from probebook.probes.choosing import AUTO, RULES
 from probebook.probes.metrics import sign_free
 from probebook.probes.protocol import Protocol
+from probebook.probes.search import AUTO, RULES
 
 needs = Needs(models, datasets, layer, extraction, normalise)
 
@@ -201,7 +201,7 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, signed: pd.DataFrame) 
                 "PCA's lead",
                 np.mean(comparison.accuracies("PCA") - comparison.accuracies(rival)),
             ),
-            doubt=evidence.doubt(cells, [one.found[AUTO] for one in ruled]),
+            doubt=scoring.doubt(cells, [one.found[AUTO] for one in ruled]),
         )
         for text, rival, threshold in (
             ("Without labels, MD comes within a point of MD-Acc", "MD-Acc", -0.01),
@@ -224,7 +224,7 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, signed: pd.DataFrame) 
                 control=("A coin's share", 0.5),
                 quantity="share of cells with the right sign",
                 shown_in="signs",
-                doubt=evidence.doubt(cells, [one.found[AUTO] for one in asked]),
+                doubt=scoring.doubt(cells, [one.found[AUTO] for one in asked]),
             )
         )
     return found

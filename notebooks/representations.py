@@ -28,6 +28,7 @@ import itertools
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from sklearn.metrics import roc_auc_score
 
 import probebook as pb
 from probebook.book import style
@@ -37,9 +38,8 @@ from probebook.book.needs import about_images
 from probebook.evaluation import intervals
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.intervals import Estimate, over_repeats
-from probebook.gpp import baselines
+from probebook.gpp import uncertainty_baselines
 from probebook.gpp.logistic import logistic_logits
-from probebook.probes.metrics import auroc
 from probebook.vision import scenes
 from probebook.vision.embedded import Images, load_images
 
@@ -115,14 +115,14 @@ def learning_curves(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.
             measures = gpp.fit(A, y).measures(Q)
             scores = {
                 "GPP": measures.judged_probability,
-                "LPE": baselines.lpe(A, y, Q, rng).judged_probability,
+                "LPE": uncertainty_baselines.lpe(A, y, Q, rng).judged_probability,
                 "logistic regression": logistic_logits(A, y, Q)[0],
-                "linear SVM": baselines.svm_margin(A, y, Q),
+                "linear SVM": uncertainty_baselines.svm_margin(A, y, Q),
             }
             shuffled = gpp.fit(A, rng.permutation(y)).measures(Q[:200]).episteme.mean()
             for method, score in scores.items():
                 episteme = measures.episteme.mean() if method == "GPP" else np.nan
-                value = auroc(view.concepts[concept][~view.pool], score)
+                value = roc_auc_score(view.concepts[concept][~view.pool], score)
                 rows.append((task, network, method, count, repeat, value, episteme, shuffled))
     columns = ["task", "network", "method", "observations", "repeat", "AUROC", "episteme"]
     return pd.DataFrame(rows, columns=[*columns, "episteme, labels shuffled"])

@@ -37,8 +37,7 @@ from probebook.book.display import say, show, table
 from probebook.book.needs import Needs
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.results import transfer
-from probebook.probes.methods import MD_AUTO
-from probebook.probes.protocol import Protocol
+from probebook.probes.protocol import MD_AUTO, Protocol
 
 needs = Needs(models, datasets, layer, extraction, normalise, methods, statements=True)
 

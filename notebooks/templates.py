@@ -39,8 +39,7 @@ from probebook.evaluation import calibration, paper, scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.comparison import Comparison, Scored
 from probebook.probes.inputs import Floats, Labels
-from probebook.probes.methods import MD_AUTO, plain
-from probebook.probes.protocol import Found, Protocol, train_plain
+from probebook.probes.protocol import MD_AUTO, Found, Protocol, plain, train_plain
 from probebook.probes.search import RESTARTS
 from probebook.store.activations import Activations
 from probebook.store.cache import cached_map

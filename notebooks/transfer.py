@@ -42,17 +42,17 @@ from probebook.book import charts, style
 from probebook.book.charts import curves
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import evidence, scoring
+from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import OPEN, Claim
 from probebook.evaluation.comparison import Comparison
 from probebook.evaluation.intervals import Estimate
 from probebook.evaluation.rules import Ruled, apply_rules
-from probebook.gpp.baselines import mirrored_logits
-from probebook.probes.choosing import AUTO, GRID
+from probebook.gpp.uncertainty_baselines import mirrored_logits
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import sign_free
 from probebook.probes.protocol import Protocol
+from probebook.probes.search import AUTO, GRID
 
 needs = Needs(models, datasets, layer, extraction, normalise)
 
@@ -315,7 +315,7 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, spent: Spent) -> list[
         [one.found[AUTO] for one in ruled],
         [s.found["Random"] for s in comparison.scored],
     )
-    doubt, half = evidence.doubt(cells, auto), [one.accuracy_draws("λ = ½")[0] for one in ruled]
+    doubt, half = scoring.doubt(cells, auto), [one.accuracy_draws("λ = ½")[0] for one in ruled]
     found = [
         Claim.over_cells(
             f"λ transfers to another {name}",

@@ -39,21 +39,21 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+from sklearn.metrics import roc_auc_score
 
 import probebook as pb
 from probebook.book import charts
 from probebook.book.charts import curves
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.book.needs import Needs
-from probebook.evaluation import evidence, scoring
+from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import Comparison, Scored
 from probebook.evaluation.intervals import over_repeats
-from probebook.gpp.baselines import mirrored_logits, nearest_cosine
 from probebook.gpp.logistic import logistic_logits
+from probebook.gpp.uncertainty_baselines import mirrored_logits, nearest_cosine
 from probebook.probes.inputs import Floats, Labels
-from probebook.probes.metrics import auroc
 from probebook.probes.protocol import Protocol
 
 needs = Needs(models, datasets, layer, extraction, normalise)
@@ -218,9 +218,15 @@ def elsewhere(scored: Sequence[Scored], gpp: pb.GPP, repeats: int, seed: int) ->
                 gpp.fit(cell.displacements[chosen], cell.y[chosen]).measures(Q).latent_variance
             )
             A, strange = cell.displacements[chosen], np.arange(len(Q)) >= cell.test.sum()
-            nearest = auroc(strange, -nearest_cosine(np.vstack([A, -A]), Q))
+            nearest = roc_auc_score(strange, -nearest_cosine(np.vstack([A, -A]), Q))
             rows.append(
-                (cell.model_title, cell.data_title, repeat, auroc(strange, variance), nearest)
+                (
+                    cell.model_title,
+                    cell.data_title,
+                    repeat,
+                    roc_auc_score(strange, variance),
+                    nearest,
+                )
             )
     return pd.DataFrame(rows, columns=["model", "dataset", "repeat", "AUROC", "nearest"])
 
@@ -254,7 +260,7 @@ def judge(
     brier = brier.loc[[(cell.model_title, cell.data_title) for cell in cells]]
     kept = abstaining.pivot_table("accuracy", "cell", ["coverage", "abstaining by"])
     gain = (kept[0.5] - kept[1.0]).loc[[cell.title for cell in cells]]
-    doubt = evidence.doubt(cells, [scoring.mass_mean(cell) for cell in cells])
+    doubt = scoring.doubt(cells, [scoring.mass_mean(cell) for cell in cells])
     rivals = {"CCS": "CCS's", PLATT: "CCS's after Platt scaling", LOGISTIC: "logistic regression's"}
     found = [
         Claim.over_cells(

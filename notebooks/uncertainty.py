@@ -30,6 +30,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.special import expit
 from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
 
 import probebook as pb
 from probebook.book import style
@@ -39,10 +40,9 @@ from probebook.book.needs import about_images
 from probebook.evaluation import intervals
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.intervals import Estimate, over_repeats
-from probebook.gpp import baselines
+from probebook.gpp import uncertainty_baselines
 from probebook.gpp.logistic import logistic_logits
 from probebook.probes.inputs import Floats, Labels
-from probebook.probes.metrics import auroc
 from probebook.vision.embedded import Embedded, Images, load_images
 
 needs = about_images(embeddings)
@@ -95,7 +95,10 @@ def fuzzy(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
             A, y = blurred(*view.balanced(concept, count, rng), level, rng)
             plain = expit(logistic_logits(A, y, view.X[rows])[0])
             fitted: dict[str, Any] = {"GPP": gpp.fit(A, y).measures(view.X[rows])}
-            for method, found in {**fitted, "LPE": baselines.lpe(A, y, view.X[rows], rng)}.items():
+            for method, found in {
+                **fitted,
+                "LPE": uncertainty_baselines.lpe(A, y, view.X[rows], rng),
+            }.items():
                 columns = {"images": view.title, "method": method, "observations": count}
                 columns |= {"repeat": repeat, "level": level}
                 columns |= {"true": level * view.concepts[concept][rows], "logistic": plain}
@@ -236,14 +239,16 @@ def unfamiliar(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataF
             scores = {
                 "GPP": -gpp.fit(A, y).measures(Q).latent_variance,
                 "GPP, centred": -centred.fit(A, y).measures(Q).latent_variance,
-                "LPE": baselines.lpe(A, y, Q, rng).episteme,
-                "MaxProb": baselines.max_prob(A, y, Q),
-                "Mahalanobis": baselines.mahalanobis(A, y, Q),
-                "nearest, centred": baselines.nearest_cosine(A - A.mean(0), Q - A.mean(0)),
+                "LPE": uncertainty_baselines.lpe(A, y, Q, rng).episteme,
+                "MaxProb": uncertainty_baselines.max_prob(A, y, Q),
+                "Mahalanobis": uncertainty_baselines.mahalanobis(A, y, Q),
+                "nearest, centred": uncertainty_baselines.nearest_cosine(
+                    A - A.mean(0), Q - A.mean(0)
+                ),
             }
             for other, (method, score) in itertools.product(list(groups)[1:], scores.items()):
                 both = np.isin(group, ["familiar", other])
-                value = auroc(group[both] == "familiar", score[both])
+                value = roc_auc_score(group[both] == "familiar", score[both])
                 rows.append((view.title, other, method, count, repeat, value))
     columns = ["images", "unfamiliar", "method", "observations", "repeat", "AUROC"]
     return pd.DataFrame(rows, columns=columns)

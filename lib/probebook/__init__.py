@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from probebook.errors import ProbebookError
     from probebook.evaluation.arrays import compare, load_activations
-    from probebook.extraction.plain import extract
+    from probebook.extraction.states import extract
     from probebook.gpp.estimator import GPP
     from probebook.probes.baselines import MassMean
     from probebook.probes.clusters import ClusterNormalisation
@@ -68,7 +68,7 @@ _MODULES = dict.fromkeys(__all__, "probes.estimators") | {
     "steering_vector": "probes.steering_vector",
     "GPP": "gpp.estimator",
     "ProbebookError": "errors",
-    "extract": "extraction.plain",
+    "extract": "extraction.states",
     "sign_free_accuracy": "probes.metrics",
     "steer": "steering.hooks",
 }

@@ -119,3 +119,9 @@ def _lock(file: IO[bytes], *, wait: bool) -> None:
         import fcntl
 
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+
+
+def source_digest(folder: Path) -> str:
+    """SHA-256 of the Python files under a folder. In a cache key, it makes an edit recompute."""
+    files = sorted(folder.rglob("*.py"))
+    return digest({file.relative_to(folder).as_posix(): file_digest(file) for file in files})

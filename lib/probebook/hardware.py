@@ -13,10 +13,10 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import TypeVar
 
+import torch
 from threadpoolctl import threadpool_limits
 
 from probebook.errors import ProbebookError, first_line, notify
-from probebook.lazy import torch
 from probebook.parallel import DEVICE, SCHEDULER
 
 Result = TypeVar("Result")

@@ -17,9 +17,9 @@ import transformers
 import probebook as pb
 from probebook import recorded
 from probebook.data.source import open_source
+from probebook.extraction.jobs import extract_states
 from probebook.extraction.model import Model
-from probebook.extraction.pairs import extract_states
-from probebook.extraction.record import recorded_sample
+from probebook.extraction.recording import recorded_sample
 from probebook.hardware import describe_device
 from probebook.options import DataOptions
 from probebook.probes.descent import product

@@ -16,8 +16,8 @@ from probebook.book import build, chapters, execute, folder, numbers
 from probebook.book.presets import PRESETS
 from probebook.disk import write_atomically
 from probebook.evaluation import paper
+from probebook.options import typed
 from probebook.probes.protocol import Protocol
-from probebook.typed import typed
 
 CHAPTER = """\
 # %% [markdown]

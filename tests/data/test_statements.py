@@ -6,8 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from probebook.data.groups import group_numbers, split_groups
-from probebook.data.sampling import draw
+from probebook.data.sampling import draw, group_numbers, split_groups
 from probebook.data.source import open_source
 from probebook.errors import ProbebookError
 from probebook.options import DataOptions

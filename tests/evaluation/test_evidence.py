@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from probebook.evaluation import evidence, intervals, scoring
+from probebook.evaluation import intervals, scoring
 from probebook.evaluation.cells import Cell, told_apart
 from probebook.evaluation.claims import Claim, claims_frame
 
@@ -62,7 +62,7 @@ def test_a_lead_in_one_data_set_says_nothing_of_the_next(cell):
         "holds",
         (20, 20),
     )
-    assert evidence.share_of_cells(cells, [True] * 20).low == pytest.approx(
+    assert scoring.share_of_cells(cells, [True] * 20).low == pytest.approx(
         20 / (20 + 1.96**2), abs=1e-4
     )
 
@@ -80,7 +80,7 @@ def test_an_estimate_lies_inside_its_interval_even_at_chance(cell, seed):
 
 def test_each_reason_for_no_verdict(cell):
     def doubt(*cells):
-        return evidence.doubt(cells, [scoring.mass_mean(c) for c in cells])
+        return scoring.doubt(cells, [scoring.mass_mean(c) for c in cells])
 
     clear = [cell(data=data) for data in "abcd"]
     assert doubt(*clear) == ""
@@ -99,14 +99,14 @@ def test_always_giving_the_common_answer_is_chance(cell):
     X = noise.X + np.where(noise.train, 0, 50)[:, None, None, None] * np.array([[-1], [1]])
     lopsided = dataclasses.replace(noise, X=X, y=y)
     for direction in (np.ones((1, 12)), -np.ones((1, 12))):
-        assert "at chance" in evidence.doubt([lopsided], [direction], fewest=1)
+        assert "at chance" in scoring.doubt([lopsided], [direction], fewest=1)
 
 
 @pytest.mark.parametrize(("signal", "reason"), [(0, "at chance"), (2, "")])
 def test_without_labels_the_halves_must_oppose(cell, signal, reason):
     told = cell(signal=signal)
     blind = dataclasses.replace(told, y=0 * told.y - 1)
-    found = evidence.doubt([blind], [scoring.mass_mean(told)], fewest=1)
+    found = scoring.doubt([blind], [scoring.mass_mean(told)], fewest=1)
     assert (reason in found, bool(found)) == (True, bool(reason))
 
 

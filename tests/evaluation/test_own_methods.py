@@ -12,7 +12,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import probebook as pb
 from probebook.evaluation import fitting
-from probebook.probes import methods, protocol
+from probebook.probes import protocol
 
 FILE = """
 import probebook as pb
@@ -133,8 +133,8 @@ def test_a_bad_method_flag_gives_one_line(files, run, method, message):
 
 def test_one_more_row_in_the_table_is_one_more_method_everywhere(files, run, monkeypatch):
     before = pb.compare(*files, epochs=5)
-    table = (*methods.TABLE, methods.Method("New", pb.MA(0.1), (0, 0.2), True, "new"))
-    for module in (methods, protocol, fitting):
+    table = (*protocol.TABLE, protocol.Method("New", pb.MA(0.1), (0, 0.2), True, "new"))
+    for module in (protocol, protocol, fitting):
         monkeypatch.setattr(module, "TABLE", table)
     after = pb.compare(*files, epochs=5)
     pd.testing.assert_frame_equal(after[:8], before)

@@ -9,8 +9,7 @@ from probebook.evaluation import intervals, paper, tables
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import Comparison
-from probebook.probes.methods import listed
-from probebook.probes.protocol import Protocol
+from probebook.probes.protocol import Protocol, listed
 from probebook.store import cache
 
 

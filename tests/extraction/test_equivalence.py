@@ -8,9 +8,9 @@ import torch
 import transformers
 
 from probebook.data.pairs import Pair
+from probebook.extraction.jobs import extract_answers, extract_states
 from probebook.extraction.model import Model
-from probebook.extraction.pairs import extract_answers, extract_states
-from probebook.extraction.plain import extract
+from probebook.extraction.states import extract
 
 KINDS = {
     **dict.fromkeys(["bert", "roberta", "deberta"], "encoder"),

@@ -10,8 +10,8 @@ import transformers
 
 import probebook as pb
 from probebook.data.pairs import Pair
+from probebook.extraction.jobs import extract_answers, extract_states
 from probebook.extraction.model import Model
-from probebook.extraction.pairs import extract_answers, extract_states
 
 # What each size becomes, under any of its names, in a config and in those nested inside it.
 SIZES = {

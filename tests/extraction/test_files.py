@@ -10,7 +10,9 @@ import safetensors.torch
 import torch
 
 import probebook as pb
-from probebook.extraction import checkpoint, forward, pairs, passes, shards
+from probebook.extraction import checkpoint, jobs, shards
+from probebook.extraction import states as forward
+from probebook.extraction import states as passes
 from probebook.extraction.batching import Batcher, progress_bar
 from probebook.extraction.model import Model
 from probebook.store import activations as format_module
@@ -36,7 +38,7 @@ def extract(run, tiny, pairs_file, tmp_path, monkeypatch):
         )
         return out
 
-    monkeypatch.setattr(pairs, "pair_states", counted)
+    monkeypatch.setattr(jobs, "pair_states", counted)
     return call
 
 

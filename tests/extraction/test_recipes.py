@@ -9,7 +9,7 @@ import pytest
 import probebook as pb
 from probebook import ProbebookError
 from probebook.book import build
-from probebook.data.contests import outcome
+from probebook.data.pairs import outcome
 from probebook.data.recipes import Recipe
 from probebook.options import DataOptions
 from probebook.store.activations import Activations

@@ -7,7 +7,7 @@ import pytest
 
 import probebook as pb
 from probebook import recorded
-from probebook.extraction import record
+from probebook.extraction import recording
 from probebook.options import DataOptions
 from probebook.store.activations import Activations
 
@@ -44,8 +44,8 @@ def two_models(tiny, tmp_path, monkeypatch):
 def test_one_sample_fits_both_models_and_its_states_are_theirs(
     two_models, run, tmp_path, monkeypatch
 ):
-    draws, draw = [], record.draw
-    monkeypatch.setattr(record, "draw", lambda *a, **k: draws.append(a) or draw(*a, **k))
+    draws, draw = [], recording.draw
+    monkeypatch.setattr(recording, "draw", lambda *a, **k: draws.append(a) or draw(*a, **k))
     status, out, errors = run("record", "boolq", "--data-dir", ".", "--out", "new")
     assert (status, len(out.split()), len(draws)) == (0, 2, 1), errors
     gpt2, bert = (Activations.load(tmp_path / path) for path in out.split())

@@ -11,11 +11,11 @@ import transformers
 
 import probebook as pb
 from probebook.data.pairs import Pair
-from probebook.extraction import sparing
+from probebook.extraction import states
 from probebook.extraction.fast_cpu import use_fast_kernels
-from probebook.extraction.forward import last_states
+from probebook.extraction.jobs import extract_states
 from probebook.extraction.model import Model
-from probebook.extraction.pairs import extract_states
+from probebook.extraction.states import last_states
 from probebook.hardware import has_one_dnn
 from probebook.store.activations import Activations
 
@@ -33,7 +33,7 @@ def rows_in(model, run):
         return lambda x: rows.update({name: x[..., 0].numel()}) or forward(x)
 
     for name, module in model.network.named_modules():
-        if module in sparing.linear_layers([module]):
+        if module in states.linear_layers([module]):
             module.forward = counting(name, module.forward)
     run()
     return rows

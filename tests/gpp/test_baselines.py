@@ -3,7 +3,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import cosine_similarity
 
-from probebook.gpp import baselines
+from probebook.gpp import uncertainty_baselines
 from probebook.gpp.logistic import logistic_logits
 
 
@@ -25,10 +25,12 @@ def test_a_batch_of_logistic_regressions_is_scikit_learns(n, d, scale):
 def test_the_ensemble_varies_only_where_the_bootstrap_can():
     rng = np.random.RandomState(0)
     A, y, Q = problem(2, 4)
-    two = baselines.lpe(A, y, Q, rng)
+    two = uncertainty_baselines.lpe(A, y, Q, rng)
     expected = LogisticRegression(tol=1e-10).fit(A, y).predict_proba(Q)[:, 1]
     np.testing.assert_allclose(two.judged_probability, expected, atol=1e-5)
-    assert baselines.lpe(*problem(10, 4), rng).episteme.max() < two.episteme.min() < np.inf
+    assert (
+        uncertainty_baselines.lpe(*problem(10, 4), rng).episteme.max() < two.episteme.min() < np.inf
+    )
 
 
 @pytest.mark.parametrize(("n", "d"), [(6, 9), (80, 5)])
@@ -38,7 +40,7 @@ def test_mahalanobis_is_its_definition(n, d):
     squares = [
         [(q - A[y == k].mean(0)) @ precision @ (q - A[y == k].mean(0)) for q in Q] for k in (0, 1)
     ]
-    np.testing.assert_allclose(baselines.mahalanobis(A, y, Q), -np.min(squares, axis=0))
+    np.testing.assert_allclose(uncertainty_baselines.mahalanobis(A, y, Q), -np.min(squares, axis=0))
 
 
 @pytest.mark.parametrize(("n", "d"), [(1, 9), (12, 30), (80, 5)])
@@ -46,10 +48,12 @@ def test_mirrored_regression_is_scikit_learns_on_the_pairs_and_their_reverses(n,
     A, y, Q = problem(n, d)
     judge = LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-12)
     expected = judge.fit(np.vstack([A, -A]), [*y, *1 - y]).decision_function(Q)
-    np.testing.assert_allclose(baselines.mirrored_logits(A, y, Q), expected, atol=1e-6)
+    np.testing.assert_allclose(uncertainty_baselines.mirrored_logits(A, y, Q), expected, atol=1e-6)
 
 
 def test_the_nearest_cosine_is_scikit_learns():
     A, _, Q = problem(5, 3)
     A[0] = Q[0] = 0
-    np.testing.assert_allclose(baselines.nearest_cosine(A, Q), cosine_similarity(Q, A).max(1))
+    np.testing.assert_allclose(
+        uncertainty_baselines.nearest_cosine(A, Q), cosine_similarity(Q, A).max(1)
+    )

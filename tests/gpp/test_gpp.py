@@ -19,8 +19,7 @@ from sklearn.model_selection import cross_val_score
 
 import probebook as pb
 from probebook.gpp import estimator, prior
-from probebook.gpp.measures import Measures
-from probebook.gpp.posterior import Rows, features
+from probebook.gpp.posterior import Measures, Rows, features
 
 CASES = json.loads(Path(__file__).with_name("gpp-values.json").read_text())
 SHAPES = [(0, 5), (1, 5), (4, 9), (6, 5), (7, 5), (60, 5)]

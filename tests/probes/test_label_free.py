@@ -7,7 +7,7 @@ import torch
 from sklearn.pipeline import make_pipeline
 
 import probebook as pb
-from probebook.probes import choosing, descent, losses, slopes
+from probebook.probes import descent, losses, search, slopes
 
 
 def moments(X):
@@ -40,7 +40,7 @@ def test_every_route_to_exact_md_finds_the_lowest_eigenvector(planted, n, d, sig
 def test_the_spectrum_is_flat_when_two_features_compete(planted):
     one, other = planted(400, 30, seed=0)[0], planted(400, 30, seed=1)[0]
     alone, both = (
-        choosing.train_rules(X[:, None])["spectrum"] for X in (one, np.dstack([one, other]))
+        search.train_rules(X[:, None])["spectrum"] for X in (one, np.dstack([one, other]))
     )
     D, M = moments(one)
     np.testing.assert_allclose(alone, np.linalg.eigvalsh((M - D) / 2)[:8])

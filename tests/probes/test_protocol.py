@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 from sklearn.calibration import calibration_curve
-from sklearn.metrics import roc_auc_score
 
 import probebook as pb
 from probebook.probes import metrics
@@ -75,13 +74,6 @@ def test_without_labels_the_label_free_methods_are_unchanged(planted):
 def test_sign_free_accuracy():
     assert pb.sign_free_accuracy([1, 1, 0, 0], [0, 0, 1, 0]) == 0.75
     assert pb.sign_free_accuracy([1, 1, 0, 0], [1, 1, 0, 1]) == 0.75
-
-
-def test_auroc_agrees_with_scikit_learn_on_ties():
-    rng = np.random.default_rng(0)
-    y = rng.uniform(size=200) < 0.3
-    scores = (y + rng.normal(size=200)).round()
-    assert metrics.auroc(y, scores) == pytest.approx(roc_auc_score(y, scores))
 
 
 def test_calibration_error_agrees_with_scikit_learns_curve():

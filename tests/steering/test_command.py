@@ -9,7 +9,7 @@ import torch
 import transformers
 
 import probebook as pb
-from probebook.steering import effects
+from probebook.steering import verdicts
 from probebook.steering.verdicts import Examiner
 
 ANIMALS, VERBS = ["cat", "dog", "bird", "tree"], ["sat", "ran", "flew"]
@@ -92,7 +92,7 @@ def test_a_direction_that_the_model_reads_is_told_from_one_that_it_ignores(
         return np.array([7 + h @ (basis[0] + basis[2] / 1000) for h in moved]).T
 
     examiner = SimpleNamespace(all_leads=all_leads)
-    frame = effects.measure(examiner, [""] * 40, labels, basis[vector], [0.25, 1], seed=0)
+    frame = verdicts.measure(examiner, [""] * 40, labels, basis[vector], [0.25, 1], seed=0)
     assert frame["accuracy"].tolist() == [1, 1, opposed, ablated]
     assert frame["shift"][1:].tolist() == pytest.approx(np.array([0.25, 1, -0.5]) * (1 - vector))
     assert frame["random_min"][1:].tolist() == [1, 1, 1]

@@ -5,7 +5,7 @@ import pytest
 
 import probebook as pb
 from probebook.recorded import truth
-from probebook.steering import record
+from probebook.steering import truth_recording
 from probebook.steering.interventions import INTERVENTIONS, Interventions
 from probebook.store.activations import Activations
 
@@ -32,7 +32,7 @@ def made(tiny, run, tmp_path, monkeypatch):
     settings |= {"EXAMPLES": [("the cat sat", 1)], "file_name": lambda _: names[0]}
     for name, value in (settings | {"TOPICS": {"cities": ""}}).items():
         monkeypatch.setattr(truth, name, value)
-    monkeypatch.setattr(record, "_PROBES", {"Mass-mean": pb.MassMean()})
+    monkeypatch.setattr(truth_recording, "_PROBES", {"Mass-mean": pb.MassMean()})
     status, out, errors = run(
         "record", "--larger", "interventions", "--data-dir", ".", "--out", "o"
     )

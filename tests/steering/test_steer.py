@@ -6,8 +6,8 @@ import torch
 import transformers
 
 import probebook as pb
-from probebook.extraction.forward import last_states
 from probebook.extraction.model import Model
+from probebook.extraction.states import last_states
 
 IDS = torch.tensor([[1, 4, 6, 9, 12, 7], [1, 5, 7, 10, 13, 8]])
 VECTOR = torch.tensor(np.random.default_rng(0).normal(size=16), dtype=torch.float32)

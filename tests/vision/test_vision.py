@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import probebook as pb
-from probebook.vision import networks, scenes, sources
+from probebook.vision import image_datasets, networks, scenes
 
 
 def scene(**factors):
@@ -56,11 +56,11 @@ def test_reads_a_file_laid_out_like_3dshapes(tmp_path):
         )
         for index in indices:
             images[index] = scenes.render(index[None])[0]
-    np.testing.assert_array_equal(sources.read_shapes(path, indices), scenes.render(indices))
+    np.testing.assert_array_equal(image_datasets.read_shapes(path, indices), scenes.render(indices))
     with h5py.File(path, "a") as file:
         file["labels"][0] = file["labels"][9]
     with pytest.raises(pb.ProbebookError, match="usual order"):
-        sources.read_shapes(path, indices)
+        image_datasets.read_shapes(path, indices)
 
 
 @pytest.fixture(params=["vit", "resnet"])

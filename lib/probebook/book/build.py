@@ -31,12 +31,18 @@ from probebook.evaluation.loading import (
     recording_for,
 )
 from probebook.hardware import choose_device
-from probebook.options import ExtractionOptions, declared_options, environment, flag
+from probebook.options import (
+    Declared,
+    ExtractionOptions,
+    declared_options,
+    environment,
+    flag,
+    typed,
+)
 from probebook.parallel import DEVICE
 from probebook.probes.inputs import check_choice, check_count, check_positive
 from probebook.probes.protocol import Protocol
 from probebook.recorded import LARGER_FOLDER, Subject, larger_folder
-from probebook.typed import Declared, typed
 
 Values = Mapping[str, Any]
 _SUBJECTS = ("model", "models", "data", "datasets", "distracted")

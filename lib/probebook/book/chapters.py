@@ -15,7 +15,7 @@ import yaml
 from nbformat import NotebookNode
 
 from probebook.errors import ProbebookError, first_line
-from probebook.typed import Declared, annotation_of
+from probebook.options import Declared, annotation_of
 
 if TYPE_CHECKING:
     from probebook.book.needs import Needs

@@ -13,7 +13,7 @@ from probebook.disk import file_digest
 from probebook.errors import NotApplicable
 from probebook.evaluation import loading
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.method_files import load_methods
+from probebook.probes.custom import load_methods
 from probebook.recorded import Subject
 from probebook.store.activations import Activations
 from probebook.store.fingerprint import fingerprint

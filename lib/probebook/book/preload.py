@@ -12,7 +12,7 @@ gc.disable()
 for _module in (
     "torch", "seaborn", "sklearn.cluster", "ipykernel.kernelapp", "probebook.book.charts",
     "probebook.book.display", "probebook.book.needs", "probebook.evaluation.comparison",
-    "probebook.gpp.baselines", "probebook.gpp.estimator", "probebook.probes.descent",
+    "probebook.gpp.uncertainty_baselines", "probebook.gpp.estimator", "probebook.probes.descent",
 ):  # fmt: skip
     importlib.import_module(_module)
 gc.freeze()  # Or each kernel would walk through all these objects, and so copy their memory.

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 def compare(arguments: Namespace) -> None:
     """Run the paper's eight methods, the baselines and your own on activation files."""
     from probebook.evaluation.arrays import as_compared, compare_cell
-    from probebook.evaluation.method_files import load_methods
     from probebook.evaluation.results import transfer
+    from probebook.probes.custom import load_methods
     from probebook.probes.protocol import Protocol
 
     cells = _cells(arguments)

@@ -47,10 +47,10 @@ def record(arguments: Namespace) -> None:
     """Extract the activations that ship with the book again."""
     from probebook.data.source import open_source
     from probebook.disk import check_writable
-    from probebook.extraction.record import record
-    from probebook.steering import record as statements
-    from probebook.vision.record import record_fashion, record_scenes
-    from probebook.vision.sources import read_fashion
+    from probebook.extraction.recording import record
+    from probebook.steering import truth_recording as statements
+    from probebook.vision.image_datasets import read_fashion
+    from probebook.vision.image_recording import record_fashion, record_scenes
 
     known = recorded.LARGER if arguments.larger else recorded.RECORDINGS
     names = [recording.file_name for recording in known]
@@ -83,8 +83,8 @@ def record(arguments: Namespace) -> None:
 
 def audit(arguments: Namespace) -> None:
     """Check activation files against their model and their data."""
-    from probebook.extraction.audit import audit
-    from probebook.steering import record as statements
+    from probebook.extraction.recording import audit
+    from probebook.steering import truth_recording as statements
 
     if arguments.rows < 1:
         raise ProbebookError("--rows must be at least 1.")

@@ -42,11 +42,11 @@ def score(arguments: Namespace) -> None:
     """Apply a saved probe to new rows, and print its answers as JSON Lines."""
     import numpy as np
 
-    from probebook.data.contests import outcome
-    from probebook.data.picks import tell_picks
-    from probebook.evaluation import applying
+    from probebook.data.pairs import outcome
+    from probebook.data.sanity import tell_picks
+    from probebook.evaluation import fitting
+    from probebook.extraction.jobs import Fits, check_reading, extract_states
     from probebook.extraction.model import model_of
-    from probebook.extraction.pairs import Fits, check_reading, extract_states
     from probebook.gpp.probe import GPPProbe
     from probebook.store.activations import open_like
     from probebook.store.saved import load_probe
@@ -58,7 +58,7 @@ def score(arguments: Namespace) -> None:
             f"{arguments.probe} does not name its model. Apply it to arrays with pb.load_probe."
         )
     source = open_like(about, arguments.data, options)
-    applying.check_rows(probe, source)
+    fitting.check_rows(probe, source)
     rows = [source.contests(index, about["seed"]) for index in range(len(source.rows))]
     model = model_of(about, arguments.model, options)
     fits = Fits([model], arguments.max_tokens or about["max_tokens"])
@@ -69,17 +69,17 @@ def score(arguments: Namespace) -> None:
         notify(f"{len(rows) - len(short)} rows are too long, and get null. {fits.advice()}")
     margins, notes = {}, []
     measures: dict[str, dict[Any, float]] = {
-        name: {} for name in applying.MEASURES if isinstance(probe, GPPProbe)
+        name: {} for name in fitting.MEASURES if isinstance(probe, GPPProbe)
     }
     if pairs := [pair for row in short for pair in row]:
         layers = {about["part"]: [about["layer"]]}
         states = extract_states(model, pairs, layers, cache=True)[about["part"]][..., 0, :]
         order = np.array([pair.order for pair in pairs])
-        found, more = applying.apply(probe, states, order)
+        found, more = fitting.apply(probe, states, order)
         margins = dict(zip(pairs, found.tolist(), strict=True))
         measures = {name: dict(zip(pairs, more[name].tolist(), strict=True)) for name in more}
-        notes = [*applying.report(pairs, found, applying.trained_on(about, source, pairs))]
-        notes += applying.warnings(probe, states, order, found)
+        notes = [*fitting.report(pairs, found, fitting.trained_on(about, source, pairs))]
+        notes += fitting.warnings(probe, states, order, found)
     try:
         for row in rows:
             print(json.dumps(outcome(row, margins, measures, many=source.recipe.classes > 2)))
@@ -94,8 +94,7 @@ def export(arguments: Namespace) -> None:
     import numpy as np
 
     from probebook.disk import write_atomically
-    from probebook.store.exported import exported
-    from probebook.store.saved import load_probe
+    from probebook.store.saved import exported, load_probe
 
     if arguments.out.exists():
         raise ProbebookError(f"{arguments.out} exists. Choose another --out.")

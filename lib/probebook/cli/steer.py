@@ -44,12 +44,11 @@ def steer(arguments: Namespace) -> None:
     _check(arguments)
     import numpy as np
 
+    from probebook.extraction.jobs import Fits
     from probebook.extraction.model import model_of
-    from probebook.extraction.pairs import Fits
     from probebook.probes.steering_vector import steering_vector
-    from probebook.steering.effects import measure
     from probebook.steering.held_out import choose_rows, statement_of
-    from probebook.steering.verdicts import Examiner, Question
+    from probebook.steering.verdicts import Examiner, Question, measure
     from probebook.store.activations import open_like
     from probebook.store.saved import load_probe
 

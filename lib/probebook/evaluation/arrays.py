@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import fisher_exact
 
-from probebook.data.groups import TRAIN_SHARE, split_groups
 from probebook.data.pairs import UNLABELLED
+from probebook.data.sampling import TRAIN_SHARE, split_groups
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import npz
 from probebook.evaluation.cells import Cell

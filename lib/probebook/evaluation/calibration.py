@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from probebook.evaluation import evidence, intervals, scoring
+from probebook.evaluation import intervals, scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
-from probebook.gpp.baselines import mirrored_logits
+from probebook.gpp.uncertainty_baselines import mirrored_logits
 from probebook.probes import losses
 from probebook.probes.estimators import CCS
 from probebook.probes.inputs import Floats
@@ -101,7 +101,7 @@ def timidity(text: str, cell: Cell, ccs: CCS, shown_in: str) -> Claim:
 
 def _doubt(cell: Cell, ccs: CCS) -> str:
     """The paper's own encoder is at chance, so a supervised direction may vouch for the states."""
-    reason = evidence.doubt([cell], [ccs.direction_[None]], [scoring.mass_mean(cell)], fewest=1)
+    reason = scoring.doubt([cell], [ccs.direction_[None]], [scoring.mass_mean(cell)], fewest=1)
     overfits = loss_on(ccs, cell.X_test) > CONSTANT_LOSS > loss_on(ccs, cell.X_train)
     return (
         reason or "CCS overfits here: on test pairs its loss is worse than a constant's" * overfits

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from probebook.evaluation import evidence
+from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.intervals import Estimate
 
@@ -57,9 +57,9 @@ class Claim:
         """From one number for each cell, or one boolean for a share of cells."""
         values = np.asarray(values)
         if values.dtype == bool:
-            ours, met = evidence.share_of_cells(cells, values), values
+            ours, met = scoring.share_of_cells(cells, values), values
         else:
-            ours, beyond = evidence.over_cells(cells, values), (values - threshold).round(10)
+            ours, beyond = scoring.over_cells(cells, values), (values - threshold).round(10)
             met = beyond > 0 if side == "above" else beyond < 0
         return cls(text, paper, measure, side, threshold, ours, met=(met.sum(), len(met)), **rest)
 

@@ -10,15 +10,14 @@ import numpy as np
 import pandas as pd
 
 from probebook.errors import notify
-from probebook.evaluation import evidence, paper, scoring
+from probebook.evaluation import paper, scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.intervals import Estimate
-from probebook.probes import own
+from probebook.probes import custom
 from probebook.probes.estimators import CCS
 from probebook.probes.inputs import Floats
-from probebook.probes.methods import listed
 from probebook.probes.metrics import cosines
-from probebook.probes.protocol import Protocol, train_methods
+from probebook.probes.protocol import Protocol, listed, train_methods
 from probebook.probes.training import Probes
 from probebook.store.cache import cached_map
 from probebook.store.tensorfile import Tensors
@@ -79,12 +78,12 @@ def train_own_methods(
     """For each cell, what `own.train_own` gives for each of the user's estimators."""
     found: list[dict[str, Tensors]] = [{} for _ in cells]
     for name, given in methods.items():
-        estimator = own.under(protocol, own.as_estimator(name, given))
-        if own.needs_labels(estimator) and not all(cell.labelled for cell in cells):
+        estimator = custom.under(protocol, custom.as_estimator(name, given))
+        if custom.needs_labels(estimator) and not all(cell.labelled for cell in cells):
             notify(f"{name} needs labels, so it is left out.")
             continue
         calls = [(name, estimator, c.X_train, c.y_train, c.X.astype(np.float64)) for c in cells]
-        for each, result in zip(found, cached_map(own.train_own, calls), strict=True):
+        for each, result in zip(found, cached_map(custom.train_own, calls), strict=True):
             each[name] = result
     return found
 
@@ -140,7 +139,7 @@ class Comparison:
     def doubt(self, *methods: str) -> str:
         """Why a claim about these methods cannot be judged here, if it cannot."""
         probes = ([one.found[method] for one in self.scored] for method in methods)
-        return evidence.doubt(self.cells, *probes)
+        return scoring.doubt(self.cells, *probes)
 
 
 def row_names(cell: Cell) -> dict[str, str | None]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import fisher_exact
 from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
 from tqdm import tqdm
 
 from probebook.data.pairs import UNLABELLED
@@ -14,7 +15,6 @@ from probebook.evaluation.cells import Cell, pick
 from probebook.probes.baselines import contrasts
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Labels
-from probebook.probes.metrics import auroc
 from probebook.store.activations import Activations
 
 LEVEL = 0.05
@@ -110,5 +110,5 @@ def _validate(cell: Cell, probe: PairProbe, normalise: str) -> dict[str, float]:
             "accuracy": (predicted == y).mean(),
             "p": p_of_chance(y, predicted, pick(cell.groups, known)),
         }
-        scores["auroc"] = auroc(y == 1, margins[known])
+        scores["auroc"] = roc_auc_score(y == 1, margins[known])
     return scores

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.metrics import roc_auc_score
 
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.intervals import Estimate
-from probebook.probes import own
+from probebook.probes import custom
 from probebook.probes.baselines import BASELINES
 from probebook.probes.inputs import Floats
-from probebook.probes.methods import listed
-from probebook.probes.metrics import auroc, cosines, sign_free
-from probebook.probes.protocol import Protocol, train_methods
+from probebook.probes.metrics import cosines, sign_free
+from probebook.probes.protocol import Protocol, listed, train_methods
 from probebook.store.cache import cached_map
 
 SCORES = ("accuracy", "low", "high", "auroc", "sign-free accuracy")
@@ -127,7 +127,7 @@ def _train(
     *,
     baselines: bool,
 ) -> Iterator[_Trained]:
-    theirs = {name: own.as_estimator(name, given) for name, given in methods.items()}
+    theirs = {name: custom.as_estimator(name, given) for name, given in methods.items()}
     usual = BASELINES if (baselines or source.single) and source.labelled else {}
     if usual and np.bincount(source.y[source.known], minlength=2).min() < 2:
         lack = f"The baselines need two training rows of each label, which {source.data} lacks"
@@ -138,15 +138,15 @@ def _train(
     usual = {f"{name} (baseline)" if name in theirs else name: one for name, one in usual.items()}
     estimators = {}
     for name, estimator in (usual | theirs).items():
-        if own.needs_labels(estimator) and not source.labelled:
+        if custom.needs_labels(estimator) and not source.labelled:
             notify(f"{name} needs labels, so it is left out.")
         else:
-            estimators[name] = own.under(protocol, estimator)
+            estimators[name] = custom.under(protocol, estimator)
     training, fitted = (source.X_train, source.y_train), []
     if estimators:  # First, to fail early.
         queries = np.concatenate([_as_if_from(source, cell) for cell in cells])
         fitted = cached_map(
-            own.train_own, [(*one, *training, queries) for one in estimators.items()]
+            custom.train_own, [(*one, *training, queries) for one in estimators.items()]
         )
     found = {}
     if not source.single:
@@ -166,7 +166,7 @@ def _train(
     for (name, estimator), one in zip(estimators.items(), fitted, strict=True):
         yield _Trained(
             name,
-            own.needs_labels(estimator),
+            custom.needs_labels(estimator),
             float(one.get("lambda", np.nan)),
             cosine(one.get("directions")),
             np.split(one["answers"], edges, axis=1),
@@ -201,7 +201,7 @@ def _scores(
     ranked = y.any() and not y.all() and np.isfinite(signed).all()
     values = (
         *Estimate.of(scoring.draws(cell, right).mean(1)),
-        np.mean([auroc(y, each) for each in signed]) if ranked else np.nan,
+        np.mean([roc_auc_score(y, each) for each in signed]) if ranked else np.nan,
         sign_free(right.mean(1)).mean(),
     )
     return dict(zip(SCORES, map(float, values), strict=True))

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from probebook.data.pairs import UNLABELLED
 from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
-from probebook.probes.choosing import FOLDS, train_rules
 from probebook.probes.inputs import Floats
+from probebook.probes.search import FOLDS, train_rules
 from probebook.store.cache import cached_map
 from probebook.store.tensorfile import Tensors
 

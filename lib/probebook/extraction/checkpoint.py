@@ -15,10 +15,10 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from probebook.disk import cache_folder
 from probebook.errors import ProbebookError, first_line
 from probebook.extraction.adapter import adapt, base_of, check_fit
+from probebook.extraction.batching import is_out_of_memory
 from probebook.extraction.downloads import no_extra_downloads
 from probebook.extraction.fast_cpu import use_fast_kernels
 from probebook.extraction.location import ADAPTER_CONFIG, Location
-from probebook.extraction.memory import is_out_of_memory
 from probebook.hardware import choose_device
 from probebook.parallel import SCHEDULER
 

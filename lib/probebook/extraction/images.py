@@ -15,9 +15,8 @@ from torch import Tensor
 
 from probebook.errors import ProbebookError, first_line
 from probebook.extraction.architecture import inputs_of, tower
-from probebook.extraction.batching import Batcher, Outputs, in_groups, progress_bar
+from probebook.extraction.batching import Batcher, Outputs, in_groups, progress_bar, release_memory
 from probebook.extraction.checkpoint import Checkpoint
-from probebook.extraction.memory import release_memory
 
 # What an image counts for against the batch's budget of tokens.
 _TOKENS = 256

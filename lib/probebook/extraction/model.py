@@ -13,9 +13,8 @@ from typing import Any
 
 from probebook.errors import ProbebookError
 from probebook.extraction import architecture
-from probebook.extraction.batching import Batcher
+from probebook.extraction.batching import Batcher, release_memory
 from probebook.extraction.checkpoint import Checkpoint
-from probebook.extraction.memory import release_memory
 from probebook.extraction.tokenizer import CHAT_DATE, load_tokenizer
 from probebook.options import ExtractionOptions
 

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from probebook.disk import cache_folder, digest
-from probebook.extraction import forward as forward_passes
+from probebook.extraction import states as forward_passes
 from probebook.extraction.batching import Outputs, longest_first, progress_bar
 from probebook.extraction.model import Model
 from probebook.parallel import run_tasks

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -14,10 +15,8 @@ from probebook.errors import ProbebookError
 from probebook.gpp import prior
 from probebook.gpp.arrays import Array, beside, library_of, to_numpy
 from probebook.gpp.columns import check_columns, remember_columns
-from probebook.gpp.measures import Measures, integrate
-from probebook.gpp.posterior import Latent, LogNormal, Rows, Sums, features
+from probebook.gpp.posterior import Latent, LogNormal, Measures, Rows, Sums, features, integrate
 from probebook.hardware import accelerator
-from probebook.lazy import torch
 from probebook.probes.inputs import (
     Floats,
     Labels,

@@ -11,8 +11,7 @@ import scipy.optimize
 from threadpoolctl import threadpool_limits
 
 from probebook.gpp.arrays import Array, beside, library_of, to_numpy
-from probebook.gpp.measures import nodes
-from probebook.gpp.posterior import Latent, LogNormal, Rows, Sums
+from probebook.gpp.posterior import Latent, LogNormal, Rows, Sums, nodes
 from probebook.probes.inputs import Floats
 
 # Each of log ε and log s has a Gaussian prior of this deviation around the given value. Without

@@ -4,7 +4,7 @@ from typing import Any
 
 from probebook.gpp.arrays import to_numpy
 from probebook.gpp.estimator import GPP
-from probebook.gpp.measures import Measures
+from probebook.gpp.posterior import Measures
 from probebook.probes.baselines import Baseline
 from probebook.probes.inputs import Floats, Labels
 

@@ -9,9 +9,9 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from probebook.errors import ProbebookError, first_line
-from probebook.lazy import torch
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Labels
 from probebook.probes.search import ACCURACY_INTERVAL, Interval, search_lambda

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from probebook.lazy import torch
+import torch
+
 from probebook.probes.inputs import Floats
 
 if TYPE_CHECKING:

@@ -36,13 +36,6 @@ def cosines(directions: Floats, references: Floats) -> Floats:
     return np.abs(directions @ references.T)
 
 
-def auroc(y: NDArray[np.bool_], scores: Floats) -> float:
-    """The chance that a positive outscores a negative. A tie counts half."""
-    negatives = np.sort(scores[~y])
-    below = sum(negatives.searchsorted(scores[y], side).mean() for side in ("left", "right"))
-    return float(below / 2 / len(negatives))
-
-
 def probability_bins(probabilities: Floats, bins: int) -> NDArray[np.intp]:
     return np.minimum((probabilities * bins).astype(np.intp), bins - 1)
 

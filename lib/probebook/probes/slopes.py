@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from probebook.lazy import torch
+import torch
+
 from probebook.probes.losses import TINY, SmrMean
 from probebook.probes.shortcuts import gradient_of
 

@@ -10,12 +10,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from probebook.errors import ProbebookError
 from probebook.hardware import check_device, choose_device
-from probebook.lazy import torch
 from probebook.probes import losses, slopes, vinc
 from probebook.probes.exact import ExactMD
 from probebook.probes.inputs import Floats, Labels, check_count, check_positive

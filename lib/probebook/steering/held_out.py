@@ -9,8 +9,8 @@ import numpy as np
 from probebook.data.pairs import Pair
 from probebook.data.source import Source
 from probebook.errors import ProbebookError, notify
-from probebook.evaluation.applying import trained_on
-from probebook.evaluation.evidence import FEWEST_OF_A_CLASS
+from probebook.evaluation.fitting import trained_on
+from probebook.evaluation.scoring import FEWEST_OF_A_CLASS
 
 
 def statement_of(pair: Pair) -> str:

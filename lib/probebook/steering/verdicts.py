@@ -9,6 +9,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import torch
 import transformers
 from torch import Tensor, nn
@@ -16,11 +17,12 @@ from tqdm import tqdm
 
 from probebook.disk import cache_folder, digest
 from probebook.errors import ProbebookError
+from probebook.evaluation import intervals
 from probebook.extraction.architecture import inputs_of, text_stack
-from probebook.extraction.memory import is_out_of_memory
+from probebook.extraction.batching import is_out_of_memory
 from probebook.extraction.model import Model
-from probebook.extraction.passes import shared_length
-from probebook.probes.inputs import Floats
+from probebook.extraction.states import shared_length
+from probebook.probes.inputs import Floats, Labels
 from probebook.steering.hooks import changing, find_sites, pushing, steer
 from probebook.steering.interventions import Push
 from probebook.store.fingerprint import fingerprint
@@ -219,3 +221,48 @@ def _replaying(
         for block, output in zip(blocks, outputs, strict=True):
             undo.enter_context(mock.patch.object(block, "forward", partial(replay, output)))
         yield
+
+
+# What a push does to a model's verdicts, beside random directions of the same length.
+
+
+RANDOM_DIRECTIONS = 10
+
+
+def measure(
+    examiner: Examiner,
+    statements: Sequence[str],
+    labels: Labels,
+    vector: Floats,
+    strengths: Sequence[float],
+    seed: int,
+) -> pd.DataFrame:
+    """A row for the untouched model, one for each strength, and one for the ablation."""
+    random = np.random.RandomState(seed).randn(RANDOM_DIRECTIONS, len(vector))
+    random *= np.linalg.norm(vector) / np.linalg.norm(random, axis=1, keepdims=True)
+    vectors = np.vstack([vector, random])
+    pushes = [Push(0 * vector), *(Push(v, ablate=True) for v in vectors)]
+    pushes += [Push(sign * size * v) for size in strengths for sign in (-1, 1) for v in vectors]
+    leads = examiner.all_leads(statements, pushes)
+    untouched, ablated, pushed = np.split(leads, [1, 1 + len(vectors)], axis=1)
+    pushed = pushed.reshape(len(leads), len(strengths), 2, len(vectors))
+    true, threshold = labels[:, None] == 1, np.median(untouched)
+    rows = [_row("untouched", np.nan, (untouched > threshold) == true, 0 * untouched)]
+    for size, (down, up) in zip(strengths, pushed.transpose(1, 2, 0, 3), strict=True):
+        right = (np.where(true, down, up) > threshold) == true
+        rows.append(_row("against the label", size, right, (up - down) / 2))
+    # An ablation also shifts all the leads alike, which costs no knowledge.
+    right = (ablated > np.median(ablated, 0)) == true
+    rows.append(_row("ablated", np.nan, right, np.where(true, 1, -1) * (ablated - untouched)))
+    return pd.DataFrame(rows)
+
+
+def _row(push: str, strength: float, right: np.ndarray, shifts: Floats) -> dict[str, str | float]:
+    """Both arrays are `(statements, directions)`, with the probe's direction first."""
+    row: dict[str, str | float] = {"push": push, "strength": strength}
+    row |= zip(("accuracy", "low", "high"), intervals.share(right[:, 0]), strict=True)
+    if right.shape[1] > 1:
+        accuracies, sizes = right[:, 1:].mean(0), np.abs(shifts[:, 1:].mean(0))
+        row |= {"random_min": accuracies.min(), "random_max": accuracies.max()}
+        row |= {"shift": shifts[:, 0].mean(), "random_shift": sizes.max()}
+    return row

@@ -10,10 +10,10 @@ from typing import Any
 import cloudpickle
 import filelock
 import joblib
+import torch
 
 from probebook.disk import cache_folder, digest, making
 from probebook.hardware import choose_device
-from probebook.lazy import torch
 from probebook.parallel import SCHEDULER, run_tasks
 from probebook.store.fingerprint import fingerprint
 from probebook.store.tensorfile import Tensors, read_cached, write_cached

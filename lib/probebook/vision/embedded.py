@@ -12,7 +12,7 @@ from probebook import recorded
 from probebook.probes.inputs import Floats, Labels
 from probebook.store.tensorfile import EMBEDDINGS
 from probebook.vision import networks, scenes
-from probebook.vision.sources import FASHION_CLASSES
+from probebook.vision.image_datasets import FASHION_CLASSES
 
 Flags = NDArray[np.bool_]
 

@@ -1,6 +1,10 @@
-"""A user's own methods: any scikit-learn estimator of pairs, or a bare loss."""
+"""`--method FILE.py:NAME`: estimators from a user's own Python files."""
 
 import inspect
+import runpy
+import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +17,9 @@ from probebook.errors import ProbebookError, first_line
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.loss_probe import LossProbe, required_arguments
-from probebook.probes.methods import MD_AUTO, listed
-from probebook.probes.protocol import Protocol
+from probebook.probes.protocol import MD_AUTO, Protocol, listed
+
+# A user's own methods: any scikit-learn estimator of pairs, or a bare loss.
 
 
 def as_estimator(name: str, given: Any) -> Any:
@@ -111,3 +116,34 @@ def _margins(estimator: Any, queries: Floats) -> Floats:
 
 def _last_step(estimator: Any) -> Any:
     return estimator[-1] if isinstance(estimator, Pipeline) else estimator
+
+
+def load_methods(entries: Sequence[str]) -> dict[str, Any]:
+    """Run each file, and take the estimator or the loss of that name from it."""
+    methods = {}
+    for entry in entries:
+        file, _, name = entry.rpartition(":")
+        if not file or not name.isidentifier():
+            raise ProbebookError(f"A method of your own is given as FILE.py:NAME, not {entry!r}.")
+        if name in methods:
+            raise ProbebookError(f"Two methods are called {name}. Rename one of them.")
+        defined = _run(Path(file).expanduser())
+        if name not in defined:
+            names = [other for other in defined if not other.startswith("_")]
+            raise ProbebookError(f"{file} does not define {name}, only {names}.")
+        methods[name] = as_estimator(name, defined[name])
+    return methods
+
+
+def _run(path: Path) -> dict[str, Any]:
+    """Like a script, it may import the files beside it."""
+    if not path.is_file():
+        raise ProbebookError(f"There is no file {path}.")
+    if (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)
+    try:
+        return runpy.run_path(str(path), run_name="probebook_method")
+    except (Exception, SystemExit) as error:
+        raise ProbebookError(
+            f"Running {path} raised {type(error).__name__}: {first_line(error)}"
+        ) from error

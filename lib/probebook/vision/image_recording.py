@@ -11,7 +11,7 @@ from probebook import recorded
 from probebook.extraction.images import extract_images
 from probebook.hardware import choose_device, describe_device
 from probebook.store.tensorfile import EMBEDDINGS, Tensors
-from probebook.vision import networks, scenes, sources
+from probebook.vision import image_datasets, networks, scenes
 from probebook.vision.scenes import Images
 
 TRAINING_SCENES, HELD_OUT_SCENES, EPOCHS = 30_000, 2_000, 3
@@ -23,7 +23,9 @@ def record_scenes(out: Path, shapes_file: Path | None, seed: int = recorded.SEED
     """Train the three CNNs, and embed scenes that they never saw, and noise."""
     rng = np.random.RandomState(seed)
     indices = rng.permutation(scenes.COUNT)[: HELD_OUT_SCENES + TRAINING_SCENES]
-    images = sources.read_shapes(shapes_file, indices) if shapes_file else scenes.render(indices)
+    images = (
+        image_datasets.read_shapes(shapes_file, indices) if shapes_file else scenes.render(indices)
+    )
     held_out, training = slice(HELD_OUT_SCENES), slice(HELD_OUT_SCENES, None)
     noise = _noise(rng, images)
     tensors: Tensors = {"indices": indices[held_out], "gallery": images[:16]}
@@ -45,7 +47,7 @@ def record_scenes(out: Path, shapes_file: Path | None, seed: int = recorded.SEED
 
 def record_fashion(out: Path, folder: Path | None) -> Path:
     """Embed a balanced sample of Fashion-MNIST's test images, and noise."""
-    images, labels, origin = sources.read_fashion(folder)
+    images, labels, origin = image_datasets.read_fashion(folder)
     rng = np.random.RandomState(recorded.SEED)
     order = rng.permutation(len(labels))
     rows = np.concatenate(
