@@ -1,3 +1,5 @@
+"""The paper's tables in LaTeX: their values, their escaping, and that they compile."""
+
 import os
 import shutil
 import subprocess
@@ -6,7 +8,7 @@ import nbformat
 import pandas as pd
 import pytest
 
-from probebook.book import chapters, latex, markup, numbers
+from probebook.book import chapters, markup, numbers
 from probebook.evaluation.tables import Table
 
 AWKWARD = r"[a_b] & \input{x} $%#~^<>|* σ é"
@@ -20,13 +22,13 @@ def made(row="IMDB", methods=("CCS", "Mine"), printed=("0.775", "")):
 
 def test_the_papers_values_stand_under_ours_as_it_printed_them():
     ours, papers = r"IMDB & \textbf{0.5000} & 0.5000 \\", r"the paper} & \textit{0.775} &  \\"
-    assert f"{ours}\n\\quad\\textit{{{papers}" in latex.table(made())
+    assert f"{ours}\n\\quad\\textit{{{papers}" in markup.paper_table_latex(made())
     assert "<b>0.5000</b><small>0.775</small>" in markup.paper_table_html(made())
-    assert "textit" not in latex.table(made(printed=("", "")))
+    assert "textit" not in markup.paper_table_latex(made(printed=("", "")))
 
 
 def test_text_stays_text():
-    assert r"{[}a\_b] \& \textbackslash{}input\{x\} \$\%" in latex.table(made(AWKWARD))
+    assert r"{[}a\_b] \& \textbackslash{}input\{x\} \$\%" in markup.paper_table_latex(made(AWKWARD))
 
 
 @pytest.mark.journey
@@ -37,7 +39,9 @@ def test_every_table_compiles_and_fits_the_page(tmp_path):
     tables = [one["latex"] for one in packed if "latex" in one]
     assert len(tables) >= 14
     wide = made(AWKWARD, [f"{AWKWARD}{k}" for k in range(9)], ["0.1234"] * 9)
-    body = "\\clearpage\n".join([*tables, latex.table(wide), latex.table(made())])
+    body = "\\clearpage\n".join(
+        [*tables, markup.paper_table_latex(wide), markup.paper_table_latex(made())]
+    )
     (tmp_path / "all.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs, graphicx}}\begin{{document}}{body}"
         r"\end{document}",

@@ -1,15 +1,12 @@
 """Long names, and names in other scripts, in the kinds of figure that the chapters draw."""
 
-import io
 import itertools
 
 import numpy as np
 import pandas as pd
-import PIL.Image
 import pytest
-from matplotlib.text import Text
 
-from probebook.book import charts, lettering, phone, style
+from probebook.book import charts, style
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -62,42 +59,32 @@ def test_short_names_are_left_as_they_are():
         assert figure.get_size_inches().tolist() == size
 
 
-def test_the_words_that_tell_names_apart_are_kept():
-    names = [f"{LONG[0]} {part}, a_long_file_name.jsonl" for part in ("encoder", "decoder")]
-    short = lettering._shortened(names, 24)
-    assert ("encoder" in short[0], "decoder" in short[1]) == (True, True)
+def drawn_with(title, label=""):
+    with style.styled():
+        figure, (panel,) = style.panels()
+        panel.set(title=title, xlabel=label)
+    style.png(figure)
+    return panel
 
 
-def test_another_font_draws_what_ours_lacks():
-    """Of the fonts that come with Matplotlib, only STIX has this letter."""
-    text = Text()
-    lettering._write(text, "model ⓐ \U000f1234")
-    assert text.get_text() == "model ⓐ \\U000f1234"
-    assert len(text.get_fontfamily()) == 2
+def test_a_long_name_is_wrapped_and_loses_nothing():
+    name = "-".join(LONG)
+    title = drawn_with(name).get_title()
+    assert "\n" in title
+    assert title.replace("\n", "") == name
+
+
+def test_a_character_is_drawn_in_any_font_that_has_it_or_else_as_its_code():
+    """Of the fonts that come with Matplotlib, only STIX has ⓐ."""
+    panel = drawn_with("model ⓐ \U000f1234")
+    assert panel.get_title() == "model ⓐ \\U000f1234"
+    panel.figure.draw_without_rendering()  # A missing glyph would warn.
 
 
 def test_a_subscript_is_set_as_one_and_a_dollar_stays_a_dollar():
-    plain, priced = Text(parse_math=False), Text(parse_math=False)
-    lettering._write(plain, "σ_d, the size")
-    lettering._write(priced, r"σ_d in $\bad{$")
-    assert (plain.get_parse_math(), "σ_d" in plain.get_text()) == (True, False)
-    assert (priced.get_parse_math(), priced.get_text()) == (False, r"σ_d in $\bad{$")
-
-
-def test_a_phone_gets_a_narrower_drawing_with_every_name():
-    names = ["logistic regression", "nearest, centred", "Mahalanobis"]
-    figure = figures(names)[0]
-    wide = PIL.Image.open(io.BytesIO(style.png(figure)))
-    narrow = PIL.Image.open(io.BytesIO(phone.png(figure)))
-    assert narrow.width < 0.7 * wide.width
-    (legend,) = figure.legends
-    assert [text.get_text() for text in legend.get_texts()] == names
-    assert all(figure.bbox.contains(*corner) for corner in legend.get_window_extent().corners())
-
-
-def test_a_figure_whose_texts_would_collide_gets_none():
-    with style.styled():
-        figure, (panel,) = style.panels(height=2)
-        charts.annotated_grid(panel, pd.DataFrame(np.full((1, 26), 0.88)), "Blues", 0, "")
-    style.png(figure)
-    assert phone.png(figure) is None
+    assert drawn_with("", "σ_d, the size").xaxis.label.get_parse_math()
+    priced = r"σ_d in $\bad{$"  # As mathtext, it would raise.
+    panel = drawn_with(priced, priced)
+    assert (panel.get_title(), panel.get_xlabel()) == (priced, priced)
+    for figure in figures([priced, "$a$", "b"]):
+        style.png(figure)

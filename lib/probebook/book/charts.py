@@ -1,5 +1,6 @@
 """The kinds of figure that several chapters draw."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,17 +37,24 @@ def curves(
     level: float | None = None,
     share: bool | str = True,
 ) -> Figure:
-    """A line for each value of `by`, in a panel for each value of `split`.
+    """Plot `y` against `x`, with a line for each value of `by` and a panel for each of `split`.
 
-    The columns low and high, if there are any, give a band. `level` draws a dotted line.
+    The columns low and high, if the frame has them, give each line a band. `level` draws a dotted
+    horizontal line, `log` makes the x axis logarithmic, and `share` is Matplotlib's `sharey`.
     """
     groups = list(frame.groupby(list(split), sort=False)) if split else [((), frame)]
-    columns, names = min(columns, len(groups)), list(frame[by].unique())
-    rows = -(-len(groups) // columns)
+    names = list(frame[by].unique())
+    columns = min(columns, len(groups))
+    rows = math.ceil(len(groups) / columns)
+    ticks = sorted(frame[x].unique())
+    if len(ticks) > 5 and columns > 1:
+        ticks = ticks[::2]
+
     figure, axes = panels(columns, rows, height=1.3 + 2.1 * rows, sharex=True, sharey=share)
     for panel, (title, part) in zip(axes, groups, strict=False):
         for name, line in part.groupby(by, sort=False):
-            colour, marker = (looks[names.index(name) % len(looks)] for looks in (COLOURS, MARKERS))
+            colour = COLOURS[names.index(name) % len(COLOURS)]
+            marker = MARKERS[names.index(name) % len(MARKERS)]
             panel.plot(line[x], line[y], color=colour, marker=marker, markersize=4, label=str(name))
             if "low" in line:
                 panel.fill_between(
@@ -55,20 +63,22 @@ def curves(
         if level is not None:
             panel.axhline(level, color=GREY, linestyle=":", linewidth=1)
         if log:
-            ticks = sorted(frame[x].unique())
-            log_axis(panel, ticks[:: 2 if len(ticks) > 5 and columns > 1 else 1], "")
+            log_axis(panel, ticks, "")
         panel.set_title("\n".join(map(str, title)), fontsize=10.5)
     for panel in axes[len(groups) :]:
         panel.set_visible(False)
     figure.supxlabel(x, fontsize=10.5)
     figure.supylabel(y, fontsize=10.5)
-    legend(figure, 3 if sum(len(str(name)) + 6 for name in names) > 70 else 5)
+
+    # In characters, with six for each entry's marker.
+    legend_length = sum(len(str(name)) + 6 for name in names)
+    legend(figure, 3 if legend_length > 70 else 5)
     return figure
 
 
 @styled()
 def leads(frame: pd.DataFrame, label: str, level: float = 0) -> Figure:
-    """A value and its interval for each cell."""
+    """Plot a value and its interval for each model and data set, beside a line at `level`."""
     figure, (panel,) = panels(height=1.0 + 0.23 * len(frame))
     y = np.arange(len(frame))
     panel.axvline(level, color=INK, linewidth=1)
@@ -81,18 +91,28 @@ def leads(frame: pd.DataFrame, label: str, level: float = 0) -> Figure:
 
 
 def cell_names(frame: pd.DataFrame) -> list[str]:
+    """Name each row of a frame as "model, dataset"."""
     return list(frame["model"] + ", " + frame["dataset"])
 
 
 def annotated_grid(
     panel: Axes, grid: pd.DataFrame, colours: str, lowest: float, title: str
 ) -> None:
-    """A heat map with each number written in its square."""
-    texts = grid.map(lambda value: f"{value:.2f}".removeprefix("0"))
+    """Draw a heat map with each number in its square. The colour map runs from `lowest` to 1."""
     seaborn.heatmap(
-        grid, vmin=lowest, vmax=1, cmap=colours, cbar=False, annot=texts, fmt="", ax=panel,
-        annot_kws={"size": 9.5}, linewidths=0.4, xticklabels=True, yticklabels=True,
-    )  # fmt: skip
+        grid,
+        ax=panel,
+        vmin=lowest,
+        vmax=1,
+        cmap=colours,
+        cbar=False,
+        annot=grid.map(lambda value: f"{value:.2f}".removeprefix("0")),
+        fmt="",
+        annot_kws={"size": 9.5},
+        linewidths=0.4,
+        xticklabels=True,
+        yticklabels=True,
+    )
     panel.set(title=title, xlabel="", ylabel="")
     panel.tick_params(axis="x", length=0, rotation=90)
     panel.tick_params(axis="y", length=0, rotation=0)
@@ -107,17 +127,30 @@ def scatter_by_label(
     size: float,
     names: tuple[str, str] = ("negative is true", "positive is true"),
 ) -> None:
-    looks = {-1: ("unlabelled", GREY, "."), 1: (names[1], ORANGE, "o"), 0: (names[0], BLUE, "x")}
-    for label, (name, colour, marker) in looks.items():
-        if (chosen := labels == label).any():
+    """Draw points with a colour and a marker for each label. `names` are those of 0 and 1."""
+    kinds = [(-1, "unlabelled", GREY, "."), (1, names[1], ORANGE, "o"), (0, names[0], BLUE, "x")]
+    for label, name, colour, marker in kinds:
+        chosen = labels == label
+        if chosen.any():
             panel.scatter(
-                x[chosen], y[chosen], size, colour, marker=marker, alpha=0.65,
-                linewidths=0.8 * (marker == "x"), label=name, zorder=3,
-            )  # fmt: skip
+                x[chosen],
+                y[chosen],
+                size,
+                colour,
+                marker=marker,
+                alpha=0.65,
+                linewidths=0.8 if marker == "x" else 0,
+                label=name,
+                zorder=3,
+            )
 
 
 @styled()
 def output_histograms(histograms: pd.DataFrame) -> Figure:
+    """Plot a histogram of a probe's outputs for each value of the column states.
+
+    A row is a bin: the column "from" is its left edge, and "share" is its height.
+    """
     groups = histograms.groupby("states", sort=False)
     columns = min(groups.ngroups, 2)
     rows = groups.ngroups // columns

@@ -1,7 +1,10 @@
-"""What a chapter calls to show its results, in Jupyter and in the book alike."""
+"""The calls with which a chapter shows its results, in Jupyter and in the book alike.
+
+Each table, figure and list of verdicts also carries its numbers in the notebook's output. See
+`probebook.book.numbers`.
+"""
 
 import base64
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,38 +12,44 @@ import pandas as pd
 from IPython.display import display
 from matplotlib.figure import Figure
 
-from probebook.book import latex, markup, numbers, phone
+from probebook.book import markup, numbers
 from probebook.book.style import png
 from probebook.errors import NotApplicable
 from probebook.evaluation.claims import Claim, claims_frame
 from probebook.evaluation.tables import Table
 
+_FIGURE_PIXELS = 660  # The width at which a figure is shown.
+
 
 def require(condition: bool, reason: str) -> None:
-    """Stop a chapter that does not apply. `reason` completes "It is left out because"."""
+    """Stop the chapter unless the condition holds.
+
+    `reason` completes the sentence "This chapter is left out, because …".
+    """
     if not condition:
         raise NotApplicable(reason)
 
 
 def say(words: str) -> None:
-    """A paragraph of plain text."""
-    _publish(markup.paragraph(words))
+    """Show a paragraph of plain text."""
+    _show_html(markup.paragraph(words))
 
 
 def table(name: str, frame: pd.DataFrame, caption: str) -> None:
-    """Show a frame. The book offers it as results/NAME.csv."""
-    _publish(
-        markup.paragraph(caption, "legend above") + markup.frame_html(frame),
-        numbers.pack(name, frame),
-    )
+    """Show a frame as a table under its caption. The book offers it as results/NAME.csv."""
+    html = markup.paragraph(caption, "legend above") + markup.frame_html(frame)
+    _show_html(html, numbers.pack(name, frame))
 
 
 def paper_table(*tables: Table) -> None:
+    """Show tables in the paper's layout. The book offers each as CSV and as LaTeX."""
     for one in tables:
+        caption = one.title
+        if any(one.printed):
+            caption += " Under each of our values, in grey, is the paper's."
+        html = markup.paragraph(caption, "legend above") + markup.paper_table_html(one)
         frame = one.frame.rename(columns={"row": one.heading})
-        beside = " Under each of our values, in grey, is the paper's." * any(one.printed)
-        html = markup.paragraph(one.title + beside, "legend above") + markup.paper_table_html(one)
-        _publish(html, numbers.pack(one.name, frame, latex.table(one)))
+        _show_html(html, numbers.pack(one.name, frame, markup.paper_table_latex(one)))
 
 
 def show(
@@ -52,25 +61,30 @@ def show(
     alt: str,
     slider: dict[str, Any] | None = None,
 ) -> None:
-    """Show a figure, once in a cell. `frame` is what it plots, offered as results/NAME.csv.
+    """Show a figure with its caption. Call it at most once in a notebook cell.
 
-    A `slider`, from `interactive.slider`, takes the figure's place wherever it can be drawn.
+    `frame` holds what the figure plots, and the book offers it as results/NAME.csv. A `slider`,
+    from `interactive.slider`, takes the figure's place wherever Plotly can draw it.
     """
-    image = base64.b64encode(png(figure)).decode()
-    bundle = {"image/png": image, "text/plain": alt, numbers.MIME: numbers.pack(name, frame)}
-    bundle |= slider or {}
-    metadata: dict[str, Any] = {"image/png": {"alt": alt, "width": 660}}
-    if os.environ.get(phone.WANTED) and (narrow := phone.png(figure)):
-        metadata[phone.KEY] = base64.b64encode(narrow).decode()
-    display(bundle, raw=True, metadata=metadata)
-    _publish(markup.paragraph(caption, "legend"))
+    output = {
+        "image/png": base64.b64encode(png(figure)).decode(),
+        "text/plain": alt,
+        numbers.MIME: numbers.pack(name, frame),
+    }
+    if slider:
+        output.update(slider)
+    display(output, raw=True, metadata={"image/png": {"alt": alt, "width": _FIGURE_PIXELS}})
+    _show_html(markup.paragraph(caption, "legend"))
 
 
 def verdicts(name: str, claims: Sequence[Claim]) -> None:
-    """Show claims with their verdicts. The landing page gathers the headlines."""
+    """Show claims with their verdicts. The landing page gathers the headline claims."""
     frame = claims_frame(claims)
-    _publish(markup.claims_html(frame), numbers.pack(f"claims-{name}", frame))
+    _show_html(markup.claims_html(frame), numbers.pack(f"claims-{name}", frame))
 
 
-def _publish(html: str, packed: dict[str, Any] | None = None) -> None:
-    display({"text/html": html} | ({numbers.MIME: packed} if packed else {}), raw=True)
+def _show_html(html: str, packed_numbers: dict[str, Any] | None = None) -> None:
+    output: dict[str, Any] = {"text/html": html}
+    if packed_numbers:
+        output[numbers.MIME] = packed_numbers
+    display(output, raw=True)

@@ -1,4 +1,7 @@
-"""Frames as HTML. Every text is escaped here, so a user's text stays text."""
+"""Write paragraphs, tables and claims as HTML, and the paper's tables also as LaTeX.
+
+Every text is escaped here, so a user's text stays text.
+"""
 
 import html
 import re
@@ -10,44 +13,76 @@ import pandas as pd
 from probebook.evaluation.intervals import Estimate
 from probebook.evaluation.tables import Table
 
+# These classes keep MathJax from reading a $ in a name as the start of a formula.
+_NO_MATH = "tex2jax_ignore mathjax_ignore"
+
+
+# Text
+
 
 def text(value: Any) -> str:
-    """Line breaks become entities, because a blank line would end an HTML block in Markdown."""
+    """Escape a value for HTML.
+
+    Line breaks become entities, because a blank line would end an HTML block in Markdown.
+    """
     return re.sub(r"\r\n?|\n", "&#10;", html.escape(str(value)))
 
 
-def prose(value: Any) -> str:
-    """As `text`, but σ_d gets its subscript."""
+def _prose(value: Any) -> str:
+    """Escape a value for HTML, and give σ_d its subscript."""
     return re.sub(r"\bσ_([a-z])\b", r"σ<sub>\1</sub>", text(value))
 
 
 def paragraph(words: str, kind: str = "said") -> str:
-    return f'<p class="{kind} tex2jax_ignore mathjax_ignore">{prose(words)}</p>'
+    """Write plain text as a paragraph. `kind` is its CSS class."""
+    return f'<p class="{kind} {_NO_MATH}">{_prose(words)}</p>'
 
 
 def number(value: Any, digits: int = 3) -> str:
+    """Write a table's value: a float to `digits` places, a bool as yes or no, and NaN as blank."""
     if pd.isna(value):
         return ""
     if isinstance(value, float):
         return f"{value:z.{digits}f}".replace("-", "−")
-    shown = text({True: "yes", False: "no"}[value] if isinstance(value, bool) else value)
-    return f'<span class="short">{shown}</span>' if len(shown) < 24 else shown
+    if isinstance(value, bool):
+        value = "yes" if value else "no"
+    shown = text(value)
+    if len(shown) < 24:  # The style sheet keeps a short text on one line.
+        return f'<span class="short">{shown}</span>'
+    return shown
+
+
+def anchor(name: str) -> str:
+    """Return the id of the figure or table of this name. The prefix keeps it from a section's."""
+    return f"result-{name}"
+
+
+# Tables in HTML
 
 
 def frame_html(frame: pd.DataFrame) -> str:
-    """The columns low and high are shown as the interval of the column before them."""
+    """Write a frame as a table.
+
+    The columns low and high are shown as the interval of the column before them.
+    """
     columns = {name: [number(value) for value in frame[name]] for name in frame}
     if "low" in columns:
-        name = frame.columns[list(frame).index("low") - 1]
-        parts = zip(columns[name], columns.pop("low"), columns.pop("high"), strict=True)
+        estimated = frame.columns[list(frame).index("low") - 1]
+        lows, highs = columns.pop("low"), columns.pop("high")
+        # A narrow table has room for the interval on the value's own line.
         small = '<small class="beside">' if len(columns) <= 4 else "<small>"
-        columns[name] = [f"{value} {small}{low} to {high}</small>" for value, low, high in parts]
+        columns[estimated] = [
+            f"{value} {small}{low} to {high}</small>"
+            for value, low, high in zip(columns[estimated], lows, highs, strict=True)
+        ]
+    header = [str(name) for name in columns]
+    rows = zip(*columns.values(), strict=True)
     numeric = [pd.api.types.is_numeric_dtype(frame[name]) for name in columns]
-    return table_html(list(map(str, columns)), zip(*columns.values(), strict=True), numeric)
+    return _table_html(header, rows, numeric)
 
 
 def paper_table_html(table: Table) -> str:
-    """Ours, to the paper's four places, with the paper's value under it."""
+    """Write one of the paper's tables: our values to four places, each over the paper's."""
     rows = []
     for row, methods in table.frame.assign(printed=table.printed).groupby("row", sort=False):
         cells = [text(row)]
@@ -56,73 +91,163 @@ def paper_table_html(table: Table) -> str:
             cells.append(f"{value}<small>{printed}</small>" if printed else value)
         rows.append(cells)
     names = list(table.frame["method"].unique())
-    return table_html([table.heading, *names], rows, [False] + [True] * len(names))
+    return _table_html([table.heading, *names], rows, [False] + [True] * len(names))
 
 
-def anchor(name: str) -> str:
-    """The id of the figure or table of this name. A section may have the bare name."""
-    return f"result-{name}"
+def _table_html(
+    header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]
+) -> str:
+    """Write a table that scrolls sideways. The header is plain text, and the rows are HTML."""
+
+    def row_html(tag: str, cells: Iterable[str]) -> str:
+        written = ""
+        for cell, is_number in zip(cells, numeric, strict=True):
+            attributes = ' class="number"' if is_number else ""
+            written += f"<{tag}{attributes}>{cell}</{tag}>"
+        return f"<tr>{written}</tr>"
+
+    head = row_html("th", [_prose(name) for name in header])
+    body = "".join(row_html("td", row) for row in rows)
+    return (
+        f'<div class="scroll {_NO_MATH}" tabindex="0"><table class="results">'
+        f"<thead>{head}</thead><tbody>{body}</tbody></table></div>"
+    )
+
+
+# Claims in HTML
 
 
 def claims_html(claims: pd.DataFrame) -> str:
-    """A card for each claim.
+    """Write a card for each claim, with its verdict, its numbers and its rule.
 
-    With a column `link`, which names its chapter's page or is empty on that page, a card links to
-    the figure or table behind it. On another page, it also folds its rule away.
+    If the frame has a column `link`, a card links to the figure or table behind it. The column
+    names the chapter's page, or is empty on that page. On any other page the rule is folded away.
     """
-    cards = "".join(_card(row) for row in claims.to_dict("records"))
-    return f'<div class="claims tex2jax_ignore mathjax_ignore">{cards}</div>'
+    cards = "".join(_card(claim) for claim in claims.to_dict("records"))
+    return f'<div class="claims {_NO_MATH}">{cards}</div>'
 
 
-def _card(row: Mapping[Any, Any]) -> str:
-    def words(column: str) -> str:
-        """Older notebooks lack some columns."""
-        return row[column] if isinstance(row.get(column), str) else ""
+def _card(claim: Mapping[Any, Any]) -> str:
+    facts = ""
+    if _optional_text(claim, "doubt"):
+        facts += f"<span>No verdict, because {text(claim['doubt'])}. </span>"
+    for name, value in _card_facts(claim).items():
+        if value:
+            facts += f"<span><i>{_prose(name)}:</i> {_prose(value)} </span>"
 
-    values = {"The paper": row["paper"], "This run": _estimate(*map(row.get, Estimate._fields))}
-    if row.get("cells", 0) > 1:
-        values["Met in"] = f"{row['cells met']:.0f} of {row['cells']:.0f} cells"
-    if words("control"):
-        values[row["control"]] = _decimal(row["control's value"])
-    if second := words("again verdict"):
-        again = _estimate(*(row[f"again {name}"] for name in Estimate._fields))
-        values[f"Again, on {row['again on']}"] = f"{again}, {second}"
-    values["This run"] = f"{words('quantity')} {values['This run']}".strip()
-    facts = "".join(f"<span><i>{prose(k)}:</i> {prose(v)} </span>" for k, v in values.items() if v)
-    if words("doubt"):
-        facts = f"<span>No verdict, because {text(row['doubt'])}. </span>{facts}"
-    title, rule = prose(row["claim"]), f"<small>Rule: {prose(row['rule'])}</small>"
-    body = f"<div>{facts}{rule}</div>"
-    if page := words("link"):
+    rule = f"<small>Rule: {_prose(claim['rule'])}</small>"
+    link = _optional_text(claim, "link")
+    if link:
         body = f"<details><summary>{facts}</summary>{rule}</details>"
-    place = f"#{anchor(words('shown in'))}" if "link" in row and words("shown in") else ""
-    if page or place:
-        title = f'<a href="{text(page + place)}">{title}</a>'
-    verdict = f'<span class="verdict {row["verdict"].replace(" ", "-")}"> {row["verdict"]} </span>'
-    return f'<div class="claim"><b>{title}</b>{verdict}{body}</div>'
+    else:
+        body = f"<div>{facts}{rule}</div>"
+
+    title = _prose(claim["claim"])
+    if "link" in claim and _optional_text(claim, "shown in"):
+        link += f"#{anchor(claim['shown in'])}"
+    if link:
+        title = f'<a href="{text(link)}">{title}</a>'
+
+    verdict = claim["verdict"]
+    badge = f'<span class="verdict {verdict.replace(" ", "-")}"> {verdict} </span>'
+    return f'<div class="claim"><b>{title}</b>{badge}{body}</div>'
+
+
+def _card_facts(claim: Mapping[Any, Any]) -> dict[str, str]:
+    """Return the numbers on a claim's card, as plain text under their headings."""
+    ours = _estimate_text(claim.get("value"), claim.get("low"), claim.get("high"))
+    facts = {
+        "The paper": claim["paper"],
+        "This run": f"{_optional_text(claim, 'quantity')} {ours}".strip(),
+    }
+    if claim.get("cells", 0) > 1:
+        facts["Met in"] = f"{claim['cells met']:.0f} of {claim['cells']:.0f} cells"
+    if _optional_text(claim, "control"):
+        facts[claim["control"]] = _decimal(claim["control's value"])
+    if _optional_text(claim, "again verdict"):
+        again = _estimate_text(claim["again value"], claim["again low"], claim["again high"])
+        facts[f"Again, on {claim['again on']}"] = f"{again}, {claim['again verdict']}"
+    return facts
+
+
+def _optional_text(claim: Mapping[Any, Any], column: str) -> str:
+    """Return a column's text, or "" if it has none. Older notebooks lack some columns."""
+    value = claim.get(column)
+    return value if isinstance(value, str) else ""
 
 
 def _decimal(value: Any) -> str:
-    """JSON gives a whole number back as an int, and NaN as None."""
+    """Write a float that was stored as JSON, which returns 1.0 as an int and NaN as None."""
     return "" if value is None else number(float(value))
 
 
-def _estimate(value: Any, low: Any, high: Any) -> str:
+def _estimate_text(value: Any, low: Any, high: Any) -> str:
     return _decimal(value) if pd.isna(low) else str(Estimate(value, low, high))
 
 
-def table_html(
-    header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Sequence[bool]
-) -> str:
-    """`rows` are HTML already."""
+# Tables in LaTeX
 
-    def line(tag: str, cells: Iterable[str]) -> str:
-        kinds = (' class="number"' if flag else "" for flag in numeric)
-        return "".join(f"<{tag}{kind}>{c}</{tag}>" for kind, c in zip(kinds, cells, strict=True))
+# In the order of Unicode, from α on. LaTeX has no command for omicron.
+_GREEK_COMMANDS = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi
+mathit{o} pi rho varsigma sigma tau upsilon phi chi psi omega"""
+_LATEX_ESCAPES = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # At the start of a row, these two would be read as options of the \\ before them.
+    "[": "{[}",
+    "*": "{*}",
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{chr(ord("α") + k): f"$\\{name}$" for k, name in enumerate(_GREEK_COMMANDS.split())},
+}
 
-    body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
-    return (
-        '<div class="scroll tex2jax_ignore mathjax_ignore" tabindex="0"><table class="results">'
-        f"<thead><tr>{line('th', map(prose, header))}</tr></thead>"
-        f"<tbody>{body}</tbody></table></div>"
-    )
+
+def paper_table_latex(table: Table) -> str:
+    """Write one of the paper's tables as LaTeX, with the paper's row under each of ours.
+
+    The table shrinks if it is wider than the text.
+    """
+    names = list(table.frame["method"].unique())
+    header = [_latex_text(name) for name in [table.heading, *names]]
+    rows = []
+    for row, methods in table.frame.assign(printed=table.printed).groupby("row", sort=False):
+        cells = [_latex_text(row)]
+        for ours, best in methods[["ours", "best"]].itertuples(index=False):
+            cells.append(rf"\textbf{{{ours:.4f}}}" if best else f"{ours:.4f}")
+        rows.append(_latex_row(cells))
+        if any(methods["printed"]):
+            printed = [rf"\textit{{{digits}}}" if digits else "" for digits in methods["printed"]]
+            rows.append(_latex_row([r"\quad\textit{the paper}", *printed]))
+
+    caption = _latex_text(re.sub(r"^Table \d+\. ", "", table.title))  # LaTeX numbers it.
+    if any(table.printed):
+        caption += r" Rows in italics are from Fry et al.\ (2023)."
+    lines = [
+        r"% Needs \usepackage{booktabs, graphicx}",
+        r"\begin{table}",
+        r"\centering",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{l{'r' * len(names)}}}",
+        r"\toprule",
+        _latex_row(header),
+        r"\midrule",
+        *rows,
+        r"\bottomrule",
+        r"\end{tabular}}",
+        rf"\caption{{{caption}}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _latex_text(value: Any) -> str:
+    """Escape a value for LaTeX, on one line."""
+    one_line = " ".join(str(value).split())
+    return "".join(_LATEX_ESCAPES.get(character, character) for character in one_line)

@@ -1,6 +1,7 @@
-"""The numbers behind a table or a figure, carried in its notebook output at full precision.
+"""Store the numbers behind a table or a figure in its notebook output, and read them back.
 
-The regression tests compare these, and the book's CSV files and scorecard are made from them.
+They are kept to eight decimals. The regression tests compare them, and the book's CSV files and
+scorecard are made from them.
 """
 
 import json
@@ -14,28 +15,38 @@ FORMAT_VERSION = 1
 
 
 def pack(name: str, frame: pd.DataFrame, latex: str | None = None) -> dict[str, Any]:
-    """The frame as JSON text, since a notebook file would spend a line on each bare number."""
+    """Return what an output stores under `MIME`: a named frame, and its LaTeX if it has any.
+
+    The frame is one JSON string, because a notebook file would spend a line on each bare number.
+    """
     table = frame.to_json(orient="split", index=False, double_precision=8, force_ascii=False)
     packed = {"format_version": FORMAT_VERSION, "name": name, "table": table}
-    return packed if latex is None else packed | {"latex": latex}
+    if latex is not None:
+        packed["latex"] = latex
+    return packed
 
 
 def unpack(packed: Mapping[str, Any]) -> pd.DataFrame:
+    """Return the frame that `pack` stored."""
     table = json.loads(packed["table"])
     return pd.DataFrame(table["data"], columns=table["columns"])
 
 
 def carried_by(notebook: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    """The data of each output that carries numbers."""
-    outputs = (output for cell in notebook["cells"] for output in cell.get("outputs", ()))
-    return (output["data"] for output in outputs if MIME in output.get("data", ()))
+    """Yield the data, by MIME type, of each of a notebook's outputs that has numbers."""
+    for cell in notebook["cells"]:
+        for output in cell.get("outputs", ()):
+            if MIME in output.get("data", ()):
+                yield output["data"]
 
 
 def to_csv(frame: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    """Write a frame as CSV. Text that a spreadsheet would run gets an apostrophe in front."""
 
-    def inert(value: Any) -> Any:
-        risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if risky else value
+    def escape_formula(value: Any) -> Any:
+        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+            return f"'{value}"
+        return value
 
-    return frame.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n")
+    escaped = frame.map(escape_formula).rename(columns=escape_formula)
+    return escaped.to_csv(index=False, lineterminator="\n")

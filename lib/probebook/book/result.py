@@ -1,4 +1,8 @@
-"""A user's result in brief. The build prints it at once, and the chapter `result` shows it."""
+"""Tell users in brief what was found in their own model and data, and what was read.
+
+The build checks their files and prints the result at once. The chapter `result` and the landing
+page show the same. A "reader" is whatever answers a question: a probe, or the model itself.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,37 +17,58 @@ from probebook.evaluation.cells import Cell
 from probebook.probes.baselines import Logistic
 from probebook.probes.estimators import CCS, MD, PairProbe
 
+# The readers that are scored against labels.
 SUPERVISED, LABEL_FREE, ZERO_SHOT = "supervised", "label-free", "zero-shot"
+# With no labels, MD is scored by its agreement with these.
 WITH_CCS, WITH_MODEL = "with CCS", "with the model"
+
 _ON_TRAINING = "on training pairs"
 _COLUMNS = ["cell", "reader", "value", "low", "high", "chance", "rows", "beats chance", "note"]
 
 
+# The scores
+
+
 def against_chance(share: float, y: NDArray[Any]) -> dict[str, Any]:
-    """An accuracy on the labels `y`, with Wilson's interval. Chance gives the commoner label."""
-    _, low, high = intervals.share(np.arange(len(y)) < round(share * len(y)))
+    """Compare an accuracy on the labels `y` with chance, by Wilson's interval.
+
+    Chance is the accuracy of always giving the commoner label.
+    """
+    correct = np.arange(len(y)) < round(share * len(y))
+    _, low, high = intervals.share(correct)
     chance = float(max(y.mean(), 1 - y.mean()))
-    scores = {"value": float(share), "low": low, "high": high, "chance": chance}
-    return scores | {"rows": len(y), "beats chance": low > chance}
+    return {
+        "value": float(share),
+        "low": low,
+        "high": high,
+        "chance": chance,
+        "rows": len(y),
+        "beats chance": low > chance,
+    }
 
 
 def glance(cells: Sequence[Cell], epochs: int, seed: int) -> pd.DataFrame:
-    """A row for each cell and reader. The `value` is an accuracy, or with no labels an agreement.
+    """Score every reader on the cells, with a row for each cell and reader.
 
-    A reader that cannot run has a `note` and no value.
+    The `value` is an accuracy, or an agreement if no cell has labels. A reader that cannot run
+    has a `note` and no value.
     """
     labelled = [cell for cell in cells if cell.labelled]
-    rows = [
-        {"cell": cell.title, "reader": reader, "beats chance": False, "note": ""} | row
-        for cell in labelled or [cell for cell in cells if not cell.single]
-        for reader, row in (
-            _accuracies(cell) if labelled else _agreements(cell, epochs, seed)
-        ).items()
-    ]
+    if labelled:
+        scored = [(cell, _accuracies(cell)) for cell in labelled]
+    else:
+        scored = [(cell, _agreements(cell, epochs, seed)) for cell in cells if not cell.single]
+    rows = []
+    for cell, readers in scored:
+        for reader, scores in readers.items():
+            defaults = {"cell": cell.title, "reader": reader, "beats chance": False, "note": ""}
+            rows.append(defaults | scores)
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
 def _accuracies(cell: Cell) -> dict[str, dict[str, Any]]:
+    """Score the two probes and the model's own answers against the labels."""
+
     def score(probe: PairProbe) -> dict[str, Any]:
         try:
             return against_chance(cell.fit(probe).score(cell.X_test, cell.y_test), cell.y_test)
@@ -52,70 +77,48 @@ def _accuracies(cell: Cell) -> dict[str, dict[str, Any]]:
             return {"note": "cannot be fitted"}
 
     if cell.single:
-        lacking = {"note": "needs pairs"}
-        return {SUPERVISED: score(Logistic()), LABEL_FREE: lacking, ZERO_SHOT: lacking}
-    answers, asked, row = _asked(cell, cell.y >= 0)
-    if asked.any():
-        row |= against_chance((answers == cell.y)[asked].mean(), cell.y[asked])
-    return {SUPERVISED: score(Logistic()), LABEL_FREE: score(MD("auto")), ZERO_SHOT: row}
+        no_score = {"note": "needs pairs"}
+        return {SUPERVISED: score(Logistic()), LABEL_FREE: no_score, ZERO_SHOT: no_score}
+    answers = cell.model_answers(calibrated=True)
+    rows, note = _rows_to_score(cell, answered=(cell.y >= 0) & (answers >= 0))
+    zero_shot = {"note": note}
+    if rows.any():
+        zero_shot |= against_chance((answers == cell.y)[rows].mean(), cell.y[rows])
+    return {SUPERVISED: score(Logistic()), LABEL_FREE: score(MD("auto")), ZERO_SHOT: zero_shot}
 
 
 def _agreements(cell: Cell, epochs: int, seed: int) -> dict[str, dict[str, Any]]:
-    """MD's sign is turned towards the other reader on the training pairs."""
-    ours = MD("auto").fit(cell.X_train).predict(cell.X)
+    """Score how often MD answers as CCS does, and as the model does."""
+    md_answers = MD("auto").fit(cell.X_train).predict(cell.X)
 
-    def agreement(theirs: NDArray[Any], rows: NDArray[np.bool_]) -> dict[str, Any]:
-        same = ours == theirs
-        same = same if same[cell.train & (theirs >= 0)].mean() >= 0.5 else ~same
-        return against_chance(same[rows].mean(), theirs[rows])
+    def agreement(others: NDArray[Any], rows: NDArray[np.bool_]) -> dict[str, Any]:
+        same = md_answers == others
+        # With no labels MD's sign is arbitrary, so it follows the other reader's training answers.
+        if not same[cell.train & (others >= 0)].mean() >= 0.5:
+            same = ~same
+        return against_chance(same[rows].mean(), others[rows])
 
-    ccs = CCS(epochs=epochs, random_state=seed).fit(cell.X_train).predict(cell.X)
-    answers, asked, row = _asked(cell, np.ones(len(ours), bool))
-    row |= agreement(answers, asked) if asked.any() else {}
-    return {WITH_CCS: agreement(ccs, cell.test), WITH_MODEL: row}
-
-
-def _asked(
-    cell: Cell, usable: NDArray[np.bool_]
-) -> tuple[NDArray[Any], NDArray[np.bool_], dict[str, Any]]:
-    """The model's calibrated answers, the pairs to score them on, and what to say of those."""
+    ccs_answers = CCS(epochs=epochs, random_state=seed).fit(cell.X_train).predict(cell.X)
     answers = cell.model_answers(calibrated=True)
-    asked = usable & (answers >= 0)
-    if (asked & cell.test).any():
-        return answers, asked & cell.test, {}
-    return answers, asked, {"note": _ON_TRAINING if asked.any() else "not asked"}
+    rows, note = _rows_to_score(cell, answered=answers >= 0)
+    with_model = {"note": note}
+    if rows.any():
+        with_model |= agreement(answers, rows)
+    return {WITH_CCS: agreement(ccs_answers, cell.test), WITH_MODEL: with_model}
 
 
-def sentence(cells: Sequence[Cell], frame: pd.DataFrame) -> str:
-    """What `glance` found."""
-    if frame.empty:
-        return (
-            "Nothing can be fitted: single statements need labels among both the training and the "
-            "test rows, and the label-free probes need pairs."
-        )
-    scored = frame.dropna(subset="value")
-    found = {str(reader): rows for reader, rows in scored.groupby("reader", sort=False)}
-    probes = scored[~scored["reader"].isin([ZERO_SHOT, WITH_MODEL])]
-    if probes.empty:
-        return "No probe can be fitted on these states."
-    count = frame["cell"].nunique()
-    test = f"the {probes['rows'].iloc[0]:,.0f} test" if count == 1 else "the test"
-    first, *others = (
-        f"{_SUBJECTS[reader]} {'{}' * (not k)}{_span(rows['value'])}"
-        + f" ({_ON_TRAINING})" * bool((rows["note"] == _ON_TRAINING).any())
-        for k, (reader, rows) in enumerate(found.items())
-    )
-    if WITH_CCS in found:
-        lead = "With no labels, no accuracy can be measured"
-        first = f"{first.format('')} of {test} {cells[0].noun}"
-    else:
-        lead = _verdict(frame)
-        first = f"{first.format('gets ')} of {test} {cells[0].noun} right"
-    numbers = " and ".join([", ".join([first, *others[:-1]]), *others[-1:]])
-    return f"{lead}: {numbers}, where chance is {_span(probes['chance'])}."
+def _rows_to_score(cell: Cell, answered: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], str]:
+    """Choose the pairs on which to score the model's answers, with a note if not the test pairs."""
+    if (answered & cell.test).any():
+        return answered & cell.test, ""
+    if answered.any():
+        return answered, _ON_TRAINING
+    return answered, "not asked"
 
 
-_SUBJECTS = {
+# The scores in a sentence
+
+_READERS_IN_WORDS = {
     SUPERVISED: "a probe trained on labels",
     LABEL_FREE: "a label-free probe",
     ZERO_SHOT: "the model's own answers",
@@ -124,79 +127,150 @@ _SUBJECTS = {
 }
 
 
-def _verdict(frame: pd.DataFrame) -> str:
-    wins, count = frame.groupby("reader")["beats chance"].sum(), frame["cell"].nunique()
-    taught, free = wins[SUPERVISED], wins[LABEL_FREE]
+def sentence(cells: Sequence[Cell], frame: pd.DataFrame) -> str:
+    """Say in one sentence what the scores from `glance` show."""
+    if frame.empty:
+        return (
+            "Nothing can be fitted: single statements need labels among both the training and the "
+            "test rows, and the label-free probes need pairs."
+        )
+    scored = frame.dropna(subset="value")
+    probes = scored[~scored["reader"].isin([ZERO_SHOT, WITH_MODEL])]
+    if probes.empty:
+        return "No probe can be fitted on these states."
+
+    has_labels = WITH_CCS not in set(scored["reader"])
+    if frame["cell"].nunique() == 1:
+        test_rows = f"the {probes['rows'].iloc[0]:,.0f} test {cells[0].noun}"
+    else:
+        test_rows = f"the test {cells[0].noun}"
+
+    clauses: list[str] = []
+    for reader, rows in scored.groupby("reader", sort=False):
+        subject, score = _READERS_IN_WORDS[str(reader)], _percent_range(rows["value"])
+        if (rows["note"] == _ON_TRAINING).any():
+            score += f" ({_ON_TRAINING})"
+        if clauses:  # Only the first clause says what is counted.
+            clauses.append(f"{subject} {score}")
+        elif has_labels:
+            clauses.append(f"{subject} gets {score} of {test_rows} right")
+        else:
+            clauses.append(f"{subject} {score} of {test_rows}")
+
+    listed = clauses[-1]
+    if len(clauses) > 1:
+        listed = f"{', '.join(clauses[:-1])} and {listed}"
+    opening = _conclusion(frame) if has_labels else "With no labels, no accuracy can be measured"
+    return f"{opening}: {listed}, where chance is {_percent_range(probes['chance'])}."
+
+
+def _conclusion(frame: pd.DataFrame) -> str:
+    """Say which of the two probes beat chance."""
+    cell_count = frame["cell"].nunique()
+    wins = frame.groupby("reader")["beats chance"].sum()
+    supervised_wins, label_free_wins = wins[SUPERVISED], wins[LABEL_FREE]
     has_pairs = frame[frame["reader"] == LABEL_FREE]["value"].notna().any()
-    if not taught + free:
-        probes = "Neither probe is" if has_pairs else "The probe is not"
-        return f"{probes} clearly above chance at this layer"
-    if count > 1 and (taught, free) != (count, count * has_pairs):
-        without = f", and without them in {free}" * int(has_pairs)
-        return f"With labels a probe beats chance in {taught} of the {count} cases{without}"
+
+    if not supervised_wins and not label_free_wins:
+        subject = "Neither probe is" if has_pairs else "The probe is not"
+        return f"{subject} clearly above chance at this layer"
+    always_wins = supervised_wins == cell_count and (label_free_wins == cell_count or not has_pairs)
+    if cell_count > 1 and not always_wins:
+        words = f"With labels a probe beats chance in {supervised_wins} of the {cell_count} cases"
+        if has_pairs:
+            words += f", and without them in {label_free_wins}"
+        return words
     if not has_pairs:
         return "The labels can be read from these states"
-    if taught and free:
+    if supervised_wins and label_free_wins:
         return "Probes beat chance both with and without labels"
-    return f"Only the {SUPERVISED if taught else LABEL_FREE} probe is clearly above chance"
+    winner = SUPERVISED if supervised_wins else LABEL_FREE
+    return f"Only the {winner} probe is clearly above chance"
 
 
-def _span(values: pd.Series) -> str:
-    return " to ".join(dict.fromkeys(map(percent, (values.min(), values.max()))))
+def _percent_range(values: pd.Series) -> str:
+    lowest, highest = percent(values.min()), percent(values.max())
+    return lowest if lowest == highest else f"{lowest} to {highest}"
 
 
 def percent(share: float) -> str:
-    """Rounded as its two decimals are, so that 0.925 is not 92% beside a .93."""
+    """Write a share as a whole percentage.
+
+    It is first rounded to two decimals, as in a table, so that 0.925 is not 92% beside a .93.
+    """
     return f"{round(float(share), 2):.0%}"
 
 
+# What was read
+
+
 def described(cell: Cell, layer: int) -> dict[str, str]:
-    """What a cell is of, in words."""
-    known = int((cell.y >= 0).sum())
-    labels = {0: "none", len(cell.y): "all"}.get(known, f"{known:,}")
+    """Describe in words a cell's model, layer, prompt, data and split, and how it was extracted."""
+    label_count = int((cell.y >= 0).sum())
+    if label_count == len(cell.y):
+        labelled = "all"
+    elif label_count == 0:
+        labelled = "none"
+    else:
+        labelled = f"{label_count:,}"
+    data = f"{cell.data_title}: {len(cell.y):,} {cell.noun}, {labelled} labelled"
     split = f"{cell.train.sum():,} training and {cell.test.sum():,} test {cell.noun}"
-    data = f"{cell.data_title}: {len(cell.y):,} {cell.noun}, {labels} labelled"
+
     if cell.activations is None:
-        split += ", with each group on one side" * (cell.groups is not None)
+        if cell.groups is not None:
+            split += ", with each group on one side"
         unknown = dict.fromkeys(("model", "revision", "layer", "prompt"), "not in an .npz file")
         return unknown | {"data": data, "split": split}
-    about = cell.activations.provenance
-    number = cell.activations.layer_number(cell.part, layer)
-    local = " (a hash of the folder's files)" * (len(about["revision"]) == 64)
-    split += f", with each value of “{about['group']}” on one side" if about.get("group") else ""
+
+    provenance = cell.activations.provenance
+    revision = provenance["revision"]
+    if len(revision) == 64:  # A commit on the hub has 40 digits.
+        revision += " (a hash of the folder's files)"
+    if provenance.get("group"):
+        split += f", with each value of “{provenance['group']}” on one side"
     return {
-        "model": about["model"],
-        "revision": about["revision"] + local,
-        "layer": f"{number}, in the {cell.part}",
-        "prompt": _prompt(about, single=cell.single),
+        "model": provenance["model"],
+        "revision": revision,
+        "layer": f"{cell.activations.layer_number(cell.part, layer)}, in the {cell.part}",
+        "prompt": _describe_prompt(provenance, single=cell.single),
         "data": data,
-        "split": f"{split}, from the seed {about['seed']}",
-        "origin": about["origin"],
-        "too long": f"{about['too_long']:,} of {about['examined']:,} rows examined",
-        "computed": f"in {about['dtype']} on {about['device']}",
+        "split": f"{split}, from the seed {provenance['seed']}",
+        "origin": provenance["origin"],
+        "too long": f"{provenance['too_long']:,} of {provenance['examined']:,} rows examined",
+        "computed": f"in {provenance['dtype']} on {provenance['device']}",
     }
 
 
-def _prompt(about: dict[str, Any], *, single: bool) -> str:
-    chat = ", in the model's chat format" * bool(about.get("chat_template"))
+def _describe_prompt(provenance: dict[str, Any], *, single: bool) -> str:
+    chat = ", in the model's chat format" if provenance.get("chat_template") else ""
     if single:
         return f"none: each statement alone{chat}"
-    if about.get("negations"):
-        return f"none: each statement, paired with its negation from {about['negations']}{chat}"
-    if not (templates := about["templates"]):
+    negations = provenance.get("negations")
+    if negations:
+        return f"none: each statement, paired with its negation from {negations}{chat}"
+    templates = provenance["templates"]
+    if not templates:
         return f"none: the data gives both statements of a pair{chat}"
-    answers = about["answers"] or (about["right"], about["wrong"])
-    answers = answers if isinstance(answers[0], str) else answers[0]
-    more = f"; the first of {len(templates)} templates" * (len(templates) > 1)
-    shown = templates[0].replace("\n", "\\n")
-    return f"“{shown}”, answered {' or '.join(f'“{one}”' for one in answers)}{chat}{more}"
+
+    answers = provenance["answers"] or (provenance["right"], provenance["wrong"])
+    if not isinstance(answers[0], str):  # Each template has its own answers.
+        answers = answers[0]
+    quoted_answers = " or ".join(f"“{answer}”" for answer in answers)
+    template = templates[0].replace("\n", "\\n")
+    words = f"“{template}”, answered {quoted_answers}{chat}"
+    if len(templates) > 1:
+        words += f"; the first of {len(templates)} templates"
+    return words
 
 
 def facts(cells: Sequence[Cell], layer: int) -> dict[str, str]:
-    """What a reader must know of all the cells before any number."""
-    rows = [described(cell, layer) for cell in cells]
-    names = ("model", "revision", "layer", "prompt", "data", "split")
-    if len({row["prompt"] for row in rows}) > 1:
-        for cell, row in zip(cells, rows, strict=True):
-            row["prompt"] = f"{cell.data_title}: {row['prompt']}"
-    return {name: "\n".join(dict.fromkeys(row[name] for row in rows)) for name in names}
+    """Describe all the cells at once, with a line for each distinct model, prompt and so on."""
+    descriptions = [described(cell, layer) for cell in cells]
+    if len({description["prompt"] for description in descriptions}) > 1:
+        for cell, description in zip(cells, descriptions, strict=True):
+            description["prompt"] = f"{cell.data_title}: {description['prompt']}"
+    merged = {}
+    for name in ("model", "revision", "layer", "prompt", "data", "split"):
+        distinct = dict.fromkeys(description[name] for description in descriptions)
+        merged[name] = "\n".join(distinct)
+    return merged
