@@ -10,10 +10,11 @@ from pathlib import Path
 
 import nbformat
 import pandas as pd
+import regression
 
-from probebook.book import chapters, regression
+from probebook.book import chapters
 
-# oneDNN does the training's matrix products and OpenBLAS the eigenvectors, so they are varied too.
+# oneDNN and OpenBLAS choose their own kernels, so they are varied too.
 AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "OPENBLAS_CORETYPE": "Haswell"}
 SETTINGS = {
     "one-thread": {"OMP_NUM_THREADS": "1"},
@@ -23,29 +24,34 @@ SETTINGS = {
 
 
 def changes(out, rules):
+    """Yield every value of the book built in `out`, with the committed value."""
     for chapter in chapters.all_chapters():
-        then, now = (
-            nbformat.read(folder / "notebooks" / f"{chapter.name}.ipynb", 4).cells
-            for folder in (chapters.SOURCES, out)
-        )
-        for old, new in zip(then, now, strict=True):
+        path = Path("notebooks", f"{chapter.name}.ipynb")
+        committed = nbformat.read(chapters.SOURCES / path, 4)
+        rebuilt = nbformat.read(out / path, 4)
+        for old, new in zip(committed.cells, rebuilt.cells, strict=True):
             yield from regression.changes(old.get("outputs", []), new.get("outputs", []), rules)
 
 
 def main(root):
+    """Build the book under `root` with each setting, and return whether anything moved too far."""
     rules = regression.read_rules(chapters.SOURCES / "notebooks" / "tolerances.toml")
-    largest, failures = {"tolerance": {rule.name: rule.tolerance for rule in rules}}, []
+    table = {"tolerance": {rule.name: rule.tolerance for rule in rules}}
+    failures = []
     for name, variables in SETTINGS.items():
         out = root / name
         environment = os.environ | variables | {"PROBEBOOK_CACHE": str((out / "cache").resolve())}
         command = [sys.executable, "-m", "probebook", "build", "--out", out]
         subprocess.run(command, env=environment, check=True)
-        sizes = largest[name] = {}
+        largest = {}
         for change in changes(out, rules):
-            sizes[change.rule.name] = max(change.size, sizes.get(change.rule.name, 0))
+            largest[change.rule.name] = max(change.size, largest.get(change.rule.name, 0))
             if not change.tolerated:
                 failures.append(f"{name}: {change}")
-    print(*failures, pd.DataFrame(largest).to_string(float_format="{:.4f}".format), sep="\n")
+        table[name] = largest
+    for failure in failures:
+        print(failure)
+    print(pd.DataFrame(table).to_string(float_format="{:.4f}".format))
     return bool(failures)
 
 

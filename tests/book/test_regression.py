@@ -9,9 +9,9 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from tests.regression import Rule, changes
 
 from probebook.book import chapters, numbers
-from probebook.book.regression import Rule, changes
 from probebook.evaluation import intervals
 from probebook.evaluation.claims import Claim, claims_frame
 
@@ -80,9 +80,14 @@ def test_a_bin_may_move_by_the_inverse_of_its_share():
 
 @pytest.mark.parametrize(
     ("now", "passes"),
-    [("holds at 0.499, 20", True), ("holds at 0.520, 20", False), ("fails at 0.500, 20", False),
-     ("holds at −0.500, 20", False), ("holds at 0.500, 19", False)],
-)  # fmt: skip
+    [
+        ("holds at 0.499, 20", True),
+        ("holds at 0.520, 20", False),
+        ("fails at 0.500, 20", False),
+        ("holds at −0.500, 20", False),
+        ("holds at 0.500, 19", False),
+    ],
+)
 def test_text_is_judged_by_its_words_and_numbers(now, passes):
     assert (moved({"text": "holds at 0.500, 20"}, {"text": now}) == []) == passes
 
@@ -106,8 +111,10 @@ def test_each_notebook_is_a_chapter_and_matches_its_source():
 @pytest.fixture
 def nbval(tmp_path):
     """Runs nbval on a copy of one chapter, against a copy of the library."""
+    (tmp_path / "notebooks").mkdir()
     for name in ("conftest.py", "tolerances.toml", "contrast_pairs.ipynb"):
-        shutil.copy(NOTEBOOKS / name, tmp_path)
+        shutil.copy(NOTEBOOKS / name, tmp_path / "notebooks")
+    (tmp_path / "tests").symlink_to(chapters.SOURCES / "tests")
     library = tmp_path / "lib" / "probebook"
     shutil.copytree(chapters.SOURCES / "lib" / "probebook", library, copy_function=os.symlink)
 
@@ -115,9 +122,12 @@ def nbval(tmp_path):
         command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "-x"]
         environment = os.environ | {"PYTHONPATH": str(library.parent)}
         return subprocess.run(
-            [*command, "contrast_pairs.ipynb"], cwd=tmp_path, env=environment, text=True,
+            [*command, "notebooks/contrast_pairs.ipynb"],
+            cwd=tmp_path,
+            env=environment,
+            text=True,
             capture_output=True,
-        )  # fmt: skip
+        )
 
     return call
 
@@ -133,7 +143,10 @@ def test_nbval_fails_when_a_loss_is_changed(nbval, tmp_path):
 
 
 def test_nbval_fails_on_an_unexecuted_notebook(nbval, tmp_path):
-    nbformat.write(chapters.Chapter("contrast_pairs", "").read(), tmp_path / "contrast_pairs.ipynb")
+    nbformat.write(
+        chapters.Chapter("contrast_pairs", "").read(),
+        tmp_path / "notebooks" / "contrast_pairs.ipynb",
+    )
     result = nbval()
     assert result.returncode == 1
     assert "never executed" in result.stdout
