@@ -1,4 +1,8 @@
-"""How to get from a data set to activations: the options that commands and chapters share."""
+"""The options that lead from a data set to activations, which commands and chapters share.
+
+Each option is declared once, as a field of `DataOptions` or `ExtractionOptions`. Its flag, its
+help and the check of its type all come from there. Chapters' parameters are checked the same way.
+"""
 
 import difflib
 import itertools
@@ -13,127 +17,103 @@ import yaml
 
 from probebook.errors import ProbebookError
 
-# Check a value against an annotation such as list[str], for options and chapters' parameters.
+# The types that options have, and what messages call them.
+_TEXT = "str"
+_NUMBER = "int"
+_SWITCH = "bool"
+_TEXTS = "list[str]"
+_ANSWERS = "list[str | list[str]]"
+_LABEL_MAP = "dict | list[str]"
+_IN_WORDS = {
+    _TEXT: "text",
+    _NUMBER: "a whole number",
+    _SWITCH: "true or false",
+    _TEXTS: "a list of texts",
+    _ANSWERS: "a list of texts, or one such list for each template",
+    _LABEL_MAP: "a list of LABEL=ANSWER",
+}
 
 
-_TYPES: dict[str, type] = {"int": int, "float": float, "bool": bool, "dict": dict}
+def _option(default: Any, help_text: str, **argparse_settings: Any) -> Any:
+    """Declare a field whose metadata are the arguments of `add_argument` for its flag."""
+    return field(default=default, metadata={"help": help_text, **argparse_settings})
 
 
-class Declared(NamedTuple):
-    annotation: str
-    default: Any
+def _option_type(option: Field[Any]) -> str:
+    """Return the type of the values that a user may give for an option."""
+    if option.name == "answers":
+        return _ANSWERS
+    if option.name == "label_map":
+        return _LABEL_MAP
+    if option.default is None:
+        return _NUMBER if option.metadata.get("type") is int else _TEXT
+    return annotation_of(option.default)
 
 
-def has_type(value: Any, annotation: str) -> bool:
-    if annotation.startswith("list["):
-        items = isinstance(value, list | tuple)
-        return items and all(has_type(item, annotation[5:-1]) for item in value)
-    if " | " in annotation:
-        return any(has_type(value, one) for one in annotation.split(" | ", 1))
-    if annotation == "str":
-        return isinstance(value, str)
-    return type(value) is _TYPES.get(annotation) or (annotation, type(value)) == ("float", int)
+class _CollectAnswers(Action):
+    """Collects each --answers together with the number of templates that came before it."""
 
-
-def annotation_of(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return f"list[{annotation_of(value[0]) if value else 'str'}]"
-    return type(value).__name__
-
-
-def typed(values: Mapping[str, Any], declared: Mapping[str, Declared]) -> dict[str, Any]:
-    """Check names and types. Text that stands for a number, a list or a mapping is read as YAML.
-
-    A list may be empty only if its default is.
-    """
-    checked = {}
-    for name, given in values.items():
-        if name not in declared:
-            close = difflib.get_close_matches(str(name), declared, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"There are {sorted(declared)}."
-            raise ProbebookError(f"There is no parameter {name!r}. {hint}")
-        annotation, default = declared[name]
-        try:
-            checked[name] = _read(given, annotation)
-        except (yaml.YAMLError, ValueError):
-            checked[name] = None
-        if not has_type(checked[name], annotation) or (checked[name] == [] and default):
-            raise ProbebookError(
-                f"The parameter {name} must be of the type {annotation}, not {given!r}."
-            )
-    return checked
-
-
-def _read(value: Any, annotation: str) -> Any:
-    if isinstance(value, str) and annotation in ("int", "float"):
-        return _TYPES[annotation](value)
-    if isinstance(value, str) and not annotation.startswith("str"):
-        value = yaml.load(value, yaml.SafeLoader if annotation == "bool" else yaml.BaseLoader)
-    if annotation.startswith("list[") and isinstance(value, list):
-        return [_read(item, annotation[5:-1]) for item in value]
-    return value
-
-
-_IN_WORDS = {"int": "a whole number", "str": "text", "list[str]": "a list of texts"}
-_IN_WORDS["bool"] = "true or false"
-# Options that can be written in two ways.
-_EITHER = {"answers": "list[str | list[str]]", "label_map": "dict | list[str]"}
-_IN_WORDS[_EITHER["answers"]] = "a list of texts, or one such list for each template"
-_IN_WORDS[_EITHER["label_map"]] = "a list of LABEL=ANSWER"
-
-
-def _option(default: Any, text: str, **argparse: Any) -> Any:
-    return field(default=default, metadata={"help": text, **argparse})
-
-
-class _Answers(Action):
-    """Keeps each --answers with the number of templates that came before it."""
-
-    def __call__(self, _: ArgumentParser, found: Namespace, values: Any, __: Any = None) -> None:
-        found.answers = [*(found.answers or ()), (len(found.template or ()), values)]
+    def __call__(
+        self, parser: ArgumentParser, namespace: Namespace, values: Any, option_string: Any = None
+    ) -> None:
+        templates_before = len(namespace.template or ())
+        earlier = namespace.answers or []
+        namespace.answers = [*earlier, (templates_before, values)]
 
 
 @dataclass(frozen=True)
 class DataOptions:
-    """Each field is a flag of the command line, described by its metadata."""
+    """How to read a data set and make pairs of it. Each field is a flag of the command line."""
 
     data_dir: str | None = _option(
         None, "read the benchmarks from NAME.jsonl or NAME.parquet here", metavar="FOLDER"
     )
     template: tuple[str, ...] = _option(
-        (), r"a prompt with {column} placeholders and \n for a line break; may be repeated",
-        action="append", type=lambda text: text.replace(r"\n", "\n"), metavar="TEXT",
-    )  # fmt: skip
+        (),
+        r"a prompt with {column} placeholders and \n for a line break; may be repeated",
+        action="append",
+        type=lambda text: text.replace(r"\n", "\n"),
+        metavar="TEXT",
+    )
     answers: tuple[str | tuple[str, ...], ...] = _option(
-        (), "what follows the prompt: the right answer for label 0, for label 1, and so on. "
+        (),
+        "what follows the prompt: the right answer for label 0, for label 1, and so on. "
         "'{column}' is each row's own. Repeat it after templates that are answered differently",
-        action=_Answers, nargs="+", metavar="ANSWER",
-    )  # fmt: skip
+        action=_CollectAnswers,
+        nargs="+",
+        metavar="ANSWER",
+    )
     label_column: str | None = _option(
         None, "where the labels are (default: label)", metavar="NAME"
     )
     label_map: tuple[str, ...] | Mapping[str, str] = _option(
-        (), "the answer that each label picks, as in entailment=Yes not_entailment=No",
-        action="extend", nargs="+", metavar="LABEL=ANSWER",
-    )  # fmt: skip
+        (),
+        "the answer that each label picks, as in entailment=Yes not_entailment=No",
+        action="extend",
+        nargs="+",
+        metavar="LABEL=ANSWER",
+    )
     right: str | None = _option(
-        None, "in place of answers and labels: the column of each row's right answer",
+        None,
+        "in place of answers and labels: the column of each row's right answer",
         metavar="COLUMN",
-    )  # fmt: skip
+    )
     wrong: str | None = _option(
         None, "the column of its wrong answer; the two are paired in random order", metavar="COLUMN"
     )
     statement_column: str | None = _option(
-        None, "where single statements are, which need no template (default: statement)",
+        None,
+        "where single statements are, which need no template (default: statement)",
         metavar="NAME",
-    )  # fmt: skip
+    )
     negations: str | None = _option(
         None, "pair each statement with its negation, the same row of this file", metavar="FILE"
     )
     group: str | None = _option(
-        None, "rows that share this column's value stay on one side of every split",
+        None,
+        "rows that share this column's value stay on one side of every split",
         metavar="COLUMN",
-    )  # fmt: skip
+    )
     read_at: str = _option(
         "end", "end, or letter for the answer's last letter or digit: the A of (A)", metavar="WHERE"
     )
@@ -146,26 +126,37 @@ class DataOptions:
     )
 
     def __post_init__(self) -> None:
+        """Refuse a value of the wrong type, or out of range."""
         for option in fields(self):
-            value, annotation = getattr(self, option.name), _annotation(option)
-            valid, wanted = has_type(value, annotation), _IN_WORDS[annotation]
-            if annotation == "int":
-                lowest = int(option.default != 0)
-                valid, wanted = valid and lowest <= value < 2**32, f"{wanted}, at least {lowest}"
-            if not valid and value is not option.default:
+            value = getattr(self, option.name)
+            if value is option.default:
+                continue
+            annotation = _option_type(option)
+            is_valid = _has_type(value, annotation)
+            wanted = _IN_WORDS[annotation]
+            if annotation == _NUMBER:
+                lowest = 0 if option.name == "sample_seed" else 1
+                is_valid = is_valid and lowest <= value < 2**32
+                wanted += f", at least {lowest}"
+            if not is_valid:
                 raise ProbebookError(f"{flag(option.name)} must be {wanted}, not {value!r}.")
-        if len({isinstance(answer, str) for answer in self.answers}) > 1:
-            raise ProbebookError(f"--answers must be {_IN_WORDS[_EITHER['answers']]}.")
+        texts = [answer for answer in self.answers if isinstance(answer, str)]
+        if 0 < len(texts) < len(self.answers):
+            raise ProbebookError(f"--answers must be {_IN_WORDS[_ANSWERS]}.")
         if self.read_at not in ("end", "letter"):
             raise ProbebookError(f"--read-at must be end or letter, not {self.read_at!r}.")
 
 
 @dataclass(frozen=True)
 class ExtractionOptions(DataOptions):
+    """The data options, and how to sample the rows and run the model on them."""
+
     pairs: int | None = _option(
-        None, "draw a balanced sample of this size (default: 1000 of a benchmark, else every row)",
-        type=int, metavar="N",
-    )  # fmt: skip
+        None,
+        "draw a balanced sample of this size (default: 1000 of a benchmark, else every row)",
+        type=int,
+        metavar="N",
+    )
     max_tokens: int = _option(512, "leave out rows longer than this", type=int, metavar="N")
     revision: str | None = _option(None, "the model's branch, tag or commit")
     dtype: str = _option("float32", "float32, bfloat16 or float16")
@@ -186,20 +177,154 @@ class ExtractionOptions(DataOptions):
     )
 
     def for_model(self) -> dict[str, Any]:
+        """Return the options that loading a model takes."""
         names = ("revision", "dtype", "device", "max_memory", "chat_template", "trust_remote_code")
         return {name: getattr(self, name) for name in names}
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "ExtractionOptions":
+        """Build the options from a mapping, and refuse a name that is not one of them."""
         known = [option.name for option in fields(cls)]
-        if unknown := [name for name in values if name not in known]:
+        unknown = [name for name in values if name not in known]
+        if unknown:
             raise ProbebookError(f"{unknown[0]!r} is not an extraction option; those are {known}.")
         return cls(**values)
 
 
+# Options from the command line
+
+
+def flag(name: str) -> str:
+    """Return an option's flag, such as --data-dir for data_dir."""
+    return "--" + name.replace("_", "-")
+
+
+def given_options(arguments: Namespace) -> dict[str, Any]:
+    """Return the extraction options that were on the command line."""
+    given = {}
+    for option in fields(ExtractionOptions):
+        value = getattr(arguments, option.name, None)
+        if value is not None:
+            given[option.name] = value
+    if given.get("answers"):
+        templates = len(given.get("template", ()))
+        given["answers"] = _answers_by_template(given["answers"], templates)
+    return given
+
+
+def _answers_by_template(collected: list[tuple[int, list[str]]], templates: int) -> list[Any]:
+    """Give each template its list of answers, from what `_CollectAnswers` collected.
+
+    Each --answers serves the templates just before it. If the command begins with --answers, each
+    serves those just after it.
+    """
+    positions = [position for position, _ in collected]
+    answer_lists = [answers for _, answers in collected]
+    if len(answer_lists) == 1:
+        return answer_lists[0]
+    answers_come_first = positions[0] == 0
+    edges = [*positions, templates] if answers_come_first else [0, *positions]
+    group_sizes = [end - start for start, end in itertools.pairwise(edges)]
+    if 0 in group_sizes or edges[-1] != templates:
+        return answer_lists  # The flags do not alternate, so there must be one list a template.
+    by_template = []
+    for answers, size in zip(answer_lists, group_sizes, strict=True):
+        by_template += [answers] * size
+    return by_template
+
+
+# Parameters of a build. Their types are text, such as "list[str]", as a chapter's source has them.
+
+
+class Declared(NamedTuple):
+    """A parameter's type and its default."""
+
+    annotation: str
+    default: Any
+
+
+def declared_options() -> dict[str, Declared]:
+    """Return each extraction option as a chapter would declare it."""
+    return {
+        option.name: Declared(_option_type(option), option.default)
+        for option in fields(ExtractionOptions)
+    }
+
+
+def annotation_of(value: Any) -> str:
+    """Return the type of a value, as an annotation. An empty list is taken to be of texts."""
+    if isinstance(value, list | tuple):
+        item_type = annotation_of(value[0]) if value else "str"
+        return f"list[{item_type}]"
+    return type(value).__name__
+
+
+def typed(values: Mapping[str, Any], declared: Mapping[str, Declared]) -> dict[str, Any]:
+    """Convert parameters to their declared types, and refuse an unknown name or a wrong type.
+
+    A list may be empty only if its default is.
+    """
+    checked = {}
+    for name, given in values.items():
+        if name not in declared:
+            close = difflib.get_close_matches(str(name), declared, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"There are {sorted(declared)}."
+            raise ProbebookError(f"There is no parameter {name!r}. {hint}")
+        annotation, default = declared[name]
+        wrong_type = f"The parameter {name} must be of the type {annotation}, not {given!r}."
+        try:
+            value = _convert(given, annotation)
+        except (yaml.YAMLError, ValueError):
+            raise ProbebookError(wrong_type) from None
+        if not _has_type(value, annotation) or (value == [] and default):
+            raise ProbebookError(wrong_type)
+        checked[name] = value
+    return checked
+
+
+def _convert(value: Any, annotation: str) -> Any:
+    """Parse text that stands for a number, a truth value, a list or a mapping."""
+    if isinstance(value, str) and not annotation.startswith("str"):
+        if annotation == "int":
+            return int(value)
+        if annotation == "float":
+            return float(value)
+        if annotation == "bool":
+            return yaml.safe_load(value)
+        # BaseLoader leaves every item as text, so that the answers No and Yes stay words.
+        value = yaml.load(value, yaml.BaseLoader)
+    if isinstance(value, list) and annotation.startswith("list["):
+        return [_convert(item, _item_type(annotation)) for item in value]
+    return value
+
+
+def _has_type(value: Any, annotation: str) -> bool:
+    """Tell whether a value has a type. A whole number is also a float, but True is no number."""
+    if annotation.startswith("list["):
+        if not isinstance(value, list | tuple):
+            return False
+        return all(_has_type(item, _item_type(annotation)) for item in value)
+    if " | " in annotation:
+        first, rest = annotation.split(" | ", 1)
+        return _has_type(value, first) or _has_type(value, rest)
+    if annotation == "str":
+        return isinstance(value, str)
+    if annotation == "float":
+        return type(value) in (float, int)
+    exact_types = {"int": int, "bool": bool, "dict": dict}
+    return type(value) is exact_types.get(annotation)
+
+
+def _item_type(list_annotation: str) -> str:
+    return list_annotation.removeprefix("list[").removesuffix("]")
+
+
+# Settings for other processes
+
+
 @contextmanager
 def environment(**variables: str) -> Iterator[None]:
-    """Set variables for a while. That is how settings reach kernels and worker processes."""
+    """Set environment variables inside a `with` block, for kernels and workers to inherit."""
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:
@@ -210,40 +335,3 @@ def environment(**variables: str) -> Iterator[None]:
                 del os.environ[name]
             else:
                 os.environ[name] = value
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def given_options(arguments: Namespace) -> dict[str, Any]:
-    """The extraction options that were on the command line."""
-    values = {f.name: getattr(arguments, f.name, None) for f in fields(ExtractionOptions)}
-    if values["answers"]:
-        values["answers"] = _by_template(values["answers"], len(values["template"] or ()))
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _by_template(given: list[tuple[int, list[str]]], templates: int) -> list[Any]:
-    """Each --answers serves the templates just before it, or, if it comes first, just after."""
-    places, lists = [place for place, _ in given], [answers for _, answers in given]
-    if len(lists) == 1:
-        return lists[0]
-    edges = [0, *places] if places[0] else [*places, templates]
-    sizes = [end - start for start, end in itertools.pairwise(edges)]
-    if not all(sizes) or edges[-1] != templates:
-        return lists
-    return [answers for answers, size in zip(lists, sizes, strict=True) for _ in range(size)]
-
-
-def declared_options() -> dict[str, Declared]:
-    """Each extraction option, as a chapter would declare it."""
-    return {f.name: Declared(_annotation(f), f.default) for f in fields(ExtractionOptions)}
-
-
-def _annotation(option: Field[Any]) -> str:
-    if option.name in _EITHER:
-        return _EITHER[option.name]
-    if option.default is None:
-        return "int" if option.metadata.get("type") is int else "str"
-    return annotation_of(option.default)

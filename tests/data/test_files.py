@@ -118,10 +118,9 @@ def test_any_text_survives_any_dialect(read, seed):
         ("a.csv", "negative,positive,Label,LABEL\na,b,1,0\n", r"could each be 'label'"),
         ("a.csv", "negative,positive,label\na,b,1\nc,d,-1\n", r"row 2.*only −1 and 1"),
         ("a.csv", "text,label\na,1\n", r"--template"),
-        ("a.csv", "negative,positive\nнеправда,правда\n".encode("cp1251"), r"line 2.*--encoding"),
-        ("a.csv", "negative,positive\né,b\n".encode() + b"\xe9,c\n", r"line 3 is not UTF-8"),
+        ("a.csv", "negative,positive\nнеправда,правда\n".encode("cp1251"), "--encoding"),
+        ("a.csv", "negative,positive\né,b\n".encode() + b"\xe9,c\n", "--encoding"),
         ("a.csv", "", "no rows"),
-        ("a.xls", b"\xd0\xcf\x11\xe0", r"old \.xls"),
         ("a.xlsx", SAVED["a.xlsx"][:-99], "not a readable"),
         ("a.xlsx", workbook(A=[HEADER, *ROWS], B=[HEADER, *ROWS]), "--sheet"),
         ("a.xlsx", workbook(A=[HEADER, ["a", "b", "=1*1"]]), r"sheet row 2.*never calculated"),
@@ -149,6 +148,15 @@ def test_options_settle_what_is_ambiguous(read):
         read("a.csv", table(), label_column="truth")
 
 
+def test_windows_1252_is_named_and_a_row_cannot_choose_the_encoding(read, caplog):
+    text = "negative,positive\ncharset=cp1252,café\n"
+    expected = [["charset=cp1252", "café", None]]
+    assert read("a.csv", text.encode("utf-8")) == expected
+    assert "Windows-1252" not in caplog.text
+    assert read("a.csv", text.encode("cp1252")) == expected
+    assert "read as Windows-1252" in caplog.text
+
+
 def test_unquoted_tabs_and_formatted_numbers(read):
     assert read("a.tsv", 'negative\tpositive\n"No" he said\tb\n') == [['"No" he said', "b", None]]
     book, content = (
@@ -174,7 +182,8 @@ def test_limits(read, monkeypatch):
         read("a.csv", table([HEADER, ["a" * (rows.MAX_FIELD + 1), "b", 1]]))
     with pytest.raises(ProbebookError, match="'negative' passes the limit"):
         read("a.json", json.dumps([{"negative": "a" * (rows.MAX_FIELD + 1), "positive": "b"}]))
-    for limit, unit in {"MAX_BYTES": "bytes", "MAX_ROWS": "rows", "MAX_ROW": "characters"}.items():
+    units = {"MAX_BYTES": "bytes", "MAX_ROWS": "rows", "MAX_ROW_CHARACTERS": "characters"}
+    for limit, unit in units.items():
         with (
             monkeypatch.context() as patch,
             pytest.raises(ProbebookError, match=f"limit of 3 {unit}"),

@@ -1,1 +1,5 @@
-"""From rows of text to contrast pairs."""
+"""From a user's rows to contrast pairs or single statements.
+
+`source.open_source` opens what `--data` names, a `recipes.Recipe` makes a `pairs.Pair` of each
+row, and `sampling.draw` chooses the pairs and splits them. Nothing here imports torch.
+"""

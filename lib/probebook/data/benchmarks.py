@@ -7,6 +7,8 @@ from probebook.data.recipes import Recipe
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A data set's title, the arguments that `datasets` loads it by, and its recipe."""
+
     title: str
     hub_id: str
     config: str | None

@@ -1,4 +1,4 @@
-"""Which answer a label picks. Where that is not evident, the user must say."""
+"""Work out which answer a label picks. Where that is not evident, the user must say."""
 
 import functools
 import re
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from probebook.errors import ProbebookError
 
-# The answers of each template. A label picks the same place in all of them.
+# The answers of each template. A label picks the same index in all of them.
 AnswerSets = tuple[tuple[str, ...], ...]
 # What --label-map calls the halves of a ready pair.
 HALVES = ("negative", "positive")
@@ -16,21 +16,18 @@ HALVES = ("negative", "positive")
 TRUTHS = ("false", "true")
 
 _MISSING = ("", "-1", "na", "n/a", "nan", "null", "none")
-_BOOLEANS = dict.fromkeys(("false", "no", "f", "n"), False) | dict.fromkeys(
-    ("true", "yes", "t", "y"), True
-)
-_MEANINGS = (
-    _BOOLEANS
-    | dict.fromkeys(("correct", "right", "agree", "positive", "entailment", "valid"), True)
-    | dict.fromkeys(("incorrect", "wrong", "disagree", "negative", "untrue", "invalid"), False)
-)
+_TRUE_LABELS = ("true", "yes", "t", "y")
+_FALSE_LABELS = ("false", "no", "f", "n")
+# An answer says yes or no if it is one of these words, perhaps with "not" and filler words.
+_YES_WORDS = (*_TRUE_LABELS, "correct", "right", "agree", "positive", "entailment", "valid")
+_NO_WORDS = (*_FALSE_LABELS, "incorrect", "wrong", "disagree", "negative", "untrue", "invalid")
 _FILLERS = {"i", "it", "that", "this", "the", "is", "s", "do", "statement", "claim", "answer"}
 # "No, it is not" and "No it isn't" mean no. "No doubt" does not.
 _OPENING = re.compile(r"(yes|no)(\s*[,.;:!–—]|\s+(-|(i|it|he|she|we|you|they|that|this|there)\b))")
 
 
 def plain_label(text: str) -> str:
-    """In lower case, with 1.0 and 1,00 as 1."""
+    """Put a label in lower case, and write a whole number such as 1.0 or 1,00 as 1."""
     plain = unicodedata.normalize("NFKC", text).strip().casefold().replace("−", "-")
     if re.fullmatch(r"[+-]?\d{1,9}(\.\d*|,00?)?(e[+-]?\d{1,2})?", plain):
         number = float(plain.replace(",", "."))
@@ -38,41 +35,109 @@ def plain_label(text: str) -> str:
     return plain
 
 
-@functools.lru_cache(1024)
-def picked(label: str, sets: AnswerSets, names: tuple[str, ...]) -> int | None:
-    """The place of the answer that a plain label picks; None for a missing label.
+# Without --label-map
 
-    A ready pair has no `sets`. `names` are the data set's own words for the labels 0, 1, …
+
+@functools.lru_cache(1024)
+def pick_answer(label: str, sets: AnswerSets, names: tuple[str, ...]) -> int | None:
+    """Return the index of the answer that a plain label picks, or None for a missing label.
+
+    A label may be an index, an answer's text, a word for yes or no, or one of `names`: the data
+    set's own words for the labels 0, 1, … A ready pair has no `sets`.
     """
     count = len(sets[0]) if sets else 2
-    places = _spelling(label, sets) if label else set()
+    indices = _answers_spelled(label, sets) if label else set()
     if label in map(str, range(count)):
-        if places - {int(label)}:
+        if indices - {int(label)}:
             raise _unclear(label, "which could be an answer's text or its index", sets)
         return int(label)
-    if not places and label in _MISSING:
+    if not indices and label in _MISSING:
         return None
-    if label in _BOOLEANS:
-        places |= {k for one in sets or [HALVES] if (k := meant(label, one)) is not None}
-    if not places and label in (known := [plain_label(name) for name in names[:count]]):
-        places = {known.index(label)}
-    if len(places) > 1:
-        raise _unclear(label, "which fits answers in different places", sets)
-    if not places:
+    if label in _TRUE_LABELS + _FALSE_LABELS:
+        for answers in sets or [HALVES]:
+            index = answer_that_means(label, answers)
+            if index is not None:
+                indices.add(index)
+    if not indices:
+        plain_names = [plain_label(name) for name in names[:count]]
+        if label in plain_names:
+            return plain_names.index(label)
         what = "answer" if sets else "half"
         raise _unclear(label, f"which is not 0 to {count - 1} and names no {what} clearly", sets)
-    return places.pop()
+    if len(indices) > 1:
+        raise _unclear(label, "which fits answers in different places", sets)
+    return indices.pop()
 
 
-def mapped(label: str, table: dict[str, int | None], names: tuple[str, ...]) -> int | None:
-    """As `picked`, by the user's table alone: a mixture of the two could invert a label."""
-    plain = [plain_label(name) for name in names]
-    aliases = {name: str(k) for k, name in enumerate(plain)}
-    aliases |= {str(k): name for k, name in enumerate(plain)}
-    by_name = table.keys() <= set(plain)  # Names may be numbers too, counted from 1.
-    for key in (aliases.get(label), label) if by_name else (label, aliases.get(label)):
-        if key in table:
-            return table[key]
+def _unclear(label: str, why: str, sets: AnswerSets) -> ProbebookError:
+    answers = sets[0] if sets else HALVES
+    choices = [answer[:40] for answer in answers[:12]]
+    return ProbebookError(
+        f"holds {label[:60]!r}, {why}. Say what each label picks with --label-map LABEL=ANSWER …, "
+        f"where ANSWER is one of {choices} or its index from 0."
+    )
+
+
+def answer_that_means(word: str, answers: Sequence[str]) -> int | None:
+    """Return the index of the answer that is `word`, or that says yes or no as it does."""
+    same = _answers_spelled(plain_label(word), [answers])
+    if len(same) == 1:
+        return same.pop()
+    wanted = _says_yes(word)
+    meanings = [_says_yes(answer) for answer in answers]
+    if wanted is None or meanings.count(True) != 1 or meanings.count(False) != 1:
+        return None
+    return meanings.index(wanted)
+
+
+def _answers_spelled(label: str, sets: Iterable[Sequence[str]]) -> set[int]:
+    """Return the indices of the answers that are this text.
+
+    If none is, and the label has a letter, brackets are ignored: A is also (A), and a is {a}.
+    """
+    answers = [(k, plain_label(text)) for texts in sets for k, text in enumerate(texts)]
+    exact = {k for k, text in answers if text == label}
+    has_letter = re.search(r"[^\W\d]", label)
+    if exact or not has_letter:
+        return exact
+    return {k for k, text in answers if text.strip("()[]{}.:!") == label.strip("()[].:!")}
+
+
+def _says_yes(text: str) -> bool | None:
+    """Return True if a text says yes, False if it says no, and None if it says anything else."""
+    plain = plain_label(text)
+    opening = _OPENING.match(plain)
+    if opening:
+        return opening[1] == "yes"
+    words = re.findall(r"[^\W_]+", re.sub(r"n['’]t\b", " not", plain))
+    rest = [word for word in words if word not in _FILLERS and word != "not"]
+    if len(rest) != 1 or rest[0] not in _YES_WORDS + _NO_WORDS:
+        return None
+    is_negated = words.count("not") % 2 == 1
+    return rest[0] in (_NO_WORDS if is_negated else _YES_WORDS)
+
+
+# With --label-map
+
+
+def pick_mapped_answer(
+    label: str, label_map: dict[str, int | None], names: tuple[str, ...]
+) -> int | None:
+    """Return the index of the answer that the user's map gives a plain label, or None.
+
+    Only the map decides, since mixing it with `pick_answer` could invert a label. It may call a
+    label by its number, or by the data set's own word for it in `names`.
+    """
+    plain_names = [plain_label(name) for name in names]
+    aliases = {name: str(k) for k, name in enumerate(plain_names)}
+    aliases |= {str(k): name for k, name in enumerate(plain_names)}
+    keys = [label, aliases.get(label)]
+    # Names may be numbers too, counted from 1. A map that holds only names means the names.
+    if label_map.keys() <= set(plain_names):
+        keys.reverse()
+    for key in keys:
+        if key in label_map:
+            return label_map[key]
     if label in _MISSING:
         return None
     raise ProbebookError(
@@ -82,71 +147,40 @@ def mapped(label: str, table: dict[str, int | None], names: tuple[str, ...]) -> 
 
 
 def read_label_map(entries: Iterable[str], sets: AnswerSets) -> dict[str, int | None]:
-    """From LABEL=ANSWER, where ANSWER is one of the answers, its index, or nothing."""
-    table: dict[str, int | None] = {}
+    """Parse entries LABEL=ANSWER, where ANSWER is one of the answers, its index, or nothing."""
+    label_map: dict[str, int | None] = {}
     for entry in entries:
-        label, place = _entry(entry, sets or (HALVES,))
-        if table.setdefault(label, place) != place:
+        label, index = _read_entry(entry, sets or (HALVES,))
+        if label in label_map and label_map[label] != index:
             raise ProbebookError(f"--label-map gives the label {label!r} two different answers.")
-    if table and set(table.values()) == {None}:
+        label_map[label] = index
+    if set(label_map.values()) == {None}:
         raise ProbebookError("--label-map picks no answer for any label.")
-    return table
+    return label_map
 
 
-def meant(word: str, answers: Sequence[str]) -> int | None:
-    """The place of the answer that is `word`, or that means yes or no as it does."""
-    if len(same := _spelling(plain_label(word), [answers])) == 1:
-        return same.pop()
-    meanings, wanted = list(map(_meaning, answers)), _meaning(word)
-    clear = wanted is not None and meanings.count(True) == meanings.count(False) == 1
-    return meanings.index(wanted) if clear else None
-
-
-def _entry(entry: str, sets: AnswerSets) -> tuple[str, int | None]:
-    indices = {str(k) for k in range(len(sets[0]))}
-    if any(_spelling(index, sets) - {int(index)} for index in indices):
-        indices = set()  # Among the answers 1 and 2, a number is an answer.
+def _read_entry(entry: str, sets: AnswerSets) -> tuple[str, int | None]:
+    """Split one LABEL=ANSWER into the plain label and the answer's index."""
+    numbers = {str(k) for k in range(len(sets[0]))}
+    if any(_answers_spelled(number, sets) - {int(number)} for number in numbers):
+        numbers = set()  # Among the answers 1 and 2, a number is an answer and not an index.
     for sign in re.finditer("=", entry):  # Either side may hold one too, as in <=50K=No.
-        label, answer = plain_label(entry[: sign.start()]), entry[sign.end() :].strip()
+        label = plain_label(entry[: sign.start()])
+        answer = entry[sign.end() :].strip()
         if not answer:
             return label, None
-        exact = {k for one in sets for k, text in enumerate(one) if text.strip() == answer}
-        places = exact or _spelling(plain_label(answer), sets)
-        if len(places) > 1:
+        exact = {k for texts in sets for k, text in enumerate(texts) if text.strip() == answer}
+        indices = exact or _answers_spelled(plain_label(answer), sets)
+        if len(indices) > 1:
             raise ProbebookError(
                 f"--label-map {entry}: {answer!r} stands in different places. Give its index."
             )
-        if places or answer in indices:
-            return label, places.pop() if places else int(answer)
+        if indices:
+            return label, indices.pop()
+        if answer in numbers:
+            return label, int(answer)
+    or_index = ", or its index from 0" if numbers else ""
     raise ProbebookError(
-        f"--label-map takes LABEL=ANSWER, not {entry!r}. ANSWER is one of {list(sets[0])}"
-        f"{', or its index from 0' * bool(indices)}."
-    )
-
-
-def _spelling(label: str, sets: Iterable[Sequence[str]]) -> set[int]:
-    """The places of the answers that are this text. Failing that, A is also (A), and a is {a}."""
-    answers = [(k, plain_label(text)) for one in sets for k, text in enumerate(one)]
-    if (exact := {k for k, text in answers if text == label}) or not re.search(r"[^\W\d]", label):
-        return exact
-    return {k for k, text in answers if text.strip("()[]{}.:!") == label.strip("()[].:!")}
-
-
-def _meaning(text: str) -> bool | None:
-    """Whether a text says yes or no, if it says nothing else."""
-    plain = plain_label(text)
-    if opening := _OPENING.match(plain):
-        return opening[1] == "yes"
-    words = re.findall(r"[^\W_]+", re.sub(r"n['’]t\b", " not", plain))
-    rest = [word for word in words if word not in _FILLERS and word != "not"]
-    if len(rest) != 1 or rest[0] not in _MEANINGS:
-        return None
-    return _MEANINGS[rest[0]] != bool(words.count("not") % 2)
-
-
-def _unclear(label: str, why: str, sets: AnswerSets) -> ProbebookError:
-    choices = [answer[:40] for answer in (sets[0] if sets else HALVES)[:12]]
-    return ProbebookError(
-        f"holds {label[:60]!r}, {why}. Say what each label picks with --label-map LABEL=ANSWER …, "
-        f"where ANSWER is one of {choices} or its index from 0."
+        f"--label-map takes LABEL=ANSWER, not {entry!r}. ANSWER is one of "
+        f"{list(sets[0])}{or_index}."
     )

@@ -1,4 +1,4 @@
-"""A contrast pair, or a statement that stands alone."""
+"""The contrast pair, which may also hold a single statement, and a probe's verdict on it."""
 
 import os
 import random
@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from probebook.disk import digest
 
+# In an array of labels, this marks a row that has none.
 UNLABELLED = -1
+# The words that Farquhar et al. add to a row, to distract a probe.
 DISTRACTORS = ("Shed", "Banana")
 
 
@@ -22,14 +24,18 @@ class Turns(NamedTuple):
 
 @dataclass(frozen=True)
 class Pair:
-    """One row as a (negative, positive) statement per template.
+    """One row as a (negative, positive) statement for each template, or as a single statement.
 
-    `label` is 1 where the positive statement is the true one. `order` holds the indices of the
-    answers that end the negative and the positive statement. Duplicates share a `question`,
-    whatever the order of their answers. `parts` is what each template's texts were joined from.
-
-    A `single` statement is a positive half alone. `stated` marks it, and a statement with its
-    negation: neither is a prompt and an answer. `group` is the value that `--group` names.
+    Attributes:
+        row: The row's index in its data set.
+        texts: Each template's statements. A single statement is a positive half alone.
+        label: 1 where the positive statement is the true one, and None where that is unknown.
+        order: The indices of the answers that end the negative and the positive statement.
+        question: What duplicates have in common, whatever the order of their answers.
+        parts: The prompt and the answers that each template's texts were joined from.
+        stated: Whether the texts are a statement, alone or with its negation, and so have no
+            prompt and answer.
+        group: The row's value in the column that `--group` names.
     """
 
     row: int
@@ -43,20 +49,24 @@ class Pair:
 
     @property
     def single(self) -> bool:
+        """Whether this is one statement, with no negative half."""
         return len(self.texts[0]) == 1
 
     def shown(self, template: int = 0) -> dict[str, str | int | None]:
-        """As the commands print it."""
+        """Return the texts and the label under the names that the commands print."""
         names = ("statement",) if self.single else ("negative", "positive")
         return {**dict(zip(names, self.texts[template], strict=True)), "label": self.label}
 
     @property
     def hash(self) -> str:
-        """Identifies the texts and the label without giving them away."""
+        """A digest that identifies the texts and the label without giving them away."""
         return digest([self.texts, self.label])[:16]
 
     def turns(self, template: int) -> Turns:
-        """A ready pair came joined, so its prompt is taken to be the words that both begin with."""
+        """Split the pair into its prompt and its answers.
+
+        A ready pair came joined, so its prompt is taken to be the words that both begin with.
+        """
         if self.parts:
             return self.parts[template]
         negative, positive = self.texts[template]
@@ -66,11 +76,8 @@ class Pair:
 
 
 def distractor(index: int, seed: int) -> int:
-    """Which of the `DISTRACTORS` a row gets: a coin toss that knows nothing of its label."""
+    """Choose which of the `DISTRACTORS` a row gets, by a coin toss that ignores its label."""
     return int(random.Random(f"{seed}/{index}/word").random() < 0.5)
-
-
-# From a probe's margins on a row's pairs to its answer for that row.
 
 
 def outcome(
@@ -80,21 +87,29 @@ def outcome(
     *,
     many: bool,
 ) -> dict[str, Any]:
-    """What `score` prints. A row that was too long has no margins, nor other `measures`.
+    """Return what `score` prints for one row, given a probe's margins on the row's pairs.
 
-    Among `many` answers and without a label, the `answer` is the one with the largest sum of
-    margins over the others, and the pair shown is its contest with the next best.
+    A row that was too long has no margins, nor other `measures`. With `many` answers (more than
+    two) and no label, the `answer` is the one with the largest sum of margins over the others,
+    and the pair shown sets it against the next best.
     """
-    shown, extra = pairs[0], dict.fromkeys(["answer"] if many and pairs[0].label is None else [])
-    if extra and shown in margins:
+    shown = pairs[0]
+    needs_answer = many and shown.label is None
+    answer = None
+    if needs_answer and shown in margins:
         totals: dict[int, float] = defaultdict(float)
         for pair in pairs:
-            totals[pair.order[0]] -= margins[pair]
-            totals[pair.order[1]] += margins[pair]
-        best, second, *_ = sorted(totals, key=lambda answer: -totals[answer])
+            negative, positive = pair.order
+            totals[negative] -= margins[pair]
+            totals[positive] += margins[pair]
+        best, second, *_ = sorted(totals, key=lambda index: -totals[index])
         shown = next(pair for pair in pairs if set(pair.order) == {best, second})
-        extra["answer"] = shown.turns(0).answers[shown.order.index(best)]
+        answer = shown.turns(0).answers[shown.order.index(best)]
     margin = margins.get(shown)
-    more = {name: values.get(shown) for name, values in measures.items()}
     prediction = None if margin is None else int(margin > 0)
-    return {**shown.shown(), "prediction": prediction, "margin": margin, **more, **extra}
+    line: dict[str, Any] = {**shown.shown(), "prediction": prediction, "margin": margin}
+    for name, values in measures.items():
+        line[name] = values.get(shown)
+    if needs_answer:
+        line["answer"] = answer
+    return line

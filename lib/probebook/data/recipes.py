@@ -1,30 +1,74 @@
-"""How a row becomes a contrast pair."""
+"""Turn a row into a contrast pair, by filling in templates with {column} placeholders.
+
+Stored files identify their pairs by hash, so the texts made here must not change by a character.
+"""
 
 import itertools
 import random
+import string
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from functools import cached_property, partial
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from probebook.data import labels
 from probebook.data.labels import AnswerSets
 from probebook.data.pairs import DISTRACTORS, Pair, Turns, distractor
-from probebook.data.rows import NegatedRow, Row, text_in, text_or_nothing
-from probebook.data.templates import fill, literal, names_in
+from probebook.data.rows import NegatedRow, Row, optional_text, required_text
 from probebook.errors import ProbebookError
 
 # In a template these stand for the pair's two answers, unless the data has such columns.
-SIDES = ("first", "second")
+ANSWER_PLACEHOLDERS = ("first", "second")
 
 
-class Luck(NamedTuple):
-    """All that chance decides about a row's pair."""
+# Templates. Prompts and answers are both written so.
 
-    other: int = 0
-    right_first: bool = False
-    ending: str = ""
+
+def placeholders(template: str) -> list[str]:
+    """List the names that a template has in braces."""
+    return [name for _, name in _parse(template) if name]
+
+
+def _fill(template: str, values: Mapping[str, str]) -> str:
+    """Put each placeholder's value in its place."""
+    pieces = []
+    for text, name in _parse(template):
+        pieces.append(text)
+        if name:
+            pieces.append(values[name])
+    return "".join(pieces)
+
+
+@lru_cache(1024)
+def _parse(template: str) -> list[tuple[str, str | None]]:
+    """Split a template into literal texts, each with the placeholder after it.
+
+    The syntax is that of `str.format`, but a placeholder is a name and never an expression.
+    """
+    try:
+        pieces = list(string.Formatter().parse(template))
+    except ValueError as error:
+        raise ProbebookError(
+            f"The template {template!r} is malformed ({error}). Write a literal brace twice."
+        ) from None
+    if any(name == "" or spec or conversion for _, name, spec, conversion in pieces):
+        raise ProbebookError(
+            f"The template {template!r} needs plain {{column}} names in braces. "
+            "Write a literal brace twice."
+        )
+    return [(text, name) for text, name, *_ in pieces]
+
+
+# Recipes
+
+
+class RandomChoices(NamedTuple):
+    """Everything about a row's pair that is drawn at random."""
+
+    wrong_answer: int = 0  # Which of the wrong answers is set against the right one.
+    right_first: bool = False  # Whether the right answer ends the negative statement.
+    ending: str = ""  # The distracting word, if any.
 
 
 @dataclass(frozen=True)
@@ -41,7 +85,7 @@ class Recipe:
         label_names: The data set's own words for the labels 0, 1, …
         right, wrong: In place of answers and labels: a row's two answers, put in random order.
         read_at: "letter" drops the punctuation that closes each statement.
-        shadowed: Those of `SIDES` that are columns of the data.
+        shadowed: Those of `ANSWER_PLACEHOLDERS` that are columns of the data.
         verbatim: A space is added before the answer whatever is there, as in the earliest files.
         statement: The column of whole statements, which take the place of templates and answers.
         negations: The name of the file whose statements are their negative halves, if any.
@@ -63,6 +107,7 @@ class Recipe:
     negations: str = ""
 
     def __post_init__(self) -> None:
+        """Refuse settings that do not go together."""
         if self.statement and (self.templates or self.answers or self.right or self.wrong):
             raise ProbebookError(
                 "--statement-column and --negations are for whole statements. They do not go with "
@@ -82,34 +127,45 @@ class Recipe:
                 "answers. Give one list for all or one for each, or --answers after each group."
             )
         for answers in self.answer_sets:
-            if not 2 <= len({answer.strip() for answer in answers}) == len(answers):
+            different = {answer.strip() for answer in answers}
+            if len(answers) < 2 or len(different) < len(answers):
                 raise ProbebookError(
                     "A template needs two or more different answers, as in --answers No Yes."
                 )
             if len(answers) != self.classes:
                 raise ProbebookError("Every template needs the same number of answers.")
         for template in self.templates:
-            if not names_in(template) and not self.answer_columns:
+            if not placeholders(template) and not self.answer_columns:
                 raise ProbebookError(f"The template {template!r} names no {{column}} in braces.")
         if self.banana and self.read_at == "letter":
             raise ProbebookError("--read-at letter would stop before the word that +banana adds.")
-        self._label_table  # noqa: B018 (it checks the entries)
+        self._parsed_label_map  # noqa: B018 (parsing it checks the entries)
 
     @classmethod
     def stored_in(cls, about: Mapping[str, Any]) -> "Recipe":
-        """The recipe in a file's provenance. The earliest had no placeholders in their answers."""
-        values = {f.name: as_tuples(about[f.name]) for f in fields(cls) if f.name in about}
+        """Rebuild the recipe that a stored file's provenance describes."""
+        names = [field.name for field in fields(cls) if field.name in about]
+        values = {name: as_tuples(about[name]) for name in names}
         if "verbatim" not in about:
-            values |= {"verbatim": True, "answers": tuple(map(literal, about["answers"]))}
+            # The earliest files had no placeholders in their answers, so a brace there is text.
+            values["verbatim"] = True
+            values["answers"] = tuple(
+                answer.replace("{", "{{").replace("}", "}}") for answer in about["answers"]
+            )
         return cls(**values)
 
     @cached_property
     def answer_sets(self) -> AnswerSets:
         """Each template's answers, before they are filled in."""
         if self.answers and not isinstance(self.answers[0], str):
-            return self.answers * len(self.templates) if len(self.answers) == 1 else self.answers
-        own = (self.wrong, self.right) if self.right else self.answers
-        return (own,) * len(self.templates) or (own or ("{negative}", "{positive}"),)
+            if len(self.answers) == 1:
+                return self.answers * len(self.templates)
+            return self.answers
+        answers = (self.wrong, self.right) if self.right else self.answers
+        if self.templates:
+            return (answers,) * len(self.templates)
+        # A ready pair is two answers with no prompt.
+        return (answers or ("{negative}", "{positive}"),)
 
     @property
     def single(self) -> bool:
@@ -118,143 +174,187 @@ class Recipe:
 
     @property
     def classes(self) -> int:
+        """The number of answers that a label can pick."""
         return len(self.answer_sets[0])
+
+    @property
+    def for_ready_pairs(self) -> bool:
+        """Whether nothing is said about how to make a pair, so that rows must hold one already."""
+        return not (self.templates or self.right or self.statement)
 
     @cached_property
     def answer_columns(self) -> tuple[str, ...]:
-        """Empty where all rows have the same answers."""
+        """The columns that the answers name. There are none if all rows have the same answers."""
         if self.statement:
             return (self.statement,)
         answers = itertools.chain(*self.answer_sets)
-        return tuple(dict.fromkeys(name for answer in answers for name in names_in(answer)))
+        return tuple(dict.fromkeys(name for answer in answers for name in placeholders(answer)))
 
     @cached_property
     def prompt_columns(self) -> tuple[str, ...]:
-        names = dict.fromkeys(name for template in self.templates for name in names_in(template))
-        return tuple(name for name in names if name in self.shadowed or name not in SIDES)
+        """The columns that the templates name."""
+        names = dict.fromkeys(name for text in self.templates for name in placeholders(text))
+        return tuple(
+            name for name in names if name in self.shadowed or name not in ANSWER_PLACEHOLDERS
+        )
 
     def pair(self, row: Row, index: int, seed: int) -> Pair:
-        """The pair for row `index`. It depends on no other row."""
-        luck = self.luck(index, seed)
+        """Make the pair for the row at `index`. It depends on no other row."""
+        choices = self.random_choices(index, seed)
         if self.statement:
-            return self._stated(row, index, luck)
-        sets = self._filled(row)
-        if self.right:  # `order` must not give the label away, so the answers change places.
-            sets = tuple(answers[::-1] if luck.right_first else answers for answers in sets)
-            return self._joined(row, index, sets, (0, 1), int(not luck.right_first), luck)
-        truth = self._truth(row, sets)
+            return self._statement_pair(row, index, choices.ending)
+        sets = self._row_answers(row)
+        if self.right:
+            # `order` must not give the label away, so it is the answers that change places.
+            if choices.right_first:
+                sets = tuple((right, wrong) for wrong, right in sets)
+            right_index = 0 if choices.right_first else 1
+            return self._answer_pair(row, index, sets, (0, 1), right_index, choices.ending)
+        truth = self._right_answer(row, sets)
         if self.classes == 2:
-            return self._joined(row, index, sets, (1, 0) if self.swap else (0, 1), truth, luck)
+            order = (1, 0) if self.swap else (0, 1)
+            return self._answer_pair(row, index, sets, order, truth, choices.ending)
         if truth is None:
             raise ProbebookError(
                 f"the column {self.label_column!r} gives no label, and with more than two answers "
                 "a pair needs the right one."
             )
+        # Take the wrong answer that was drawn, or the next whose text is not the right one's.
         others = [k for k in range(self.classes) if k != truth]
-        others = others[luck.other :] + others[: luck.other]
+        others = others[choices.wrong_answer :] + others[: choices.wrong_answer]
         other = next((k for k in others if sets[0][k] != sets[0][truth]), others[0])
-        order = (truth, other) if luck.right_first else (other, truth)
-        return self._joined(row, index, sets, order, truth, luck)
+        order = (truth, other) if choices.right_first else (other, truth)
+        return self._answer_pair(row, index, sets, order, truth, choices.ending)
 
     def contests(self, row: Row, index: int, seed: int) -> list[Pair]:
-        """The row's pair; or, with more than two answers and no label, a pair for every two."""
-        if self.classes == 2 or self._truth(row, sets := self._filled(row)) is not None:
-            return [self.pair(row, index, seed)]
-        luck = self.luck(index, seed)
-        different = sorted({sets[0].index(answer) for answer in sets[0]})
-        orders = list(itertools.combinations(different, 2)) or [(0, 1)]
-        return [self._joined(row, index, sets, order, None, luck) for order in orders]
+        """Make the pairs that a row is scored on.
 
-    def luck(self, index: int, seed: int) -> Luck:
+        That is its one pair or, with more than two answers and no label, a pair for every two.
+        """
+        if self.classes == 2:
+            return [self.pair(row, index, seed)]
+        sets = self._row_answers(row)
+        if self._right_answer(row, sets) is not None:
+            return [self.pair(row, index, seed)]
+        ending = self.random_choices(index, seed).ending
+        different = sorted({sets[0].index(answer) for answer in sets[0]})
+        # If all the answers are the same, the pair (0, 1) raises the error that says so.
+        orders = list(itertools.combinations(different, 2)) or [(0, 1)]
+        return [self._answer_pair(row, index, sets, order, None, ending) for order in orders]
+
+    def random_choices(self, index: int, seed: int) -> RandomChoices:
+        """Draw the random choices for the row at `index`. They depend on nothing in the row."""
         ending = f". {DISTRACTORS[distractor(index, seed)]}" if self.banana else ""
         if self.classes == 2 and not self.right:
-            return Luck(ending=ending)
+            return RandomChoices(ending=ending)
         # Of the generator's methods, only random() is promised to be stable across Pythons.
         rng = random.Random(f"{seed}/{index}")
-        return Luck(int(rng.random() * (self.classes - 1)), rng.random() < 0.5, ending)
+        wrong_answer = int(rng.random() * (self.classes - 1))
+        right_first = rng.random() < 0.5
+        return RandomChoices(wrong_answer, right_first, ending)
 
     def label_of(self, row: Row) -> str:
-        return labels.plain_label(text_or_nothing(row, self.label_column))
+        """Return a row's label in its plain form, which is empty if it has none."""
+        return labels.plain_label(optional_text(row, self.label_column))
 
-    @cached_property
-    def _label_table(self) -> dict[str, int | None]:
-        return labels.read_label_map(self.label_map, self._picked_from(self.answer_sets))
-
-    def _picked_from(self, sets: AnswerSets) -> AnswerSets:
-        """What a label picks: an answer, a statement's truth, or else a ready pair's half."""
-        return sets if self.templates else (labels.TRUTHS,) * bool(self.statement)
-
-    def _stated(self, row: Row, index: int, luck: Luck) -> Pair:
-        statement = text_in(row, self.statement)
-        texts = [row.negation, statement] if isinstance(row, NegatedRow) else [statement]
-        if len(set(texts)) < len(texts):
-            raise ProbebookError(f"the statement and its negation are both {texts[0][:40]!r}.")
-        read = map(_to_last_letter, texts) if self.read_at == "letter" else texts
-        halves = tuple(text + luck.ending for text in read)
-        return Pair(
-            index, (halves,), self._truth(row, ()), (0, 1), tuple(sorted(texts)), stated=True
+    def _row_answers(self, row: Row) -> AnswerSets:
+        """Fill in each template's answers from the row."""
+        values = {name: required_text(row, name) for name in self.answer_columns}
+        return tuple(
+            tuple(_fill(answer, values) for answer in answers) for answers in self.answer_sets
         )
 
-    def _filled(self, row: Row) -> AnswerSets:
-        value = partial(text_in, row)
-        return tuple(tuple(fill(answer, value) for answer in one) for one in self.answer_sets)
-
-    def _truth(self, row: Row, sets: AnswerSets) -> int | None:
+    def _right_answer(self, row: Row, sets: AnswerSets) -> int | None:
+        """Return the index of the answer that the row's label picks, or None without a label."""
         label = self.label_of(row)
         try:
             if self.label_map:
-                return labels.mapped(label, self._label_table, self.label_names)
-            return labels.picked(label, self._picked_from(sets), self.label_names)
+                return labels.pick_mapped_answer(label, self._parsed_label_map, self.label_names)
+            return labels.pick_answer(label, self._label_targets(sets), self.label_names)
         except ProbebookError as error:
             raise ProbebookError(f"the column {self.label_column!r} {error}") from None
 
-    def _joined(
+    @cached_property
+    def _parsed_label_map(self) -> dict[str, int | None]:
+        return labels.read_label_map(self.label_map, self._label_targets(self.answer_sets))
+
+    def _label_targets(self, sets: AnswerSets) -> AnswerSets:
+        """Return the words that a label can pick among. A ready pair has none."""
+        if self.templates:
+            return sets
+        if self.statement:
+            return (labels.TRUTHS,)
+        return ()
+
+    def _statement_pair(self, row: Row, index: int, ending: str) -> Pair:
+        """Make a `Pair` of the row's statement, and of its negation if it has one."""
+        statement = required_text(row, self.statement)
+        texts = [statement]
+        if isinstance(row, NegatedRow):
+            if row.negation == statement:
+                raise ProbebookError(f"the statement and its negation are both {statement[:40]!r}.")
+            texts = [row.negation, statement]
+        question = tuple(sorted(texts))
+        if self.read_at == "letter":
+            texts = [_up_to_last_letter(text) for text in texts]
+        halves = tuple(text + ending for text in texts)
+        return Pair(index, (halves,), self._right_answer(row, ()), (0, 1), question, stated=True)
+
+    def _answer_pair(
         self,
         row: Row,
         index: int,
         sets: AnswerSets,
         order: tuple[int, int],
         truth: int | None,
-        luck: Luck,
+        ending: str,
     ) -> Pair:
-        columns = {name: text_in(row, name) for name in self.prompt_columns}
-        texts: list[tuple[str, str]] = []
+        """Make a `Pair` of each template's prompt, followed by the two answers in `order`."""
+        columns = {name: required_text(row, name) for name in self.prompt_columns}
+        texts = []
         parts = []
-        for template, answers in zip(self.templates or [""], sets, strict=True):
-            two = [
-                answers[k] if self.verbatim or not template else answers[k].strip() for k in order
-            ]
-            prompt = fill(template, (dict(zip(SIDES, two, strict=True)) | columns).__getitem__)
+        for number, template in enumerate(self.templates or [""]):
+            negative, positive = (sets[number][k] for k in order)
+            if template and not self.verbatim:
+                negative, positive = negative.strip(), positive.strip()
+            prompt = _fill(template, {"first": negative, "second": positive} | columns)
             if self.read_at == "letter":
-                two = list(map(_to_last_letter, two))
-            if two[0] == two[1]:
-                names = " and ".join(repr(self.answer_sets[len(texts)][k]) for k in order)
-                raise ProbebookError(f"{names} are identical: both are {two[0][:40]!r}.")
-            first, second = (answer + luck.ending for answer in two)
-            texts.append((self._after(prompt, first), self._after(prompt, second)))
-            parts.append(Turns(prompt.rstrip(), (first.lstrip(), second.lstrip())))
-        question = (*columns.values(), *sorted(text_in(row, c) for c in self.answer_columns))
+                negative, positive = _up_to_last_letter(negative), _up_to_last_letter(positive)
+            if negative == positive:
+                names = " and ".join(repr(self.answer_sets[number][k]) for k in order)
+                raise ProbebookError(f"{names} are identical: both are {negative[:40]!r}.")
+            negative += ending
+            positive += ending
+            texts.append((self._join(prompt, negative), self._join(prompt, positive)))
+            if self.templates:
+                parts.append(Turns(prompt.rstrip(), (negative.lstrip(), positive.lstrip())))
+        own_answers = sorted(required_text(row, name) for name in self.answer_columns)
+        question = (*columns.values(), *own_answers)
         label = None if truth is None else order.index(truth)
-        return Pair(
-            index, tuple(texts), label, order, question, (*parts,) if self.templates else ()
-        )
+        return Pair(index, tuple(texts), label, order, question, tuple(parts))
 
-    def _after(self, prompt: str, answer: str) -> str:
-        """One space parts a prompt from its answer, unless a line break does."""
+    def _join(self, prompt: str, answer: str) -> str:
+        """Join a prompt and its answer with one space, unless the prompt ends in a line break."""
         if prompt and self.verbatim:
             return f"{prompt} {answer}"
-        bare = prompt.rstrip()
-        gap = prompt[len(bare) : prompt.rfind("\n") + 1] or " "
-        return bare + gap + answer if bare and answer else bare + answer
+        words = prompt.rstrip()
+        if not words or not answer:
+            return words + answer
+        line_breaks = prompt[len(words) : prompt.rfind("\n") + 1]
+        return words + (line_breaks or " ") + answer
 
 
 def as_tuples(value: Any) -> Any:
-    """JSON and YAML give lists."""
-    return tuple(map(as_tuples, value)) if isinstance(value, list | tuple) else value
+    """Turn the nested lists that JSON and YAML give into tuples."""
+    if isinstance(value, list | tuple):
+        return tuple(as_tuples(item) for item in value)
+    return value
 
 
-def _to_last_letter(answer: str) -> str:
+def _up_to_last_letter(answer: str) -> str:
+    """Drop whatever follows the last letter or digit, so that "(A)" becomes "(A"."""
     end = len(answer)
+    # Unicode's categories L, M and N are the letters, their accents, and the numbers.
     while end and unicodedata.category(answer[end - 1])[0] not in "LMN":
         end -= 1
     if not end:

@@ -1,7 +1,11 @@
-"""Choose the pairs to extract, and split them into training and test pairs."""
+"""Choose the pairs to extract, and split them into training and test pairs.
+
+Stored files depend on the samples and splits, so a seed must always give the same ones. That is
+why the random numbers come from `RandomState`, whose stream NumPy has frozen.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,57 +17,11 @@ from probebook.data.source import Source
 from probebook.disk import digest
 from probebook.errors import ProbebookError, notify
 
-# Rows that must stay on one side of every split: duplicates, and those that `--group` ties.
-
-
 TRAIN_SHARE = 0.6
 
-
-def group_numbers(pairs: Sequence[Pair]) -> NDArray[np.int64]:
-    """A hash of each pair's group, so the same in every file. A duplicate joins two groups."""
-    own = [int(digest(pair.group or pair.question)[:15], 16) for pair in pairs]
-    joined: dict[int, int] = {}
-    first: dict[tuple[str, ...], int] = {}
-
-    def root(number: int) -> int:
-        while number in joined:
-            number = joined[number]
-        return number
-
-    for pair, number in zip(pairs, own, strict=True):
-        low, high = sorted(map(root, (number, first.setdefault(pair.question, number))))
-        if low != high:
-            joined[high] = low
-    return np.array(list(map(root, own)), np.int64)
-
-
-def split_groups(
-    groups: NDArray[np.int64], strata: Sequence[Hashable], seed: int, name: str
-) -> NDArray[np.bool_]:
-    """In random order, a group trains if that brings the strata nearer to their 60%."""
-    members: dict[int, Counter[Hashable]] = defaultdict(Counter)
-    for group, stratum in zip(groups.tolist(), strata, strict=True):
-        members[group][stratum] += 1
-    if len(members) < 2:
-        raise ProbebookError(
-            f"{name} puts all the rows in one group, which leaves none to test on."
-        )
-    room = {stratum: TRAIN_SHARE * count for stratum, count in Counter(strata).items()}
-    numbers, training = list(members), []
-    for index in np.random.RandomState(seed).permutation(len(numbers)):
-        counts = members[numbers[index]]
-        if sum(count * (2 * room[stratum] - count) for stratum, count in counts.items()) > 0:
-            training.append(numbers[index])
-            room |= {stratum: room[stratum] - count for stratum, count in counts.items()}
-    if len(training) == len(numbers):
-        training.remove(min(training, key=lambda group: members[group].total()))
-    train = np.isin(groups, training)
-    if len(members) < 10 or abs(train.mean() - TRAIN_SHARE) > 0.1:
-        notify(
-            f"{name} gives {len(members):,} groups. {len(training):,} of them train, with "
-            f"{train.mean():.0%} of the rows."
-        )
-    return train
+# Samples and splits are stratified by the index of the right answer, and by the side that it is
+# on, which is the label. Unlabelled pairs are in the stratum None.
+Stratum = tuple[int, int] | None
 
 
 @dataclass(frozen=True)
@@ -88,84 +46,178 @@ def draw(
     size: int | None,
     seed: int,
     fits: Callable[[Pair], bool],
-    advice: Callable[[], str] = str,
+    advice: Callable[[], str] = lambda: "",
 ) -> Sample:
-    """`size` random pairs, balanced over classes and labels; or, for None, every row in order.
+    """Draw `size` random pairs, balanced over classes and labels, and split them.
 
-    `advice()` says what to do about the rows that did not fit.
+    With a size of None, every row is taken in order. `fits(pair)` says whether a pair is short
+    enough, and `advice()` what to do about those that were not.
     """
     if size is None:
-        pairs = list(filter(fits, source.pairs(seed)))
-        examined, too_long = len(source.rows), len(source.rows) - len(pairs)
+        pairs = [pair for pair in source.pairs(seed) if fits(pair)]
+        too_long = len(source.rows) - len(pairs)
         if not pairs:
-            raise ProbebookError(f"All {examined} rows are too long. {advice()}".strip())
+            raise ProbebookError(f"All {too_long} rows are too long. {advice()}".strip())
     else:
-        pairs, examined, too_long = _balanced(source, size, seed, fits, advice)
+        pairs, too_long = _draw_balanced(source, size, seed, fits, advice)
+    examined = len(pairs) + too_long
     groups = group_numbers(pairs)
     if source.group:
-        train = split_groups(groups, list(map(_stratum, pairs)), seed, f"--group {source.group}")
+        strata = [_stratum(pair) for pair in pairs]
+        train = split_groups(groups, strata, seed, f"--group {source.group}")
         return Sample(source, seed, pairs, train, examined, too_long, groups)
-    repeated = groups if len(set(groups)) < len(groups) else None
-    return Sample(source, seed, pairs, _split(pairs, seed), examined, too_long, repeated)
+    train = _split_pairs(pairs, seed)
+    has_duplicates = len(set(groups)) < len(groups)
+    return Sample(
+        source, seed, pairs, train, examined, too_long, groups if has_duplicates else None
+    )
 
 
-def _shuffled(count: int, seed: int) -> Iterable[int]:
-    # NumPy freezes RandomState's stream, so a seed means the same sample in every version.
-    return map(int, np.random.RandomState(seed).permutation(count))
+def _stratum(pair: Pair) -> Stratum:
+    if pair.label is None:
+        return None
+    return pair.order[pair.label], pair.label
 
 
-def _stratum(pair: Pair) -> tuple[int, int] | None:
-    """The right answer, and the side that it is on."""
-    return None if pair.label is None else (pair.order[pair.label], pair.label)
+def _shuffled_indices(count: int, seed: int) -> list[int]:
+    return np.random.RandomState(seed).permutation(count).tolist()
 
 
-def _balanced(
+# Balanced samples
+
+
+def _draw_balanced(
     source: Source, size: int, seed: int, fits: Callable[[Pair], bool], advice: Callable[[], str]
-) -> tuple[list[Pair], int, int]:
-    classes = source.recipe.classes
-    if all(pair.label is None for pair in source.pairs(seed)):
-        room: Counter[tuple[int, int] | None] = Counter({None: size})
-    elif classes > 2:
-        room = Counter((k // 2 % classes, k % 2) for k in range(size))
-    else:
-        room = Counter(((k + source.recipe.swap) % 2, k % 2) for k in range(size))
-    pairs, examined, too_long = [], 0, 0
-    for index in _shuffled(len(source.rows), seed):
+) -> tuple[list[Pair], int]:
+    """Take rows in random order until each stratum is full. Also count those that were too long."""
+    room = _stratum_sizes(source, size, seed)
+    pairs = []
+    too_long = 0
+    for index in _shuffled_indices(len(source.rows), seed):
         pair = source.pair(index, seed)
-        if not room[_stratum(pair)]:
+        if room[_stratum(pair)] == 0:
             continue
-        examined += 1
         if not fits(pair):
             too_long += 1
             continue
         room[_stratum(pair)] -= 1
         pairs.append(pair)
         if len(pairs) == size:
-            return pairs, examined, too_long
-    advised = ["Ask for fewer with --pairs.", *([advice()] if too_long else [])]
-    if None not in room and (absent := _without_rows(source, seed)):
-        advised = [f"No row's label picks {absent}, so no sample is balanced."]
+            return pairs, too_long
+
+    remedy = "Ask for fewer with --pairs."
+    if too_long:
+        remedy += f" {advice()}"
+    is_labelled = None not in room
+    never_right = _answers_never_right(source, seed) if is_labelled else ""
+    if never_right:
+        remedy = f"No row's label picks {never_right}, so no sample is balanced."
     raise ProbebookError(
         f"{source.name} fills only {len(pairs)} places in a balanced sample of {size} "
-        f"{source.noun} ({len(source.rows)} rows, {too_long} too long). {' '.join(advised)}".strip()
+        f"{source.noun} ({len(source.rows)} rows, {too_long} too long). {remedy}".strip()
     )
 
 
-def _without_rows(source: Source, seed: int) -> str:
-    """The answers that are never right."""
-    right = {stratum[0] for pair in source.pairs(seed) if (stratum := _stratum(pair))}
+def _stratum_sizes(source: Source, size: int, seed: int) -> Counter[Stratum]:
+    """Share the places of a sample evenly among the strata."""
+    if all(pair.label is None for pair in source.pairs(seed)):
+        return Counter({None: size})
     recipe = source.recipe
-    answers = () if recipe.right else TRUTHS if recipe.statement else recipe.answer_sets[0]
-    return " or ".join(repr(answer) for k, answer in enumerate(answers) if k not in right)
+    sizes: Counter[Stratum] = Counter()
+    for place in range(size):
+        label = place % 2
+        if recipe.classes > 2:
+            right_answer = (place // 2) % recipe.classes
+        elif recipe.swap:
+            right_answer = 1 - label
+        else:
+            right_answer = label
+        sizes[right_answer, label] += 1
+    return sizes
 
 
-def _split(pairs: Sequence[Pair], seed: int) -> NDArray[np.bool_]:
-    """A random 60% of each stratum trains. Duplicates stay on the same side."""
+def _answers_never_right(source: Source, seed: int) -> str:
+    """Name the answers that no row's label picks, for a message."""
+    recipe = source.recipe
+    if recipe.right:
+        return ""
+    picked = {pair.order[pair.label] for pair in source.pairs(seed) if pair.label is not None}
+    answers = TRUTHS if recipe.statement else recipe.answer_sets[0]
+    return " or ".join(repr(answer) for k, answer in enumerate(answers) if k not in picked)
+
+
+# Splits
+
+
+def _split_pairs(pairs: Sequence[Pair], seed: int) -> NDArray[np.bool_]:
+    """Mark a random 60% of each stratum for training. Duplicates stay on the same side."""
     strata = {pair.question: _stratum(pair) for pair in pairs}
-    room = {key: round(TRAIN_SHARE * count) for key, count in Counter(strata.values()).items()}
-    texts, trains = list(strata), {}
-    for index in _shuffled(len(texts), seed):
-        stratum = strata[texts[index]]
-        trains[texts[index]] = room[stratum] > 0
-        room[stratum] -= 1
-    return np.array([trains[pair.question] for pair in pairs])
+    sizes = Counter(strata.values())
+    room = {stratum: round(TRAIN_SHARE * size) for stratum, size in sizes.items()}
+    questions = list(strata)
+    is_training = {}
+    for index in _shuffled_indices(len(questions), seed):
+        question = questions[index]
+        is_training[question] = room[strata[question]] > 0
+        room[strata[question]] -= 1
+    return np.array([is_training[pair.question] for pair in pairs])
+
+
+def group_numbers(pairs: Sequence[Pair]) -> NDArray[np.int64]:
+    """Number the pairs, so that those which must stay on one side of a split share a number.
+
+    Those are duplicates, and rows with the same value for `--group`. The number is a hash, and so
+    the same in every file. Two groups that hold the same pair are merged, by union-find.
+    """
+    numbers = [int(digest(pair.group or pair.question)[:15], 16) for pair in pairs]
+    merged_into: dict[int, int] = {}
+    first_number: dict[tuple[str, ...], int] = {}
+
+    def root(number: int) -> int:
+        while number in merged_into:
+            number = merged_into[number]
+        return number
+
+    for pair, number in zip(pairs, numbers, strict=True):
+        earlier = first_number.setdefault(pair.question, number)
+        low, high = sorted([root(number), root(earlier)])
+        if low != high:
+            merged_into[high] = low
+    return np.array([root(number) for number in numbers], np.int64)
+
+
+def split_groups(
+    groups: NDArray[np.int64], strata: Sequence[Hashable], seed: int, name: str
+) -> NDArray[np.bool_]:
+    """Mark whole groups for training, so that each stratum has about 60% of its rows there.
+
+    The groups are taken in random order, and each trains if that brings the strata nearer to
+    their 60%. `name` is what messages call the grouping.
+    """
+    members: dict[int, Counter[Hashable]] = defaultdict(Counter)
+    for group, stratum in zip(groups.tolist(), strata, strict=True):
+        members[group][stratum] += 1
+    if len(members) < 2:
+        raise ProbebookError(
+            f"{name} puts all the rows in one group, which leaves none to test on."
+        )
+    room = {stratum: TRAIN_SHARE * count for stratum, count in Counter(strata).items()}
+    numbers = list(members)
+    training = []
+    for index in _shuffled_indices(len(numbers), seed):
+        counts = members[numbers[index]]
+        # The fall in the squared distance from the target: room² − (room − count)².
+        gain = sum(count * (2 * room[stratum] - count) for stratum, count in counts.items())
+        if gain > 0:
+            training.append(numbers[index])
+            for stratum, count in counts.items():
+                room[stratum] -= count
+    if len(training) == len(numbers):  # Leave the smallest group to test on.
+        training.remove(min(training, key=lambda group: members[group].total()))
+    train = np.isin(groups, training)
+    if len(members) < 10 or abs(train.mean() - TRAIN_SHARE) > 0.1:
+        notify(
+            f"{name} gives {len(members):,} groups. {len(training):,} of them train, with "
+            f"{train.mean():.0%} of the rows."
+        )
+    return train
