@@ -25,7 +25,6 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
-import torch
 from matplotlib.figure import Figure
 from scipy.special import betainc
 from sklearn.linear_model import LogisticRegression
@@ -37,13 +36,12 @@ from probebook.book.display import require, say, show, table
 from probebook.book.needs import Needs
 from probebook.evaluation import paper, scoring
 from probebook.evaluation.cells import Cell
-from probebook.probes import losses, slopes
+from probebook.probes import losses
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import hits, sign_free
 from probebook.probes.normalisation import Normalisation
 from probebook.probes.protocol import Protocol, train_ccs, train_methods
 from probebook.probes.search import ACCURACY_INTERVAL, RESTARTS, grid_search
-from probebook.probes.slopes import Objective
 from probebook.probes.training import Trainer
 from probebook.store.cache import cached_map
 from probebook.store.tensorfile import Tensors
@@ -62,11 +60,7 @@ def warm_search(trainer: Trainer, u: Floats, y: Labels) -> tuple[float, Floats]:
 
     def accuracy(lam: float) -> float:
         nonlocal probe
-        column = torch.tensor([[lam]])
-        objective = Objective(
-            lambda s: losses.ma(s, lam), lambda s: slopes.ma(s, column.to(s.device))
-        )
-        probe = trainer.minimise(objective, probe)
+        probe = trainer.minimise(lambda separation: losses.ma(separation, lam), probe)
         return sign_free(hits(probe.directions, u, y).mean())
 
     lam = grid_search(
@@ -89,7 +83,7 @@ def train_variants(pairs: Floats, y: Labels, all_pairs: Floats, protocol: Protoc
     ccs, references = train_ccs(trainer)
 
     def best(loss: Callable[[Tensor], Tensor]) -> Floats:
-        return trainer.minimise(Objective(loss), trainer.random(RESTARTS)).best().directions
+        return trainer.minimise(loss, trainer.random(RESTARTS)).best().directions
 
     def md(lam: float) -> Floats:
         return trainer.md_exact([lam]).directions

@@ -1,8 +1,6 @@
 """Where the probes train. There is no GPU here, so these pretend that there is one."""
 
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -74,17 +72,3 @@ def test_only_options_that_change_the_states_discard_a_recording():
 
     assert finds(device="auto", max_memory=("cpu=1GiB",), trust_remote_code=True)
     assert not finds(device="cpu", dtype="float16")
-
-
-def test_the_exact_methods_and_gpp_are_fitted_and_exported_without_torch(planted, tmp_path):
-    np.savez(tmp_path / "a.npz", **dict(zip("Xy", planted(), strict=True)))
-    program = """
-import sys
-from probebook.cli import main
-
-for method in ("md", "pca", "vinc", "gpp", "mass-mean", "logistic"):
-    assert main(["fit", "a.npz", "--method", method, "--out", method, "--device", "cpu"]) == 0
-assert main(["export", "md", "--out", "md.npz"]) == 0
-assert "torch" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

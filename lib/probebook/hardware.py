@@ -1,13 +1,8 @@
-"""Choose the device, share out its threads, and name it."""
+"""Choose the device to compute on, describe it, and share out the processor's threads."""
 
-from __future__ import annotations
-
-import ctypes
 import functools
-import operator
 import os
 import platform
-import sys
 from collections.abc import Callable, Sequence
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -19,56 +14,65 @@ from threadpoolctl import threadpool_limits
 from probebook.errors import ProbebookError, first_line, notify
 from probebook.parallel import DEVICE, SCHEDULER
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def choose_device(name: str | None, *, mps: bool = True) -> torch.device:
-    """The device called `name`, else the one in `$PROBEBOOK_DEVICE`, else CUDA, MPS or the CPU.
+    """Return the device called `name`, else the one in `$PROBEBOOK_DEVICE`, else the best there is.
 
-    Without `mps`, the CPU stands in for an MPS that `name` does not ask for.
+    The best is CUDA, then MPS, then the CPU. With `mps=False` the CPU takes the place of MPS,
+    unless `name` asks for it. A device that was asked for and does not work is an error.
     """
     if name is not None:
-        return _tried(name)
-    if (wish := os.environ.get(DEVICE) or "auto") == "auto":
+        return _working_device(name)
+
+    requested = os.environ.get(DEVICE) or "auto"
+    if requested == "auto":
         if torch.cuda.is_available() and _cuda_computes():
             return torch.device("cuda")
-        return torch.device("mps" if mps and torch.backends.mps.is_available() else "cpu")
+        if mps and torch.backends.mps.is_available():
+            return torch.device("mps")
+        return torch.device("cpu")
+
     try:
-        device = _tried(wish)
+        device = _working_device(requested)
     except ProbebookError:
-        if not os.environ.get(SCHEDULER):
-            raise
-        return torch.device("cpu")  # Only the cluster's workers need to have it.
-    return device if mps or device.type != "mps" else torch.device("cpu")
+        if os.environ.get(SCHEDULER):  # With a Dask cluster, only its workers need the device.
+            return torch.device("cpu")
+        raise
+    if device.type == "mps" and not mps:
+        return torch.device("cpu")
+    return device
 
 
-def accelerator(name: str | None) -> torch.device | None:
-    """`choose_device` for work in float64, or None for the CPU, if possible without torch."""
-    wish = name or os.environ.get(DEVICE) or "auto"
-    if wish == "cpu" or (name is None and wish == "auto" and not _may_have_cuda()):
-        return None
-    device = choose_device(name, mps=False)
-    return None if device.type == "cpu" else device
+def describe_device(device: torch.device) -> str:
+    """Name the device and its hardware, as in "cpu (AMD EPYC)"."""
+    if device.type == "cuda":
+        return f"cuda ({torch.cuda.get_device_name(device)})"
+    return f"{device.type} ({_processor_name()})"
 
 
-def check_device(name: str | None) -> None:
-    """Refuse a device that was asked for and does not work, also where it would not be used."""
-    if name != "cpu" and (name or os.environ.get(DEVICE) not in (None, "", "auto", "cpu")):
-        choose_device(name)
+def map_on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Call `function` on each item, with as many calls at once as torch has threads.
 
-
-def _may_have_cuda() -> bool:
-    """Whether torch can be asked at no cost, or there is a driver of NVIDIA's or AMD's."""
-    if "torch" in sys.modules or Path("/dev/kfd").exists():
-        return True
+    Each call computes on one thread. That is faster than letting torch divide each operation among
+    its threads, because a probe's operations are small.
+    """
+    threads = torch.get_num_threads()
+    if threads == 1 or len(items) == 1:
+        return [function(item) for item in items]
     try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    return True
+        with (
+            threadpool_limits(1, "blas"),
+            ThreadPool(threads, initializer=torch.set_num_threads, initargs=[1]) as pool,
+        ):
+            return pool.map(function, items, chunksize=1)
+    finally:
+        torch.set_num_threads(threads)
 
 
-def _tried(name: str) -> torch.device:
+def _working_device(name: str) -> torch.device:
     try:
         return _compute_on(name)
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
@@ -77,6 +81,7 @@ def _tried(name: str) -> torch.device:
 
 @functools.cache
 def _cuda_computes() -> bool:
+    """Try CUDA once, and tell the user if it fails."""
     try:
         _compute_on("cuda")
     except (RuntimeError, AssertionError) as error:
@@ -86,10 +91,28 @@ def _cuda_computes() -> bool:
 
 
 def _compute_on(name: str) -> torch.device:
-    """A card that is too old for this torch lends its memory, and fails at the first kernel."""
+    """Run one operation on a device, and return that device.
+
+    Allocating is not enough: a GPU that is too old for this torch fails only when it computes.
+    """
     value = torch.empty(1, device=name).fill_(1)
     value.item()
     return value.device
+
+
+def _processor_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    if cpuinfo.exists():
+        for line in cpuinfo.read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+def accelerator(name: str | None) -> torch.device | None:
+    """Return the device for work in float64, or None if that is the CPU."""
+    device = choose_device(name, mps=False)
+    return None if device.type == "cpu" else device
 
 
 def has_one_dnn() -> bool:
@@ -109,24 +132,3 @@ def one_dnn_product(matrix: torch.Tensor, batch: int) -> Callable[[torch.Tensor]
     packed = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), batch)
     linear = torch.ops.mkldnn._linear_pointwise.default
     return lambda x: linear(x, packed, None, "none", [], "")
-
-
-def side_by_side(tasks: Sequence[Callable[[], Result]]) -> list[Result]:
-    """Give each of torch's threads whole tasks. Our operations are too small to divide well."""
-    threads = torch.get_num_threads()
-    if threads == 1 or len(tasks) == 1:
-        return [task() for task in tasks]
-    try:
-        with threadpool_limits(1, "blas"), ThreadPool(threads, torch.set_num_threads, [1]) as pool:
-            return pool.map(operator.call, tasks, chunksize=1)
-    finally:
-        torch.set_num_threads(threads)
-
-
-def describe_device(device: torch.device) -> str:
-    if device.type == "cuda":
-        return f"cuda ({torch.cuda.get_device_name(device)})"
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return f"{device.type} ({next(names, platform.machine())})"

@@ -1,13 +1,12 @@
-"""The automatic λ, the fast paths beside the plain ones, and cluster normalisation."""
+"""The automatic λ, the label-free rules, and cluster normalisation."""
 
 import numpy as np
 import pytest
 import scipy.linalg
-import torch
 from sklearn.pipeline import make_pipeline
 
 import probebook as pb
-from probebook.probes import descent, losses, search, slopes
+from probebook.probes import search
 
 
 def moments(X):
@@ -30,7 +29,7 @@ def test_auto_solves_the_shrunk_generalised_eigenproblem_and_reads_no_label(plan
 @pytest.mark.parametrize(("n", "d"), [(200, 120), (80, 120), (30, 200)])
 @pytest.mark.parametrize("signal", [0, 1])
 @pytest.mark.parametrize("lam", [0, 0.5, 0.6, 0.95])
-def test_every_route_to_exact_md_finds_the_lowest_eigenvector(planted, n, d, signal, lam):
+def test_exact_md_finds_the_lowest_eigenvector_at_every_shape(planted, n, d, signal, lam):
     X, _ = planted(n, d, signal=signal)
     D, M = moments(X)
     lowest = np.linalg.eigh((lam - 1) * D + lam * M).eigenvectors[:, 0]
@@ -45,43 +44,6 @@ def test_the_spectrum_is_flat_when_two_features_compete(planted):
     D, M = moments(one)
     np.testing.assert_allclose(alone, np.linalg.eigvalsh((M - D) / 2)[:8])
     assert alone[1] / alone[0] < 0.2 < 0.6 < both[1] / both[0]
-
-
-LAM = torch.tensor([0.0, 0.4, 0.99], dtype=torch.float64)
-Y = torch.arange(10.0) % 2
-PAIRS = {
-    "ccs": (lambda z: losses.ccs(*z.sigmoid().chunk(2, 1)), slopes.ccs),
-    "supervised": (
-        lambda z: losses.supervised(*z.sigmoid().chunk(2, 1), Y),
-        lambda z: slopes.supervised(z, torch.cat([1 - Y, Y])),
-    ),
-    "ma": (lambda s: losses.ma(s, LAM), lambda s: slopes.ma(s, LAM[:, None])),
-    **{
-        mean: (
-            lambda s, m=mean: losses.smr(s, LAM, m),
-            lambda s, m=mean: slopes.smr(s, LAM[:, None], m),
-        )
-        for mean in ("root-mean-square", "square-mean-root")
-    },
-}
-
-
-@pytest.mark.parametrize("name", PAIRS)
-@pytest.mark.parametrize("scale", [1e-3, 1, 30])
-def test_the_written_gradients_are_autograds(name, scale):
-    loss, slope = PAIRS[name]
-    z = scale * torch.randn(3, 20, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    z[:, 0], z[:, 11] = 0, z[:, 1]  # A zero, and a tie.
-    (expected,) = torch.autograd.grad(loss(z.requires_grad_()).sum(), z)
-    torch.testing.assert_close(slope(z.detach()), expected)
-    assert descent._choose_slope(descent.Objective(loss, slope), z.detach()) is slope
-
-
-def test_editing_a_loss_changes_what_is_trained(planted, monkeypatch):
-    X, y = planted()
-    assert pb.MA(0, epochs=100, random_state=0).fit(X, y).score(X, y) > 0.95
-    monkeypatch.setattr(losses, "ma", lambda separation, lam: separation.abs().mean(-1))
-    assert pb.MA(0, epochs=100, random_state=0).fit(X, y).score(X, y) < 0.75
 
 
 def test_cluster_normalisation_removes_a_planted_distractor(planted):

@@ -6,7 +6,7 @@ import torch
 from sklearn.decomposition import PCA
 
 import probebook as pb
-from probebook.probes import descent, losses
+from probebook.probes import losses
 from probebook.probes.training import Trainer
 
 LAMS = [0.1, 0.4, 0.6]
@@ -30,11 +30,8 @@ def plain_loss(method, theta, bias, X, y, lam):
     return losses.ma(u, lam) if method == "ma" else losses.smr(u, lam, "root-mean-square")
 
 
-@pytest.mark.parametrize("one_dnn", [True, False])
 @pytest.mark.parametrize("method", ["ccs", "supervised", "md_gradient", "ma", "smr"])
-def test_a_batch_trains_like_plain_autograd_on_each_probe(planted, monkeypatch, method, one_dnn):
-    if not one_dnn:
-        monkeypatch.setattr(descent, "has_one_dnn", lambda: False)
+def test_a_batch_trains_like_plain_autograd_on_each_probe(planted, method):
     X, y = planted()
     arguments = {"ccs": [3], "supervised": [y, 3], "smr": [LAMS, "root-mean-square"]}
     trainer = Trainer(X[:, None], epochs=40, random_state=1)
@@ -96,3 +93,31 @@ def test_exact_md_never_hides_between_two_copies_of_a_feature(planted):
     X, _ = planted()
     X = np.concatenate([X, X[..., :1]], axis=-1)
     assert pb.MD(1.0).fit(X).decision_function(X).std() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "probe"),
+    [
+        ("ccs", pb.CCS()),
+        ("supervised", pb.SupervisedProbe()),
+        ("md", pb.MD(solver="gradient")),
+        ("ma", pb.MA()),
+        ("smr", pb.SMR()),
+    ],
+)
+def test_an_edited_loss_is_what_trains(planted, monkeypatch, name, probe):
+    X, y = planted()
+    probe.set_params(epochs=100, restarts=1, random_state=0)
+    before = probe.fit(X, y).direction_
+    original = getattr(losses, name)
+    monkeypatch.setattr(losses, name, lambda *args, **kwargs: -original(*args, **kwargs))
+    assert abs(probe.fit(X, y).direction_ @ before) < 0.99
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("probe", [pb.SupervisedProbe(), pb.MA()])
+def test_training_works_where_the_caller_has_switched_gradients_off(planted, mode, probe):
+    X, y = planted()
+    expected = probe.set_params(epochs=20, random_state=0).fit(X, y).direction_
+    with mode():
+        np.testing.assert_array_equal(probe.fit(X, y).direction_, expected)

@@ -1,1 +1,5 @@
-"""Linear probes on arrays. This stage knows nothing of files, models or plots."""
+"""Linear probes on arrays.
+
+Read `losses.py` first, then `training.py` and `exact.py`, which minimise those losses, and then
+`estimators.py`. `protocol.py` compares the methods as the paper does.
+"""

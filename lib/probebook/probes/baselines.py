@@ -1,4 +1,7 @@
-"""The field's supervised baselines. They read single statements as well as pairs."""
+"""The usual supervised probes: mass-mean, LDA and logistic regression.
+
+They read single statements as well as contrast pairs.
+"""
 
 from typing import Any, Self
 
@@ -13,9 +16,16 @@ from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels, as_answer_order, as_labels, as_numbers, as_pairs
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 
+# Centred rows that are all smaller than this hold float32's rounding and nothing else.
+_ROUNDING_ERROR = 1e-4
+_NOTHING_TO_PROBE = (
+    "The states do not differ between the labels, so there is nothing to probe. Layer 0 often "
+    "looks like this, since it holds the last token alone."
+)
+
 
 def as_states(X: Any) -> Floats:
-    """Pairs as `(n, templates, 2, d)`, and single statements as `(n, 1, 1, d)`."""
+    """Check `X`, and return pairs as `(n, templates, 2, d)` or statements as `(n, 1, 1, d)`."""
     states = as_numbers(X, "X").astype(np.float64, copy=False)
     if states.size and (states.ndim == 2 or states.shape[1:-1] == (1, 1)):
         return states.reshape(len(states), 1, 1, -1)
@@ -28,8 +38,13 @@ def as_states(X: Any) -> Floats:
 
 
 def contrasts(halves: Floats) -> Floats:
-    """What a probe judges, `(n, templates, …)`: positive minus negative, or a statement alone."""
-    return halves[:, :, 1] - halves[:, :, 0] if halves.shape[2] == 2 else halves[:, :, 0]
+    """Return each pair's positive half minus its negative one, as `(n, templates, …)`.
+
+    A single statement is returned as it is.
+    """
+    if halves.shape[2] == 2:
+        return halves[:, :, 1] - halves[:, :, 0]
+    return halves[:, :, 0]
 
 
 class Baseline(PairProbe):
@@ -40,51 +55,65 @@ class Baseline(PairProbe):
 
     def fit(self, X: Any, y: Any = None, answer_order: Any = None) -> Self:
         """Learn the normalisation, the direction and the threshold."""
-        states, means = as_states(X), None
+        states = as_states(X)
         if y is None:
             raise ProbebookError(f"{type(self).__name__} needs labels: call fit(X, y).")
-        if np.ptp(labels := as_labels(y, len(states))) == 0:
+        labels = as_labels(y, len(states))
+        if labels.min() == labels.max():
             raise ProbebookError(f"Every training label is {labels[0]}, and a probe needs both.")
+        answer_means = None
         if answer_order is not None:
             order = as_answer_order(answer_order, len(as_pairs(X)))
-            means = AnswerMeans.of(states, order)
-            states = means(states, order)
-        self._normalisation, self._answer_means = Normalisation.of(states), means
+            answer_means = AnswerMeans.of(states, order)
+            states = answer_means(states, order)
+        self._normalisation = Normalisation.of(states)
+        self._answer_means = answer_means
+
         rows = self._rows(states)
-        weights, bias = self._solve(rows, labels) if np.abs(rows).max() > 1e-4 else (0 * rows[0], 0)
-        if not (norm := float(np.linalg.norm(weights))):
-            raise ProbebookError(
-                "The states do not differ between the labels, so there is nothing to probe. Layer "
-                "0 often looks like this, since it holds the last token alone."
-            )
-        self.direction_, self.norm_, self.bias_ = weights / norm, norm, float(bias / norm)
+        if np.abs(rows).max() <= _ROUNDING_ERROR:
+            raise ProbebookError(_NOTHING_TO_PROBE)
+        weights, bias = self._solve(rows, labels)
+        norm = float(np.linalg.norm(weights))
+        if norm == 0:
+            raise ProbebookError(_NOTHING_TO_PROBE)
+        self.direction_ = weights / norm
+        self.norm_ = norm
+        self.bias_ = float(bias / norm)
         self.classes_ = np.array([0, 1])
         return self
 
     def needs_labels(self) -> bool:
+        """Return True: every baseline trains on labels."""
         return True
 
     def orient(self, X: Any, y: Any, answer_order: Any = None) -> Self:
-        """Leaves the probe as it is: its training labels gave it its sign."""
+        """Return the probe unchanged: its training labels gave it its sign."""
         return self
 
     def project(self, X: Any, answer_order: Any = None) -> Floats:
-        """Every statement's projection: the shape of `X` without its last axis."""
+        """Return every statement's projection, in the shape of `X` without its last axis."""
         weights, offsets = self.raw_weights()
         projections = np.einsum("...d,...d->...", self._centred(X, answer_order), weights)
         return (projections + offsets).reshape(np.shape(X)[:-1])
 
     def decision_function(self, X: Any, answer_order: Any = None) -> Floats:
-        """The margin `(n,)`. Above zero, the statement, or the positive one, is called true."""
+        """Return the margins, `(n,)`. Above zero, the (positive) statement is called true."""
         projections = self.project(X, answer_order)
-        return contrasts(projections.reshape(-1, *self._normalisation.mean.shape[:2])).mean(1)
+        templates, halves, _ = self._normalisation.mean.shape
+        return contrasts(projections.reshape(-1, templates, halves)).mean(1)
 
     def raw_weights(self) -> tuple[Floats, Floats]:
-        """As for every probe. Single statements have one template and one side."""
+        """Return the weights and offsets for activations that are not normalised.
+
+        The shapes are those of `PairProbe`. Single statements have one template and one side.
+        """
         check_is_fitted(self)
         weights = self._scaling.gain * self.direction_
         offsets = -(weights * self._scaling.mean).sum(-1)
-        return weights, offsets + self.bias_ * np.array([1] if self._single else [-0.5, 0.5])
+        if self._reads_statements:
+            return weights, offsets + self.bias_
+        # The margin is positive minus negative, so each side carries half of the bias.
+        return weights, offsets + self.bias_ * np.array([-0.5, 0.5])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -92,26 +121,29 @@ class Baseline(PairProbe):
         return tags
 
     @property
-    def _single(self) -> bool:
+    def _reads_statements(self) -> bool:
+        """Whether the probe was fitted on single statements, and not on pairs."""
         return self._normalisation.mean.shape[1] == 1
 
     @property
     def _scaling(self) -> Normalisation:
-        """What leads to the space that `direction_` is in."""
+        """The map from raw activations to the space that `direction_` is in."""
         return self._normalisation
 
     def _centred(self, X: Any, answer_order: Any) -> Floats:
+        """Check that `X` is like the training states, and centre it by answer if they were."""
         states = as_states(X)
-        if (states.shape[2] == 1) != self._single:
-            fitted = "single statements, (n, d)" if self._single else "pairs, (n, 2, d)"
+        if (states.shape[2] == 1) != self._reads_statements:
+            fitted = "single statements, (n, d)" if self._reads_statements else "pairs, (n, 2, d)"
             raise ProbebookError(f"The probe was fitted on {fitted}, but X is {np.shape(X)}.")
-        return self._as_trained(states, answer_order)
+        return self._check_and_centre(states, answer_order)
 
     def _rows(self, states: Floats) -> Floats:
+        """Return what the classifier sees: one row for each statement or pair, `(n, d)`."""
         return contrasts(self._scaling(states)).mean(1)
 
     def _solve(self, rows: Floats, y: Labels) -> tuple[Floats, float]:
-        """The weights and the intercept."""
+        """Fit the classifier, and return its weights and its intercept."""
         raise NotImplementedError
 
 
@@ -128,12 +160,16 @@ class MassMean(Baseline):
 
     @property
     def _scaling(self) -> Normalisation:
-        usual = self._normalisation
-        return Normalisation(usual.mean, np.ones_like(usual.gain)) if self._single else usual
+        """Single statements are only centred, so that the direction is in raw space."""
+        if self._reads_statements:
+            return Normalisation(self._normalisation.mean, np.ones_like(self._normalisation.gain))
+        return self._normalisation
 
     def _solve(self, rows: Floats, y: Labels) -> tuple[Floats, float]:
-        false, true = rows[y == 0].mean(0), rows[y == 1].mean(0)
-        return true - false, (false - true) @ (true + false) / 2
+        false_mean, true_mean = rows[y == 0].mean(0), rows[y == 1].mean(0)
+        weights = true_mean - false_mean
+        midpoint = (true_mean + false_mean) / 2
+        return weights, -weights @ midpoint
 
 
 class LDA(Baseline):

@@ -11,6 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from probebook.probes.inputs import Floats, Labels, as_pairs, check_count
 from probebook.probes.normalisation import Normalisation
 
+_OUTLIER = -1  # HDBSCAN's label for a pair in no cluster.
+
 
 class ClusterNormalisation(TransformerMixin, BaseEstimator):
     """Normalise each side of the pairs within each cluster of midpoints (arXiv 2407.18712).
@@ -20,7 +22,7 @@ class ClusterNormalisation(TransformerMixin, BaseEstimator):
     the training pair whose midpoint is nearest. It reads no label.
 
     Args:
-        min_cluster_size: HDBSCAN's.
+        min_cluster_size: The fewest pairs that HDBSCAN calls a cluster.
 
     Attributes:
         labels_: Each training pair's cluster, or −1 for an outlier.
@@ -33,23 +35,26 @@ class ClusterNormalisation(TransformerMixin, BaseEstimator):
         """Find the clusters and their statistics."""
         check_count("min_cluster_size", self.min_cluster_size)
         pairs = as_pairs(X)
-        self._normalisations = {-1: Normalisation.of(pairs)}
+        # The statistics of all the pairs serve for the outliers, and for finding the clusters.
+        self._normalisations = {_OUTLIER: Normalisation.of(pairs)}
         self._midpoints = self._midpoints_of(pairs)
         clustering = HDBSCAN(self.min_cluster_size, metric="precomputed", copy=False)
         self.labels_: Labels = clustering.fit_predict(pairwise_distances(self._midpoints))
-        for label in set(self.labels_) - {-1}:
+        for label in set(self.labels_) - {_OUTLIER}:
             self._normalisations[label] = Normalisation.of(pairs[self.labels_ == label])
         return self
 
     def transform(self, X: Any) -> Floats:
-        """The normalised pairs, in the shape of `X`."""
+        """Return the normalised pairs, in the shape of `X`."""
         check_is_fitted(self)
         pairs = as_pairs(X)
-        labels = self.labels_[pairwise_distances_argmin(self._midpoints_of(pairs), self._midpoints)]
+        nearest = pairwise_distances_argmin(self._midpoints_of(pairs), self._midpoints)
+        labels = self.labels_[nearest]
         normalised = np.empty_like(pairs)
         for label in set(labels):
-            normalised[labels == label] = self._normalisations[label](pairs[labels == label])
+            members = labels == label
+            normalised[members] = self._normalisations[label](pairs[members])
         return normalised.reshape(np.shape(X))
 
     def _midpoints_of(self, pairs: Floats) -> Floats:
-        return self._normalisations[-1](pairs).mean((1, 2))
+        return self._normalisations[_OUTLIER](pairs).mean((1, 2))

@@ -1,4 +1,8 @@
-"""`--method FILE.py:NAME`: estimators from a user's own Python files."""
+"""A user's own methods: any scikit-learn estimator of pairs, or a bare loss function.
+
+They are loaded from `--method FILE.py:NAME` or handed to `pb.compare`, and then trained beside the
+book's methods.
+"""
 
 import inspect
 import runpy
@@ -19,14 +23,48 @@ from probebook.probes.inputs import Floats, Labels
 from probebook.probes.loss_probe import LossProbe, required_arguments
 from probebook.probes.protocol import MD_AUTO, Protocol, listed
 
-# A user's own methods: any scikit-learn estimator of pairs, or a bare loss.
+
+def load_methods(entries: Sequence[str]) -> dict[str, Any]:
+    """Run the file of each entry FILE.py:NAME, and return the estimators by name."""
+    methods = {}
+    for entry in entries:
+        file, _, name = entry.rpartition(":")
+        if not file or not name.isidentifier():
+            raise ProbebookError(f"A method of your own is given as FILE.py:NAME, not {entry!r}.")
+        if name in methods:
+            raise ProbebookError(f"Two methods are called {name}. Rename one of them.")
+        defined = _run_file(Path(file).expanduser())
+        if name not in defined:
+            names = [other for other in defined if not other.startswith("_")]
+            raise ProbebookError(f"{file} does not define {name}, only {names}.")
+        methods[name] = as_estimator(name, defined[name])
+    return methods
+
+
+def _run_file(path: Path) -> dict[str, Any]:
+    """Run a Python file, and return what it defines. It may import the files in its folder."""
+    if not path.is_file():
+        raise ProbebookError(f"There is no file {path}.")
+    folder = str(path.resolve().parent)
+    if folder not in sys.path:
+        sys.path.append(folder)
+    try:
+        return runpy.run_path(str(path), run_name="probebook_method")
+    except (Exception, SystemExit) as error:
+        raise ProbebookError(
+            f"Running {path} raised {type(error).__name__}: {first_line(error)}"
+        ) from error
 
 
 def as_estimator(name: str, given: Any) -> Any:
-    """An estimator as it is, a class with its defaults, or a function as a `LossProbe`'s loss."""
+    """Make an unfitted estimator from what a user gave.
+
+    An estimator is copied, a class gets its default arguments, and a function becomes the loss of a
+    `LossProbe`.
+    """
     if not isinstance(name, str) or not name.strip():
         raise ProbebookError(f"A method's name must be text, not {name!r}.")
-    if name in (*(method.name for method in listed()), MD_AUTO):
+    if name == MD_AUTO or name in [method.name for method in listed()]:
         raise ProbebookError(f"One of the book's methods is called {name}. Choose another name.")
     if callable(given) and not hasattr(given, "fit"):
         return LossProbe(given)
@@ -43,107 +81,108 @@ def as_estimator(name: str, given: Any) -> Any:
 
 
 def needs_labels(estimator: Any) -> bool:
-    last = _last_step(estimator)
-    if isinstance(last, PairProbe):
-        return last.needs_labels()
-    tagged = hasattr(last, "__sklearn_tags__") and get_tags(last).target_tags.required
-    return required_arguments(last.fit) > 1 or tagged
+    """Tell whether an estimator, or the last step of a pipeline, cannot be fitted without `y`."""
+    classifier = _last_step(estimator)
+    if isinstance(classifier, PairProbe):
+        return classifier.needs_labels()
+    if required_arguments(classifier.fit) > 1:
+        return True
+    return hasattr(classifier, "__sklearn_tags__") and get_tags(classifier).target_tags.required
 
 
 def under(protocol: Protocol, estimator: Any) -> Any:
-    """A copy. Seeds left at None, and our probes' epochs left at 1,000, become the run's."""
+    """Return a copy of the estimator that has the run's seed and epochs, unless it set its own.
+
+    That is every `random_state` left at None, and the `epochs` of our own probes left at 1,000.
+    """
     estimator = clone(estimator, safe=False)
-    settings = estimator.get_params() if hasattr(estimator, "get_params") else {}
-    for name, value in settings.items():
-        step, _, setting = name.rpartition("__")
-        ours = isinstance(settings.get(step, estimator), PairProbe)
-        if setting == "random_state" and value is None:
-            estimator.set_params(**{name: protocol.seed})
-        elif setting == "epochs" and ours and value == Protocol.epochs:
-            estimator.set_params(**{name: protocol.epochs})
+    parameters = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    for full_name, value in parameters.items():
+        step, _, name = full_name.rpartition("__")  # A pipeline calls them STEP__NAME.
+        owner = parameters.get(step, estimator)
+        if name == "random_state" and value is None:
+            estimator.set_params(**{full_name: protocol.seed})
+        elif name == "epochs" and isinstance(owner, PairProbe) and value == Protocol.epochs:
+            estimator.set_params(**{full_name: protocol.epochs})
     return estimator
 
 
 def train_own(
     name: str, estimator: Any, pairs: Floats, y: Labels, queries: Floats
 ) -> dict[str, NDArray[Any]]:
-    """Fit on `pairs`. Gives the "answers" `(1, queries, templates)`, and what else there is.
+    """Fit a copy of a user's estimator on `pairs`, and ask it about `queries`.
 
-    That may be the "margins" `(1, queries)`, the "directions" and λ. A negative label marks an
-    unlabelled pair. Single statements come as `(n, 1, 1, d)`.
+    A negative label marks an unlabelled pair. Single statements come as `(n, 1, 1, d)`.
+
+    Returns:
+        Its "answers", `(1, queries, templates)`. If the estimator has them, also its "margins",
+        `(1, queries)`, its "directions", `(1, d)`, and its "lambda".
     """
-    estimator, (count, templates, halves, size) = clone(estimator, safe=False), queries.shape
-    # An estimator gets the (n, d) or the (n, 2, d) that it was most likely written for.
-    shape = (size,) if halves == 1 else (2, size) if templates == 1 else queries.shape[1:]
-    X, Q = (each.reshape(-1, *shape).copy() for each in (pairs, queries))
-    last, known = _last_step(estimator), y >= 0
+    estimator = clone(estimator, safe=False)
+    count, templates, halves, dimensions = queries.shape
+    X_train, X_query = _in_simplest_shape(pairs), _in_simplest_shape(queries)
+    labelled = y >= 0
     try:
-        if known.all() or needs_labels(estimator):
-            estimator.fit(X[known], y[known])
+        if labelled.all() or needs_labels(estimator):
+            estimator.fit(X_train[labelled], y[labelled])
         else:
-            estimator.fit(X)
-        if getattr(type(last), "predict", None) is PairProbe.predict and halves == 2:
-            steps = estimator.steps[:-1] if isinstance(estimator, Pipeline) else []
-            leads = np.diff(last.project(estimator[:-1].transform(Q) if steps else Q))
-            answers, margins = leads > 0, leads.reshape(count, -1).mean(1)
-        else:
-            answers, margins = np.asarray(estimator.predict(Q)), _margins(estimator, Q)
+            estimator.fit(X_train)
+        answers, margins = _answers_and_margins(estimator, X_query, are_pairs=halves == 2)
     except Exception as error:
         kind = "" if isinstance(error, ProbebookError) else f"{type(error).__name__}: "
         raise ProbebookError(
-            f"The method {name} failed on X of the shape {X.shape}. {kind}{first_line(error)}"
+            f"The method {name} failed on X of the shape {X_train.shape}. {kind}{first_line(error)}"
         ) from error
     if answers.shape[:1] != (count,) or answers.size not in (count, count * templates):
         raise ProbebookError(f"{name} must predict once for each pair, not {answers.shape}.")
     if not np.isin(answers, (0, 1)).all():
         raise ProbebookError(f"{name} must predict 0 or 1, not {np.unique(answers)[:5]}.")
-    found = {"answers": np.broadcast_to(answers.reshape(count, -1) == 1, (1, count, templates))}
+
+    says_true = answers.reshape(count, -1) == 1
+    found = {"answers": np.broadcast_to(says_true, (1, count, templates))}
     if margins.shape == (count,) and np.isfinite(margins).all():
         found["margins"] = margins[None]
-    if np.shape(direction := getattr(last, "direction_", ())) == (size,):
+    classifier = _last_step(estimator)
+    direction = getattr(classifier, "direction_", ())
+    if np.shape(direction) == (dimensions,):
         found["directions"] = np.array([direction], np.float64) / np.linalg.norm(direction)
-    return found | ({"lambda": np.array(float(last.lam_))} if hasattr(last, "lam_") else {})
+    if hasattr(classifier, "lam_"):
+        found["lambda"] = np.array(float(classifier.lam_))
+    return found
 
 
-def _margins(estimator: Any, queries: Floats) -> Floats:
-    """What ranks the queries, for an AUROC. It is empty if the estimator only predicts."""
+def _in_simplest_shape(states: Floats) -> Floats:
+    """Copy the states as `(n, d)` or `(n, 2, d)` where possible, which most estimators expect."""
+    count, templates, halves, dimensions = states.shape
+    if halves == 1:
+        return states.reshape(-1, dimensions).copy()
+    if templates == 1:
+        return states.reshape(count, 2, dimensions).copy()
+    return states.copy()
+
+
+def _answers_and_margins(
+    estimator: Any, X: Floats, *, are_pairs: bool
+) -> tuple[NDArray[Any], Floats]:
+    """Return the predictions, and the scores that rank them for an AUROC, which may be empty."""
+    classifier = _last_step(estimator)
+    inherits_our_predict = getattr(type(classifier), "predict", None) is PairProbe.predict
+    if are_pairs and inherits_our_predict:
+        # Like the book's methods, it then answers once for each template.
+        if isinstance(estimator, Pipeline) and len(estimator.steps) > 1:
+            projections = classifier.project(estimator[:-1].transform(X))
+        else:
+            projections = classifier.project(X)
+        separations = np.diff(projections)
+        return separations > 0, separations.reshape(len(X), -1).mean(1)
+
+    answers = np.asarray(estimator.predict(X))
     if hasattr(estimator, "decision_function"):
-        return np.asarray(estimator.decision_function(queries), np.float64)
+        return answers, np.asarray(estimator.decision_function(X), np.float64)
     if hasattr(estimator, "predict_proba"):
-        return np.asarray(estimator.predict_proba(queries), np.float64)[..., -1]
-    return np.empty(0)
+        return answers, np.asarray(estimator.predict_proba(X), np.float64)[..., -1]
+    return answers, np.empty(0)
 
 
 def _last_step(estimator: Any) -> Any:
     return estimator[-1] if isinstance(estimator, Pipeline) else estimator
-
-
-def load_methods(entries: Sequence[str]) -> dict[str, Any]:
-    """Run each file, and take the estimator or the loss of that name from it."""
-    methods = {}
-    for entry in entries:
-        file, _, name = entry.rpartition(":")
-        if not file or not name.isidentifier():
-            raise ProbebookError(f"A method of your own is given as FILE.py:NAME, not {entry!r}.")
-        if name in methods:
-            raise ProbebookError(f"Two methods are called {name}. Rename one of them.")
-        defined = _run(Path(file).expanduser())
-        if name not in defined:
-            names = [other for other in defined if not other.startswith("_")]
-            raise ProbebookError(f"{file} does not define {name}, only {names}.")
-        methods[name] = as_estimator(name, defined[name])
-    return methods
-
-
-def _run(path: Path) -> dict[str, Any]:
-    """Like a script, it may import the files beside it."""
-    if not path.is_file():
-        raise ProbebookError(f"There is no file {path}.")
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)
-    try:
-        return runpy.run_path(str(path), run_name="probebook_method")
-    except (Exception, SystemExit) as error:
-        raise ProbebookError(
-            f"Running {path} raised {type(error).__name__}: {first_line(error)}"
-        ) from error

@@ -1,4 +1,4 @@
-"""From pairs to plain rows, for estimators that know nothing of pairs."""
+"""Turn contrast pairs into plain rows, for estimators that know nothing of pairs."""
 
 from typing import Any, Self
 
@@ -24,11 +24,12 @@ class Displacements(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> Floats:
-        """One row for each pair."""
+        """Return one row for each pair."""
         check_is_fitted(self)
         return self.normalisation_.displacements(as_pairs(X)).mean(1)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
         return tags

@@ -1,4 +1,8 @@
-"""The probes as scikit-learn classifiers."""
+"""The probes of contrast pairs, as scikit-learn classifiers.
+
+`PairProbe` fits, orients and applies a direction. Each method below it only says how a `Trainer`
+finds that direction. The losses are in `losses.py`.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal, Self, get_args
@@ -24,9 +28,12 @@ from probebook.probes.losses import SmrMean
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.probes.training import Probes, Trainer
 
+# The parameters that an estimator passes on to its `Trainer`, if it has them.
+_TRAINER_OPTIONS = ("epochs", "learning_rate", "random_state", "device")
+
 
 class PairProbe(ClassifierMixin, BaseEstimator):
-    """What every probe of contrast pairs shares.
+    """The base class of the probes: a direction in the space of normalised contrast pairs.
 
     `X` is raw activations, NumPy or torch, of shape `(n, 2, d)` or `(n, templates, 2, d)`, where
     `X[..., 0, :]` is the negative statement. `y` is 1 where the positive statement is true.
@@ -49,75 +56,87 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         labels = None if y is None else as_labels(y, len(pairs))
         settings = self.get_params()
         check_count("restarts", settings.get("restarts", 1))
-        names = settings.keys() & {"epochs", "learning_rate", "random_state", "device"}
-        means, centred = None, pairs
+        answer_means = None
+        centred = pairs
         if answer_order is not None:
             order = as_answer_order(answer_order, len(pairs))
-            means = AnswerMeans.of(pairs, order)
-            centred = means(pairs, order)
-        trainer = Trainer(centred, **{name: settings[name] for name in names})
-        self.adopt(trainer.normalisation, self._train(trainer, labels).best())
-        self._answer_means = means
-        return self if labels is None else self.orient(pairs, labels, answer_order)
+            answer_means = AnswerMeans.of(pairs, order)
+            centred = answer_means(pairs, order)
+
+        options = {name: settings[name] for name in _TRAINER_OPTIONS if name in settings}
+        trainer = Trainer(centred, **options)
+        best = self._train(trainer, labels).best()
+        self.adopt(trainer.normalisation, best)
+        self._answer_means = answer_means
+        if labels is not None:
+            self.orient(pairs, labels, answer_order)
+        return self
 
     def adopt(self, normalisation: Normalisation, trained: Probes) -> Self:
-        """Become one probe that a `Trainer` has trained."""
+        """Set the fitted attributes from a batch of one probe that a `Trainer` has trained."""
         self._normalisation = normalisation
-        self.norm_, self.bias_ = float(np.linalg.norm(trained.weights)), float(trained.bias[0])
+        self.norm_ = float(np.linalg.norm(trained.weights))
+        self.bias_ = float(trained.bias[0])
         self.direction_: Floats = trained.directions[0]
         self.classes_ = np.array([0, 1])
         return self
 
     def needs_labels(self) -> bool:
-        """Whether labels decide more than the sign."""
+        """Tell whether training needs labels. Otherwise they only decide the probe's sign."""
         return False
 
     def orient(self, X: Any, y: Any, answer_order: Any = None) -> Self:
         """Reverse the fitted probe if it gets most of these pairs wrong. A few are enough."""
         if self.score(X, y, answer_order=answer_order) < 0.5:
-            self.direction_, self.bias_ = -self.direction_, -self.bias_
+            self.direction_ = -self.direction_
+            self.bias_ = -self.bias_
         return self
 
     def project(self, X: Any, answer_order: Any = None) -> Floats:
-        """θᵀφ for every normalised statement: the shape of `X` without its last axis."""
+        """Return θᵀφ for every normalised statement, in the shape of `X` without its last axis."""
         weights, offsets = self.raw_weights()
-        pairs = self._as_trained(as_pairs(X), answer_order)
+        pairs = self._check_and_centre(as_pairs(X), answer_order)
         # Not a matrix product, whose rounding would depend on the rest of the batch.
-        return (np.einsum("...d,...d->...", pairs, weights) + offsets).reshape(np.shape(X)[:-1])
+        projections = np.einsum("...d,...d->...", pairs, weights) + offsets
+        return projections.reshape(np.shape(X)[:-1])
 
     def decision_function(self, X: Any, answer_order: Any = None) -> Floats:
-        """θᵀ(φ⁺ − φ⁻), averaged over templates. Above zero, the positive statement is chosen."""
+        """Return θᵀ(φ⁺ − φ⁻), averaged over templates. Above zero, the positive half is chosen."""
         projections = self.project(X, answer_order)
         return _mean_over_templates(projections[..., 1] - projections[..., 0])
 
     def predict(self, X: Any, answer_order: Any = None) -> Labels:
-        """1 where the probe chooses the positive statement."""
+        """Return 1 where the probe chooses the positive statement, and 0 elsewhere."""
         return (self.decision_function(X, answer_order) > 0).astype(np.int64)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, answer_order: Any = None) -> float:
-        """Plain accuracy. The paper's max(a, 1 − a) is `sign_free_accuracy`."""
+        """Return the plain accuracy a. The paper's max(a, 1 − a) is `sign_free_accuracy`."""
         predicted = self.predict(X, answer_order)
-        return float(np.average(predicted == as_labels(y, len(predicted)), weights=sample_weight))
+        correct = predicted == as_labels(y, len(predicted))
+        return float(np.average(correct, weights=sample_weight))
 
     def raw_weights(self) -> tuple[Floats, Floats]:
-        """`project` in raw activation space: it is `(X * weights).sum(-1) + offsets`.
+        """Return the probe's weights and offsets for activations that are not normalised.
 
+        `project(X)` equals `(X * weights).sum(-1) + offsets`.
         Each side has its own normalisation, so `weights` is `(templates, 2, d)` and `offsets` is
         `(templates, 2)`. For a probe that was centred by answer, `X` is centred likewise.
         """
         check_is_fitted(self)
         weights = self._normalisation.gain * self.direction_
-        return weights, -(weights * self._normalisation.mean).sum(-1)
+        offsets = -(weights * self._normalisation.mean).sum(-1)
+        return weights, offsets
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
         tags.classifier_tags.multi_class = False
         tags.target_tags.required = self.needs_labels()
         return tags
 
-    def _as_trained(self, states: Floats, answer_order: Any) -> Floats:
-        """Checked for their shape, and centred by answer if the training pairs were."""
+    def _check_and_centre(self, states: Floats, answer_order: Any) -> Floats:
+        """Check the states' shape, and centre them by answer if the training pairs were."""
         self._normalisation.check(states)
         if self._answer_means is None:
             return states
@@ -126,10 +145,11 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         return self._answer_means(states, as_answer_order(answer_order, len(states)))
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
+        """Train all the restarts. `fit` keeps the one with the lowest loss."""
         raise NotImplementedError
 
     def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
-        """One probe for each λ, in one batch. A search needs it."""
+        """Train one probe for each λ, in one batch. Only a method with a search for λ needs it."""
         raise NotImplementedError
 
 
@@ -152,30 +172,29 @@ class SigmoidProbe(PairProbe):
         self.device = device
 
     def logits(self, X: Any, answer_order: Any = None) -> Floats:
-        """θᵀφ + b for every statement: the shape of `X` without its last axis."""
+        """Return θᵀφ + b for every statement, in the shape of `X` without its last axis."""
         return self.project(X, answer_order) * self.norm_ + self.bias_
 
     def outputs(self, X: Any, answer_order: Any = None) -> Floats:
-        """p(φ) for every statement: the shape of `X` without its last axis."""
+        """Return p(φ) for every statement, in the shape of `X` without its last axis."""
         return expit(self.logits(X, answer_order))
 
     def predict_proba(self, X: Any, answer_order: Any = None) -> Floats:
-        """1 − p̄ and p̄, `(n, 2)`, by equation 3, averaged over templates."""
+        """Return 1 − p̄ and p̄, `(n, 2)`. p̄ = (p⁺ + 1 − p⁻)/2 is equation 3, over all templates."""
         outputs = self.outputs(X, answer_order)
         mean = _mean_over_templates(outputs[..., 1] + 1 - outputs[..., 0]) / 2
         return np.column_stack([1 - mean, mean])
 
     def decision_function(self, X: Any, answer_order: Any = None) -> Floats:
-        """θᵀ(φ⁺ − φ⁻), which has the sign of p̄ − ½.
+        """Return θᵀ(φ⁺ − φ⁻), which has the sign of p̄ − ½.
 
-        With several templates only the mean of p̄ − ½ agrees with `predict_proba`, so it is that.
+        With several templates the two signs can differ, so p̄ − ½ itself is returned.
         """
         margins = super().decision_function(X, answer_order)
-        return (
-            margins
-            if len(self._normalisation.mean) == 1
-            else self.predict_proba(X, answer_order)[:, 1] - 0.5
-        )
+        templates = len(self._normalisation.mean)
+        if templates == 1:
+            return margins
+        return self.predict_proba(X, answer_order)[:, 1] - 0.5
 
 
 class CCS(SigmoidProbe):
@@ -197,6 +216,7 @@ class SupervisedProbe(SigmoidProbe):
     """CCS's probe trained on labels, by squared error. The arguments are those of `CCS`."""
 
     def needs_labels(self) -> bool:
+        """Return True: this probe trains on labels."""
         return True
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
@@ -230,15 +250,18 @@ class MD(PairProbe):
         random_state: Any = None,
         device: str | None = None,
     ) -> None:
-        self.lam, self.solver = lam, solver
-        self.restarts, self.epochs, self.learning_rate = restarts, epochs, learning_rate
-        self.random_state, self.device = random_state, device
+        self.lam = lam
+        self.solver = solver
+        self.restarts = restarts
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+        self.device = device
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         check_choice("solver", self.solver, ("exact", "gradient"))
-        lams = _repeated(
-            trainer.exact.auto_lambda() if self.lam == "auto" else self.lam, self.restarts
-        )
+        lam = trainer.exact.auto_lambda() if self.lam == "auto" else self.lam
+        lams = _lambda_for_each_restart(lam, self.restarts)
         self.lam_ = lams[0]
         return self._train_at(trainer, lams)
 
@@ -264,11 +287,14 @@ class MA(PairProbe):
         device: str | None = None,
     ) -> None:
         self.lam = lam
-        self.restarts, self.epochs, self.learning_rate = restarts, epochs, learning_rate
-        self.random_state, self.device = random_state, device
+        self.restarts = restarts
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+        self.device = device
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
-        return self._train_at(trainer, _repeated(self.lam, self.restarts))
+        return self._train_at(trainer, _lambda_for_each_restart(self.lam, self.restarts))
 
     def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
         return trainer.ma(lams)
@@ -294,13 +320,17 @@ class SMR(PairProbe):
         random_state: Any = None,
         device: str | None = None,
     ) -> None:
-        self.lam, self.mean = lam, mean
-        self.restarts, self.epochs, self.learning_rate = restarts, epochs, learning_rate
-        self.random_state, self.device = random_state, device
+        self.lam = lam
+        self.mean = mean
+        self.restarts = restarts
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+        self.device = device
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         check_choice("mean", self.mean, get_args(SmrMean))
-        return self._train_at(trainer, _repeated(self.lam, self.restarts))
+        return self._train_at(trainer, _lambda_for_each_restart(self.lam, self.restarts))
 
     def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
         return trainer.smr(lams, self.mean)
@@ -310,7 +340,7 @@ class DisplacementPCA(PairProbe):
     """The first principal component of the displacements φ⁺ − φ⁻, which is `MD` at λ = 0."""
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
-        return trainer.eigenvectors([0.0])
+        return trainer.pca()
 
 
 class VINC(PairProbe):
@@ -327,7 +357,8 @@ class VINC(PairProbe):
     """
 
     def __init__(self, *, variance: float = 0.0, negation: float = 0.5) -> None:
-        self.variance, self.negation = variance, negation
+        self.variance = variance
+        self.negation = negation
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         check_lambda(self.variance, "variance")
@@ -349,7 +380,7 @@ class RandomProbe(PairProbe):
         return trainer.random(1)
 
 
-def _repeated(lam: float, restarts: int) -> list[float]:
+def _lambda_for_each_restart(lam: float, restarts: int) -> list[float]:
     check_lambda(lam)
     return [float(lam)] * restarts
 

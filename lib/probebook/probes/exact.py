@@ -1,117 +1,120 @@
-"""The exact minimum of the MD loss.
+"""The probes that need no training, because their best direction is an eigenvector.
 
-With D = UᵀU/n and M = VᵀV/n the loss is θᵀ((λ−1)D + λM)θ, so on the unit sphere its minimum is
-that matrix's lowest eigenvector.
+With D = mean[uuᵀ] and M = mean[vvᵀ], the MD loss of a unit vector θ is θᵀAθ, for the matrix
+A = (λ − 1)D + λM. Its minimum is A's lowest eigenvalue. PCA and VINC have the same form, with
+other matrices.
+
+Every problem is solved within the span of the data. A direction outside it has a loss of zero and
+says nothing about any pair, but it would win whenever the other directions' losses are positive.
 """
-
-from functools import cached_property
 
 import numpy as np
 import scipy.linalg
-from scipy.linalg import blas
 
-from probebook.probes.eigenpath import SMALL, EigenPath, by, combined, largest, stirred
+from probebook.errors import ProbebookError
+from probebook.probes import losses
 from probebook.probes.inputs import Floats
 
 # Variance below this share of the total is rounding error in float64.
 _RANK_TOLERANCE = 1e-12
-# Up to this λ the lowest eigenvalue usually stands clear, and Lanczos finds it quickly.
-_LANCZOS_LAMBDA = 0.6
 
 
 class ExactMD:
-    """Solves for any λ on the displacements `u` and the sums `v`, both `(n, d)`."""
+    """Minimises the MD loss at any λ, for the displacements `u` and the sums `v`, both `(n, d)`."""
 
     def __init__(self, u: Floats, v: Floats) -> None:
-        self._u, self._v = np.ascontiguousarray(u), np.ascontiguousarray(v)
-        self._wide = u.shape[1] > 2 * len(u)
-        self._noise = _RANK_TOLERANCE * sum(np.einsum("nd,nd", x, x) for x in (u, v)) / len(u)
-        self._solved: dict[float, tuple[Floats, float]] = {}
+        self._basis, coordinates = span(np.concatenate([u, v]))
+        self._D = _second_moment(coordinates[: len(u)])
+        self._M = _second_moment(coordinates[len(u) :])
+        self._rounding_error = _RANK_TOLERANCE * (np.trace(self._D) + np.trace(self._M))
+        # A search for λ asks for most values several times.
+        self._solutions: dict[float, tuple[Floats, float]] = {}
 
     def solve(self, lam: float) -> tuple[Floats, float]:
-        """The best unit direction within the span of the data, and its loss."""
-        if lam not in self._solved:
-            direction, loss = self._solve(lam)
-            self._solved[lam] = oriented(direction), loss
-        return self._solved[lam]
+        """Return the unit vector that minimises the MD loss at λ, and its loss."""
+        if lam not in self._solutions:
+            self._solutions[lam] = _minimum(self._loss_matrix(lam), self._basis)
+        return self._solutions[lam]
+
+    def principal_component(self) -> tuple[Floats, float]:
+        """Return the unit vector with the highest σ_d², and its loss, which is −σ_d²."""
+        return _minimum(-self._D, self._basis)
 
     def spectrum(self, lam: float, count: int) -> Floats:
-        """The lowest `count` eigenvalues: the losses of the best mutually orthogonal directions."""
-        return self._smaller_path.lowest(lam, count)[0]
+        """Return the lowest `count` eigenvalues: the losses of the best orthogonal directions."""
+        return scipy.linalg.eigvalsh(self._loss_matrix(lam))[:count]
 
     def auto_lambda(self) -> float:
-        """The λ whose solution has the highest σ_d² / (σ_m² + α), for M's mean eigenvalue α.
+        """Return the λ whose solution has the highest σ_d² / (σ_m² + α); α is M's mean eigenvalue.
 
         If ρ is that ratio's maximum, its maximiser is the top eigenvector of D − ρM, which is MD's
-        solution at λ = ρ / (1 + ρ). Without α it would hide where the midpoints happen to vanish.
+        solution at λ = ρ / (1 + ρ). Without α, the ratio would be highest in a direction where
+        the training pairs' midpoints vanish by chance.
         """
-        D, M = self._smaller_path.D, self._smaller_path.M
-        shrunk = M.copy("F")
-        shrunk[np.diag_indices(len(M))] += np.trace(M) / self._u.shape[1] + self._noise
-        root = scipy.linalg.cholesky(shrunk, lower=True, check_finite=False)
-
-        def whitened(x: Floats) -> Floats:
-            return blas.dtrsv(root, by(D)(blas.dtrsv(root, x, lower=True, trans=1)), lower=True)
-
-        found = largest(whitened, stirred(np.zeros(len(M))), basis=20) if len(M) >= SMALL else None
-        ratio = found[0][0] if found else scipy.linalg.eigvalsh(D, shrunk)[-1]
+        dimensions, rank = self._basis.shape
+        alpha = np.trace(self._M) / dimensions + self._rounding_error
+        ratio = scipy.linalg.eigvalsh(self._D, self._M + alpha * np.eye(rank))[-1]
         return float(ratio / (1 + ratio))
 
-    def _solve(self, lam: float) -> tuple[Floats, float]:
-        """Directions outside the span have no loss, so any other loss shows that we are inside."""
-        found = self._lanczos(lam)
-        if found is None and not self._wide:
-            found = self._path.lowest(lam)
-        if found is not None and abs(found[0][0]) > self._noise:
-            return found[1], float(found[0][0])
-        basis, path = self._span
-        losses, direction = path.lowest(lam)
-        return basis @ direction, float(losses[0])
+    def _loss_matrix(self, lam: float) -> Floats:
+        """Return A. A loss that was edited into one that has no such matrix is refused."""
+        matrix = losses.md(self._D, self._M, lam)
+        # The trace is linear, so for a linear loss it does not matter which is applied first.
+        loss_of_traces = losses.md(np.trace(self._D), np.trace(self._M), lam)
+        if not np.isclose(np.trace(matrix), loss_of_traces, atol=self._rounding_error):
+            raise ProbebookError(
+                "losses.md is not linear in σ_d² and σ_m², so its minimum is not an eigenvector. "
+                'Train it with MD(solver="gradient"), or set md_solver to "gradient".'
+            )
+        return matrix
 
-    def _lanczos(self, lam: float) -> tuple[Floats, Floats] | None:
-        """Straight from the rows, for a fit that may never need D and M."""
-        u, v = self._u, self._v
-        if lam > _LANCZOS_LAMBDA or u.shape[1] < SMALL or vars(self).keys() & {"_path", "_span"}:
-            return None
 
-        def times(x: Floats) -> Floats:
-            Dx, Mx = (blas.dgemv(1, a.T, blas.dgemv(1, a.T, x, trans=1)) for a in (u, v))
-            return combined(Dx, Mx, lam) / -len(u)
+def solve_vinc(halves: Floats, variance: float, negation: float) -> tuple[Floats, float]:
+    """Return VINC's unit direction and its loss, for normalised halves `(n, templates, 2, d)`.
 
-        start = blas.dgemv(1, u.T, np.random.default_rng(0).standard_normal(len(u)))
-        found = largest(times, start, tolerance=1e-8, basis=16)
-        return (-found[0], found[1]) if found and found[0][0] > self._noise else None
+    The docstring of `estimators.VINC` defines the matrix and its two weights.
+    """
+    pair_count, templates, _, dimensions = halves.shape
+    basis, coordinates = span(halves.reshape(-1, dimensions))
+    halves = coordinates.reshape(pair_count, templates, 2, -1)
 
-    @property
-    def _smaller_path(self) -> EigenPath:
-        return self._span[1] if self._wide else self._path
-
-    @cached_property
-    def _path(self) -> EigenPath:
-        return EigenPath(_moment(self._u), _moment(self._v), self._noise)
-
-    @cached_property
-    def _span(self) -> tuple[Floats, EigenPath]:
-        """An orthonormal basis of the data, and the problem in that basis."""
-        basis, coordinates = span(np.concatenate([self._u, self._v]))
-        u, v = np.split(coordinates, 2)
-        return basis, EigenPath(_moment(u), _moment(v), self._noise)
+    means = halves.mean(1)  # Each statement's mean over the templates.
+    cross_covariance = means[:, 0].T @ means[:, 1] / pair_count
+    loss_matrix = negation * (cross_covariance + cross_covariance.T) / 2
+    if variance > 0:
+        loss_matrix -= variance * _second_moment(means)
+    if templates > 1:
+        loss_matrix += (1 - negation) * _second_moment(halves - means[:, None])
+    if not loss_matrix.any():
+        raise ProbebookError("With one template, VINC needs a variance or a negation above 0.")
+    return _minimum(loss_matrix, basis)
 
 
 def span(rows: Floats) -> tuple[Floats, Floats]:
-    """An orthonormal basis `(d, rank)` of the rows, and their coordinates in it."""
-    wide = rows.shape[1] > len(rows)
-    values, vectors = np.linalg.eigh(rows @ rows.T if wide else rows.T @ rows)
+    """Return an orthonormal basis `(d, rank)` of the rows, and their coordinates `(n, rank)`."""
+    # XXᵀ and XᵀX have the same nonzero eigenvalues, so the smaller of the two is decomposed.
+    is_wide = rows.shape[1] > len(rows)
+    values, vectors = np.linalg.eigh(rows @ rows.T if is_wide else rows.T @ rows)
     kept = values > _RANK_TOLERANCE * values.sum()
-    roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
-    return (rows.T @ (vectors / roots), vectors * roots) if wide else (vectors, rows @ vectors)
+    singular_values, vectors = np.sqrt(values[kept]), vectors[:, kept]
+    if is_wide:
+        return rows.T @ (vectors / singular_values), vectors * singular_values
+    return vectors, rows @ vectors
 
 
-def _moment(rows: Floats) -> Floats:
-    """The lower triangle of the mean of xxᵀ."""
-    return blas.dsyrk(1 / len(rows), rows.T, lower=True)
+def _minimum(matrix: Floats, basis: Floats) -> tuple[Floats, float]:
+    """Return the lowest eigenvector, taken from `basis` back to the features, and its value."""
+    values, vectors = scipy.linalg.eigh(matrix, subset_by_index=[0, 0])
+    if len(values) == 0:  # LAPACK can miss an eigenvalue that lies in a tight cluster.
+        values, vectors = scipy.linalg.eigh(matrix)
+    # NumPy and SciPy each bring a BLAS, whose idle threads slow the other's. einsum uses neither.
+    direction = np.einsum("dr,r->d", basis, vectors[:, 0])
+    # An eigenvector's sign depends on the solver, so its largest entry is made positive.
+    largest_entry = direction[np.abs(direction).argmax()]
+    return direction * np.sign(largest_entry), float(values[0])
 
 
-def oriented(direction: Floats) -> Floats:
-    """An eigenvector's sign depends on the solver. Make its largest entry positive."""
-    return direction * np.sign(direction[np.abs(direction).argmax()])
+def _second_moment(values: Floats) -> Floats:
+    """Return the mean of xxᵀ, over the vectors x that lie along the last axis."""
+    rows = values.reshape(-1, values.shape[-1])
+    return rows.T @ rows / len(rows)

@@ -1,11 +1,11 @@
-"""Check what a caller hands to a probe."""
+"""Check and convert the arrays and settings that a caller hands to a probe."""
 
-import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from probebook.errors import ProbebookError, first_line
@@ -15,9 +15,10 @@ Labels = NDArray[np.int64]
 
 
 def as_numbers(values: Any, name: str) -> NDArray[Any]:
-    """An array, a tensor on any device or nested lists, as a finite array of its own dtype."""
-    if (torch := sys.modules.get("torch")) and isinstance(values, torch.Tensor):
+    """Convert an array, a tensor on any device or nested lists to a finite NumPy array."""
+    if isinstance(values, torch.Tensor):
         tensor = values.detach().cpu()
+        # NumPy has no bfloat16.
         values = tensor.float() if tensor.dtype == torch.bfloat16 else tensor
     try:
         array = np.asarray(values)
@@ -32,7 +33,7 @@ def as_numbers(values: Any, name: str) -> NDArray[Any]:
 
 
 def as_pairs(X: Any) -> Floats:
-    """Activations as `(n, templates, 2, d)`."""
+    """Check the activations of contrast pairs, and return them as `(n, templates, 2, d)`."""
     pairs = as_numbers(X, "X").astype(np.float64, copy=False)
     if pairs.ndim not in (3, 4) or pairs.shape[-2] != 2 or not pairs.size:
         raise ProbebookError(
@@ -43,15 +44,18 @@ def as_pairs(X: Any) -> Floats:
 
 
 def as_labels(y: Any, count: int, allowed: Collection[int] = (0, 1)) -> Labels:
+    """Check that `y` holds `count` labels, all of them `allowed`, and return them as integers."""
     labels = as_numbers(y, "y")
     if labels.shape != (count,):
         raise ProbebookError(f"y must have the shape ({count},), not {labels.shape}.")
-    if (others := np.setdiff1d(labels, list(allowed))).size:
+    others = np.setdiff1d(labels, list(allowed))
+    if others.size:
         raise ProbebookError(f"y must hold only 0 and 1, but holds {others[0]:g}.")
     return labels.astype(np.int64)
 
 
 def as_answer_order(order: Any, count: int) -> Labels:
+    """Check the numbers of the answers that end each half, `(count, 2)`, and return them."""
     answers = as_numbers(order, "answer_order")
     if answers.shape != (count, 2) or (answers % 1).any():
         raise ProbebookError(
@@ -62,20 +66,25 @@ def as_answer_order(order: Any, count: int) -> Labels:
 
 
 def check_count(name: str, value: Any) -> None:
+    """Refuse a setting that is not a whole number of at least 1."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise ProbebookError(f"{name} must be a whole number, at least 1, not {value!r}.")
 
 
 def check_positive(name: str, value: Any) -> None:
+    """Refuse a setting that is not a finite number above 0."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
         raise ProbebookError(f"{name} must be a positive number, not {value!r}.")
 
 
 def check_lambda(value: Any, name: str = "lam") -> None:
+    """Refuse a setting that is not a number from 0 to 1."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise ProbebookError(f"{name} must be a number from 0 to 1, not {value!r}.")
 
 
 def check_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> None:
+    """Refuse a setting that is not one of the `choices`."""
     if value not in choices:
-        raise ProbebookError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+        allowed = " or ".join(repr(choice) for choice in choices)
+        raise ProbebookError(f"{name} must be {allowed}, not {value!r}.")

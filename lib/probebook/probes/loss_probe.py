@@ -1,15 +1,14 @@
 """A probe that minimises a loss of the user's own."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from probebook.errors import ProbebookError, first_line
 from probebook.probes.estimators import PairProbe
@@ -17,12 +16,10 @@ from probebook.probes.inputs import Labels
 from probebook.probes.search import ACCURACY_INTERVAL, Interval, search_lambda
 from probebook.probes.training import Probes, Trainer
 
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class LossProbe(PairProbe):
-    """The unit direction that minimises your own loss. All its restarts train in one batch.
+    """A probe whose unit direction minimises your own loss. All its restarts train in one batch.
 
     Args:
         loss: `loss(negative, positive)` gets the normalised halves, projected on the directions,
@@ -47,12 +44,17 @@ class LossProbe(PairProbe):
         random_state: Any = None,
         device: str | None = None,
     ) -> None:
-        self.loss, self.lam = loss, lam
-        self.restarts, self.epochs, self.learning_rate = restarts, epochs, learning_rate
-        self.random_state, self.device = random_state, device
+        self.loss = loss
+        self.lam = lam
+        self.restarts = restarts
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+        self.device = device
 
     def needs_labels(self) -> bool:
-        return isinstance(self._lambda(), tuple)
+        """Tell whether λ is searched for, which takes labels."""
+        return isinstance(self._lambda_or_interval(), tuple)
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         if not callable(self.loss):
@@ -60,26 +62,33 @@ class LossProbe(PairProbe):
                 f"loss must be a function, not {self.loss!r}. A saved LossProbe holds no code: to "
                 "fit it again, call set_params(loss=...) first."
             )
-        self.__dict__.pop("lam_", None)
-        if (lam := self._lambda()) is None:
-            return self._minimise(trainer, self.restarts)
+        vars(self).pop("lam_", None)  # An earlier fit may have had a loss with a λ.
+        lam = self._lambda_or_interval()
+        if lam is None:
+            return self._minimise(trainer, self.restarts, lams=None)
         if isinstance(lam, tuple):
             if y is None:
                 raise ProbebookError("Searching for λ needs labels: call fit(X, y), or set lam.")
             train = functools.partial(self._train_at, trainer)
-            lam = search_lambda(train, functools.partial(trainer.accuracy, y=y), lam)
+            accuracy = functools.partial(trainer.accuracy, y=y)
+            lam = search_lambda(train, accuracy, interval=lam)
         self.lam_ = lam
         return self._train_at(trainer, [lam] * self.restarts)
 
     def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
         return self._minimise(trainer, len(lams), trainer.tensor(lams))
 
-    def _minimise(self, trainer: Trainer, count: int, *lam: Tensor) -> Probes:
+    def _minimise(self, trainer: Trainer, count: int, lams: Tensor | None) -> Probes:
+        """Train `count` probes on the user's loss, and check its gradient at the first epoch."""
         checked = False
 
         def loss(negative: Tensor, positive: Tensor) -> Tensor:
             nonlocal checked
-            values = self._call(negative.clone(), positive.clone(), *map(torch.clone, lam))
+            # The user's loss gets copies, so it may change its arguments in place.
+            arguments = [negative.clone(), positive.clone()]
+            if lams is not None:
+                arguments.append(lams.clone())
+            values = self._call_loss(arguments, count)
             if not checked:
                 _check_gradient(values, negative, positive)
                 checked = True
@@ -90,24 +99,26 @@ class LossProbe(PairProbe):
             raise ProbebookError("The loss became NaN or infinite in training.")
         return probes
 
-    def _call(self, negative: Tensor, *others: Tensor) -> Tensor:
+    def _call_loss(self, arguments: list[Tensor], count: int) -> Tensor:
+        """Call the user's loss, and check that it gives one value for each of `count` probes."""
         assert self.loss is not None
         try:
-            values = self.loss(negative, *others)
+            values = self.loss(*arguments)
         except Exception as error:
             raise ProbebookError(
                 f"The loss raised {type(error).__name__}: {first_line(error)}. It gets torch "
                 "tensors (probes, pairs), and λ as (probes,)."
             ) from error
-        if not isinstance(values, torch.Tensor) or values.shape != (len(negative),):
-            got = tuple(values.shape) if isinstance(values, torch.Tensor) else type(values).__name__
+        if not isinstance(values, Tensor) or values.shape != (count,):
+            got = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
             raise ProbebookError(
                 f"The loss must return a torch tensor with one value for each probe, of the shape "
-                f"({len(negative)},), not {got}. Average over the pairs with .mean(-1)."
+                f"({count},), not {got}. Average over the pairs with .mean(-1)."
             )
         return values
 
-    def _lambda(self) -> float | Interval | None:
+    def _lambda_or_interval(self) -> float | Interval | None:
+        """Return the fixed λ, or the interval to search, or None if the loss has no λ."""
         if self.lam is None:
             return ACCURACY_INTERVAL if required_arguments(self.loss) == 3 else None
         ends: Any = self.lam if isinstance(self.lam, tuple | list) else (self.lam, self.lam)
@@ -116,26 +127,34 @@ class LossProbe(PairProbe):
             raise ProbebookError(
                 f"lam must be a number or an interval (low, high), not {self.lam!r}."
             )
-        return float(ends[0]) if ends[0] == ends[1] else (float(ends[0]), float(ends[1]))
+        low, high = float(ends[0]), float(ends[1])
+        return low if low == high else (low, high)
 
 
 def required_arguments(function: Any) -> int:
-    """How many positional arguments a call must give; 0 if that cannot be read."""
+    """Count the positional arguments that a call must give. It is 0 if they cannot be read."""
     try:
-        arguments = inspect.signature(function).parameters.values()
+        parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return 0
-    return sum(a.default is a.empty and a.kind < a.VAR_POSITIONAL for a in arguments)
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return sum(
+        parameter.kind in positional and parameter.default is parameter.empty
+        for parameter in parameters
+    )
 
 
-def _check_gradient(values: Tensor, *halves: Tensor) -> None:
-    """Probes share a batch, so a loss that looks across them would train each of them wrongly."""
+def _check_gradient(values: Tensor, negative: Tensor, positive: Tensor) -> None:
+    """Refuse a loss that is not finite, has no gradient, or mixes the probes of a batch."""
     if not values.isfinite().all():
         raise ProbebookError("The loss is NaN or infinite at the random start.")
     if not values.requires_grad:
         raise ProbebookError("The loss has no gradient. Write it in differentiable torch.")
-    slopes = torch.autograd.grad(values[0], halves, retain_graph=True, materialize_grads=True)
-    if any(slope[1:].nan_to_num().any() for slope in slopes):
+    # The first probe's loss must not depend on the others' projections, or all would train wrongly.
+    gradients = torch.autograd.grad(
+        values[0], [negative, positive], retain_graph=True, materialize_grads=True
+    )
+    if any(gradient[1:].nan_to_num().any() for gradient in gradients):
         raise ProbebookError(
             "One probe's loss depends on the other probes. Reduce over the last axis alone, as in "
             ".mean(-1, keepdim=True)."

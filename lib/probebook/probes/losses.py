@@ -1,70 +1,102 @@
-"""The losses of Fry et al. (2023), each written once.
+"""The losses of Fry et al. (2023). Training differentiates these very functions.
 
-Pairs lie along the last axis. Any axes before it hold separate probes, and get a loss each.
+A contrast pair is a statement in its positive and its negative form. The notation is the paper's:
+
+    φ⁺, φ⁻           the normalised activations of the two forms, the pair's "halves"
+    u = φ⁺ − φ⁻      the pair's displacement
+    v = φ⁺ + φ⁻      twice the pair's midpoint
+    θ                the probe's weights; a unit vector in MD, MA and SMR
+    p = σ(θᵀφ + b)   the probe's output in CCS and the supervised probe; σ is the sigmoid
+    λ                a number from 0 to 1 that weighs a loss's two terms
+
+Pairs lie along the last axis of each tensor. Any axes before it hold separate probes, and each
+probe gets a loss of its own.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
+from torch import Tensor
 
 from probebook.probes.inputs import Floats
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 SmrMean = Literal["root-mean-square", "square-mean-root"]
-Values = TypeVar("Values", "Tensor", Floats)
+Values = TypeVar("Values", Tensor, Floats)
 
+# Added under every square root, whose gradient at exactly zero would be infinite.
 TINY = 1e-20
 
 
 def ccs(p_negative: Tensor, p_positive: Tensor) -> Tensor:
-    """Equation 2, of the probe's outputs on the two halves."""
+    """Return the loss of Contrast-Consistent Search, equation 2.
+
+        L = mean[(1 − p⁺ − p⁻)² + min(p⁺, p⁻)²]
+
+    The first term asks that the two outputs sum to one. The second rules out answering ½ to both.
+    """
     consistency = (1 - p_positive - p_negative) ** 2
     confidence = torch.minimum(p_positive, p_negative) ** 2
     return (consistency + confidence).mean(-1)
 
 
 def md(sigma_d2: Values, sigma_m2: Values, lam: Any) -> Values:
-    """Equation 6, of the mean squares of θᵀu and θᵀv."""
+    """Return the Midpoint-Displacement loss, equation 6.
+
+        L = (λ − 1) σ_d² + λ σ_m²,   where σ_d² = mean[(θᵀu)²] and σ_m² = mean[(θᵀv)²]
+
+    It rewards large displacements, and penalises midpoints that lie far from the hyperplane.
+
+    The exact solver calls this function with the matrices D = mean[uuᵀ] and M = mean[vvᵀ], and gets
+    the matrix A for which L = θᵀAθ. That holds for any loss that is linear in σ_d² and σ_m².
+    """
     return (lam - 1) * sigma_d2 + lam * sigma_m2
 
 
+def text_lambda(authors_lambda: float) -> float:
+    """Convert a λ of the authors' code to the λ of equation 6 that has the same solution.
+
+    Their code takes σ_m² from v/2, which makes it four times smaller.
+    """
+    return authors_lambda / (4 - 3 * authors_lambda)
+
+
 def ma(separation: Tensor, lam: Tensor | float) -> Tensor:
-    """Appendix B's mean absolute loss, of θᵀu.
+    """Return the Mean Absolute loss of Appendix B, where `separation` is θᵀu.
+
+        L = λσ − (1 − λ)μ,   where μ and σ are the mean and the standard deviation of |θᵀu|
 
     The sign of μ is that of the authors' code. The printed one would shrink the displacements.
     """
     size = separation.abs()
-    return lam * _deviation(size) - (1 - lam) * size.mean(-1)
+    return lam * _standard_deviation(size) - (1 - lam) * size.mean(-1)
 
 
 def smr(separation: Tensor, lam: Tensor | float, mean: SmrMean) -> Tensor:
-    """Appendix B's square mean root loss, of θᵀu, with the sign of `ma`.
+    """Return the Square Mean Root loss of Appendix B: the loss of `ma`, with another μ.
 
-    The text defines μ as a root mean square. The authors' code follows the name.
+    μ = √mean[(θᵀu)²]     "root-mean-square", as the paper's text defines it
+    μ = mean[√|θᵀu|]²     "square-mean-root", as the authors' code computes it
     """
     size = separation.abs()
-    mu = _root((size**2).mean(-1)) if mean == "root-mean-square" else _root(size).mean(-1) ** 2
-    return lam * _deviation(size) - (1 - lam) * mu
+    if mean == "root-mean-square":
+        mu = _sqrt((size**2).mean(-1))
+    else:
+        mu = _sqrt(size).mean(-1) ** 2
+    return lam * _standard_deviation(size) - (1 - lam) * mu
 
 
 def supervised(p_negative: Tensor, p_positive: Tensor, y: Tensor) -> Tensor:
-    """Squared error on both halves, where y is the truth of the positive one."""
+    """Return the squared error on both halves, where y is 1 if the positive half is true.
+
+    L = mean[(p⁺ − y)² + (p⁻ − (1 − y))²]
+    """
     return ((p_positive - y) ** 2 + (p_negative - (1 - y)) ** 2).mean(-1)
 
 
-def text_lambda(authors_lambda: float) -> float:
-    """Equation 6's λ for a λ of the authors' code, whose σ_m² is that of v/2."""
-    return authors_lambda / (4 - 3 * authors_lambda)
+def _standard_deviation(values: Tensor) -> Tensor:
+    centred = values - values.mean(-1, keepdim=True)
+    return _sqrt((centred**2).mean(-1))
 
 
-def _deviation(values: Tensor) -> Tensor:
-    return _root(((values - values.mean(-1, keepdim=True)) ** 2).mean(-1))
-
-
-def _root(values: Tensor) -> Tensor:
-    """A square root whose gradient at exactly zero is not infinite."""
+def _sqrt(values: Tensor) -> Tensor:
     return (values + TINY).sqrt()

@@ -10,37 +10,48 @@ from probebook.probes.inputs import Floats, Labels, as_labels
 
 
 def sign_free_accuracy(y_true: Any, y_pred: Any) -> float:
-    """The paper's metric, max(a, 1 − a): the accuracy a of a probe or of its opposite.
+    """Return the paper's metric, max(a, 1 − a): the accuracy a of a probe or of its opposite.
 
     It uses the labels that it is scored on to choose a sign, so it never falls below 0.5.
     """
-    if not len(y_true):
+    count = len(y_true)
+    if count == 0:
         raise ProbebookError("An accuracy needs at least one label.")
-    return float(
-        sign_free(np.mean(as_labels(y_true, len(y_true)) == as_labels(y_pred, len(y_true))))
-    )
+    accuracy = np.mean(as_labels(y_true, count) == as_labels(y_pred, count))
+    return float(sign_free(accuracy))
 
 
 def sign_free(accuracy: Any) -> Any:
+    """Return max(a, 1 − a) for an accuracy a, or for an array of them."""
     return np.maximum(accuracy, 1 - accuracy)
 
 
 def hits(directions: Floats, displacements: Floats, y: Labels) -> Floats:
-    """`(k, labelled pairs)`: the share of a pair's templates that each direction gets right."""
-    chosen = displacements[y >= 0] @ directions.T > 0
-    return (chosen == y[y >= 0, None, None]).mean(1).T
+    """Return the share of each pair's templates that each direction answers correctly.
+
+    `directions` is `(k, d)`, `displacements` is `(n, templates, d)`, and the result is
+    `(k, labelled pairs)`. A pair with a negative label is unlabelled, and is left out.
+    """
+    labelled = y >= 0
+    chooses_positive = displacements[labelled] @ directions.T > 0
+    correct = chooses_positive == y[labelled, None, None]
+    return correct.mean(1).T
 
 
 def cosines(directions: Floats, references: Floats) -> Floats:
-    """Absolute cosines `(k, references)` between unit vectors, whose signs mean nothing."""
+    """Return the absolute cosines between unit vectors, `(directions, references)`."""
     return np.abs(directions @ references.T)
 
 
 def probability_bins(probabilities: Floats, bins: int) -> NDArray[np.intp]:
+    """Return the index of each probability's bin, among bins of equal width from 0 to 1."""
     return np.minimum((probabilities * bins).astype(np.intp), bins - 1)
 
 
 def calibration_error(y: Labels, probabilities: Floats, bins: int = 10) -> float:
-    """Over equal-width bins, the mean gap between the probability given and the share of 1s."""
+    """Return the expected calibration error, over bins of equal width.
+
+    It is the gap between a bin's mean probability and its share of 1s, weighted by the bin's size.
+    """
     gaps = np.bincount(probability_bins(probabilities, bins), weights=probabilities - y)
     return float(np.abs(gaps).sum() / len(y))

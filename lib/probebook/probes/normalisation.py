@@ -10,16 +10,23 @@ from probebook.probes.inputs import Floats, Labels
 
 @dataclass(frozen=True)
 class Normalisation:
-    """Both fields are `(templates, 2, d)`. `gain` is 1/σ, or 0 for a feature that never varied."""
+    """The map x ↦ (x − mean) · gain, which standardises every feature. Call it on pairs.
+
+    Attributes:
+        mean: `(templates, 2, d)`.
+        gain: 1/σ in the same shape, or 0 for a feature that never varied.
+    """
 
     mean: Floats
     gain: Floats
 
     @classmethod
     def of(cls, pairs: Floats) -> "Normalisation":
+        """Measure the means and standard deviations of `pairs`, `(n, templates, 2, d)`."""
         if len(pairs) < 2:
             raise ProbebookError("Normalising takes at least 2 training pairs.")
-        # Measured from the first pair, a constant is exactly zero. From its mean it might not be.
+        # Subtracting the first pair makes a constant feature exactly zero. Subtracting the mean
+        # could leave rounding error, which the gain would then magnify.
         shifted = pairs - pairs[0]
         centre = shifted.mean(0)
         shifted -= centre
@@ -29,32 +36,39 @@ class Normalisation:
 
     @property
     def spread(self) -> Floats:
-        """σ."""
+        """The standard deviation σ of each feature."""
         return np.divide(1, self.gain, out=np.zeros(self.gain.shape), where=self.gain > 0)
 
-    def check(self, pairs: Floats) -> Floats:
+    def check(self, pairs: Floats) -> None:
+        """Refuse pairs that have other numbers of templates or features."""
         if pairs.shape[1:] != self.mean.shape:
             raise ProbebookError(
                 f"X has {pairs.shape[1]} template(s) and {pairs.shape[3]} features, but the probe "
                 f"was fitted on {self.mean.shape[0]} and {self.mean.shape[2]}."
             )
-        return pairs
 
     def __call__(self, pairs: Floats) -> Floats:
-        centred = self.check(pairs) - self.mean
-        return np.multiply(centred, self.gain, out=centred)
+        """Return the normalised pairs."""
+        self.check(pairs)
+        normalised = pairs - self.mean
+        normalised *= self.gain
+        return normalised
 
     def displacements(self, pairs: Floats) -> Floats:
-        """u = φ⁺ − φ⁻, as `(n, templates, d)`."""
+        """Return u = φ⁺ − φ⁻, as `(n, templates, d)`."""
         normalised = self(pairs)
         return normalised[:, :, 1] - normalised[:, :, 0]
 
 
 @dataclass(frozen=True)
 class AnswerMeans:
-    """The mean `(answers, templates, d)` of the halves that end in each of the `answers`.
+    """Centres each half of a pair on the mean of the halves that end in the same answer.
 
     With more than two answers each word appears on both sides, so equation 1 leaves it in.
+
+    Attributes:
+        answers: The numbers of the answers seen in training, sorted.
+        means: Their means, `(answers, templates, d)`.
     """
 
     answers: Labels
@@ -62,7 +76,7 @@ class AnswerMeans:
 
     @classmethod
     def of(cls, pairs: Floats, order: Labels) -> "AnswerMeans":
-        """`order` is `(n, 2)`: which answer ends each half."""
+        """Measure each answer's mean. `order`, `(n, 2)`, says which answer ends each half."""
         answers, counts = np.unique(order, return_counts=True)
         if np.median(counts) < 2:
             raise ProbebookError(
@@ -72,7 +86,9 @@ class AnswerMeans:
         return cls(answers, np.array([halves[order == answer].mean(0) for answer in answers]))
 
     def __call__(self, pairs: Floats, order: Labels) -> Floats:
-        """An answer that training never saw gets the mean of the others."""
-        means = np.concatenate([self.means, self.means.mean(0, keepdims=True)])
+        """Return the centred pairs. An answer that training never saw gets the mean of all."""
+        mean_of_all = self.means.mean(0, keepdims=True)
+        means = np.concatenate([self.means, mean_of_all])
         seen = np.isin(order, self.answers)
-        return pairs - means[np.where(seen, self.answers.searchsorted(order), -1)].swapaxes(1, 2)
+        rows = np.where(seen, self.answers.searchsorted(order), len(means) - 1)
+        return pairs - means[rows].swapaxes(1, 2)

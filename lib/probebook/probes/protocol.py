@@ -1,9 +1,9 @@
-"""Appendix C: how the paper trains its methods and chooses their λ.
+"""The paper's protocol (Appendix C): which methods are compared, and how each is trained.
 
-Nothing here is handed a test pair.
+`TABLE` lists the methods. `Protocol` holds a run's settings. `train_methods` trains the methods on
+one set of training pairs, with their searches for λ. Nothing here is handed a test pair.
 """
 
-import functools
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.base import clone
 
 from probebook.errors import ProbebookError
-from probebook.hardware import side_by_side
+from probebook.hardware import map_on_threads
 from probebook.probes import losses
 from probebook.probes.estimators import (
     CCS,
@@ -38,19 +38,30 @@ from probebook.probes.search import (
 )
 from probebook.probes.training import Probes, Trainer
 
-# The table of methods. The comparison, the label-free sets, `fit` and saving all read it.
+# The arrays that training gives, by name. `train_methods` lists the names.
+Found = dict[str, Floats]
+
+# How many further CCS probes are trained, for other directions to be compared with.
+REFERENCES = 20
+
+MD_AUTO = "MD, auto"
+# MD-CCS's search again, without the paper's assumption that its λ is high.
+WIDE_SEARCH = "MD-CCS, any λ"
 
 
 @dataclass(frozen=True)
 class Method:
-    """One row of the table.
+    """One of the methods that the book compares.
 
     Attributes:
-        estimator: How it trains. Its own λ is the one used where there is no search.
-        interval: Where λ is searched: for training accuracy if it `needs_labels`, and otherwise
-            for the cosine to CCS.
+        name: What tables and figures call it.
+        estimator: How it trains. The estimator's own λ is used where there is no search.
+        interval: Where λ is searched, or None for no search.
+        needs_labels: Whether training or the search reads labels. A search then maximises the
+            training accuracy, and otherwise the cosine to CCS.
         flag: Its name after `probebook fit --method`.
-        stream: Methods of one stream draw their starts in turn. By default each has its own.
+        stream: The number of the random stream that its starts come from. Methods that share a
+            stream draw from it one after another. By default a method has its own.
         draws: How many probes are trained and averaged over. More than one makes it a control.
         listed: Whether it has a column in the tables.
         plain_name: What it is called without its search, if that differs.
@@ -66,24 +77,29 @@ class Method:
     listed: bool = True
     plain_name: str | None = None
 
-    def plain(self) -> "Method":
-        """The method at its estimator's own λ."""
+    def without_search(self) -> "Method":
+        """Return this method at its estimator's own λ."""
         needs_labels = self.estimator.needs_labels()
         name = self.plain_name or self.name
         return replace(self, name=name, interval=None, needs_labels=needs_labels)
 
 
-MD_AUTO = "MD, auto"
-# MD-CCS's search again, without the paper's assumption that its λ is high.
-WIDE_SEARCH = "MD-CCS, any λ"
-
+# The comparison, the label-free set, `probebook fit` and saved probes all read this table.
 TABLE = (
     Method("CCS", CCS(), flag="ccs", stream=0),
     Method("MD-CCS", MD(), COSINE_INTERVAL, stream=0),
     Method(WIDE_SEARCH, MD(), (0.0, 0.999), stream=0, listed=False),
-    Method("MD-Acc", MD("auto"), ACCURACY_INTERVAL, True, "md", stream=0, plain_name=MD_AUTO),
-    Method("MA", MA(), ACCURACY_INTERVAL, True, "ma", stream=2),
-    Method("SMR", SMR(), ACCURACY_INTERVAL, True, "smr", stream=1),
+    Method(
+        "MD-Acc",
+        MD("auto"),
+        ACCURACY_INTERVAL,
+        needs_labels=True,
+        flag="md",
+        stream=0,
+        plain_name=MD_AUTO,
+    ),
+    Method("MA", MA(), ACCURACY_INTERVAL, needs_labels=True, flag="ma", stream=2),
+    Method("SMR", SMR(), ACCURACY_INTERVAL, needs_labels=True, flag="smr", stream=1),
     Method("PCA", DisplacementPCA(), flag="pca", stream=0),
     Method("VINC", VINC(), flag="vinc", stream=0, listed=False),
     Method("Random", RandomProbe(), stream=0, draws=RESTARTS),
@@ -92,29 +108,41 @@ TABLE = (
 
 
 def listed() -> list[Method]:
+    """Return the methods that have a column in the tables."""
     return [method for method in TABLE if method.listed]
 
 
 def label_free() -> list[Method]:
-    """Every method that can do without labels, those that search with them at their own λ."""
-    methods = (m.plain() if m.needs_labels else m for m in listed() if m.draws == 1)
-    return [method for method in methods if not method.needs_labels]
+    """Return the listed methods that can train without labels, apart from the controls.
+
+    A method whose search needs labels is returned without that search.
+    """
+    methods = []
+    for method in listed():
+        candidate = method.without_search() if method.needs_labels else method
+        if candidate.draws == 1 and not candidate.needs_labels:
+            methods.append(candidate)
+    return methods
 
 
 def plain(*names: str) -> list[Method]:
-    """These methods without their searches."""
-    methods = {method.name: method for method in map(Method.plain, TABLE)}
-    return [methods[name] for name in names]
-
-
-Found = dict[str, Floats]
-
-REFERENCES = 20
+    """Return the methods of these names, without their searches for λ."""
+    methods = [method.without_search() for method in TABLE]
+    by_name = {method.name: method for method in methods}
+    return [by_name[name] for name in names]
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """The defaults are the options of the authors' code, so that results compare with theirs."""
+    """The settings of a run. The defaults follow the authors' code, so that results compare.
+
+    Attributes:
+        epochs: Full-batch AdamW steps for each probe.
+        seed: Seeds every random start.
+        lambda_scale: Whether MD's λ is that of the "authors" code, or of the paper's "text".
+        smr_mean: Which mean SMR uses; see `losses.smr`.
+        md_solver: Whether MD's searches solve it "exact" or by "gradient" descent.
+    """
 
     epochs: int = 1000
     seed: int = 0
@@ -131,115 +159,155 @@ class Protocol:
         check_choice("md_solver", self.md_solver, ("exact", "gradient"))
 
     def trainer(self, pairs: Floats, normalisation: Normalisation | None = None) -> Trainer:
+        """Make a trainer of these pairs, with this run's epochs and seed."""
         return Trainer(
             pairs, epochs=self.epochs, random_state=self.seed, normalisation=normalisation
         )
 
     def text_lambda(self, lam: float) -> float:
+        """Convert a λ of MD from this run's scale to that of equation 6."""
         return losses.text_lambda(lam) if self.lambda_scale == "authors" else lam
 
     def estimator(self, method: Method) -> PairProbe:
-        """The method's estimator, with this protocol's choices between the text and the code."""
+        """Return a copy of the method's estimator, with this run's MD solver and SMR mean."""
         estimator = clone(method.estimator)
         if isinstance(estimator, MD) and method.interval:
             estimator.set_params(solver=self.md_solver)
-        return estimator.set_params(mean=self.smr_mean) if isinstance(estimator, SMR) else estimator
+        if isinstance(estimator, SMR):
+            estimator.set_params(mean=self.smr_mean)
+        return estimator
+
+
+def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> Found:
+    """Train the listed methods, and run every search for λ, as the paper does.
+
+    A negative label marks an unlabelled pair. With no labels at all, the methods that need them are
+    left out.
+
+    Returns:
+        Under each method's name its unit directions, `(1, d)`, or `(10, d)` for Random. Under
+        "METHOD lambda" the λ that its search chose. "CCS weights" and "CCS bias" are that probe as
+        trained, and "references" are the directions of twenty other CCS probes.
+    """
+    methods = [method for method in TABLE if method.listed or method.interval]
+    return _train_in_streams(_trainable(methods, y), protocol.trainer(pairs), y, protocol)
+
+
+def train_plain(pairs: Floats, y: Labels, protocol: Protocol, methods: Sequence[Method]) -> Found:
+    """Train methods that have no search, one after another. It is quick enough for many cells."""
+    return _train_in_order(_trainable(methods, y), protocol.trainer(pairs), y, protocol)
+
+
+def train_label_free(pairs: Floats, protocol: Protocol) -> Found:
+    """Train every method of `label_free`.
+
+    Those that never read labels get the same starts as in `train_methods`. Those that had to give
+    up their search follow, from the run's seed again.
+    """
+    trainer = protocol.trainer(pairs)
+    no_labels = np.full(len(pairs), -1)
+    names = {method.name for method in TABLE if not method.needs_labels}
+    unchanged = [method for method in label_free() if method.name in names]
+    without_search = [method for method in label_free() if method.name not in names]
+
+    found = _train_in_streams(unchanged, trainer, no_labels, protocol)
+    found |= _train_in_order(without_search, trainer.reseeded(protocol.seed), no_labels, protocol)
+    return found
 
 
 def train_ccs(trainer: Trainer) -> tuple[Probes, Floats]:
-    """The best of ten CCS probes, and twenty more directions to measure cosines against."""
+    """Return the best of ten CCS probes, and twenty more directions to measure cosines against."""
     probes = trainer.ccs(RESTARTS + REFERENCES)
     return probes[:RESTARTS].best(), probes[RESTARTS:].directions
 
 
-def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> Found:
-    """Each method's unit directions `(k, d)`, the "references", and each "METHOD lambda".
-
-    k is 1, or 10 for Random. "CCS weights" and "CCS bias" are that probe as trained. A negative
-    label marks an unlabelled pair. With no labels at all, the methods that need them are left out.
-    """
-    shown = [method for method in TABLE if method.listed or method.interval]  # Or its λ is.
-    return _by_protocol(shown, protocol.trainer(pairs), y, protocol)
+def _trainable(methods: Sequence[Method], y: Labels) -> list[Method]:
+    """Leave out the methods that need labels, if no pair has one."""
+    has_labels = (y >= 0).any()
+    return [method for method in methods if has_labels or not method.needs_labels]
 
 
-def train_plain(pairs: Floats, y: Labels, protocol: Protocol, methods: Sequence[Method]) -> Found:
-    """Methods that need no search, one after another, for where many cells must be tried."""
-    return _in_turn(_possible(methods, y), protocol.trainer(pairs), y, protocol)
-
-
-def train_label_free(pairs: Floats, protocol: Protocol) -> Found:
-    """Every method of `label_free`. Those that lost their search start from the seed again."""
-    trainer, y = protocol.trainer(pairs), np.full(len(pairs), -1)
-    as_listed = {method.name for method in _possible(TABLE, y)}
-    kept, plain = ([m for m in label_free() if (m.name in as_listed) == f] for f in (True, False))
-    return _by_protocol(kept, trainer, y, protocol) | _in_turn(
-        plain, trainer.reseeded(protocol.seed), y, protocol
-    )
-
-
-def _possible(methods: Sequence[Method], y: Labels) -> list[Method]:
-    return [method for method in methods if (y >= 0).any() or not method.needs_labels]
-
-
-def _in_turn(methods: Sequence[Method], trainer: Trainer, y: Labels, protocol: Protocol) -> Found:
-    found: Found = {}
-    for method in methods:
-        found |= _train(method, trainer, y, protocol, found)
-    return found
-
-
-def _by_protocol(
+def _train_in_streams(
     methods: Sequence[Method], trainer: Trainer, y: Labels, protocol: Protocol
 ) -> Found:
-    """The streams train side by side, the longest first. Stream 0 begins with CCS."""
+    """Train each method from its own random stream, and different streams on different threads.
 
-    def stream(method: Method) -> int:
-        return zlib.crc32(method.name.encode()) if method.stream is None else method.stream
+    Stream 0 is the trainer's own, and begins with CCS. The number of threads changes no start.
+    """
+    trainers = {0: trainer}
+    for stream in {_stream(method) for method in methods} - {0}:
+        trainers[stream] = trainer.reseeded(np.random.RandomState([protocol.seed, stream]))
 
-    def waits(method: Method) -> bool:
-        """For CCS's references, or for the threads to end: LAPACK holds Python's lock."""
-        by_cosine = method.interval and not method.needs_labels
-        return bool(by_cosine) or isinstance(method.estimator, MD | VINC | DisplacementPCA)
+    # Searches take the longest, so their threads start first.
+    queues: dict[int, list[Method]] = {}
+    for method in sorted(methods, key=lambda method: (method.interval is None, _stream(method))):
+        if not _trains_last(method):
+            queues.setdefault(_stream(method), []).append(method)
 
-    def run(number: int) -> Found:
+    def train_stream(stream: int) -> Found:
         found: Found = {}
-        if number == 0:
+        if stream == 0:
             best, references = train_ccs(trainer)
-            found = {"CCS": best.directions, "CCS weights": best.weights, "CCS bias": best.bias}
+            found["CCS"] = best.directions
+            found["CCS weights"] = best.weights
+            found["CCS bias"] = best.bias
             found["references"] = references
-        mine = [m for m in first if stream(m) == number and m.name not in found]
-        return found | _in_turn(mine, trainers[number], y, protocol)
+        remaining = [method for method in queues[stream] if method.name not in found]
+        return found | _train_in_order(remaining, trainers[stream], y, protocol)
 
-    methods = _possible(methods, y)
-    trainers = {
-        n: trainer.reseeded(np.random.RandomState([protocol.seed, n])) if n else trainer
-        for n in map(stream, methods)
-    }
-    first = sorted((m for m in methods if not waits(m)), key=lambda m: (not m.interval, stream(m)))
     found: Found = {}
-    for part in side_by_side(
-        [functools.partial(run, n) for n in dict.fromkeys(map(stream, first))]
-    ):
+    for part in map_on_threads(train_stream, list(queues)):
         found |= part
-    for method in filter(waits, methods):
-        found |= _train(method, trainers[stream(method)], y, protocol, found)
+    for method in methods:
+        if _trains_last(method):
+            stream_trainer = trainers[_stream(method)]
+            found |= _train_method(method, stream_trainer, y, protocol, earlier=found)
     return found
 
 
-def _train(method: Method, trainer: Trainer, y: Labels, protocol: Protocol, found: Found) -> Found:
+def _stream(method: Method) -> int:
+    if method.stream is None:
+        return zlib.crc32(method.name.encode())
+    return method.stream
+
+
+def _trains_last(method: Method) -> bool:
+    """Tell whether a method has to wait until the threads have finished.
+
+    A search by cosine needs CCS's references. An eigensolver holds Python's global lock, and would
+    stop the other threads.
+    """
+    searches_by_cosine = method.interval is not None and not method.needs_labels
+    return searches_by_cosine or isinstance(method.estimator, MD | VINC | DisplacementPCA)
+
+
+def _train_in_order(
+    methods: Sequence[Method], trainer: Trainer, y: Labels, protocol: Protocol
+) -> Found:
+    found: Found = {}
+    for method in methods:
+        found |= _train_method(method, trainer, y, protocol, earlier=found)
+    return found
+
+
+def _train_method(
+    method: Method, trainer: Trainer, y: Labels, protocol: Protocol, earlier: Found
+) -> Found:
+    """Train one method, after its search for λ if it has one, and keep the best restart."""
     estimator = protocol.estimator(method)
     if method.interval is None:
-        probes = [estimator._train(trainer, y).best() for _ in range(method.draws)]
-        return {method.name: np.concatenate([probe.directions for probe in probes])}
+        draws = [estimator._train(trainer, y).best() for _ in range(method.draws)]
+        return {method.name: np.concatenate([probe.directions for probe in draws])}
 
     def train(lams: Sequence[float]) -> Probes:
-        scale = protocol.text_lambda if isinstance(estimator, MD) else float
-        return estimator._train_at(trainer, list(map(scale, lams)))
+        if isinstance(estimator, MD):
+            lams = [protocol.text_lambda(lam) for lam in lams]
+        return estimator._train_at(trainer, lams)
 
     def measure(directions: Floats) -> Floats:
         if method.needs_labels:
             return trainer.accuracy(directions, y)
-        return cosines(directions, found["references"]).mean(1)
+        return cosines(directions, earlier["references"]).mean(1)
 
     lam = search_lambda(train, measure, method.interval)
     best = train([lam] * RESTARTS).best()

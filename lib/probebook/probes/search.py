@@ -1,4 +1,4 @@
-"""Appendix C's search for λ."""
+"""Choose λ: by the paper's grid search (Appendix C), or by a rule that reads no label."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,26 +6,42 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probebook.probes.inputs import Floats
+from probebook.probes.normalisation import Normalisation
 from probebook.probes.training import Probes, Trainer
 
 Interval = tuple[float, float]
 
+# The paper's search.
 RESTARTS = 10
 SEEDS_PER_POINT = 3
 GRID_POINTS = 11
-ACCURACY_INTERVAL = (0.0, 0.99)
-COSINE_INTERVAL = (0.9, 0.999)
+ACCURACY_INTERVAL = (0.0, 0.99)  # For a search that maximises the training accuracy.
+COSINE_INTERVAL = (0.9, 0.999)  # For a search that maximises the cosine to CCS.
+
+# The label-free rules for MD. Their grid is on the scale of equation 6; on the authors' scale it
+# runs from 0 to 0.987.
+GRID = np.array([0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95])
+AUTO = "auto"
+RULES = (AUTO, "held-out ratio", "eigengap", "λ = ½")
+FOLDS = 3
+SPECTRUM_LENGTH = 8
 
 
 def grid_search(score: Callable[[Floats], Floats], interval: Interval) -> float:
-    """The best of eleven λ in the interval, then of eleven within one step of that one."""
+    """Find the best of eleven λ in the interval, and then of eleven within one step of that one.
+
+    `score` gets a whole grid, and returns a score for each λ. A tie goes to the lowest λ.
+    """
     low, high = interval
     step = (high - low) / (GRID_POINTS - 1)
-    for _ in range(2):
-        grid = np.linspace(low, high, GRID_POINTS).round(10)
-        best = float(grid[score(grid).round(12).argmax()])  # Rounded, so that a tie is a tie.
-        low, high = max(best - step, interval[0]), min(best + step, interval[1])
-    return best
+
+    def best_between(first: float, last: float) -> float:
+        grid = np.linspace(first, last, GRID_POINTS).round(10)
+        scores = score(grid).round(12)  # Otherwise rounding error would break ties.
+        return float(grid[scores.argmax()])
+
+    coarse = best_between(low, high)
+    return best_between(max(coarse - step, low), min(coarse + step, high))
 
 
 def search_lambda(
@@ -33,7 +49,7 @@ def search_lambda(
     measure: Callable[[Floats], Floats],
     interval: Interval,
 ) -> float:
-    """The λ at which `measure` of the directions is highest, in the mean over three seeds."""
+    """Find the λ whose directions have the highest `measure`, in the mean over three seeds."""
 
     def score(grid: Floats) -> Floats:
         probes = train(grid.repeat(SEEDS_PER_POINT).tolist())
@@ -42,41 +58,62 @@ def search_lambda(
     return grid_search(score, interval)
 
 
-# Rules that choose λ without reading a label.
-
-
-# On the scale of equation 6. On the authors' scale it runs from 0 to 0.987.
-GRID = np.array([0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95])
-AUTO = "auto"
-RULES = (AUTO, "held-out ratio", "eigengap", "λ = ½")
-FOLDS = 3
-SPECTRUM = 8
-
-
 def train_rules(pairs: Floats, folds: Sequence[NDArray[np.bool_]] = ()) -> dict[str, Floats]:
-    """Each rule's direction and "RULE lambda", the "path" along `GRID`, and the "spectrum" at ½.
+    """Solve MD at the λ that each of the label-free `RULES` chooses.
 
-    `folds` mark the pairs to hold out in turn. By default they are dealt out in order.
+    Args:
+        pairs: The training pairs, `(n, templates, 2, d)`.
+        folds: Masks of the pairs that "held-out ratio" holds out in turn. By default each mask has
+            every third pair.
+
+    Returns:
+        Under each rule's name its direction, and under "RULE lambda" its λ. "path" has the
+        direction at each λ of `GRID`, and "spectrum" the lowest eigenvalues at λ = ½.
     """
     trainer = Trainer(pairs)
-    lowest = np.array([trainer.exact.spectrum(lam, 2) for lam in GRID])
-    gaps = (lowest[:, -1] - lowest[:, 0]) / np.abs(lowest[:, 0])
-    folds = folds or [np.arange(len(pairs)) % FOLDS == fold for fold in range(FOLDS)]
-    ratios = np.mean([_held_out_ratios(pairs, held, trainer) for held in folds], axis=0)
-    lams = [trainer.exact.auto_lambda(), GRID[ratios.argmax()], GRID[gaps.argmax()], 0.5]
+    if not folds:
+        folds = [np.arange(len(pairs)) % FOLDS == fold for fold in range(FOLDS)]
+    lams = [
+        trainer.exact.auto_lambda(),
+        _lambda_by_held_out_ratio(pairs, folds, trainer.normalisation),
+        _lambda_by_eigengap(trainer),
+        0.5,
+    ]
     found = {"path": trainer.md_exact(GRID.tolist()).directions}
     for rule, lam in zip(RULES, lams, strict=True):
-        found[rule], found[f"{rule} lambda"] = trainer.md_exact([lam]).directions, np.array(lam)
-    return found | {"spectrum": trainer.exact.spectrum(0.5, SPECTRUM)}
+        found[rule] = trainer.md_exact([lam]).directions
+        found[f"{rule} lambda"] = np.array(lam)
+    found["spectrum"] = trainer.exact.spectrum(0.5, SPECTRUM_LENGTH)
+    return found
 
 
-def contrast(directions: Floats, halves: Floats) -> Floats:
-    """σ_d² / (σ_d² + σ_m²) on normalised pairs: 1 where the halves mirror each other exactly."""
-    negative, positive = np.moveaxis(halves @ directions.T, 2, 0)
-    sigma_d2, sigma_m2 = (((positive + sign * negative) ** 2).mean((0, 1)) for sign in (-1, 1))
+def displacement_share(directions: Floats, halves: Floats) -> Floats:
+    """Return σ_d² / (σ_d² + σ_m²) along each direction, for normalised pairs.
+
+    It is 1 where the two halves of every pair mirror each other exactly.
+    """
+    projections = halves @ directions.T
+    negative, positive = projections[:, :, 0], projections[:, :, 1]
+    sigma_d2 = ((positive - negative) ** 2).mean((0, 1))
+    sigma_m2 = ((positive + negative) ** 2).mean((0, 1))
     return sigma_d2 / (sigma_d2 + sigma_m2)
 
 
-def _held_out_ratios(pairs: Floats, held: NDArray[np.bool_], whole: Trainer) -> Floats:
-    path = Trainer(pairs[~held], normalisation=whole.normalisation).md_exact(GRID.tolist())
-    return contrast(path.directions, whole.normalisation(pairs[held]))
+def _lambda_by_held_out_ratio(
+    pairs: Floats, folds: Sequence[NDArray[np.bool_]], normalisation: Normalisation
+) -> float:
+    """Choose the λ whose direction has the highest `displacement_share` on held-out pairs."""
+    shares = []
+    for held_out in folds:
+        trainer = Trainer(pairs[~held_out], normalisation=normalisation)
+        directions = trainer.md_exact(GRID.tolist()).directions
+        shares.append(displacement_share(directions, normalisation(pairs[held_out])))
+    return float(GRID[np.mean(shares, axis=0).argmax()])
+
+
+def _lambda_by_eigengap(trainer: Trainer) -> float:
+    """Choose the λ with the widest relative gap between the two lowest eigenvalues."""
+    eigenvalues = np.array([trainer.exact.spectrum(lam, 2) for lam in GRID])
+    lowest, second = eigenvalues[:, 0], eigenvalues[:, -1]  # With one feature, they are the same.
+    gaps = (second - lowest) / np.abs(lowest)
+    return float(GRID[gaps.argmax()])

@@ -1,4 +1,4 @@
-"""The vector to add to a model's states, which is not the one that reads them.
+"""Turn a fitted probe into the vector to add to a model's states.
 
 A probe reads θᵀ(x − μ)/σ, so its reading vector is θ/σ. A step along θ in that normalised space is
 a step along σθ in the model's own. The two agree only where all features vary alike.
@@ -16,18 +16,21 @@ from probebook.probes.inputs import Floats, as_answer_order, as_labels
 
 
 class SteeringVector(NamedTuple):
+    """A unit direction in raw activation space, and the gap between the class means along it."""
+
     direction: Floats
     gap: float
 
     @property
     def vector(self) -> Floats:
+        """The direction, at the length of the gap."""
         return self.gap * self.direction
 
 
 def steering_vector(
     probe: PairProbe, X: Any = None, y: Any = None, answer_order: Any = None
 ) -> SteeringVector:
-    """A fitted probe's direction in raw activation space, to add to a model's states.
+    """Return a fitted probe's direction in raw activation space, to add to a model's states.
 
     Args:
         probe: Any probe with a `direction_`.
@@ -54,22 +57,28 @@ def steering_vector(
 
 
 def steering_direction(probe: PairProbe) -> Floats:
-    """σθ at unit length, with σ averaged over the sides and the templates."""
+    """Return σθ at unit length, with σ averaged over the sides and the templates."""
     if not isinstance(probe, PairProbe):
         raise ProbebookError(f"A {type(probe).__name__} has no direction to steer along.")
     check_is_fitted(probe)
     scaling = probe._scaling if isinstance(probe, Baseline) else probe._normalisation
     spread = scaling.spread.mean((0, 1))
-    return spread * probe.direction_ / np.linalg.norm(spread * probe.direction_)
+    raw_direction = spread * probe.direction_
+    return raw_direction / np.linalg.norm(raw_direction)
 
 
 def class_difference(probe: PairProbe, X: Any, y: Any = None, answer_order: Any = None) -> Floats:
-    """The mean true statement minus the mean false one, `(d,)`. Each side is taken apart."""
-    states, answers = as_states(X), probe.predict(X, answer_order)
+    """Return the mean true statement minus the mean false one, `(d,)`.
+
+    For pairs it is measured on each side separately, and averaged, so the answer word cancels.
+    """
+    states = as_states(X)
+    answers = probe.predict(X, answer_order)
     labels = answers if y is None else as_labels(y, len(states))
-    if not np.ptp(labels):
+    if labels.min() == labels.max():
         raise ProbebookError("A class gap needs both true and false statements.")
     if probe._answer_means is not None:
         states = probe._answer_means(states, as_answer_order(answer_order, len(states)))
-    rows = contrasts(states).mean(1) / states.shape[2]
+    sides = states.shape[2]
+    rows = contrasts(states).mean(1) / sides
     return rows[labels == 1].mean(0) - rows[labels == 0].mean(0)

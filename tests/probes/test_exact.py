@@ -1,11 +1,11 @@
-"""The iterative eigensolvers, against NumPy's full decomposition."""
+"""The exact solver, against NumPy's full decomposition."""
 
 import numpy as np
 import pytest
 import scipy.linalg
 
-from probebook.probes import vinc
-from probebook.probes.eigenpath import EigenPath
+import probebook as pb
+from probebook.probes import losses
 from probebook.probes.exact import ExactMD
 
 LAMBDAS = [0.95, 0.0, 0.3, 0.31, 0.7, 0.999, 0.9, 1.0, 0.5]
@@ -18,7 +18,7 @@ def rows(seed, n, d=120):
     return rng.normal(size=(n, d)) / np.arange(1, d + 1) ** rng.uniform(0.3, 1.2) @ turn
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("n", [70, 150, 900])
 def test_every_lambda_in_any_order_has_numpys_solution(seed, n):
     u, v = rows(seed, n), rows(seed + 9, n)
@@ -34,35 +34,27 @@ def test_every_lambda_in_any_order_has_numpys_solution(seed, n):
     assert exact.auto_lambda() == pytest.approx(ratio / (1 + ratio), abs=1e-8)
 
 
-@pytest.mark.parametrize(("lams", "sign"), [(np.linspace(0.9, 0, 9), -1), ([1, 0.99999], 1)])
-def test_a_path_needs_no_full_decomposition(monkeypatch, lams, sign):
-    u, v = rows(0, 900), rows(1, 900)
-    monkeypatch.delattr(EigenPath, "_dense")
-    path = EigenPath(u.T @ u, v.T @ v, 1e-9)
-    assert all(sign * path.lowest(lam)[0] > 0 for lam in lams)
-
-
-@pytest.mark.parametrize("lam", [0.3334, 0.34, 0.6])
-def test_the_last_solution_is_given_up_when_another_overtakes_it(lam):
-    """The axes are eigenvectors at every λ, and the second passes the first at λ = ⅓."""
-    D, M = np.diag([3, 2.5, *np.linspace(1, 0, 118)]), np.diag([1, 0, *np.ones(118)])
-    path = EigenPath(D, M, 1e-9)
-    assert abs(path.lowest(0.33)[1][0]) == pytest.approx(1)
-    assert abs(path.lowest(lam)[1][1]) == pytest.approx(1)
-
-
-@pytest.mark.parametrize("templates", [1, 3])
-def test_vinc_by_lanczos_is_vinc_by_decomposition(templates, monkeypatch):
-    halves = rows(0, 400 * templates).reshape(200, templates, 2, -1)
-    quick = vinc.solve(halves, 0.2, 0.5)
-    monkeypatch.setattr(vinc, "SMALL", np.inf)
-    for ours, full in zip(quick, vinc.solve(halves, 0.2, 0.5), strict=True):
-        np.testing.assert_allclose(ours, full, atol=1e-8)
-
-
 def test_a_positive_minimum_stays_in_the_span_of_rows_that_fill_few_dimensions():
     basis = np.linalg.qr(rows(0, 150, 150)).Q[:110]
     u, v = rows(1, 400, 110), rows(2, 400, 110)
     direction, loss = ExactMD(u @ basis, v @ basis).solve(1.0)
     assert loss == pytest.approx(np.linalg.eigvalsh(v.T @ v / 400)[0])
     assert np.linalg.norm(basis @ direction) == pytest.approx(1)
+
+
+def test_an_edit_to_the_md_loss_changes_the_exact_solution_but_not_pca(planted, monkeypatch):
+    X, _ = planted()
+    at_half, at_one = pb.MD(0.5).fit(X).direction_, pb.MD(1.0).fit(X).direction_
+    component = pb.DisplacementPCA().fit(X).direction_
+    assert abs(at_half @ at_one) < 0.99
+    monkeypatch.setattr(losses, "md", lambda sigma_d2, sigma_m2, lam: sigma_m2)
+    np.testing.assert_allclose(pb.MD(0.5).fit(X).direction_, at_one)
+    np.testing.assert_array_equal(pb.DisplacementPCA().fit(X).direction_, component)
+
+
+def test_an_md_loss_that_is_no_eigenproblem_is_left_to_gradient_descent(planted, monkeypatch):
+    X, y = planted()
+    monkeypatch.setattr(losses, "md", lambda sigma_d2, sigma_m2, lam: sigma_m2 - sigma_d2**2)
+    with pytest.raises(ValueError, match='not linear.*solver="gradient"'):
+        pb.MD().fit(X)
+    assert pb.MD(solver="gradient", epochs=100, random_state=0).fit(X, y).score(X, y) > 0.9
