@@ -55,6 +55,6 @@ def test_an_edit_to_the_md_loss_changes_the_exact_solution_but_not_pca(planted, 
 def test_an_md_loss_that_is_no_eigenproblem_is_left_to_gradient_descent(planted, monkeypatch):
     X, y = planted()
     monkeypatch.setattr(losses, "md", lambda sigma_d2, sigma_m2, lam: sigma_m2 - sigma_d2**2)
-    with pytest.raises(ValueError, match='not linear.*solver="gradient"'):
+    with pytest.raises(ValueError, match=r'not linear.*solver="gradient"'):
         pb.MD().fit(X)
     assert pb.MD(solver="gradient", epochs=100, random_state=0).fit(X, y).score(X, y) > 0.9

@@ -105,8 +105,6 @@ def span(rows: Floats) -> tuple[Floats, Floats]:
 def _minimum(matrix: Floats, basis: Floats) -> tuple[Floats, float]:
     """Return the lowest eigenvector, taken from `basis` back to the features, and its value."""
     values, vectors = scipy.linalg.eigh(matrix, subset_by_index=[0, 0])
-    if len(values) == 0:  # LAPACK can miss an eigenvalue that lies in a tight cluster.
-        values, vectors = scipy.linalg.eigh(matrix)
     # NumPy and SciPy each bring a BLAS, whose idle threads slow the other's. einsum uses neither.
     direction = np.einsum("dr,r->d", basis, vectors[:, 0])
     # An eigenvector's sign depends on the solver, so its largest entry is made positive.

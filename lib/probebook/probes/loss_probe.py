@@ -17,7 +17,6 @@ from probebook.probes.search import ACCURACY_INTERVAL, Interval, search_lambda
 from probebook.probes.training import Probes, Trainer
 
 
-
 class LossProbe(PairProbe):
     """A probe whose unit direction minimises your own loss. All its restarts train in one batch.
 
@@ -62,7 +61,8 @@ class LossProbe(PairProbe):
                 f"loss must be a function, not {self.loss!r}. A saved LossProbe holds no code: to "
                 "fit it again, call set_params(loss=...) first."
             )
-        vars(self).pop("lam_", None)  # An earlier fit may have had a loss with a λ.
+        if hasattr(self, "lam_"):  # An earlier fit may have had a loss with a λ.
+            del self.lam_
         lam = self._lambda_or_interval()
         if lam is None:
             return self._minimise(trainer, self.restarts, lams=None)
@@ -72,7 +72,7 @@ class LossProbe(PairProbe):
             train = functools.partial(self._train_at, trainer)
             accuracy = functools.partial(trainer.accuracy, y=y)
             lam = search_lambda(train, accuracy, interval=lam)
-        self.lam_ = lam
+        self.lam_: float = lam
         return self._train_at(trainer, [lam] * self.restarts)
 
     def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:

@@ -78,10 +78,7 @@ def smr(separation: Tensor, lam: Tensor | float, mean: SmrMean) -> Tensor:
     μ = mean[√|θᵀu|]²     "square-mean-root", as the authors' code computes it
     """
     size = separation.abs()
-    if mean == "root-mean-square":
-        mu = _sqrt((size**2).mean(-1))
-    else:
-        mu = _sqrt(size).mean(-1) ** 2
+    mu = _sqrt((size**2).mean(-1)) if mean == "root-mean-square" else _sqrt(size).mean(-1) ** 2
     return lam * _standard_deviation(size) - (1 - lam) * mu
 
 
