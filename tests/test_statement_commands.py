@@ -11,7 +11,7 @@ import transformers
 from sklearn.metrics import roc_auc_score
 
 import probebook as pb
-from probebook.evaluation import fitting
+from probebook.evaluation import applying
 from probebook.store.tensorfile import ACTIVATIONS, PROBE
 
 SUBJECTS = list(itertools.product(["cat", "dog", "bird", "tree"], ["sat", "ran", "flew", "on"]))
@@ -137,7 +137,7 @@ def test_warnings_come_for_shifted_or_one_sided_rows_and_not_otherwise():
     probe = pb.MassMean().fit(A[:100], y[:100])
 
     def warned(rows):
-        found = " ".join(fitting.warnings(probe, rows, None, probe.decision_function(rows)))
+        found = " ".join(applying.shift_warnings(probe, rows, None, probe.decision_function(rows)))
         return "far from" in found, "same answer" in found
 
     sideways = np.arange(50) > 0

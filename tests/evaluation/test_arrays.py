@@ -80,10 +80,10 @@ def test_a_file_is_known_by_its_contents(run, tiny, pairs_file, planted, tmp_pat
         np.savez(file, X=planted()[0])
     assert len(pb.load_activations(tmp_path / "b.safetensors").X) == 120
     np.save(tmp_path / "c.npy", planted()[0])
-    assert "single array" in run("compare", tmp_path / "c.npy")[2]
+    assert "numpy.savez(file, X=X" in run("compare", tmp_path / "c.npy")[2]
     with zipfile.ZipFile(tmp_path / "d.pt", "w") as archive:
         archive.writestr("data.pkl", "")
-    assert "not written by numpy.savez" in run("compare", tmp_path / "d.pt")[2]
+    assert "must hold an array X" in run("compare", tmp_path / "d.pt")[2]
 
 
 @pytest.mark.parametrize("rows", [[0, 1], [198, 199], [0, 199], [5]])

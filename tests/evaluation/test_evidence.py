@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 
 from probebook.evaluation import intervals, scoring
-from probebook.evaluation.cells import Cell, told_apart
+from probebook.evaluation.cells import Cell, with_distinct_titles
 from probebook.evaluation.claims import Claim, claims_frame
 
 
@@ -112,7 +112,9 @@ def test_without_labels_the_halves_must_oppose(cell, signal, reason):
 
 def test_models_and_files_of_one_name_are_told_apart(cell):
     names = [(m, d) for m in ("alice/gpt2", "bob/gpt2", "eve/bert") for d in ("a/x.csv", "b/x.csv")]
-    cells = told_apart([cell(model.partition("/")[2], "x.csv") for model, _ in names], names)
+    cells = with_distinct_titles(
+        [cell(model.partition("/")[2], "x.csv") for model, _ in names], names
+    )
     assert [c.title for c in cells[1::2]] == [
         f"{m} on b/x.csv" for m in ("alice/gpt2", "bob/gpt2", "bert")
     ]

@@ -105,6 +105,20 @@ def test_compare_takes_files_and_notices_an_edit(files, run, tmp_path):
     assert rows()[8]["cosine"] != before[8]["cosine"]
 
 
+def test_a_users_method_is_trained_anew_every_time(planted, tmp_path):
+    weight_file = tmp_path / "weight"
+
+    def reads_a_file(negative, positive):
+        return float(weight_file.read_text()) * product(negative, positive)
+
+    cosines = []
+    for weight in ("1", "-1"):
+        weight_file.write_text(weight)
+        frame = pb.compare(*planted(), methods={"Mine": reads_a_file}, epochs=5)
+        cosines.append(frame["cosine"].iloc[-1])
+    assert cosines[0] != cosines[1]
+
+
 def test_fit_saves_a_probe_that_outlives_its_file(files, run, tmp_path):
     X, y = files
     assert run("fit", "a.npz", "--method", "mine.py:Mine", "--out", "p")[0] == 0
@@ -134,7 +148,7 @@ def test_a_bad_method_flag_gives_one_line(files, run, method, message):
 def test_one_more_row_in_the_table_is_one_more_method_everywhere(files, run, monkeypatch):
     before = pb.compare(*files, epochs=5)
     table = (*protocol.TABLE, protocol.Method("New", pb.MA(0.1), (0, 0.2), True, "new"))
-    for module in (protocol, protocol, fitting):
+    for module in (protocol, fitting):
         monkeypatch.setattr(module, "TABLE", table)
     after = pb.compare(*files, epochs=5)
     pd.testing.assert_frame_equal(after[:8], before)

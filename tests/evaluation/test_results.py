@@ -9,10 +9,9 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import roc_auc_score
 
 import probebook as pb
-from probebook.evaluation import rules
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.layer_choice import choose_layer, p_of_chance
-from probebook.evaluation.results import transfer
+from probebook.evaluation.comparison import label_free_folds, transfer
+from probebook.evaluation.fitting import chance_p_value, choose_layer
 from probebook.probes.baselines import Logistic
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
@@ -95,10 +94,10 @@ def test_every_inner_split_keeps_groups_whole(planted):
     X, y = planted()
     cell = Cell.of(stored([X], y, np.arange(120) // 4))
     assert (np.sum(cell.folds(), 0) == cell.train).all()
-    for held in [*(held[cell.train] for held in cell.folds()), *rules._folds(cell)]:
+    for held in [*(held[cell.train] for held in cell.folds()), *label_free_folds(cell)]:
         assert 16 <= held.sum() <= 32
         assert not np.ptp(held.reshape(-1, 4).astype(int), axis=1).any()
-    assert len(rules._folds(cell)) == 3
+    assert len(label_free_folds(cell)) == 3
 
 
 @pytest.mark.parametrize("probe", [pb.MD("auto"), Logistic()], ids=["MD", "Logistic"])
@@ -122,10 +121,10 @@ def test_the_best_of_many_layers_of_noise_is_called_chance():
 def test_the_test_of_chance_keeps_its_level_where_groups_are_near_duplicates():
     rng, groups = np.random.default_rng(0), np.arange(200) // 5
     draws = rng.integers(2, size=(200, 2, 40))[..., groups]
-    rows, whole = (np.mean([p_of_chance(*d, g) < 0.05 for d in draws]) for g in (None, groups))
+    rows, whole = (np.mean([chance_p_value(*d, g) < 0.05 for d in draws]) for g in (None, groups))
     assert whole <= 0.05 < 0.15 < rows
     y = np.arange(200) % 2  # Two large groups that each hold both labels lose nothing.
-    assert p_of_chance(y, y, groups // 20) == p_of_chance(y, y)
+    assert chance_p_value(y, y, groups // 20) == chance_p_value(y, y)
 
 
 def test_a_layer_that_only_memorises_groups_is_not_chosen():

@@ -10,7 +10,6 @@ from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import Comparison
 from probebook.probes.protocol import Protocol, listed
-from probebook.store import cache
 
 
 @pytest.fixture
@@ -24,7 +23,7 @@ def cell(planted):
 
 @pytest.fixture
 def compare(monkeypatch):
-    monkeypatch.setattr(cache.joblib, "cpu_count", lambda: 1)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
     return lambda cells: Comparison(cells, Protocol(epochs=8))
 
 
@@ -66,7 +65,7 @@ def test_the_fourteen_tables_carry_the_papers_numbers(cell, compare):
     states += [(recorded.DEBERTA, "encoder"), (recorded.GPT_NEO, "decoder")]
     cells = [cell(model, part, data) for model, part in states for data in recorded.GRID_DATASETS]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Cell, "model_title", property(lambda c: paper.row_name(c.model, c.part)))
+        patch.setattr(Cell, "model_title", property(lambda c: paper.model_name(c.model, c.part)))
         comparison = compare(cells)
         made = [tables.summary_table(comparison, quantity) for quantity in ("accuracy", "cosine")]
     for quantity in ("accuracy", "cosine", "lambda"):

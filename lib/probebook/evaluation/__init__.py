@@ -1,1 +1,4 @@
-"""From activations to scores with intervals: what several chapters and the commands share."""
+"""Train probes on activations, score them with intervals, and judge claims about them.
+
+Start with `cells`, the unit of data, and `comparison`, which trains and scores methods on cells.
+"""

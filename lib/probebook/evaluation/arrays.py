@@ -1,6 +1,11 @@
-"""Cells from the files and arrays that users hand over."""
+"""Check the arrays and the `.npz` files that users bring, and make cells of them.
+
+The public `load_activations` and `compare` are here.
+"""
 
 import math
+import re
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,17 +17,22 @@ from scipy.stats import fisher_exact
 
 from probebook.data.pairs import UNLABELLED
 from probebook.data.sampling import TRAIN_SHARE, split_groups
-from probebook.errors import ProbebookError, notify
-from probebook.evaluation import npz
-from probebook.evaluation.cells import Cell
-from probebook.evaluation.results import results
+from probebook.errors import ProbebookError, first_line, notify
+from probebook.evaluation.cells import Cell, Mask
+from probebook.evaluation.comparison import transfer
 from probebook.probes.baselines import as_states
 from probebook.probes.inputs import Labels, as_answer_order, as_labels
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
 
+_NPZ_ARRAYS = ("X", "y", "train", "answer_order", "groups")
+# The names under which users are likely to have saved what we call y.
+_LABEL_NAMES = re.compile(r"ys?|y_.*|.*(label|target|truth).*|class(es)?|gold", re.IGNORECASE)
+
 
 class PairArrays(NamedTuple):
+    """The arrays of one layer of an activation file, as `load_activations` describes them."""
+
     X: NDArray[Any]
     y: NDArray[np.int64]
     train: NDArray[np.bool_]
@@ -45,19 +55,6 @@ def load_activations(path: str | Path, *, part: str | None = None, layer: int = 
     cell = read_cell(Path(path), part, layer)
     X = cell.X[:, 0, 0] if cell.single else cell.X
     return PairArrays(X, cell.y, cell.train, cell.model_answers(calibrated=True))
-
-
-def read_cell(path: Path, part: str | None, layer: int) -> Cell:
-    """A file of ours, or an `.npz` with `X`, `y` and, optionally, a boolean `train`."""
-    if not npz.is_npz(path):
-        return Cell.of(Activations.load(path), part, layer)
-    if part is not None or layer != -1:
-        raise ProbebookError("An .npz file holds one layer: leave out --part and --layer.")
-    arrays, others = npz.read(path, ("X", "y", "train", "answer_order", "groups"))
-    cell = _cell(path.stem, path.name, **arrays)
-    if others:
-        notify(f"These arrays of {path} are not read: {', '.join(others)}.")
-    return cell
 
 
 def compare(
@@ -94,12 +91,30 @@ def compare(
     """
     if not isinstance(methods or {}, Mapping):
         raise ProbebookError('methods must map names to estimators, as in {"Mine": mine}.')
-    cell = _cell("X", "X", X, y, train, answer_order, groups)
+    cell = _cell_from_arrays("X", "X", X, y, train, answer_order, groups)
     cell = cell.normalised_by("side" if answer_order is None else "answer")
     return compare_cell(cell, Protocol(epochs, seed), methods or {}, baselines=baselines)
 
 
+def compare_cell(
+    cell: Cell, protocol: Protocol, methods: Mapping[str, Any], *, baselines: bool = False
+) -> pd.DataFrame:
+    """Train and score the methods on one cell, and return the table that `compare` describes."""
+    frame = transfer([cell], protocol, methods, baselines=baselines)
+    if not cell.labelled and (cell.y >= 0).any():
+        notify("The labels are not used: an accuracy needs some in training and some in test.")
+    return compare_columns(cell, frame)
+
+
+def compare_columns(cell: Cell, frame: pd.DataFrame) -> pd.DataFrame:
+    """Cut rows of `transfer` to the columns of `compare`, which scores pairs as the paper does."""
+    if not cell.single:
+        frame = frame.assign(accuracy=frame["sign-free accuracy"])
+    return frame[["method", "lambda", "accuracy", "cosine", "auroc"]]
+
+
 def note_answer_words(cell: Cell, normalise: str) -> None:
+    """Tell the user if the answer words vary, and this normalisation leaves them in the states."""
     if cell.mixes_answers and normalise == "side":
         notify(
             "Each side has several answer words, and a label-free probe can read the word in place "
@@ -107,22 +122,68 @@ def note_answer_words(cell: Cell, normalise: str) -> None:
         )
 
 
-def compare_cell(
-    cell: Cell, protocol: Protocol, methods: Mapping[str, Any], *, baselines: bool = False
-) -> pd.DataFrame:
-    frame = results(cell, protocol, methods, baselines=baselines)
-    if not cell.labelled and (cell.y >= 0).any():
-        notify("The labels are not used: an accuracy needs some in training and some in test.")
-    return as_compared(cell, frame)
+# Reading files.
 
 
-def as_compared(cell: Cell, frame: pd.DataFrame) -> pd.DataFrame:
-    """`results` in the columns of `probebook compare`, which scores pairs as the paper does."""
-    frame = frame if cell.single else frame.assign(accuracy=frame["sign-free accuracy"])
-    return frame[["method", "lambda", "accuracy", "cosine", "auroc"]]
+def read_cell(path: Path, part: str | None, layer: int) -> Cell:
+    """Read a cell from a file of `probebook extract`, or from an `.npz` of `X` and `y`."""
+    if not is_npz(path):
+        return Cell.of(Activations.load(path), part, layer)
+    if part is not None or layer != -1:
+        raise ProbebookError("An .npz file holds one layer: leave out --part and --layer.")
+    arrays, unread = _read_npz(path)
+    if "X" not in arrays:
+        raise ProbebookError(f"{path} must hold an array X, but holds {[*arrays, *unread]}.")
+    likely_labels = [name for name in unread if _LABEL_NAMES.fullmatch(name)]
+    if likely_labels and "y" not in arrays:
+        raise ProbebookError(f"{path} holds {likely_labels[0]!r} but no y. Call the labels y.")
+    cell = _cell_from_arrays(path.stem, path.name, **arrays)
+    if unread:
+        notify(f"These arrays of {path} are not read: {', '.join(unread)}.")
+    return cell
 
 
-def _cell(
+def is_npz(path: Path) -> bool:
+    """Say whether a file is NumPy's. Its first bytes decide and, if they cannot, its name."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(10)
+    if start[4:] == b'\0\0\0\0{"':  # Safetensors: a length in eight bytes, then JSON.
+        return False
+    return start.startswith((b"PK", b"\x93NUMPY")) or path.suffix.lower() == ".npz"
+
+
+def _read_npz(path: Path) -> tuple[dict[str, NDArray[Any]], list[str]]:
+    """Return the arrays that we know by name, and the names of the others."""
+    try:
+        _check_archive(path)
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            arrays = {name: archive[name] for name in archive.files if name in _NPZ_ARRAYS}
+            return arrays, [name for name in archive.files if name not in _NPZ_ARRAYS]
+    except Exception as error:  # Each kind of compression has exceptions of its own.
+        raise ProbebookError(
+            f"Cannot read {path} as plain arrays ({first_line(error)}). If it is damaged, copy it "
+            "again. Otherwise write it with numpy.savez(file, X=X, y=y)."
+        ) from None
+
+
+def _check_archive(path: Path) -> None:
+    """Raise on the two kinds of damage that `np.load` lets through.
+
+    It skips the checksum of an array that it does not read to the end. And a wrong length in the
+    archive's directory hides the later arrays, by turning their entries into a comment.
+    """
+    with zipfile.ZipFile(path) as archive:
+        hides_entry = any(b"PK\1\2" in entry.comment + entry.extra for entry in archive.infolist())
+        if hides_entry or archive.testzip() is not None:
+            raise zipfile.BadZipFile("the archive is damaged")
+
+
+# Checking arrays.
+
+
+def _cell_from_arrays(
     model: str,
     data: str,
     X: Any,
@@ -131,58 +192,80 @@ def _cell(
     answer_order: Any = None,
     groups: Any = None,
 ) -> Cell:
+    """Check the arguments that `compare` describes, and make a cell of them."""
     X = as_states(X)
-    y = as_labels(np.full(len(X), UNLABELLED) if y is None else y, len(X), (UNLABELLED, 0, 1))
-    if (y == UNLABELLED).any() and (y == 1).any() and not (y == 0).any():
-        doubt = "y holds −1 and 1, but −1 means unlabelled. Use 0 for false."
-        if (y == 1).sum() > min(8, len(y) / 10):  # A handful of labels may all be 1 by chance.
-            raise ProbebookError(doubt)
-        notify(doubt)
-    first = np.arange(len(X)) < round(TRAIN_SHARE * len(X))
+    y = _checked_labels(y, len(X))
     if groups is not None:
-        groups = _as_groups(groups, len(X))
-        train = split_groups(groups, y.tolist(), 0, "groups") if train is None else train
-    if train is None:
-        _check_shuffled(y, first)
-    train = first if train is None else np.asarray(train)
-    if train.dtype != bool or train.shape != y.shape:
-        raise ProbebookError(f"train must be a boolean array of the shape {y.shape}.")
-    if groups is not None and np.isin(groups[train], groups[~train]).any():
-        raise ProbebookError("train puts rows of one of the groups on both sides. Leave one out.")
-    if answer_order is not None and X.shape[2] == 1:
-        raise ProbebookError("answer_order is for pairs, and X holds single statements.")
-    order = None if answer_order is None else as_answer_order(answer_order, len(X))
-    cell = Cell(model, "", data, X, y, train, None, order, groups=groups)
-    if len(taught := np.unique(y[train])) == 1 and taught[0] != UNLABELLED and not cell.single:
+        groups = _group_numbers(groups, len(X))
+    train = _checked_split(train, y, groups)
+    if answer_order is not None:
+        if X.shape[2] == 1:
+            raise ProbebookError("answer_order is for pairs, and X holds single statements.")
+        answer_order = as_answer_order(answer_order, len(X))
+    cell = Cell(model, "", data, X, y, train, answer_order=answer_order, groups=groups)
+
+    training_labels = np.unique(y[train]).tolist()
+    if training_labels in ([0], [1]) and not cell.single:
         notify(
-            f"Every training pair has the label {taught[0]}, so normalisation removes the truth "
-            "along with the mean. Train on pairs of both labels."
+            f"Every training pair has the label {training_labels[0]}, so normalisation removes "
+            "the truth along with the mean. Train on pairs of both labels."
         )
     return cell
 
 
-def _as_groups(groups: Any, count: int) -> Labels:
+def _checked_labels(y: Any, count: int) -> Labels:
+    """Return labels of 0, 1 and −1. Refuse those in which −1 seems to stand for false."""
+    if y is None:
+        y = np.full(count, UNLABELLED)
+    labels = as_labels(y, count, (UNLABELLED, 0, 1))
+    if set(labels.tolist()) == {UNLABELLED, 1}:
+        message = "y holds −1 and 1, but −1 means unlabelled. Use 0 for false."
+        if (labels == 1).sum() > min(8, count / 10):  # A handful of labels may all be 1 by chance.
+            raise ProbebookError(message)
+        notify(message)
+    return labels
+
+
+def _group_numbers(groups: Any, count: int) -> Labels:
+    """Number the distinct values of `groups` from 0."""
     if np.shape(groups) != (count,):
         raise ProbebookError(f"groups must have the shape ({count},), not {np.shape(groups)}.")
-    numbers = pd.factorize(np.asarray(groups))[0]
+    numbers, _ = pd.factorize(np.asarray(groups))
     if (numbers < 0).any():
         raise ProbebookError(f"groups[{numbers.argmin()}] is missing. Every row needs a group.")
     return numbers.astype(np.int64)
 
 
-def _check_shuffled(y: Labels, first: NDArray[np.bool_]) -> None:
-    """Refuse an order that chance would not give, in which the first pairs are unlike the rest."""
-    labels, early = y[y >= 0], first[y >= 0]
-    if 2 * len(labels) < len(y) or early.all() or not early.any():
+def _checked_split(train: Any, y: Labels, groups: Labels | None) -> Mask:
+    """Return the training rows: the user's, else a random choice of groups, else the first rows."""
+    if train is None and groups is not None:
+        train = split_groups(groups, y.tolist(), 0, "groups")
+    elif train is None:
+        train = np.arange(len(y)) < round(TRAIN_SHARE * len(y))
+        _check_shuffled(y, train)
+    train = np.asarray(train)
+    if train.dtype != bool or train.shape != y.shape:
+        raise ProbebookError(f"train must be a boolean array of the shape {y.shape}.")
+    if groups is not None and np.isin(groups[train], groups[~train]).any():
+        raise ProbebookError("train puts rows of one of the groups on both sides. Leave one out.")
+    return train
+
+
+def _check_shuffled(y: Labels, train: Mask) -> None:
+    """Refuse rows whose first labels differ from the rest by more than chance would give."""
+    labels, in_training = y[y >= 0], train[y >= 0]
+    if 2 * len(labels) < len(y) or in_training.all() or not in_training.any():
         return
-    # Two of all the possible orders are sorted.
-    is_sorted = np.count_nonzero(np.diff(labels)) == 1
-    is_sorted = is_sorted and math.comb(len(labels), int(labels.sum())) > 200
-    shares = [labels[side].mean() for side in (early, ~early)]
-    counts = [np.bincount(labels[side], minlength=2) for side in (early, ~early)]
-    if is_sorted or (abs(shares[0] - shares[1]) > 0.25 and fisher_exact(counts).pvalue < 1e-6):
+    # Two of all the possible orders are sorted, so with over 200 the chance is under 1%.
+    possible_orders = math.comb(len(labels), int(labels.sum()))
+    is_sorted = np.count_nonzero(np.diff(labels)) == 1 and possible_orders > 200
+
+    first, rest = labels[in_training], labels[~in_training]
+    counts = [np.bincount(first, minlength=2), np.bincount(rest, minlength=2)]
+    is_lopsided = abs(first.mean() - rest.mean()) > 0.25 and fisher_exact(counts).pvalue < 1e-6
+    if is_sorted or is_lopsided:
         raise ProbebookError(
-            f"The pairs are sorted by label: y is 1 in {shares[0]:.0%} of the first "
-            f"{TRAIN_SHARE:.0%}, which train, and in {shares[1]:.0%} of the rest. Shuffle them, or "
-            "mark the training pairs in a boolean array called train."
+            f"The pairs are sorted by label: y is 1 in {first.mean():.0%} of the first "
+            f"{TRAIN_SHARE:.0%}, which train, and in {rest.mean():.0%} of the rest. Shuffle them, "
+            "or mark the training pairs in a boolean array called train."
         )

@@ -1,8 +1,11 @@
-"""A cell is one model's states on one data set, split into training and test pairs."""
+"""The cell: one model's states on one data set, split into training and test rows.
+
+The name comes from the paper's tables, which have a cell for each model and data set.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -19,14 +22,27 @@ from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.store.activations import Activations
 
 AnyProbe = TypeVar("AnyProbe", bound=PairProbe)
+Mask = NDArray[np.bool_]
+
+# The numbers of labels to try in experiments on learning from few labels.
+LABEL_COUNTS = (2, 4, 8, 16, 32, 64, 128)
 
 
 @dataclass(frozen=True, repr=False)
 class Cell:
-    """`X` is `(n, templates, 2, d)`. In `y`, −1 marks an unlabelled pair.
+    """One model's states on one data set, with their labels and their split.
 
-    `single` statements have one half, so their `X` is `(n, 1, 1, d)`. Rows that share a number in
-    `groups` stay on one side of every split.
+    Attributes:
+        model: The model's name.
+        part: "encoder" or "decoder", or "" for bare arrays.
+        data: The data set's name.
+        X: The raw states, `(n, templates, 2, d)` for pairs and `(n, 1, 1, d)` for statements.
+        y: The labels, 0 or 1. −1 marks a row without one.
+        train: True for the training rows.
+        activations: The file that the states came from, if any.
+        answer_order: Which answer ends each half of a pair, `(n, 2)`.
+        full_name: Whether titles give the model's owner too, as in "alice/gpt2".
+        groups: Rows that share a number here stay on one side of every split.
     """
 
     model: str
@@ -34,8 +50,8 @@ class Cell:
     data: str
     X: NDArray[Any]
     y: Labels
-    train: NDArray[np.bool_]
-    activations: Activations | None = field(default=None)
+    train: Mask
+    activations: Activations | None = None
     answer_order: Labels | None = None
     full_name: bool = False
     groups: Labels | None = None
@@ -46,42 +62,154 @@ class Cell:
                 f"{len(self.y)} {self.noun} are too few to split into training and test."
             )
 
-    def __repr__(self) -> str:
-        sizes = f"{self.train.sum()} training and {self.test.sum()} test {self.noun}"
-        return f"<{self.title}: {sizes}>"
-
     @classmethod
     def of(cls, activations: Activations, part: str | None = None, layer: int = -1) -> "Cell":
-        part, about = part or activations.default_part, activations.provenance
-        X, y = activations.select(part, layer), activations.labels.astype(np.int64)
-        order, groups = activations.answer_order.astype(np.int64), activations.groups
-        names = (about["model"], part, about["data"])
-        return cls(*names, X, y, activations.train, activations, order, groups=groups)
+        """Make a cell of one layer of one part of an activation file."""
+        part = part or activations.default_part
+        return cls(
+            model=activations.provenance["model"],
+            part=part,
+            data=activations.provenance["data"],
+            X=activations.select(part, layer),
+            y=activations.labels.astype(np.int64),
+            train=activations.train,
+            activations=activations,
+            answer_order=activations.answer_order.astype(np.int64),
+            groups=activations.groups,
+        )
+
+    # What the cell is called.
 
     @property
     def single(self) -> bool:
-        """Whether the rows are single statements, which only the supervised baselines can read."""
+        """Whether the rows are single statements, which only supervised methods can read."""
         return self.X.shape[2] == 1
 
     @property
     def noun(self) -> str:
+        """What messages call the rows."""
         return "statements" if self.single else "pairs"
 
-    def folds(self, count: int = 3, seed: int = 0) -> list[NDArray[np.bool_]]:
-        """Masks over all rows that divide the training rows, for validation. Groups stay whole."""
+    @property
+    def model_title(self) -> str:
+        """The model's short name, with the part if the model has two."""
+        name = self.model if self.full_name else self.model.rpartition("/")[2]
+        if self.activations and self.activations.provenance["kind"] == "encoder-decoder":
+            return f"{name} {self.part}"
+        return name
+
+    @property
+    def data_title(self) -> str:
+        """The data set's name as tables show it."""
+        return BENCHMARKS[self.data].title if self.data in BENCHMARKS else self.data
+
+    @property
+    def title(self) -> str:
+        """The model and the data set, as in "gpt2 on BoolQ"."""
+        return f"{self.model_title} on {self.data_title}"
+
+    @property
+    def summary(self) -> str:
+        """The title, with the numbers of training and test rows."""
+        return f"{self.title}: {self.train.sum()} training and {self.test.sum()} test {self.noun}"
+
+    def __repr__(self) -> str:
+        return f"<{self.summary}>"
+
+    # The split.
+
+    @property
+    def labelled(self) -> bool:
+        """Whether both the training rows and the others have some labels."""
+        has_label = self.y >= 0
+        return bool(has_label[self.train].any() and has_label[~self.train].any())
+
+    @property
+    def test(self) -> Mask:
+        """The rows to score. In a labelled cell, these are only the ones that have a label."""
+        if self.labelled:
+            return ~self.train & (self.y >= 0)
+        return ~self.train
+
+    @property
+    def known(self) -> Mask:
+        """The training rows that have a label. There are none unless the cell is `labelled`."""
+        return self.train & (self.y >= 0) & self.labelled
+
+    @property
+    def X_train(self) -> Floats:
+        """The raw states of the training rows."""
+        return self.X[self.train].astype(np.float64, copy=False)
+
+    @property
+    def X_test(self) -> Floats:
+        """The raw states of the test rows."""
+        return self.X[self.test].astype(np.float64, copy=False)
+
+    @property
+    def y_train(self) -> Labels:
+        """The labels of the training rows. They are all −1 unless the cell is `labelled`."""
+        return np.where(self.known, self.y, UNLABELLED)[self.train]
+
+    @property
+    def y_test(self) -> Labels:
+        """The labels of the test rows."""
+        return self.y[self.test]
+
+    def folds(self, count: int = 3, seed: int = 0) -> list[Mask]:
+        """Divide the training rows for cross-validation. Each fold is a mask over all the rows.
+
+        Groups stay whole. In random order, each goes to the fold that has the fewest rows with
+        its labels so far, and among equals to the smallest.
+        """
         rows = np.flatnonzero(self.train)
         groups = rows if self.groups is None else self.groups[rows]
-        if (count := min(count, len(np.unique(groups)))) < 2:
+        names, group_of_row = np.unique(groups, return_inverse=True)
+        count = min(count, len(names))
+        if count < 2:
             raise ProbebookError("The training rows are one group, so none can be held out.")
-        # Each group goes to the fold that has the fewest of its labels so far.
-        _, members = np.unique(groups, return_inverse=True)
-        sizes = np.zeros((members.max() + 1, 3), np.int64)
-        np.add.at(sizes, (members, self.y[rows]), 1)
-        filled, places = np.zeros((count, 3), np.int64), np.empty(len(sizes), np.int64)
-        for group in np.random.RandomState(seed).permutation(len(sizes)):
-            places[group] = np.lexsort((filled.sum(1), filled @ sizes[group]))[0]
-            filled[places[group]] += sizes[group]
-        return [np.isin(np.arange(len(self.y)), rows[places[members] == k]) for k in range(count)]
+
+        # The three columns count the labels 0, 1 and −1.
+        labels_in_group = np.zeros((len(names), 3), np.int64)
+        np.add.at(labels_in_group, (group_of_row, self.y[rows]), 1)
+        labels_in_fold = np.zeros((count, 3), np.int64)
+        fold_of_group = np.empty(len(names), np.int64)
+        for group in np.random.RandomState(seed).permutation(len(names)):
+            overlaps = labels_in_fold @ labels_in_group[group]
+            fold = np.lexsort((labels_in_fold.sum(1), overlaps))[0]
+            fold_of_group[group] = fold
+            labels_in_fold[fold] += labels_in_group[group]
+
+        fold_of_row = np.full(len(self.y), -1)
+        fold_of_row[rows] = fold_of_group[group_of_row]
+        return [fold_of_row == fold for fold in range(count)]
+
+    def label_draws(self, repeats: int, seed: int) -> list[tuple[int, int, NDArray[np.intp]]]:
+        """Draw 2, 4, … 128 labelled training rows, as (count, repeat, row indices)."""
+        rows = np.flatnonzero(self.known)
+        return [
+            (count, repeat, np.random.RandomState([seed, count, repeat]).permutation(rows)[:count])
+            for count in LABEL_COUNTS
+            if count <= len(rows)
+            for repeat in range(repeats)
+        ]
+
+    # Normalised states.
+
+    @cached_property
+    def normalisation(self) -> Normalisation:
+        """The mean and spread of each half, from the training rows alone."""
+        return Normalisation.of(self.X_train)
+
+    @cached_property
+    def by_template(self) -> Floats:
+        """Each pair's normalised φ⁺ − φ⁻, or each statement's φ, as `(n, templates, d)`."""
+        return contrasts(self.normalisation(self.X))
+
+    @cached_property
+    def displacements(self) -> Floats:
+        """`by_template` averaged over the templates, `(n, d)`."""
+        return self.by_template.mean(1)
 
     @property
     def mixes_answers(self) -> bool:
@@ -89,143 +217,92 @@ class Cell:
         return self.answer_order is not None and bool(np.ptp(self.answer_order, axis=0).any())
 
     def order_for(self, normalise: str) -> Labels | None:
-        """The answers to centre by. With one word to a side that would change nothing."""
+        """Return the answer order to centre the halves by, or None to centre them by side.
+
+        With one answer word to a side, the two are the same, and the result is None.
+        """
         check_choice("normalise", normalise, ("side", "answer"))
-        if normalise == "answer" and self.answer_order is None:
+        if normalise == "side":
+            return None
+        if self.answer_order is None:
             raise ProbebookError(
                 f"To normalise by answer, {self.data} must give answer_order, of the shape (n, 2)."
             )
-        return self.answer_order if normalise == "answer" and self.mixes_answers else None
+        return self.answer_order if self.mixes_answers else None
 
     def normalised_by(self, normalise: str) -> "Cell":
-        """By "answer", each half is first centred by its answer's mean over the training pairs."""
-        if (order := self.order_for(normalise)) is None:
+        """Prepare the cell for normalising by "side" or by "answer".
+
+        By "answer", each half is centred on its answer word's mean over the training pairs.
+        """
+        order = self.order_for(normalise)
+        if order is None:
             return self
-        return replace(self, X=AnswerMeans.of(self.X_train, order[self.train])(self.X, order))
+        subtract_means = AnswerMeans.of(self.X_train, order[self.train])
+        return replace(self, X=subtract_means(self.X, order))
 
-    @property
-    def model_title(self) -> str:
-        """The model's short name, and the part where there are two."""
-        name = self.model if self.full_name else self.model.rpartition("/")[2]
-        both = self.activations and self.activations.provenance["kind"] == "encoder-decoder"
-        return f"{name} {self.part}" if both else name
-
-    @property
-    def data_title(self) -> str:
-        return BENCHMARKS[self.data].title if self.data in BENCHMARKS else self.data
-
-    @property
-    def title(self) -> str:
-        return f"{self.model_title} on {self.data_title}"
-
-    @property
-    def labelled(self) -> bool:
-        """Whether there are labels to learn from, and others to score on."""
-        return all((self.y[side] >= 0).any() for side in (self.train, ~self.train))
-
-    @property
-    def test(self) -> NDArray[np.bool_]:
-        """The pairs to score: where some have labels, only those."""
-        return ~self.train & ((self.y >= 0) | (not self.labelled))
-
-    @property
-    def X_train(self) -> Floats:
-        return self.X[self.train].astype(np.float64, copy=False)
-
-    @property
-    def X_test(self) -> Floats:
-        return self.X[self.test].astype(np.float64, copy=False)
-
-    @property
-    def y_train(self) -> Labels:
-        return np.where(self.known, self.y, UNLABELLED)[self.train]
-
-    @property
-    def y_test(self) -> Labels:
-        return self.y[self.test]
-
-    @property
-    def known(self) -> NDArray[np.bool_]:
-        """The training pairs that have labels, if some test pairs do too."""
-        return self.train & (self.y >= 0) & self.labelled
-
-    @property
-    def _teaching(self) -> NDArray[np.bool_]:
-        """Where nothing can be scored, a single probe may use every label."""
-        return self.known if self.labelled else self.y >= 0
-
-    @cached_property
-    def normalisation(self) -> Normalisation:
-        return Normalisation.of(self.X_train)
-
-    @cached_property
-    def by_template(self) -> Floats:
-        """Every pair's normalised φ⁺ − φ⁻, `(n, templates, d)`; or each statement's φ."""
-        return contrasts(self.normalisation(self.X))
-
-    @cached_property
-    def displacements(self) -> Floats:
-        """`by_template`, averaged over the templates."""
-        return self.by_template.mean(1)
+    # The model's own answers.
 
     def model_answers(self, *, calibrated: bool) -> Labels:
-        """The half that the model finds the likelier, or −1 where it was not asked.
+        """Return the half of each pair that the model finds the likelier, or −1 if not asked.
 
-        Calibrated, the threshold is the training pairs' median, which removes a model's bias for
-        one answer word and reads no label.
+        If `calibrated`, the threshold is the training pairs' median. That removes the model's
+        bias for one answer word, and reads no label.
         """
         scores = self.activations.zero_shot if self.activations else None
         if scores is None or np.isnan(scores[self.train]).all():
             return np.full(len(self.y), UNLABELLED)
-        lead = np.diff(scores).mean((1, 2))
-        threshold = np.nanmedian(lead[self.train]) if calibrated else 0
-        return np.where(np.isnan(lead), UNLABELLED, lead > threshold)
+        preference = np.diff(scores).mean((1, 2))
+        threshold = np.nanmedian(preference[self.train]) if calibrated else 0
+        return np.where(np.isnan(preference), UNLABELLED, preference > threshold)
 
-    def label_draws(self, repeats: int, seed: int) -> list[tuple[int, int, NDArray[np.intp]]]:
-        """(count, repeat, indices) for 2, 4, … 128 random training pairs with labels."""
-        known, counts = np.flatnonzero(self.known), [2**k for k in range(1, 8)]
-        return [
-            (count, repeat, np.random.RandomState([seed, count, repeat]).permutation(known)[:count])
-            for count in counts
-            if count <= len(known)
-            for repeat in range(repeats)
-        ]
+    # Fitting one probe.
 
-    def rows_for(self, probe: PairProbe) -> NDArray[np.bool_]:
-        """The rows that `fit` trains this probe on."""
-        return self._teaching if probe.needs_labels() else self.train
+    @property
+    def _usable_labels(self) -> Mask:
+        """The rows whose labels a probe may read: all of them, if nothing can be scored."""
+        return self.known if self.labelled else self.y >= 0
+
+    def training_rows_for(self, probe: PairProbe) -> Mask:
+        """Return the rows that `fit` trains this probe on."""
+        return self._usable_labels if probe.needs_labels() else self.train
 
     def fit(self, probe: AnyProbe, order: Labels | None = None) -> AnyProbe:
-        """Fit on the training pairs. A label-free probe takes its sign from those with labels."""
-        rows = self.rows_for(probe)
+        """Fit a probe on the training rows. A label-free one takes only its sign from labels."""
+        rows = self.training_rows_for(probe)
         y = self.y[rows] if probe.needs_labels() else None
-        return self.orient(probe.fit(self.X[rows], y, pick(order, rows)), order)
+        probe.fit(self.X[rows], y, select_rows(order, rows))
+        return self.orient(probe, order)
 
     def orient(self, probe: AnyProbe, order: Labels | None = None) -> AnyProbe:
-        """Turn a fitted probe the way that the training labels say, if there are any."""
-        rows = self._teaching
-        return probe.orient(self.X[rows], self.y[rows], pick(order, rows)) if rows.any() else probe
+        """Give a fitted probe the sign that fits the training labels, if there are any."""
+        rows = self._usable_labels
+        if not rows.any():
+            return probe
+        return probe.orient(self.X[rows], self.y[rows], select_rows(order, rows))
 
 
-def told_apart(cells: Sequence[Cell], names: Sequence[tuple[str, str]]) -> list[Cell]:
-    """Where two models or data sets would share a title, give each the name that the user gave.
+def select_rows(values: Labels | None, rows: Mask) -> Labels | None:
+    """Index an optional array, such as an answer order or groups. None stays None."""
+    return None if values is None else values[rows]
 
-    `names` holds that (model, data) for each cell.
+
+def with_distinct_titles(cells: Sequence[Cell], names: Sequence[tuple[str, str]]) -> list[Cell]:
+    """Rename the cells whose models, or whose data sets, differ but have the same title.
+
+    `names` holds each cell's (model, data) as the user wrote them, which then serve as titles.
     """
-    models, datasets = defaultdict(set), defaultdict(set)
+    models_by_title, datasets_by_title = defaultdict(set), defaultdict(set)
     for cell, (model, data) in zip(cells, names, strict=True):
-        models[cell.model_title].add(model)
-        datasets[cell.data_title].add(data)
-    return [
-        replace(
-            replace(cell, model=model, full_name=True)
-            if len(models[cell.model_title]) > 1
-            else cell,
-            data=data if len(datasets[cell.data_title]) > 1 else cell.data,
-        )
-        for cell, (model, data) in zip(cells, names, strict=True)
-    ]
+        models_by_title[cell.model_title].add(model)
+        datasets_by_title[cell.data_title].add(data)
 
-
-def pick(order: Labels | None, rows: NDArray[np.bool_]) -> Labels | None:
-    return None if order is None else order[rows]
+    renamed = []
+    for cell, (model, data) in zip(cells, names, strict=True):
+        changes: dict[str, Any] = {}
+        if len(models_by_title[cell.model_title]) > 1:
+            changes.update(model=model, full_name=True)
+        if len(datasets_by_title[cell.data_title]) > 1:
+            changes.update(data=data)
+        renamed.append(replace(cell, **changes))
+    return renamed

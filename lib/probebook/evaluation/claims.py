@@ -11,18 +11,24 @@ from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.intervals import Estimate
 
+# What a claim gives as `paper` if neither paper makes it.
 OPEN = "an open question"
 Side = Literal["above", "below"]
 
 
 @dataclass(frozen=True)
 class Claim:
-    """The claim holds if the whole interval of `measure` lies on `side` of `threshold`.
+    """A claim, which holds if the whole interval of `ours` lies on `side` of `threshold`.
 
     Attributes:
+        text: The claim, as a sentence.
         paper: What the paper printed or showed, in a few words.
-        control: A dull explanation or rival, and its value.
-        doubt: Why there can be no verdict, if there cannot.
+        measure: What is measured, as the subject of the rule's sentence.
+        side: Whether the claim needs the measure to be "above" or "below" the threshold.
+        threshold: The value that the interval must clear.
+        ours: What we measured, with its interval.
+        control: A dull explanation or a rival, and its value.
+        doubt: Why there can be no verdict, or "" if there can.
         headline: Whether the landing page shows it.
         met: In how many cells the rule is met, and of how many, for a claim over cells.
         quantity: What `ours` is, in a few words, such as "accuracy gained".
@@ -54,17 +60,21 @@ class Claim:
         values: Any,
         **rest: Any,
     ) -> "Claim":
-        """From one number for each cell, or one boolean for a share of cells."""
+        """Make a claim about the mean of a number in each cell, or about a share of booleans."""
         values = np.asarray(values)
         if values.dtype == bool:
-            ours, met = scoring.share_of_cells(cells, values), values
+            ours = scoring.share_of_cells(cells, values)
+            meets_rule = values
         else:
-            ours, beyond = scoring.over_cells(cells, values), (values - threshold).round(10)
-            met = beyond > 0 if side == "above" else beyond < 0
-        return cls(text, paper, measure, side, threshold, ours, met=(met.sum(), len(met)), **rest)
+            ours = scoring.over_cells(cells, values)
+            excess = (values - threshold).round(10)
+            meets_rule = excess > 0 if side == "above" else excess < 0
+        counts = (meets_rule.sum(), len(meets_rule))
+        return cls(text, paper, measure, side, threshold, ours, met=counts, **rest)
 
     @property
     def verdict(self) -> str:
+        """One of "holds", "does not hold", "inconclusive" and "cannot tell"."""
         if self.doubt:
             return "cannot tell"
         if self.ours.low > self.threshold:
@@ -75,22 +85,29 @@ class Claim:
 
 
 def claims_frame(claims: Sequence[Claim]) -> pd.DataFrame:
+    """Tabulate claims with their verdicts, in the columns that a chapter's results store."""
     rows = []
     for claim in claims:
-        few = claim.met[1] == 1  # One cell has no interval over cells.
+        cells_met, cells = claim.met
+        control, control_value = claim.control
+        threshold = f"{claim.threshold:g}".replace("-", "−")
+        ours = claim.ours
+        if cells == 1:  # One cell has no interval over cells.
+            ours = Estimate(ours.value, np.nan, np.nan)
         rows.append(
             {
                 "claim": claim.text,
-                "rule": f"{claim.measure} is {claim.side} "
-                + f"{claim.threshold:g}.".replace("-", "−"),
+                "rule": f"{claim.measure} is {claim.side} {threshold}.",
                 "paper": claim.paper,
-                **(claim.ours._replace(low=np.nan, high=np.nan) if few else claim.ours)._asdict(),
+                "value": ours.value,
+                "low": ours.low,
+                "high": ours.high,
                 "verdict": claim.verdict,
                 "threshold": float(claim.threshold),
-                "cells met": claim.met[0],
-                "cells": claim.met[1],
-                "control": claim.control[0],
-                "control's value": float(claim.control[1]),
+                "cells met": cells_met,
+                "cells": cells,
+                "control": control,
+                "control's value": float(control_value),
                 "doubt": claim.doubt,
                 "headline": claim.headline,
                 "quantity": claim.quantity,

@@ -1,148 +1,491 @@
-"""The methods, trained by the paper's protocol and scored on each cell's test pairs."""
+"""Train methods on cells, and score them on the test rows.
 
-import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+`train_cells` does all the training, and gives one result for each cell, from which every score is
+read. `Comparison` collects the results of many cells, as the paper's tables do. `transfer` also
+tests each cell's probes on the other cells. The last section trains MD with a label-free λ.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import roc_auc_score
 
-from probebook.errors import notify
+from probebook.data.pairs import UNLABELLED
+from probebook.errors import ProbebookError, notify
 from probebook.evaluation import paper, scoring
-from probebook.evaluation.cells import Cell
+from probebook.evaluation.cells import Cell, Mask
 from probebook.evaluation.intervals import Estimate
 from probebook.probes import custom
+from probebook.probes.baselines import BASELINES
 from probebook.probes.estimators import CCS
 from probebook.probes.inputs import Floats
 from probebook.probes.metrics import cosines
 from probebook.probes.protocol import Protocol, listed, train_methods
+from probebook.probes.search import FOLDS, train_rules
 from probebook.probes.training import Probes
 from probebook.store.cache import cached_map
 from probebook.store.tensorfile import Tensors
 
+NO_ESTIMATE = Estimate(np.nan, np.nan, np.nan)
+
 
 @dataclass(frozen=True)
 class Scored:
-    """One cell, what our methods `found` on its training pairs, and what the user's `own` did."""
+    """The trained methods, and how they do on one cell.
+
+    A method has k probes: ten for Random, and otherwise one. Its scores are their means.
+
+    Attributes:
+        cell: The cell whose test rows are scored.
+        found: The paper's methods, as `train_methods` returns them. Empty for statements.
+        estimators: The other methods by name, as `custom.train_own` returns them.
+        baselines: Which of the estimators are our baselines. These keep their own sign.
+        source: For transfer, the result on the cell that the methods were trained on.
+    """
 
     cell: Cell
     found: Tensors
-    own: Mapping[str, Tensors] = field(default_factory=dict)
+    estimators: Mapping[str, Tensors] = field(default_factory=dict)
+    baselines: Collection[str] = ()
+    source: "Scored | None" = None
+
+    # What was trained.
 
     @cached_property
     def methods(self) -> list[str]:
-        return [*(method.name for method in listed() if method.name in self.found), *self.own]
-
-    @cached_property
-    def hits(self) -> dict[str, Floats]:
-        """Per method, `(k, test pairs)`, with each probe's sign set by the training labels."""
-        return {m: scoring.signed_hits(self.cell, self.answers(m)) for m in self.methods}
-
-    @cached_property
-    def accuracy_draws(self) -> dict[str, Floats]:
-        """Per method, the paper's metric on the test pairs and on resamples of them."""
-        return {m: scoring.folded_draws(self.cell, h) for m, h in self.hits.items()}
+        """The names of the methods, the paper's first."""
+        papers = [method.name for method in listed() if method.name in self.found]
+        return [*papers, *self.estimators]
 
     @cached_property
     def ccs(self) -> CCS:
-        """The tables' CCS probe as an estimator, signed by the training labels."""
-        trained = Probes(self.found["CCS weights"], self.found["CCS bias"], np.full(1, np.nan))
-        return self.cell.orient(CCS().adopt(self.cell.normalisation, trained))
+        """The CCS probe as an estimator, with the sign that fits the training labels."""
+        unknown_loss = np.full(1, np.nan)
+        probes = Probes(self.found["CCS weights"], self.found["CCS bias"], unknown_loss)
+        return self.cell.orient(CCS().adopt(self.cell.normalisation, probes))
 
     def directions(self, method: str) -> Floats:
-        """`(k, d)`. It is NaN for a user's estimator that has no direction."""
-        unknown = np.full((1, self.cell.X.shape[-1]), np.nan)
-        is_own = method in self.own
-        return self.own[method].get("directions", unknown) if is_own else self.found[method]
-
-    def answers(self, method: str) -> scoring.Answers:
-        if method in self.own:
-            return self.own[method]["answers"]
-        return scoring.answers(self.cell, self.found[method])
-
-    def cosines(self, method: str) -> Floats:
-        """The method's absolute cosine to each of the twenty CCS probes."""
-        return cosines(self.directions(method), self.found["references"]).mean(0)
+        """Return the unit directions `(k, d)`, or NaN for an estimator that has none."""
+        if method in self.estimators:
+            no_direction = np.full((1, self.cell.X.shape[-1]), np.nan)
+            return self.estimators[method].get("directions", no_direction)
+        return self.found[method]
 
     def lam(self, method: str) -> float:
-        if method in self.own:
-            return float(self.own[method].get("lambda", np.nan))
+        """Return the method's λ, or NaN if it has none."""
+        if method in self.estimators:
+            return float(self.estimators[method].get("lambda", np.nan))
         return float(self.found.get(f"{method} lambda", np.nan))
+
+    def cosines(self, method: str) -> Floats:
+        """Return the absolute cosine to each of the twenty CCS probes, or NaN without CCS."""
+        if "references" not in self.found:
+            return np.full(1, np.nan)
+        return cosines(self.directions(method), self.found["references"]).mean(0)
+
+    # What it predicts for every row.
+
+    def answers(self, method: str) -> scoring.Answers:
+        """Return where each probe predicts 1, `(k, n, templates)`, with its sign as trained."""
+        if method in self.estimators:
+            return self.estimators[method]["answers"]
+        return scoring.answers(self.cell, self.found[method])
+
+    def margins(self, method: str) -> Floats:
+        """Return each probe's margins `(k, n)`, or NaN for an estimator that only predicts."""
+        if method in self.estimators:
+            no_margins = np.full((1, len(self.cell.y)), np.nan)
+            return self.estimators[method].get("margins", no_margins)
+        return self.found[method] @ self.cell.displacements.T
+
+    def is_reversed(self, method: str) -> Mask:
+        """Say which of the k probes point the wrong way, by the labels of their training rows."""
+        if self.source:
+            return self.source.is_reversed(method)
+        if method in self.baselines:
+            return np.zeros(1, bool)
+        return scoring.is_reversed(self.cell, self.answers(method))
+
+    # How well it does on the test rows.
+
+    @cached_property
+    def test(self) -> Mask:
+        """The rows to score: the cell's test rows, less any that the methods were trained on."""
+        if self.source:
+            return self.cell.test & ~_seen_in_training(self.source.cell, self.cell)
+        return self.cell.test
+
+    @property
+    def can_be_scored(self) -> bool:
+        """Whether there are training labels to set the sign, and labelled rows to test on."""
+        trained_on = self.source.cell if self.source else self.cell
+        return trained_on.labelled and self.cell.labelled and bool(self.test.any())
+
+    @cached_property
+    def hits(self) -> dict[str, Floats]:
+        """For each method, the share of each test row's templates that is right, `(k, rows)`.
+
+        Each probe has the sign that fits its training labels.
+        """
+        hits = {}
+        for method in self.methods:
+            right = scoring.share_right(self.cell, self.answers(method), self.is_reversed(method))
+            hits[method] = right[:, self.test]
+        return hits
+
+    @cached_property
+    def accuracy_draws(self) -> dict[str, Floats]:
+        """For each method, the paper's max(a, 1 − a) on the test rows and their resamples."""
+        return {
+            method: scoring.folded_draws(self.cell, right) for method, right in self.hits.items()
+        }
+
+    def sign_free_accuracy(self, method: str) -> Estimate:
+        """Return the paper's accuracy, max(a, 1 − a), or NaN without labels."""
+        if not self.can_be_scored:
+            return NO_ESTIMATE
+        return Estimate.of(self.accuracy_draws[method])
+
+    def signed_accuracy(self, method: str) -> Estimate:
+        """Return the accuracy with the sign that fits the training labels, or NaN without any."""
+        if not self.can_be_scored:
+            return NO_ESTIMATE
+        return Estimate.of(scoring.draws(self.cell, self.hits[method]).mean(1))
+
+    def auroc(self, method: str) -> float:
+        """Return the AUROC with that same sign. It is NaN without margins or both labels."""
+        y = self.cell.y[self.test] == 1
+        margins = self.margins(method)[:, self.test]
+        if not self.can_be_scored or y.all() or not y.any() or not np.isfinite(margins).all():
+            return np.nan
+        margins = np.where(self.is_reversed(method)[:, None], -margins, margins)
+        return float(np.mean([roc_auc_score(y, of_one_probe) for of_one_probe in margins]))
+
+
+def _seen_in_training(source: Cell, target: Cell) -> Mask:
+    """Mark the rows of `target` that `source` trains on, themselves or through their group."""
+    if not (source.activations and target.activations):
+        return np.zeros(len(target.y), bool)
+    seen = np.isin(target.activations.hashes, np.array(source.activations.hashes)[source.train])
+    if source.groups is not None and target.groups is not None:
+        seen |= np.isin(target.groups, source.groups[source.train])
+    return seen
+
+
+# Training.
+
+
+def train_cells(
+    cells: Sequence[Cell],
+    protocol: Protocol,
+    methods: Mapping[str, Any],
+    *,
+    baselines: bool = False,
+    across: bool = False,
+) -> list[list[Scored]]:
+    """Train the paper's methods, and the user's `methods`, on each cell's training rows.
+
+    The paper's methods run in parallel, and are cached. The others are trained every time.
+
+    Args:
+        cells: What to train on. Single statements get the baselines, and not the paper's methods.
+        protocol: The length of training, the seed, and the choices between the text and the code.
+        methods: The user's estimators or losses, by name.
+        baselines: Whether pairs get mass-mean, LDA and logistic regression too.
+        across: Whether to test each cell's probes on all the cells, and not only on their own.
+
+    Returns:
+        For each cell that trains, a result for each cell that it is tested on.
+    """
+    estimators = _as_estimators(methods, cells)
+    targets = [cells if across else [cell] for cell in cells]
+    our_baselines = [
+        _baselines_for(cell, taken=estimators) if baselines or cell.single else {} for cell in cells
+    ]
+    # The user's methods go first, so that a mistake in one shows before the long wait.
+    predictions = [
+        _fit_and_predict(ours | estimators, protocol, cell, tested_on)
+        for cell, ours, tested_on in zip(cells, our_baselines, targets, strict=True)
+    ]
+    papers_methods = _train_papers_methods(cells, protocol)
+
+    results = []
+    for k, cell in enumerate(cells):
+        row = [
+            Scored(target, papers_methods[k], predicted, list(our_baselines[k]))
+            for target, predicted in zip(targets[k], predictions[k], strict=True)
+        ]
+        source = next(result for result in row if result.cell is cell)
+        results.append([one if one is source else replace(one, source=source) for one in row])
+    return results
 
 
 def train_own_methods(
     cells: Sequence[Cell], protocol: Protocol, methods: Mapping[str, Any]
 ) -> list[dict[str, Tensors]]:
-    """For each cell, what `own.train_own` gives for each of the user's estimators."""
-    found: list[dict[str, Tensors]] = [{} for _ in cells]
-    for name, given in methods.items():
-        estimator = custom.under(protocol, custom.as_estimator(name, given))
+    """Train only the user's methods. For each cell, return their predictions by name."""
+    estimators = _as_estimators(methods, cells)
+    return [_fit_and_predict(estimators, protocol, cell, [cell])[0] for cell in cells]
+
+
+def _train_papers_methods(cells: Sequence[Cell], protocol: Protocol) -> list[Tensors]:
+    """Return `train_methods` of each cell of pairs, and nothing for a cell of statements."""
+    calls = [(cell.X_train, cell.y_train, protocol) for cell in cells if not cell.single]
+    trained = iter(cached_map(train_methods, calls) if calls else [])
+    return [{} if cell.single else next(trained) for cell in cells]
+
+
+def _as_estimators(methods: Mapping[str, Any], cells: Sequence[Cell]) -> dict[str, Any]:
+    """Check the user's methods, and tell the user of any that lack the labels to train."""
+    estimators = {name: custom.as_estimator(name, given) for name, given in methods.items()}
+    for name, estimator in estimators.items():
         if custom.needs_labels(estimator) and not all(cell.labelled for cell in cells):
             notify(f"{name} needs labels, so it is left out.")
+    return estimators
+
+
+def _baselines_for(cell: Cell, taken: Collection[str]) -> dict[str, Any]:
+    """Return the baselines, if the cell has the labels for them, under names not yet `taken`."""
+    if not cell.labelled:
+        return {}
+    if np.bincount(cell.y[cell.known], minlength=2).min() < 2:
+        problem = f"The baselines need two training rows of each label, which {cell.data} lacks"
+        if cell.single:
+            raise ProbebookError(f"{problem}.")
+        notify(f"{problem}, so they are left out.")
+        return {}
+    return {
+        f"{name} (baseline)" if name in taken else name: estimator
+        for name, estimator in BASELINES.items()
+    }
+
+
+def _fit_and_predict(
+    estimators: Mapping[str, Any], protocol: Protocol, source: Cell, targets: Sequence[Cell]
+) -> list[dict[str, Tensors]]:
+    """Fit each estimator on `source`. For each target, return their predictions by name."""
+    predictions: list[dict[str, Tensors]] = [{} for _ in targets]
+    if not estimators:
+        return predictions
+    queries = np.concatenate([_aligned_states(source, target) for target in targets])
+    boundaries = np.cumsum([len(target.y) for target in targets])[:-1]
+    for name, estimator in estimators.items():
+        if custom.needs_labels(estimator) and not source.labelled:
             continue
-        calls = [(name, estimator, c.X_train, c.y_train, c.X.astype(np.float64)) for c in cells]
-        for each, result in zip(found, cached_map(custom.train_own, calls), strict=True):
-            each[name] = result
-    return found
+        seeded = custom.under(protocol, estimator)
+        outputs = custom.train_own(name, seeded, source.X_train, source.y_train, queries)
+        for k, for_target in enumerate(predictions):
+            for_target[name] = dict(outputs)
+            for key in outputs.keys() & {"answers", "margins"}:  # These have a column a query.
+                for_target[name][key] = np.split(outputs[key], boundaries, axis=1)[k]
+    return predictions
+
+
+def _aligned_states(source: Cell, target: Cell) -> Floats:
+    """Move the target's states to the source's mean and, for pairs, to its spread.
+
+    An estimator keeps the source's normalisation. On these states, that has the effect which the
+    target's own normalisation has on the originals.
+    """
+    if target is source:
+        return target.X.astype(np.float64)
+    if target.single:
+        return target.X - target.normalisation.mean + source.normalisation.mean
+    normalised = target.normalisation(target.X)
+    if target.X.shape[1] != source.X.shape[1]:  # The numbers of templates differ.
+        normalised = normalised.mean(1, keepdims=True)
+    return normalised * source.normalisation.spread + source.normalisation.mean
+
+
+# Many cells, each tested on its own rows.
 
 
 class Comparison:
-    """Trains every method on every cell, or reads the result from the cache."""
+    """The paper's methods and the user's, trained and scored on each of several cells.
+
+    Attributes:
+        cells: The cells.
+        scored: The result for each cell.
+        methods: The names of the methods that could be trained on all of them.
+        labelled: Whether all of them have the labels for an accuracy.
+    """
 
     def __init__(
         self, cells: Sequence[Cell], protocol: Protocol, methods: Mapping[str, Any] | None = None
     ) -> None:
-        theirs = train_own_methods(cells, protocol, methods or {})  # First, to fail early.
-        ours = cached_map(train_methods, [(cell.X_train, cell.y_train, protocol) for cell in cells])
-        self.scored = list(map(Scored, cells, ours, theirs))
+        self.cells = list(cells)
+        self.labelled = all(cell.labelled for cell in cells)
+        self.scored = [result for (result,) in train_cells(cells, protocol, methods or {})]
         self.methods = [
-            m for m in self.scored[0].methods if all(m in one.methods for one in self.scored)
+            method
+            for method in self.scored[0].methods
+            if all(method in result.methods for result in self.scored)
         ]
-        self.cells, self.labelled = list(cells), all(cell.labelled for cell in cells)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        """A row for each cell and method. Without labels the accuracies are NaN."""
+        """A row for each cell and method. The accuracies are NaN unless all cells have labels."""
         rows = []
-        for one, method in itertools.product(self.scored, self.methods):
-            accuracy, signed = Estimate(np.nan, np.nan, np.nan), np.nan
-            if self.labelled:
-                accuracy, signed = Estimate.of(one.accuracy_draws[method]), one.hits[method].mean()
-            rows.append(
-                {
-                    **row_names(one.cell),
-                    "method": method,
-                    "lambda": one.lam(method),
-                    "cosine": one.cosines(method).mean(),
-                    "accuracy": accuracy.value,
-                    "low": accuracy.low,
-                    "high": accuracy.high,
-                    "signed accuracy": signed,
-                }
-            )
+        for result in self.scored:
+            for method in self.methods:
+                sign_free = result.sign_free_accuracy(method) if self.labelled else NO_ESTIMATE
+                signed = result.signed_accuracy(method) if self.labelled else NO_ESTIMATE
+                rows.append(
+                    {
+                        **row_names(result.cell),
+                        "method": method,
+                        "lambda": result.lam(method),
+                        "cosine": result.cosines(method).mean(),
+                        "accuracy": sign_free.value,
+                        "low": sign_free.low,
+                        "high": sign_free.high,
+                        "signed accuracy": signed.value,
+                    }
+                )
         return pd.DataFrame(rows)
 
-    def accuracy_draws(self, method: str) -> Floats:
-        """Mean accuracy over the cells, on the test pairs and on resamples of them."""
-        return scoring.average(one.accuracy_draws[method] for one in self.scored)
-
     def accuracies(self, method: str) -> Floats:
-        """The paper's metric in each cell."""
-        return np.array([one.accuracy_draws[method][0] for one in self.scored])
+        """Return the paper's accuracy, max(a, 1 − a), in each cell."""
+        return np.array([result.accuracy_draws[method][0] for result in self.scored])
+
+    def accuracy_draws(self, method: str) -> Floats:
+        """Return its mean over the cells, on the test pairs and then on their resamples."""
+        return scoring.average(result.accuracy_draws[method] for result in self.scored)
 
     def cosines(self, method: str) -> Floats:
-        """The mean cosine to CCS in each cell."""
-        return np.array([one.cosines(method).mean() for one in self.scored])
+        """Return the mean cosine to CCS in each cell."""
+        return np.array([result.cosines(method).mean() for result in self.scored])
 
     def doubt(self, *methods: str) -> str:
-        """Why a claim about these methods cannot be judged here, if it cannot."""
-        probes = ([one.found[method] for one in self.scored] for method in methods)
-        return scoring.doubt(self.cells, *probes)
+        """Say why a claim about these methods cannot be judged here, or "" if it can."""
+        directions = [[result.found[method] for result in self.scored] for method in methods]
+        return scoring.doubt(self.cells, *directions)
 
 
 def row_names(cell: Cell) -> dict[str, str | None]:
-    """The columns that say which cell a row is about."""
-    stands_for = paper.row_name(cell.model, cell.part)
-    return {"model": cell.model_title, "paper's model": stands_for, "dataset": cell.data_title}
+    """Return the columns that say which cell a row of a table is about."""
+    return {
+        "model": cell.model_title,
+        "paper's model": paper.model_name(cell.model, cell.part),
+        "dataset": cell.data_title,
+    }
+
+
+# Each cell's probes, tested on every cell.
+
+
+def transfer(
+    cells: Sequence[Cell],
+    protocol: Protocol,
+    methods: Mapping[str, Any] | None = None,
+    *,
+    baselines: bool = True,
+) -> pd.DataFrame:
+    """Train on each cell, and test on that cell and on all the others.
+
+    A probe keeps the sign that fits its training labels. The cell that it is tested on is
+    normalised by its own training rows, without their labels; single statements are only centred.
+
+    Returns:
+        A row for each `method`, cell `trained on` and cell `tested on`. `accuracy`, with its
+        interval from `low` to `high`, and `auroc` are over that many `test rows`. `sign-free
+        accuracy` is the paper's max(a, 1 − a). There are also `needs labels`, `lambda` and the
+        `cosine` to CCS. What does not apply is NaN.
+    """
+    _check_comparable(cells)
+    methods = methods or {}
+    label_free = {method.name for method in listed() if not method.needs_labels}
+    for name, given in methods.items():
+        if not custom.needs_labels(custom.as_estimator(name, given)):
+            label_free.add(name)
+
+    rows = []
+    trained = train_cells(cells, protocol, methods, baselines=baselines, across=True)
+    for source, results in zip(cells, trained, strict=True):
+        for method in results[0].methods:
+            for result in results:
+                signed = result.signed_accuracy(method)
+                rows.append(
+                    {
+                        "method": method,
+                        "trained on": source.data_title,
+                        "tested on": result.cell.data_title,
+                        "needs labels": method not in label_free,
+                        "lambda": result.lam(method),
+                        "cosine": result.cosines(method).mean(),
+                        "accuracy": signed.value,
+                        "low": signed.low,
+                        "high": signed.high,
+                        "auroc": result.auroc(method),
+                        "sign-free accuracy": result.sign_free_accuracy(method).value,
+                        "test rows": result.test.sum(),
+                    }
+                )
+    return pd.DataFrame(rows)
+
+
+def _check_comparable(cells: Sequence[Cell]) -> None:
+    """Refuse cells between which no direction carries over, or on which nothing can train."""
+    first = cells[0]
+    for cell in cells[1:]:
+        both = f"{first.data} and {cell.data}"
+        if cell.single != first.single:
+            raise ProbebookError(
+                f"{both} hold {first.noun} and {cell.noun}. Compare like with like."
+            )
+        if first.activations and cell.activations and first.model != cell.model:
+            raise ProbebookError(
+                f"{both} come from different models, so no direction carries over."
+            )
+        if cell.X.shape[-1] != first.X.shape[-1]:
+            raise ProbebookError(
+                f"{both} have {first.X.shape[-1]} and {cell.X.shape[-1]} features."
+            )
+    if first.single and not any(cell.labelled for cell in cells):
+        raise ProbebookError(
+            "Single statements need labels, among both the training and the test rows. Without "
+            "labels, extract them with --negations: the label-free methods need pairs."
+        )
+
+
+# Exact MD, with λ chosen by rules that read no label.
+
+
+@dataclass(frozen=True)
+class Ruled:
+    """One cell, and the λ and the direction that each rule of `train_rules` chose for it."""
+
+    cell: Cell
+    found: Tensors
+
+    def accuracy_draws(self, rule: str) -> Floats:
+        """Return the paper's accuracy on the test pairs, and then on their resamples."""
+        return scoring.sign_free_draws(self.cell, self.found[rule])
+
+
+def apply_rules(cells: Sequence[Cell]) -> list[Ruled]:
+    """Solve MD on each cell, at the λ that each label-free rule chooses."""
+    trained = cached_map(train_rules, [(cell.X_train, label_free_folds(cell)) for cell in cells])
+    return [Ruled(cell, outputs) for cell, outputs in zip(cells, trained, strict=True)]
+
+
+def label_free_folds(cell: Cell) -> list[Mask]:
+    """Return masks over the training rows that keep groups whole, or none without groups."""
+    if cell.groups is None or len(np.unique(cell.groups[cell.train])) < 2:
+        return []
+    unlabelled = replace(cell, y=np.full_like(cell.y, UNLABELLED))
+    return [fold[cell.train] for fold in unlabelled.folds(FOLDS)]
+
+
+def spectra(results: Sequence[Ruled]) -> pd.DataFrame:
+    """Tabulate the lowest eigenvalues of the MD loss at λ = ½, as shares of the very lowest."""
+    rows = []
+    for result in results:
+        eigenvalues = result.found["spectrum"]
+        for rank, share in enumerate(eigenvalues / eigenvalues[0], start=1):
+            rows.append((result.cell.model_title, result.cell.data_title, rank, share))
+    return pd.DataFrame(rows, columns=["model", "dataset", "rank", "share"])

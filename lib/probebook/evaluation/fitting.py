@@ -1,195 +1,236 @@
-"""Fit one probe to keep, and say how good it is."""
+"""The steps of `probebook fit`: choose a method and a layer, fit one probe, and test it.
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+The layer is chosen by cross-validation within the training rows, so no test row has a say in it.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
+from scipy.stats import fisher_exact
+from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
+from tqdm import tqdm
 
-from probebook.data.pairs import Pair
-from probebook.data.sampling import group_numbers
-from probebook.data.source import Source
+from probebook.data.pairs import UNLABELLED
 from probebook.errors import ProbebookError, notify
-from probebook.evaluation.cells import Cell, pick
-from probebook.evaluation.layer_choice import LEVEL, p_of_chance
+from probebook.evaluation.applying import seen_in_training as trained_on  # noqa: F401
+from probebook.evaluation.cells import Cell, select_rows
 from probebook.gpp.probe import GPPProbe
-from probebook.probes.baselines import BASELINES, Baseline
-from probebook.probes.custom import load_methods, under
+from probebook.probes import custom
+from probebook.probes.baselines import BASELINES, Baseline, contrasts
 from probebook.probes.estimators import PairProbe
-from probebook.probes.inputs import Floats, Labels
+from probebook.probes.inputs import Labels
 from probebook.probes.protocol import TABLE, Protocol
 from probebook.probes.steering_vector import class_difference
+from probebook.store.activations import Activations
 from probebook.store.saved import check_savable
 
-FOR_STATEMENTS = {name.lower(): probe for name, probe in BASELINES.items()} | {"gpp": GPPProbe()}
+SIGNIFICANCE_LEVEL = 0.05
+
+# The methods that can read single statements, by their names after --method.
+STATEMENT_METHODS = {name.lower(): probe for name, probe in BASELINES.items()} | {"gpp": GPPProbe()}
 
 
 def estimator_for(cell: Cell, method: str | None, lam: float | None, seed: int) -> PairProbe:
-    """What `--method` names, if it can be fitted on this cell and saved."""
-    method = method or ("logistic" if cell.single else "md")
-    ours = {row.flag: row.estimator for row in TABLE if row.flag} | FOR_STATEMENTS
-    if method not in ours and ":" not in method:
-        raise ProbebookError(f"--method must be {', '.join(ours)} or FILE.py:NAME, not {method!r}.")
-    (given,) = [ours[method]] if method in ours else load_methods([method]).values()
-    check_savable(given)
-    probe = under(Protocol(seed=seed), given)
-    if lam is not None and "lam" not in probe.get_params():
-        raise ProbebookError(f"--lam is for a method that has a λ, and {method} has none.")
+    """Make the estimator that `--method` names. Refuse it unless it can be fitted and saved."""
+    if not method:
+        method = "logistic" if cell.single else "md"
+    built_in = {row.flag: row.estimator for row in TABLE if row.flag} | STATEMENT_METHODS
+    if method in built_in:
+        estimator = built_in[method]
+    elif ":" in method:
+        (estimator,) = custom.load_methods([method]).values()
+    else:
+        raise ProbebookError(
+            f"--method must be {', '.join(built_in)} or FILE.py:NAME, not {method!r}."
+        )
+    check_savable(estimator)
+    probe = custom.under(Protocol(seed=seed), estimator)
+
+    if lam is not None:
+        if "lam" not in probe.get_params():
+            raise ProbebookError(f"--lam is for a method that has a λ, and {method} has none.")
+        probe.set_params(lam=lam)
     if cell.single and not isinstance(probe, Baseline):
         raise ProbebookError(
             f"--method {method} needs pairs, and {cell.data} is single statements. Extract them "
-            f"with --negations, or use one of {', '.join(FOR_STATEMENTS)}."
+            f"with --negations, or use one of {', '.join(STATEMENT_METHODS)}."
         )
     if probe.needs_labels() and not (cell.y >= 0).any():
-        raise ProbebookError(
-            f"--method {method} needs labels, and this file has none."
-            + " Label-free methods need pairs: extract with --negations." * cell.single
-        )
-    return probe if lam is None else probe.set_params(lam=lam)
+        message = f"--method {method} needs labels, and this file has none."
+        if cell.single:
+            message += " Label-free methods need pairs: extract with --negations."
+        raise ProbebookError(message)
+    return probe
 
 
-def fit_to_keep(cell: Cell, probe: PairProbe, order: Labels | None) -> None:
-    """Fit the probe, give it the best sign that there is, and measure its class gap."""
+def fit_for_saving(cell: Cell, probe: PairProbe, order: Labels | None) -> None:
+    """Fit the probe, set its sign, and measure the class difference that steering needs.
+
+    The labels set the sign. Without any, the model's own answers do, if the file has them.
+    """
     cell.fit(probe, order)
-    answers = cell.model_answers(calibrated=True)
-    asked = cell.train & (answers >= 0)
+    model_answers = cell.model_answers(calibrated=True)
+    answered = cell.train & (model_answers >= 0)
     if (cell.y >= 0).any():
         if not cell.labelled:
             notify("The probe has used all the labels, so there is no test accuracy.")
-    elif asked.any():
-        probe.orient(cell.X[asked], answers[asked], pick(order, asked))
+    elif answered.any():
+        probe.orient(cell.X[answered], model_answers[answered], select_rows(order, answered))
         notify("There are no labels, so the model's own answers chose the probe's sign.")
     else:
         notify("There are no labels, so the sign is arbitrary: the probe may answer the opposite.")
-    rows = cell.rows_for(probe)
-    labels = cell.y[rows] if probe.needs_labels() else None
-    probe.class_difference_ = class_difference(probe, cell.X[rows], labels, pick(order, rows))
+
+    rows = cell.training_rows_for(probe)
+    y = cell.y[rows] if probe.needs_labels() else None
+    probe.class_difference_ = class_difference(probe, cell.X[rows], y, select_rows(order, rows))
 
 
 def report_on_test(cell: Cell, probe: PairProbe, order: Labels | None) -> list[str]:
-    margins, y = probe.decision_function(cell.X_test, pick(order, cell.test)), cell.y_test
+    """Return lines that give the test AUROC and accuracy, and warn if that may be chance."""
+    y = cell.y_test
+    margins = probe.decision_function(cell.X_test, select_rows(order, cell.test))
     predicted = (margins > 0).astype(np.int64)
-    lines = [f"Test AUROC: {roc_auc_score(y == 1, margins):.3f}"] if np.ptp(y) else []
+    lines = []
+    if len(np.unique(y)) == 2:
+        lines.append(f"Test AUROC: {roc_auc_score(y == 1, margins):.3f}")
     lines.append(f"Test accuracy: {(predicted == y).mean():.3f}")
-    if p_of_chance(y, predicted, pick(cell.groups, cell.test)) >= LEVEL:
+    if chance_p_value(y, predicted, select_rows(cell.groups, cell.test)) >= SIGNIFICANCE_LEVEL:
         lines.append(f"Warning: on {len(y):,} test {cell.noun}, that is not clearly above chance.")
     return lines
 
 
-def about(cell: Cell, probe: PairProbe, layer: int) -> dict[str, Any]:
-    """What the probe reads, and which rows it has seen."""
-    if not (stored := cell.activations):
+def probe_metadata(cell: Cell, probe: PairProbe, layer: int) -> dict[str, Any]:
+    """Return what is saved with a probe: which states it reads, and which rows it has seen."""
+    activations = cell.activations
+    if not activations:
         return {}
-    rows = cell.train | cell.rows_for(probe)
-    return stored.provenance | {
+    rows = cell.train | cell.training_rows_for(probe)
+    return activations.provenance | {
         "part": cell.part,
-        "layer": stored.layer_number(cell.part, layer),
-        "trained_on": np.array(stored.hashes)[rows].tolist(),
-        "trained_rows": stored.rows[rows].tolist(),
+        "layer": activations.layer_number(cell.part, layer),
+        "trained_on": np.array(activations.hashes)[rows].tolist(),
+        "trained_rows": activations.rows[rows].tolist(),
         "trained_groups": [] if cell.groups is None else np.unique(cell.groups[rows]).tolist(),
     }
 
 
-# Apply a saved probe to new rows, and say whether its answers can be trusted there.
+# Whether a probe is above chance.
 
 
-MEASURES = ("judged_probability", "alea", "episteme")
-# In training deviations, as a root mean square over the features. A training row lies at about 1.
-FAR_ROW = 2.0
-# The same, for the mean of the rows. That of the training rows is 0.
-FAR_MEAN = 0.5
-# Fewer rows may all get one answer, or have an odd mean, by luck.
-ENOUGH = 8
+def chance_p_value(y: Labels, predicted: Labels, groups: Labels | None = None) -> float:
+    """Return how often predictions that ignore the rows would do as well, by Fisher's exact test.
+
+    It holds for uneven labels too. Where the rows of a group tend to share both their label and
+    their prediction, they count for less.
+    """
+    confusion = np.bincount(2 * y + predicted, minlength=4).reshape(2, 2)
+    if groups is not None:
+        design_effect = min(_design_effect(y, groups), _design_effect(predicted, groups))
+        confusion = np.rint(confusion / max(design_effect, 1))
+    return float(fisher_exact(confusion, alternative="greater").pvalue)
 
 
-def check_rows(probe: PairProbe, source: Source) -> None:
-    """A probe of pairs can judge a statement alone, as its positive half, but not the reverse."""
-    single = probe._normalisation.mean.shape[1] == 1
-    if single and not source.recipe.single:
-        raise ProbebookError("This probe reads single statements. Leave out --negations.")
-    if source.recipe.single and not single:
-        if isinstance(probe, GPPProbe):
-            raise ProbebookError("This GPP reads pairs. Give the rows' --negations.")
-        notify("The probe was fitted on pairs. With no --negations, it reads each statement alone.")
+def _design_effect(values: Labels, groups: Labels) -> float:
+    """Return how many rows are worth one: 1 if independent, a group's size if its rows agree."""
+    centred = values - values.mean()
+    _, group_of_row = np.unique(groups, return_inverse=True)
+    group_sums = np.bincount(group_of_row, weights=centred)
+    return float(group_sums @ group_sums / (centred @ centred or 1))
 
 
-def apply(
-    probe: PairProbe, states: NDArray[Any], order: Labels
-) -> tuple[Floats, dict[str, Floats]]:
-    """The margins of `states`, `(n, templates, halves, d)`, and GPP's measures."""
-    if states.shape[2] < probe._normalisation.mean.shape[1]:
-        return probe.project(states.repeat(2, axis=2), order)[:, 0, 1], {}
-    measures = probe.measures(states, order)._asdict() if isinstance(probe, GPPProbe) else {}
-    return probe.decision_function(states, order), {k: measures[k] for k in MEASURES if measures}
+# Choosing a layer.
 
 
-def warnings(probe: PairProbe, states: NDArray[Any], order: Labels, margins: Floats) -> list[str]:
-    found = []
-    if far := _how_far(probe, states, order):
-        found.append(
-            f"Warning: these rows lie far from the probe's training data: {far}. Its answers may "
-            "mean little here, or be reversed. Fit it on rows like these."
+@dataclass(frozen=True)
+class LayerChoice:
+    """The chosen layer, and the evidence for it. As text, it is a sentence for the user.
+
+    Attributes:
+        layer: The best layer.
+        beats_chance: Whether it does, allowing for the number of layers. None without labels.
+        frame: Each `layer`'s held-out `accuracy`, `auroc`, `p` and `contrast`, or NaN. The
+            contrast is σ_d² / (σ_d² + σ_m²), and chooses the layer where there are no labels.
+    """
+
+    layer: int
+    beats_chance: bool | None
+    frame: pd.DataFrame
+
+    def __str__(self) -> str:
+        tried = len(self.frame)
+        if self.beats_chance is None:
+            return (
+                f"Layer {self.layer} of the {tried} tried has the clearest contrast between the "
+                "halves of held-out training pairs. With no labels, nothing shows that this "
+                "contrast is the truth: the probe may be at chance."
+            )
+        accuracy = self.frame.set_index("layer")["accuracy"][self.layer]
+        score = f"{accuracy:.3f} in cross-validation on the training rows"
+        if self.beats_chance:
+            return (
+                f"Layer {self.layer} is the best of the {tried} tried, with an accuracy of {score}."
+            )
+        return (
+            f"Warning: the probe is at chance on all of the {tried} layers tried. Layer "
+            f"{self.layer} came first with {score}, which luck would give."
         )
-    if len(margins) >= ENOUGH and not np.ptp((margins > 0).astype(np.int64)):
-        found.append(
-            f"Warning: all {len(margins):,} rows get the same answer, {int(margins[0] > 0)}. "
-            "Unless they all deserve it, the probe's threshold does not carry over to them."
-        )
-    return found
 
 
-def report(pairs: Sequence[Pair], margins: Floats, seen: NDArray[np.bool_]) -> Iterator[str]:
-    """Accuracy and AUROC on the labelled rows, and again without those `seen` in training."""
-    labelled = np.array([pair.label is not None for pair in pairs])
-    y = np.array([pair.label == 1 for pair in pairs])
+def choose_layer(
+    activations: Activations, probe: PairProbe, part: str | None = None, normalise: str = "side"
+) -> LayerChoice:
+    """Find the stored layer on which clones of `probe` do best. A tie goes to the higher AUROC."""
+    part = part or activations.default_part
+    activations.select(part)  # This raises if the file lacks that part.
+    rows, failures = [], []
+    for layer in tqdm(activations.layers[part], "Layers", delay=2, leave=False):
+        try:
+            scores = _cross_validate(Cell.of(activations, part, layer), probe, normalise)
+        except ProbebookError as error:  # As in layer 0, which has nothing to probe.
+            failures.append(error)
+            scores = {}
+        rows.append({"layer": layer, **scores})
+    if len(failures) == len(rows):
+        raise failures[-1]
 
-    def scores(rows: NDArray[np.bool_]) -> str:
-        both = y[rows].any() and not y[rows].all()
-        ranking = (
-            f"AUROC {roc_auc_score(y[rows], margins[rows]):.3f}" if both else "no AUROC (one label)"
-        )
-        return f"{((margins > 0) == y)[rows].mean():.3f}, {ranking}"
-
-    if labelled.any():
-        yield f"Accuracy {scores(labelled)}, on {labelled.sum():,} labelled rows."
-    if (old := labelled & seen).any():
-        new = labelled & ~seen
-        rest = f" On the other {new.sum():,}: accuracy {scores(new)}." if new.any() else ""
-        yield f"The probe was trained on {old.sum():,} of them, or on their group.{rest}"
-
-
-def trained_on(
-    about: Mapping[str, Any], source: Source, pairs: Sequence[Pair]
-) -> NDArray[np.bool_]:
-    """Which of these rows of `source` a saved probe has seen, itself or through its group."""
-    hashes = set(about.get("trained_on", ()))
-    seen = np.array([pair.hash in hashes for pair in pairs])
-    same_file = (about.get("data"), about.get("source_rows")) == (source.name, len(source.rows))
-    if same_file and about.get("negations") and source.recipe.single:  # A hash covers both halves.
-        seen |= np.isin([pair.row for pair in pairs], about.get("trained_rows", ()))
-    if about.get("group"):
-        with contextlib.suppress(ProbebookError):  # New rows need not have that column.
-            grouped = [
-                replace(source, group=about["group"]).pair(p.row, about["seed"]) for p in pairs
-            ]
-            seen |= np.isin(group_numbers(grouped), about.get("trained_groups", ()))
-    return seen
+    frame = pd.DataFrame(rows, columns=["layer", "accuracy", "auroc", "p", "contrast"])
+    if frame["accuracy"].isna().all():
+        clearest = frame["layer"].iloc[frame["contrast"].argmax()]
+        return LayerChoice(int(clearest), None, frame)
+    corrected_p = frame["p"] * frame["p"].count()  # Bonferroni's correction.
+    ranked = frame.assign(significant=corrected_p < SIGNIFICANCE_LEVEL).sort_values(
+        ["significant", "accuracy", "auroc"], ascending=False, kind="stable"
+    )
+    best = ranked.iloc[0]
+    return LayerChoice(int(best["layer"]), bool(best["significant"]), frame)
 
 
-def _how_far(probe: PairProbe, states: NDArray[Any], order: Labels) -> str:
-    if probe._answer_means is not None:
-        states = probe._answer_means(states, order)
-    halves = slice(-states.shape[2], None)
-    mean, gain = probe._normalisation.mean[:, halves], probe._normalisation.gain[:, halves]
-    z = ((states - mean) * gain)[:, gain > 0]
-    distances = np.sqrt((z**2).mean(1))
-    if (far := (distances > FAR_ROW).sum()) > len(z) / 4:
-        return f"{far:,} of {len(z):,} are over {FAR_ROW:g} times as far from its mean as is usual"
-    if len(z) < ENOUGH:
-        return ""
-    # Less what sampling alone adds to the square of a mean.
-    shift = np.sqrt(max((z.mean(0) ** 2 - z.var(0, ddof=1) / len(z)).mean(), 0))
-    return f"their mean is {shift:.1f} standard deviations from its own" * bool(shift > FAR_MEAN)
+def _cross_validate(cell: Cell, probe: PairProbe, normalise: str) -> dict[str, float]:
+    """Score each training row by a clone that was fitted on the other folds."""
+    order = cell.order_for(normalise)
+    # The projections of each pair's halves: positive minus negative, and their sum.
+    margins, sums = np.zeros(len(cell.y)), np.zeros(len(cell.y))
+    for held_out in cell.folds():
+        others = cell.train & ~held_out
+        without_fold = replace(cell, y=np.where(others, cell.y, UNLABELLED), train=others)
+        fitted = without_fold.fit(clone(probe), order)
+        halves = fitted.project(cell.X[held_out], select_rows(order, held_out))
+        margins[held_out] = contrasts(halves).mean(1)
+        sums[held_out] = halves.sum(2).mean(1)
+
+    scores = {}
+    if not cell.single:
+        sigma_d2 = (margins[cell.train] ** 2).mean()
+        sigma_m2 = (sums[cell.train] ** 2).mean()
+        scores["contrast"] = sigma_d2 / (sigma_d2 + sigma_m2)
+    rows = cell.train & (cell.y >= 0)
+    y = cell.y[rows]
+    if len(np.unique(y)) == 2:
+        predicted = (margins[rows] > 0).astype(np.int64)
+        scores["accuracy"] = (predicted == y).mean()
+        scores["p"] = chance_p_value(y, predicted, select_rows(cell.groups, rows))
+        scores["auroc"] = roc_auc_score(y == 1, margins[rows])
+    return scores

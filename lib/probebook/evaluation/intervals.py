@@ -1,4 +1,4 @@
-"""95% intervals: percentile bootstraps, Wilson's for a share, and Student's over a grid."""
+"""Compute 95% intervals: percentile bootstraps, Wilson's for a share, and Student's over a grid."""
 
 import zlib
 from collections.abc import Callable
@@ -15,6 +15,8 @@ RESAMPLES = 2000
 
 
 class Estimate(NamedTuple):
+    """A value with its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -24,62 +26,85 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, draws: Floats) -> "Estimate":
-        """From a statistic on each row of `resamples`, of which the first is the sample itself.
+        """Make the percentile interval of a statistic, given its value on each row of `resamples`.
 
-        Resampling biases a maximum or a size upwards, so the interval is widened to the estimate.
+        The first value is the sample's own. Resampling biases a maximum or an absolute value
+        upwards, so the interval is widened, if need be, to contain it.
         """
-        value, (low, high) = float(draws[0]), np.quantile(draws[1:], [0.025, 0.975])
+        value = float(draws[0])
+        low, high = np.quantile(draws[1:], [0.025, 0.975])
         return cls(value, min(float(low), value), max(float(high), value))
 
 
 def resamples(count: int, name: str = "") -> NDArray[Any]:
-    """Indices `(1 + RESAMPLES, count)`: the sample itself, then draws with replacement.
+    """Return indices `(1 + RESAMPLES, count)`: the sample itself, then draws with replacement.
 
     One name and count always give the same draws. That pairs the methods and the models that are
     scored on the same test pairs.
     """
-    draws = np.random.RandomState(zlib.crc32(name.encode())).randint(count, size=(RESAMPLES, count))
-    return np.vstack([np.arange(count), draws])
+    generator = np.random.RandomState(zlib.crc32(name.encode()))
+    return np.vstack([np.arange(count), generator.randint(count, size=(RESAMPLES, count))])
 
 
 def mean(values: Any) -> Estimate:
-    return Estimate.of(np.asarray(values, np.float64)[resamples(len(values))].mean(1))
+    """Estimate the mean of independent values, with a bootstrap interval."""
+    resampled = np.asarray(values, np.float64)[resamples(len(values))]
+    return Estimate.of(resampled.mean(1))
 
 
 def bootstrap(statistic: Callable[..., float], *columns: NDArray[Any]) -> Estimate:
-    rows = resamples(len(columns[0]))
-    return Estimate.of(np.array([statistic(*(c[row] for c in columns)) for row in rows]))
+    """Estimate `statistic(*columns)`, resampling the rows of all the columns together."""
+    values = [
+        statistic(*(column[rows] for column in columns)) for rows in resamples(len(columns[0]))
+    ]
+    return Estimate.of(np.array(values))
 
 
 def share(flags: Any) -> Estimate:
+    """Estimate the share of flags that are true, with Wilson's interval."""
     test = scipy.stats.binomtest(int(np.sum(flags)), len(flags))
-    return Estimate(float(test.statistic), *map(float, test.proportion_ci(method="wilson")))
+    low, high = test.proportion_ci(method="wilson")
+    return Estimate(float(test.statistic), float(low), float(high))
 
 
 def over_grid(grid: Floats) -> Estimate:
-    """The mean of a table whose rows and columns are both samples, such as models and data sets.
+    """Estimate the mean of a table whose rows and columns are samples: models and data sets, say.
 
     Cells in one row or column are alike, so they count for less than as many independent ones.
     The variance is that of a two-way random-effects model, with Satterthwaite's degrees of freedom.
     """
-    centred = grid - grid.mean()
-    rows, columns = centred.mean(1, keepdims=True), centred.mean(0, keepdims=True)
-    freedom = np.array([rows.size - 1, columns.size - 1, (rows.size - 1) * (columns.size - 1)])
-    sums = [(part**2).mean() * grid.size for part in (rows, columns, centred - rows - columns)]
-    squares = np.divide(sums, freedom, out=np.zeros(3), where=freedom > 0)
-    # An effect counts if its mean square exceeds the residual's, which it then contains.
-    effects = squares[:2] > squares[2]
-    terms = np.append(effects, 1 - effects.sum()) * squares / grid.size
-    half = 0.0
-    if terms.sum() > 1e-24:
-        degrees = terms.sum() ** 2 / (terms**2 / np.maximum(freedom, 1)).sum()
-        degrees = max(degrees, freedom[freedom > 0].min())
-        half = scipy.stats.t.ppf(0.975, degrees) * np.sqrt(terms.sum())
-    return Estimate(float(grid.mean()), float(grid.mean() - half), float(grid.mean() + half))
+    grand_mean = float(grid.mean())
+    centred = grid - grand_mean
+    row_effects = centred.mean(1, keepdims=True)
+    column_effects = centred.mean(0, keepdims=True)
+    residuals = centred - row_effects - column_effects
+
+    # The analysis of variance. Each array has an entry for the rows, the columns and the residual.
+    rows, columns = grid.shape
+    freedom = np.array([rows - 1, columns - 1, (rows - 1) * (columns - 1)])
+    sums = [(part**2).mean() * grid.size for part in (row_effects, column_effects, residuals)]
+    mean_squares = np.divide(sums, freedom, out=np.zeros(3), where=freedom > 0)
+
+    # An effect counts if its mean square exceeds the residual's. Each such mean square contains
+    # the residual's, so the residual gets the weight that makes it count once in all.
+    effect_counts = mean_squares[:2] > mean_squares[2]
+    weights = np.append(effect_counts, 1 - effect_counts.sum())
+    terms = weights * mean_squares / grid.size
+    variance = terms.sum()
+    if not variance > 1e-24:  # All the values are equal, but for rounding.
+        return Estimate(grand_mean, grand_mean, grand_mean)
+
+    degrees = variance**2 / (terms**2 / np.maximum(freedom, 1)).sum()
+    degrees = max(degrees, freedom[freedom > 0].min())
+    half_width = float(scipy.stats.t.ppf(0.975, degrees) * np.sqrt(variance))
+    return Estimate(grand_mean, grand_mean - half_width, grand_mean + half_width)
 
 
 def resampled_means(frame: pd.DataFrame, by: list[str], column: str) -> dict[Any, Floats]:
-    """Each group's mean of `column`, on the frame's repeats and on shared resamples of them."""
+    """Average `column` in each group, over the frame's repeats and over resamples of them.
+
+    The frame has a column `repeat`. All the groups share the resamples, so they can be subtracted.
+    """
     means = frame.groupby([*by, "repeat"], sort=False)[column].mean().reset_index()
     rows = resamples(means["repeat"].nunique())
     groups = means.groupby(by, sort=False)
@@ -87,8 +112,7 @@ def resampled_means(frame: pd.DataFrame, by: list[str], column: str) -> dict[Any
 
 
 def over_repeats(frame: pd.DataFrame, by: list[str], column: str) -> pd.DataFrame:
-    """Each group's mean of `column`, with its interval over the repeats."""
-    rows = [
-        (*key, *Estimate.of(draws)) for key, draws in resampled_means(frame, by, column).items()
-    ]
+    """Tabulate each group's mean of `column`, with its interval over the repeats."""
+    means = resampled_means(frame, by, column)
+    rows = [(*key, *Estimate.of(values)) for key, values in means.items()]
     return pd.DataFrame(rows, columns=[*by, column, "low", "high"])

@@ -1,6 +1,10 @@
-"""Find the activations of a model on a data set, and make cells of them."""
+"""Find the activations that a chapter asks for, and make cells of them.
 
-import itertools
+They come from the user's files, from what a build has extracted, from the recordings that ship
+with the book or, failing those, from running the model.
+"""
+
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +16,8 @@ from probebook.data.pairs import Pair
 from probebook.data.source import BANANA
 from probebook.disk import digest
 from probebook.errors import NotApplicable, ProbebookError
-from probebook.evaluation import npz
-from probebook.evaluation.arrays import read_cell
-from probebook.evaluation.cells import Cell, told_apart
+from probebook.evaluation.arrays import is_npz, read_cell
+from probebook.evaluation.cells import Cell, with_distinct_titles
 from probebook.options import ExtractionOptions
 from probebook.store.activations import Activations
 from probebook.store.tensorfile import ACTIVATIONS
@@ -36,88 +39,120 @@ def load_cells(
     *,
     last: bool = False,
 ) -> list[Cell]:
-    """A cell for every part of every model on every data set, the encoder first.
+    """Return a cell for every part of every model on every data set, the encoder first.
 
-    With `last`, only for a model's last part.
+    Args:
+        models: The models' names. With `FROM_FILES` among them, the data sets are files.
+        datasets: The data sets' names.
+        layer: Which layer to read. −1 is the last.
+        extraction: The extraction options by name and, in a build, the "folder" of its activations.
+        last: Whether to read only a model's last part, and so leave out the encoder of two.
     """
     if FROM_FILES in models:
-        return _file_cells(datasets, layer, last=last)
+        return _cells_from_files(datasets, layer, last=last)
     cells, names = [], []
     for model in dict.fromkeys(models):
-        files = {data: find_activations(model, data, layer, extraction) for data in datasets}
-        for part, (data, file) in itertools.product(_PARTS, files.items()):
-            if part in _parts(file, last=last):
-                cells.append(Cell.of(file, part, layer))
-                names.append((_shown(model), _shown(data)))
-    return told_apart(cells, names)
+        by_data = {data: find_activations(model, data, layer, extraction) for data in datasets}
+        for part in _PARTS:
+            for data, activations in by_data.items():
+                if part in _parts_to_read(activations, last=last):
+                    cells.append(Cell.of(activations, part, layer))
+                    names.append((_users_name(model), _users_name(data)))
+    return with_distinct_titles(cells, names)
 
 
-def _file_cells(files: Sequence[str], layer: int, *, last: bool) -> list[Cell]:
-    """Arrays of one width count as one model's. Where cells would share a title, the files tell."""
-    found = []
+def _cells_from_files(files: Sequence[str], layer: int, *, last: bool) -> list[Cell]:
+    """Read cells from activation files and `.npz` files. Arrays of one width are one model's."""
+    cells_and_files = []
     for file in dict.fromkeys(files):
-        if npz.is_npz(path := _at_hand(file)):
+        _check_build_file_exists(file)
+        if is_npz(Path(file)):
             if layer != -1:
                 raise ProbebookError(f"{file} holds one layer, so leave out -p layer.")
-            cell = read_cell(path, None, layer)
-            found.append((replace(cell, model=f"{cell.X.shape[-1]}-dimensional states"), file))
+            cell = read_cell(Path(file), None, layer)
+            cell = replace(cell, model=f"{cell.X.shape[-1]}-dimensional states")
+            cells_and_files.append((cell, file))
         else:
-            stored = Activations.load(path)
-            found += [(Cell.of(stored, part, layer), file) for part in _parts(stored, last=last)]
-    found.sort(key=lambda one: not last and one[0].part != "encoder")
-    places = [(cell.model, cell.part, cell.data) for cell, _ in found]
-    repeated = {data for k, (*_, data) in enumerate(places) if places[k] in places[:k]}
-    names = [(c.model, _shown(file) if c.data in repeated else c.data) for c, file in found]
-    return told_apart([cell for cell, _ in found], names)
+            activations = Activations.load(Path(file))
+            for part in _parts_to_read(activations, last=last):
+                cells_and_files.append((Cell.of(activations, part, layer), file))
+    if not last:
+        cells_and_files.sort(key=lambda cell_and_file: cell_and_file[0].part != "encoder")
+
+    # Where one model has two data sets of the same name, the files' names take its place.
+    cells = [cell for cell, _ in cells_and_files]
+    counts = Counter((cell.model, cell.part, cell.data) for cell in cells)
+    ambiguous = {data for (_, _, data), count in counts.items() if count > 1}
+    names = [
+        (cell.model, _users_name(file) if cell.data in ambiguous else cell.data)
+        for cell, file in cells_and_files
+    ]
+    return with_distinct_titles(cells, names)
 
 
-def _parts(activations: Activations, *, last: bool) -> list[str]:
-    return [activations.default_part] if last else [p for p in _PARTS if p in activations.states]
+def _parts_to_read(activations: Activations, *, last: bool) -> list[str]:
+    if last:
+        return [activations.default_part]
+    return [part for part in _PARTS if part in activations.states]
 
 
-def _shown(name: str) -> str:
+def _users_name(name: str) -> str:
+    """Return a name without the folder into which a build has copied the file."""
     return name.removeprefix(f"{INPUTS}/")
 
 
-def _at_hand(name: str) -> Path:
+def _check_build_file_exists(name: str) -> None:
+    """Explain a missing file that a build would have put beside its chapters."""
     if name.startswith((INPUTS, EXTRACTED)) and not Path(name).exists():
         raise ProbebookError(
             f"There is no {name} here. This chapter is from a book on other data than ours: run "
             "it in the folder notebooks/ of that build."
         )
-    return Path(name)
 
 
 def find_activations(
     model: str, data: str, layer: int | str, extraction: Mapping[str, Any]
 ) -> Activations:
-    """What a build has extracted into `extraction["folder"]`, else a recording, else a new run.
+    """Load what a build has extracted, else a recording, else run the model.
 
-    A file of the last layer alone also answers for the layer "all".
+    A recording of the last layer alone also serves for the layer "all".
     """
     if model == FROM_FILES:
-        if npz.is_npz(path := _at_hand(data)):
+        _check_build_file_exists(data)
+        if is_npz(Path(data)):
             raise NotApplicable("an .npz file holds one layer")
-        return Activations.load(path)
-    for kept in (layer, "all") if "folder" in extraction else ():
-        if (path := extracted_path(extraction["folder"], model, data, kept)).exists():
-            return Activations.load(path)
-    options = _options(extraction)
-    if recording := recording_for(model, data, -1 if isinstance(layer, str) else layer, options):
-        return Activations.load(recording.path)
-    for name in (model, data.removesuffix(BANANA)):
-        _at_hand(name)
-    from probebook.extraction.jobs import extract_all
+        return Activations.load(Path(data))
 
-    return next(extract_all({recorded.Subject(model, data): -1 if layer == -1 else "all"}, options))
+    if "folder" in extraction:
+        for stored_layer in (layer, "all"):
+            path = extracted_path(extraction["folder"], model, data, stored_layer)
+            if path.exists():
+                return Activations.load(path)
+
+    options = _extraction_options(extraction)
+    recording = recording_for(model, data, -1 if isinstance(layer, str) else layer, options)
+    if recording:
+        return Activations.load(recording.path)
+
+    _check_build_file_exists(model)
+    _check_build_file_exists(data.removesuffix(BANANA))
+    from probebook.extraction.jobs import extract_all  # Only this path needs transformers.
+
+    layers: int | str = -1 if layer == -1 else "all"
+    return next(extract_all({recorded.Subject(model, data): layers}, options))
 
 
 def load_texts(cell: Cell, data: str, extraction: Mapping[str, Any]) -> list[Pair] | None:
-    """The cell's pairs as text. Files hold none, so a recorded benchmark's are not at hand."""
-    options = _options(extraction)
+    """Return the cell's pairs as text, or None if the text is not on this machine.
+
+    Activation files hold no text, so a recorded benchmark has none without `data_dir`.
+    """
+    options = _extraction_options(extraction)
     if cell.activations is None or (data in BENCHMARKS and options.data_dir is None):
         return None
-    return None if _holds_activations(Path(data)) else cell.activations.pairs(data, options)
+    if _holds_activations(Path(data)):
+        return None
+    return cell.activations.pairs(data, options)
 
 
 def _holds_activations(path: Path) -> bool:
@@ -130,17 +165,20 @@ def _holds_activations(path: Path) -> bool:
 def recording_for(
     model: str, data: str, layer: int, options: ExtractionOptions
 ) -> recorded.Recording | None:
-    """The recording that answers a request, if there is one."""
-    if not (recording := recorded.find(model, data)):
+    """Return the recording of this model, data and layer, if it was made with these options."""
+    recording = recorded.find(model, data)
+    if not recording or recording.layer not in (layer, "all"):
         return None
-    idle = {name: getattr(options, name) for name in ("data_dir", *PLACEMENT)}
-    as_recorded = options == ExtractionOptions(**idle, sample_seed=recording.seed)
-    return recording if as_recorded and recording.layer in (layer, "all") else None
+    without_effect = {name: getattr(options, name) for name in ("data_dir", *PLACEMENT)}
+    as_recorded = ExtractionOptions(**without_effect, sample_seed=recording.seed)
+    return recording if options == as_recorded else None
 
 
 def extracted_path(folder: str | Path, model: str, data: str, layer: int | str) -> Path:
+    """Return where, in its folder, a build keeps these activations."""
     return Path(folder, f"{digest([model, data, layer])[:16]}.safetensors")
 
 
-def _options(extraction: Mapping[str, Any]) -> ExtractionOptions:
-    return ExtractionOptions.of({k: v for k, v in extraction.items() if k != "folder"})
+def _extraction_options(extraction: Mapping[str, Any]) -> ExtractionOptions:
+    options = {name: value for name, value in extraction.items() if name != "folder"}
+    return ExtractionOptions.of(options)

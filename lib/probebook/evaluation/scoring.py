@@ -1,4 +1,10 @@
-"""Score directions on a cell's test pairs, with resamples that pair every comparison."""
+"""Score directions on a cell, average over cells, and say when the scores support no verdict.
+
+`directions` is always `(k, d)`: k unit vectors in the cell's normalised space. A resampled score
+has 1 + RESAMPLES values: first the one on the test pairs, then one for each bootstrap resample.
+All the methods and models on one data set share their resamples, so the difference of two
+resampled scores gives a paired interval.
+"""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -9,48 +15,71 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from probebook.evaluation import intervals
-from probebook.evaluation.cells import Cell
-from probebook.evaluation.intervals import Estimate, resamples
+from probebook.evaluation.cells import Cell, Mask
+from probebook.evaluation.intervals import Estimate
 from probebook.probes.inputs import Floats
 from probebook.probes.metrics import cosines, hits, sign_free
 
-Answers = NDArray[np.bool_]  # (k, pairs, templates)
+# True where a probe chooses the positive statement, as (k, pairs, templates).
+Answers = NDArray[np.bool_]
+
+# What a verdict needs.
+FEWEST_CELLS = 4
+FEWEST_OF_A_CLASS = 5
+# Several probes may be tried, so one must clear chance by more than the usual two.
+STANDARD_ERRORS = 3
 
 
-def training_accuracy(cell: Cell, directions: Floats) -> Floats:
-    """Plain accuracy `(k,)` on the labelled training pairs."""
-    return hits(directions, cell.by_template[cell.train], cell.y_train).mean(1)
-
-
-def signed(cell: Cell, directions: Floats) -> Floats:
-    """The directions, each turned the way that the training labels say."""
-    return np.where(training_accuracy(cell, directions)[:, None] < 0.5, -directions, directions)
-
-
-def mass_mean(cell: Cell) -> Floats:
-    """The plainest supervised direction, `(1, d)`: the mean of true half minus false half."""
-    total = (2 * cell.y[cell.known] - 1) @ cell.displacements[cell.known]
-    return total[None] / (np.linalg.norm(total) or 1)
-
-
-def hits_on_test(cell: Cell, directions: Floats) -> Floats:
-    return hits(directions, cell.by_template[cell.test], cell.y_test)
+# Scores on one cell.
 
 
 def answers(cell: Cell, directions: Floats) -> Answers:
-    """Where each direction chooses the positive statement."""
+    """Return where each direction chooses the positive statement."""
     return np.moveaxis(cell.by_template @ directions.T > 0, 2, 0)
 
 
+def training_accuracy(cell: Cell, directions: Floats) -> Floats:
+    """Return each direction's plain accuracy on the labelled training pairs, `(k,)`."""
+    return hits(directions, cell.by_template[cell.train], cell.y_train).mean(1)
+
+
+def hits_on_test(cell: Cell, directions: Floats) -> Floats:
+    """Return the share of each test pair's templates that is right, `(k, test pairs)`."""
+    return hits(directions, cell.by_template[cell.test], cell.y_test)
+
+
+def signed(cell: Cell, directions: Floats) -> Floats:
+    """Give each direction the sign that fits the training labels."""
+    is_backwards = training_accuracy(cell, directions) < 0.5
+    return np.where(is_backwards[:, None], -directions, directions)
+
+
+def is_reversed(cell: Cell, chosen: Answers) -> Mask:
+    """Say which probes are wrong on most of the labelled training pairs, `(k,)`."""
+    right = chosen == cell.y[:, None]
+    return right[:, cell.known].mean((1, 2)) < 0.5
+
+
+def share_right(cell: Cell, chosen: Answers, reverse: Mask) -> Floats:
+    """Return the share of each row's templates that is right, `(k, n)`, with probes reversed."""
+    chosen = np.where(reverse[:, None, None], ~chosen, chosen)
+    return (chosen == cell.y[:, None]).mean(2)
+
+
 def signed_hits(cell: Cell, chosen: Answers) -> Floats:
-    """`(k, test pairs)`: the share that is right, with the sign that the training labels choose."""
-    right = (chosen == cell.y[:, None]).mean(2)
-    reverse = right[:, cell.known].mean(1, keepdims=True) < 0.5
-    return np.where(reverse, 1 - right, right)[:, cell.test]
+    """Return that share on the test pairs, with the signs that fit the training labels."""
+    return share_right(cell, chosen, is_reversed(cell, chosen))[:, cell.test]
+
+
+def mass_mean(cell: Cell) -> Floats:
+    """Return the plainest supervised direction, `(1, d)`: the mean of true minus false half."""
+    signs = 2 * cell.y[cell.known] - 1
+    total = signs @ cell.displacements[cell.known]
+    return total[None] / (np.linalg.norm(total) or 1)
 
 
 def describe(cell: Cell, directions: Floats, references: Floats) -> pd.DataFrame:
-    """Each direction's spreads on the training pairs, cosine to the references, and accuracy."""
+    """Tabulate each direction's σ_d and σ_m in training, cosine to `references` and accuracy."""
     halves = np.concatenate(cell.normalisation(cell.X_train))
     negative, positive = halves.swapaxes(0, 1) @ directions.T
     columns = {
@@ -63,83 +92,96 @@ def describe(cell: Cell, directions: Floats, references: Floats) -> pd.DataFrame
     return pd.DataFrame(columns)
 
 
+# Resampled scores.
+
+
 def draws(cell: Cell, values: Floats) -> Floats:
-    """The means `(1 + resamples, k)` of `(k, test pairs)`. A data set's cells share resamples."""
-    return _counts(values.shape[1], cell.data) @ values.T / values.shape[1]
-
-
-def sign_free_draws(cell: Cell, directions: Floats) -> Floats:
-    """The paper's metric, averaged over the directions, on the test pairs and on resamples."""
-    return folded_draws(cell, hits_on_test(cell, directions))
+    """Average `(k, test pairs)` over the pairs and their resamples, as `(1 + RESAMPLES, k)`."""
+    pairs = values.shape[1]
+    return _resample_counts(pairs, cell.data) @ values.T / pairs
 
 
 def folded_draws(cell: Cell, right: Floats) -> Floats:
-    """max(a, 1 − a) of `(k, test pairs)`, averaged over k. Resamples keep the sample's signs.
+    """Resample max(a, 1 − a), averaged over k, where a is the mean of `(k, test pairs)`.
 
-    Choosing the sign anew would lift every resample of a probe that is at chance.
+    The test pairs choose between a and 1 − a once, for all the resamples. Choosing anew would
+    lift every resample of a probe that is at chance.
     """
-    plain = draws(cell, right)
-    return np.where(plain[0] < 0.5, 1 - plain, plain).mean(1)
+    accuracy = draws(cell, right)
+    return np.where(accuracy[0] < 0.5, 1 - accuracy, accuracy).mean(1)
 
 
-def average(each: Iterable[Floats]) -> Floats:
-    return np.mean(list(each), axis=0)
+def sign_free_draws(cell: Cell, directions: Floats) -> Floats:
+    """Resample the paper's accuracy, max(a, 1 − a), averaged over the directions."""
+    return folded_draws(cell, hits_on_test(cell, directions))
 
 
 @functools.lru_cache(8)
-def _counts(count: int, name: str) -> Floats:
-    """How often each resample holds each pair. Whole numbers add up without rounding."""
-    rows = resamples(count, name)
-    return np.array([np.bincount(row, minlength=count) for row in rows], np.float64)
+def _resample_counts(pairs: int, data: str) -> Floats:
+    """Count how often each resample holds each pair. Whole numbers add up without rounding."""
+    resamples = intervals.resamples(pairs, data)
+    return np.array([np.bincount(rows, minlength=pairs) for rows in resamples], np.float64)
 
 
-# Whether there is anything to judge, and estimates that speak of other cells too.
+# Scores over several cells.
 
 
-FEWEST_CELLS = 4
-FEWEST_OF_A_CLASS = 5
-# Several probes may be tried, so one must clear chance by more than the usual two.
-STANDARD_ERRORS = 3
+def average(each: Iterable[Floats]) -> Floats:
+    """Average several arrays, such as the cells' resampled scores, element by element."""
+    return np.mean(list(each), axis=0)
+
+
+def over_cells(cells: Sequence[Cell], values: Any) -> Estimate:
+    """Average one value for each cell. The interval allows for shared models and data sets."""
+    index = pd.MultiIndex.from_tuples([((cell.model, cell.part), cell.data) for cell in cells])
+    series = pd.Series(np.asarray(values, np.float64), index)
+    models_by_datasets = series.groupby(level=[0, 1]).mean().unstack()
+    return intervals.over_grid(models_by_datasets.to_numpy())
+
+
+def share_of_cells(cells: Sequence[Cell], flags: Any) -> Estimate:
+    """Estimate the share of cells whose flag is true.
+
+    The interval is at least as wide as Wilson's, so it does not vanish when all the cells agree.
+    """
+    mean, wilson = over_cells(cells, flags), intervals.share(flags)
+    low = min(mean.low, wilson.low)
+    high = max(mean.high, wilson.high)
+    return Estimate(mean.value, max(low, 0.0), min(high, 1.0))
 
 
 def doubt(cells: Sequence[Cell], *probes: Sequence[Floats], fewest: int = FEWEST_CELLS) -> str:
-    """Why these probes, each a direction for every cell, can support no verdict; or nothing."""
+    """Say why these probes can support no verdict, or return "" if they can.
+
+    Args:
+        cells: The cells that the verdict would be about.
+        probes: Each is one method's directions in every cell. One of them must beat chance.
+        fewest: How many cells a verdict needs.
+    """
     labelled = all(cell.labelled for cell in cells)
-    if labelled and any(
-        np.bincount(c.y_test, minlength=2).min() < FEWEST_OF_A_CLASS for c in cells
-    ):
-        return "the test pairs are all, or nearly all, of one class"
-    edge = _above_chance if labelled else _opposition
-    edges = (average(map(edge, cells, directions)) for directions in probes)
-    if not any(draws[0] > STANDARD_ERRORS * draws[1:].std() for draws in edges):
+    if labelled:
+        for cell in cells:
+            if np.bincount(cell.y_test, minlength=2).min() < FEWEST_OF_A_CLASS:
+                return "the test pairs are all, or nearly all, of one class"
+    lead_over_chance = _accuracy_over_chance if labelled else _opposition_over_chance
+    leads = (average(map(lead_over_chance, cells, directions)) for directions in probes)
+    if not any(lead[0] > STANDARD_ERRORS * lead[1:].std() for lead in leads):
         return "the probes are at chance on the test pairs"
     if len(cells) < fewest:
         return f"it takes {fewest} cells to judge a method, and this run has {len(cells)}"
     return ""
 
 
-def over_cells(cells: Sequence[Cell], values: Any) -> Estimate:
-    """The mean of one value for each cell. The interval allows for shared states and data."""
-    places = [((cell.model, cell.part), cell.data) for cell in cells]
-    table = pd.Series(np.asarray(values, np.float64), pd.MultiIndex.from_tuples(places))
-    return intervals.over_grid(table.groupby(level=[0, 1]).mean().unstack().to_numpy())
-
-
-def share_of_cells(cells: Sequence[Cell], flags: Any) -> Estimate:
-    """No narrower than Wilson's interval, which does not vanish when all the cells agree."""
-    ours, wilson = over_cells(cells, flags), intervals.share(flags)
-    low, high = np.clip([min(ours.low, wilson.low), max(ours.high, wilson.high)], 0, 1)
-    return Estimate(ours.value, float(low), float(high))
-
-
-def _above_chance(cell: Cell, directions: Floats) -> Floats:
-    """Balanced accuracy less a half, on the test pairs and resamples, signed in training."""
+def _accuracy_over_chance(cell: Cell, directions: Floats) -> Floats:
+    """Resample the balanced accuracy less ½, with the signs that fit the training labels."""
     right = hits_on_test(cell, signed(cell, directions)).mean(0)
-    weights = len(right) / (2 * np.bincount(cell.y_test)[cell.y_test])
-    return draws(cell, ((right - 0.5) * weights)[None])[:, 0]
+    class_weights = len(right) / (2 * np.bincount(cell.y_test)[cell.y_test])
+    lead = (right - 0.5) * class_weights
+    return draws(cell, lead[None])[:, 0]
 
 
-def _opposition(cell: Cell, directions: Floats) -> Floats:
-    """Without labels: how much more often than half a test pair's halves lie on opposite sides."""
+def _opposition_over_chance(cell: Cell, directions: Floats) -> Floats:
+    """Resample the share of test pairs whose halves lie on opposite sides of 0, less ½."""
     signs = np.sign(cell.normalisation(cell.X_test) @ directions.T)
-    return draws(cell, -signs.prod(2).mean((1, 2))[None] / 2)[:, 0]
+    lead = -signs.prod(2).mean((1, 2)) / 2
+    return draws(cell, lead[None])[:, 0]

@@ -1,0 +1,153 @@
+"""The steps of `probebook score`: apply a saved probe to new rows, and check its answers there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.metrics import roc_auc_score
+
+from probebook.data.pairs import Pair
+from probebook.data.sampling import group_numbers
+from probebook.data.source import Source
+from probebook.errors import ProbebookError, notify
+from probebook.evaluation.cells import Mask
+from probebook.gpp.probe import GPPProbe
+from probebook.probes.estimators import PairProbe
+from probebook.probes.inputs import Floats, Labels
+
+# What a GPP reports for each row, beside its margin.
+GPP_MEASURES = ("judged_probability", "alea", "episteme")
+
+# When a row is far from the training mean: in training deviations, as a root mean square over the
+# features. A training row lies at about 1.
+FAR_ROW = 2.0
+# The same, for the mean of the rows. That of the training rows lies at 0.
+FAR_MEAN = 0.5
+# Fewer rows than this may all get one answer, or have an odd mean, by luck.
+FEWEST_ROWS_TO_WARN = 8
+
+
+def check_probe_can_read(probe: PairProbe, source: Source) -> None:
+    """Refuse rows of the wrong kind. A probe of pairs can read statements, but not the reverse."""
+    if not _was_fitted_on_pairs(probe):
+        if not source.recipe.single:
+            raise ProbebookError("This probe reads single statements. Leave out --negations.")
+    elif source.recipe.single:
+        if isinstance(probe, GPPProbe):
+            raise ProbebookError("This GPP reads pairs. Give the rows' --negations.")
+        notify("The probe was fitted on pairs. With no --negations, it reads each statement alone.")
+
+
+def _was_fitted_on_pairs(probe: PairProbe) -> bool:
+    return probe._normalisation.mean.shape[1] == 2
+
+
+def margins_and_measures(
+    probe: PairProbe, states: NDArray[Any], order: Labels
+) -> tuple[Floats, dict[str, Floats]]:
+    """Return the margins of `states`, `(n, templates, halves, d)`, and a GPP's measures by name."""
+    if states.shape[2] == 1 and _was_fitted_on_pairs(probe):
+        # Each statement is read as the positive half of a pair.
+        projections = probe.project(states.repeat(2, axis=2), order)
+        return projections[:, 0, 1], {}
+    margins = probe.decision_function(states, order)
+    if not isinstance(probe, GPPProbe):
+        return margins, {}
+    measures = probe.measures(states, order)
+    return margins, {name: getattr(measures, name) for name in GPP_MEASURES}
+
+
+# How good the answers are, where there are labels.
+
+
+def accuracy_report(pairs: Sequence[Pair], margins: Floats, seen: Mask) -> list[str]:
+    """Return lines with the accuracy and AUROC, and again without the rows `seen` in training."""
+    labelled = np.array([pair.label is not None for pair in pairs])
+    y = np.array([pair.label == 1 for pair in pairs])
+    lines = []
+    if labelled.any():
+        scores = _accuracy_and_auroc(y[labelled], margins[labelled])
+        lines.append(f"Accuracy {scores}, on {labelled.sum():,} labelled rows.")
+    old, new = labelled & seen, labelled & ~seen
+    if old.any():
+        line = f"The probe was trained on {old.sum():,} of them, or on their group."
+        if new.any():
+            scores = _accuracy_and_auroc(y[new], margins[new])
+            line += f" On the other {new.sum():,}: accuracy {scores}."
+        lines.append(line)
+    return lines
+
+
+def _accuracy_and_auroc(y: Mask, margins: Floats) -> str:
+    accuracy = ((margins > 0) == y).mean()
+    if y.all() or not y.any():
+        return f"{accuracy:.3f}, no AUROC (one label)"
+    return f"{accuracy:.3f}, AUROC {roc_auc_score(y, margins):.3f}"
+
+
+def seen_in_training(metadata: Mapping[str, Any], source: Source, pairs: Sequence[Pair]) -> Mask:
+    """Mark the rows that a saved probe was trained on, themselves or through their group."""
+    hashes = set(metadata.get("trained_on", ()))
+    seen = np.array([pair.hash in hashes for pair in pairs])
+
+    # The hash of a statement with its negation differs from that of the statement alone, so in
+    # that case the rows are matched by their numbers.
+    same_name = metadata.get("data") == source.name
+    same_file = same_name and metadata.get("source_rows") == len(source.rows)
+    if same_file and metadata.get("negations") and source.recipe.single:
+        seen |= np.isin([pair.row for pair in pairs], metadata.get("trained_rows", ()))
+
+    if metadata.get("group"):
+        try:
+            grouped = replace(source, group=metadata["group"])
+            groups = group_numbers([grouped.pair(pair.row, metadata["seed"]) for pair in pairs])
+        except ProbebookError:  # New rows need not have that column.
+            return seen
+        seen |= np.isin(groups, metadata.get("trained_groups", ()))
+    return seen
+
+
+# Signs of trouble that need no labels.
+
+
+def shift_warnings(
+    probe: PairProbe, states: NDArray[Any], order: Labels, margins: Floats
+) -> list[str]:
+    """Return warnings if the rows are unlike the training data, or all get the same answer."""
+    warnings = []
+    distance = _describe_distance(probe, states, order)
+    if distance:
+        warnings.append(
+            f"Warning: these rows lie far from the probe's training data: {distance}. Its answers "
+            "may mean little here, or be reversed. Fit it on rows like these."
+        )
+    answers = np.unique(margins > 0)
+    if len(margins) >= FEWEST_ROWS_TO_WARN and len(answers) == 1:
+        warnings.append(
+            f"Warning: all {len(margins):,} rows get the same answer, {int(answers[0])}. "
+            "Unless they all deserve it, the probe's threshold does not carry over to them."
+        )
+    return warnings
+
+
+def _describe_distance(probe: PairProbe, states: NDArray[Any], order: Labels) -> str:
+    """Say in what way the states are far from the probe's training data, or return ""."""
+    if probe._answer_means is not None:
+        states = probe._answer_means(states, order)
+    halves = slice(-states.shape[2], None)  # Both, or for a statement the positive one.
+    mean, gain = probe._normalisation.mean[:, halves], probe._normalisation.gain[:, halves]
+    z = ((states - mean) * gain)[:, gain > 0]
+
+    far = (np.sqrt((z**2).mean(1)) > FAR_ROW).sum()
+    if far > len(z) / 4:
+        return f"{far:,} of {len(z):,} are over {FAR_ROW:g} times as far from its mean as is usual"
+    if len(z) < FEWEST_ROWS_TO_WARN:
+        return ""
+    # Sampling alone adds the variance of the mean to its square, so that is taken off.
+    squared_shift = (z.mean(0) ** 2 - z.var(0, ddof=1) / len(z)).mean()
+    shift = np.sqrt(max(squared_shift, 0))
+    if shift > FAR_MEAN:
+        return f"their mean is {shift:.1f} standard deviations from its own"
+    return ""
