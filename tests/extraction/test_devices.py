@@ -1,11 +1,13 @@
 """Memory, kernels and devices. What needs a GPU or the hub is mocked."""
 
-import copy
+import http.server
 import json
+import os
 import pickle
 import shutil
 import subprocess
 import sys
+import threading
 import weakref
 
 import numpy as np
@@ -16,10 +18,8 @@ import transformers
 import probebook as pb
 from probebook.extraction.batching import Batcher
 from probebook.extraction.checkpoint import Checkpoint
-from probebook.extraction.fast_cpu import use_fast_kernels
 from probebook.extraction.jobs import extract_all
 from probebook.extraction.model import Model
-from probebook.hardware import has_one_dnn
 from probebook.options import ExtractionOptions
 from probebook.recorded import Subject
 
@@ -36,15 +36,37 @@ def test_no_kernel_is_fetched_from_the_hub(tiny, tmp_path, monkeypatch):
     assert asked == [False]
 
 
-def test_importing_a_models_code_fetches_no_kernel(tiny):
-    """In a new process, since a module is imported once."""
+def test_importing_a_models_code_fetches_no_kernel(tiny, tmp_path):
+    """In a new process, since a module is imported once. A local server stands in for the hub."""
+    pytest.importorskip("kernels")
+    requests = []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            self.send_error(404)
+
+        do_HEAD = do_GET
+
     program = (
         "import sys, kernels, probebook\n"
-        "kernels.get_kernel = lambda name, **_: print(name)\n"
-        "print(probebook.extract(sys.argv[1], ['a cat']).shape)"
+        "print(probebook.extract(sys.argv[1], ['a cat']).shape)\n"
+        "kernels.get_kernel('lab/afterwards', version=1)"
     )
-    pytest.importorskip("kernels")
-    assert subprocess.check_output([sys.executable, "-c", program, tiny("neo")]) == b"(1, 16)\n"
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        settings = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_OFFLINE": "0",
+            "NO_PROXY": "127.0.0.1",
+        }
+        command = [sys.executable, "-c", program, tiny("neo")]
+        finished = subprocess.run(command, env=os.environ | settings, capture_output=True)
+        server.shutdown()
+    assert finished.stdout == b"(1, 16)\n"
+    assert any("/lab" in path for path in requests)  # So the server does see such requests.
+    assert not any("kernels-community" in path for path in requests)
 
 
 def test_bin_weights_load_and_are_not_sent_for_conversion(tiny, tmp_path, monkeypatch):
@@ -135,30 +157,3 @@ def test_a_clusters_client_needs_no_gpu(tiny, run, pairs_file, tmp_path, monkeyp
     flags = ["--data", pairs_file, "--out", tmp_path / "out", "--device", "cuda:99"]
     status, _, errors = run("extract", "--model", folder, *flags, "--scheduler", "mocked")
     assert (status, asked) == (0, ["cuda:99"]), errors
-
-
-def gone(*_):
-    raise AttributeError("'_OpNamespace' 'mkldnn' object has no attribute")
-
-
-def only_small(input, weight, bias, *_):
-    if len(weight) > 4:
-        raise RuntimeError("could not create a primitive")
-    return torch.nn.functional.linear(input, weight, bias)
-
-
-@pytest.mark.skipif(not has_one_dnn(), reason="Only the public kernel runs here")
-@pytest.mark.parametrize(
-    "operator",
-    [gone, lambda input, weight: None, lambda input, weight, *_: input @ weight, only_small],
-    ids=["gone", "other arguments", "another meaning", "refuses a shape"],
-)
-@torch.no_grad()
-def test_a_changed_private_kernel_gives_way_to_the_public_one(operator, monkeypatch):
-    network, x = torch.nn.Sequential(torch.nn.Linear(6, 6)), torch.randn(2, 3, 6)
-    expected, fast = network(x), copy.deepcopy(network)
-    use_fast_kernels(fast)
-    assert type(fast[0]) is not torch.nn.Linear
-    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", operator)
-    use_fast_kernels(network)
-    torch.testing.assert_close(network(x), expected)

@@ -9,7 +9,7 @@ import transformers
 
 from probebook.data.pairs import Pair
 from probebook.extraction.jobs import extract_answers, extract_states
-from probebook.extraction.model import Model
+from probebook.extraction.model import Model, Shortcuts
 from probebook.extraction.states import extract
 
 KINDS = {
@@ -128,30 +128,23 @@ def test_a_causal_model_reads_the_shared_prefix_once(tiny):
 
 def test_both_stacks_come_from_one_encoder_pass(tiny):
     model, calls = Model(tiny("t5")), []
-    extract_states(model, PAIRS[:1], {"decoder": [3]}, cache=False)  # Tries the shortcuts.
+    layers = {"encoder": [2], "decoder": [3]}
+    extract_states(model, PAIRS[:1], layers, cache=False)  # Tries the shortcuts.
     model.network.get_encoder().register_forward_hook(lambda *_: calls.append(1))
-    states = extract_states(model, PAIRS, {"encoder": [2], "decoder": [3]}, cache=False)
+    states = extract_states(model, PAIRS, layers, cache=False)
     assert set(states) == {"encoder", "decoder"}
     assert len(calls) == 1
-
-
-def test_t5s_decoder_does_not_project_the_encoders_tokens(tiny):
-    model, calls = Model(tiny("t5"), device="cpu"), []
-    extract_states(model, PAIRS[:1], {"decoder": [3]}, cache=False)  # Tries the shortcuts.
-    attention = model.network.get_decoder().block[0].layer[1].EncDecAttention
-    for name in "qkv":
-        getattr(attention, name).register_forward_hook(lambda *_, name=name: calls.append(name))
-    extract_states(model, PAIRS, {"decoder": [3]}, cache=False)
-    assert calls == ["q"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("name", ["neo", "llama"])
 def test_rounding_costs_no_shortcut(tiny, name, dtype):
     model = Model(tiny(name), dtype=dtype, device="cpu")
-    extract_states(model, PAIRS[:1], {"decoder": [2]}, cache=False)
+    extract_states(model, PAIRS[:1], {"decoder": [1]}, cache=False)
     (safe,) = model.shortcuts.values()
-    assert safe == {"padding", "causal", "tail", "rows", "one pass", "prefix"}
+    assert safe == Shortcuts(
+        early_stop=True, padding=True, pairs_in_one_pass=True, prefix_cache=True
+    )
 
 
 def test_a_decoder_that_sees_ahead_gives_its_states_and_no_answers(tiny):

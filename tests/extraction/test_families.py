@@ -104,6 +104,16 @@ ENCODER_DECODERS = {
     "T5GemmaForConditionalGeneration": {"decoder": {"num_hidden_layers": 3}},
     "T5Gemma2ForConditionalGeneration": {},
 }
+COMMON_DECODERS = (
+    "Gemma2ForCausalLM",
+    "Gemma3ForCausalLM",
+    "GPTJForCausalLM",
+    "GPTNeoXForCausalLM",
+    "LlavaForConditionalGeneration",
+    "MixtralForCausalLM",
+    "OPTForCausalLM",
+    "Qwen2ForCausalLM",
+)
 FAMILIES = DECODERS | ENCODERS | ENCODER_DECODERS
 QUESTIONS = [
     ("the cat sat on the mat is it good", "no", "yes"),
@@ -215,6 +225,10 @@ def test_every_layer_and_answer_is_that_of_a_plain_pass(saved, tmp_path, name):
     kind = "decoder" if name in DECODERS else "encoder" if name in ENCODERS else "encoder-decoder"
     assert (model.kind, "zero_shot" in found) == (kind, kind != "encoder")
     assert model.max_tokens == 64
+    # The trials fall back on plain passes in silence, so see that common families do not need to.
+    if name in COMMON_DECODERS:
+        assert all(shortcuts.prefix_cache for shortcuts in model.shortcuts.values())
+        assert any(shortcuts.early_stop for shortcuts in model.shortcuts.values())
 
 
 @pytest.mark.parametrize("name", ["CanineModel", "DeepseekV4Model"])

@@ -10,9 +10,8 @@ import safetensors.torch
 import torch
 
 import probebook as pb
-from probebook.extraction import checkpoint, jobs, shards
+from probebook.extraction import jobs, shards
 from probebook.extraction import states as forward
-from probebook.extraction import states as passes
 from probebook.extraction.batching import Batcher, progress_bar
 from probebook.extraction.model import Model
 from probebook.store import activations as format_module
@@ -66,7 +65,7 @@ def test_a_damaged_shard_is_computed_again(extract, private_cache, damage):
 
 
 @pytest.mark.parametrize(
-    "change", ["layer", "part", "dtype", "text", "weights", "version", "forward", "loading"]
+    "change", ["layer", "part", "dtype", "text", "weights", "version", "source"]
 )
 def test_the_cache_key_covers(change, extract, tiny, pairs_file, tmp_path, monkeypatch):
     model = shutil.copytree(tiny("t5"), tmp_path / "model")
@@ -87,10 +86,8 @@ def test_the_cache_key_covers(change, extract, tiny, pairs_file, tmp_path, monke
         )
     elif change == "version":
         monkeypatch.setattr(shards, "EXTRACTOR_VERSION", -1)
-    elif change == "forward":
-        monkeypatch.setattr(passes, "_listed", lambda output: output.hidden_states)
-    elif change == "loading":
-        monkeypatch.setattr(checkpoint, "use_fast_kernels", lambda network: None)
+    elif change == "source":
+        monkeypatch.setattr(shards, "_SOURCE_DIGEST", "edited")
     extract(*flags.get(change, []), model=model)
     assert extract.computed == 60
 
@@ -108,7 +105,8 @@ def test_the_revision_covers_weights_of_any_name(tiny, tmp_path):
 
 
 def test_what_another_kind_of_worker_made_is_not_cached(extract, private_cache, monkeypatch):
-    monkeypatch.setattr(shards, "_signed", lambda *call: (shards._compute(*call), "another"))
+    compute = shards._compute_shard
+    monkeypatch.setattr(shards, "_compute_shard", lambda *call: (compute(*call)[0], "another"))
     assert len(Activations.load(extract()).rows) == 60
     assert not list(private_cache.glob("shards/*"))
 

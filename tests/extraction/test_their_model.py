@@ -165,9 +165,9 @@ def test_a_full_disk_loses_no_finished_shard(extract, tiny, private_cache, monke
 
 def test_the_states_are_never_all_in_memory(run, tiny, tmp_path, monkeypatch):
     def wide(model, forward, items, lengths):
-        return {"encoder": np.ones((len(items), 2, 1, 20_000), np.float32)}
+        return {"encoder": np.ones((len(items), 2, 1, 20_000), np.float32)}, "uncached"
 
-    monkeypatch.setattr(shards, "_compute", wide)
+    monkeypatch.setattr(shards, "_compute_shard", wide)
     model, peaks = tiny("bert"), []
     for count in (60, 60, 600):
         (tmp_path / "a.csv").write_text("negative,positive\n" + "cat no,cat yes\n" * count)

@@ -1,1 +1,4 @@
-"""From text to hidden states. Only this stage imports transformers."""
+"""From texts and images to hidden states. Start reading at `states`.
+
+Only this package imports transformers.
+"""

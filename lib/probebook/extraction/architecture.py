@@ -1,18 +1,33 @@
-"""What a model's config and its skeleton say about it, before any weights load."""
+"""Learn what kind of network a model is, from its config and modules, before any weights load.
+
+A *stack* is a module that takes tokens through a list of blocks. An encoder-decoder has two, and
+its *parts*, "encoder" and "decoder", name them. Any other language model has one.
+"""
 
 import inspect
 import sys
 from typing import Any, Literal
 
 import transformers
+from torch import nn
 from transformers.models.auto import modeling_auto
 
 Kind = Literal["encoder", "decoder", "encoder-decoder"]
 
-_LM_HEADS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
-_DEPTHS = ("num_hidden_layers", "num_layers", "n_layers", "n_layer")
-_LENGTHS = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
-# What neither a config nor a skeleton shows, by model type.
+# The auto classes that load a model with its language-modelling head. Each maps a model type to
+# the name of its class.
+_LM_AUTO_CLASSES = {
+    "AutoModelForCausalLM": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    "AutoModelForSeq2SeqLM": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+    "AutoModelForImageTextToText": modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+}
+_LM_CLASS_SUFFIXES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+
+# The names under which configs give the number of blocks, and the number of positions.
+_DEPTH_NAMES = ("num_hidden_layers", "num_layers", "n_layers", "n_layer")
+_LENGTH_NAMES = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+
+# Model types with a limit that shows neither in the config nor in the modules.
 _NEED_MORE_THAN_TEXT = (
     "diffusion_gemma",
     "idefics",
@@ -25,16 +40,11 @@ _IRREGULAR_LAYERS = ("altclip", "canine", "funnel", "pegasus_x")
 _NO_BATCHED_ANSWERS = ("fsmt", "prophetnet")
 
 
-def _generators() -> dict[str, Any]:
-    """Each auto class's model types. As a global, a shard's key would digest all their entries."""
-    return {
-        "AutoModelForCausalLM": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
-        "AutoModelForSeq2SeqLM": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
-        "AutoModelForImageTextToText": modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
-    }
+# The kind of model, and the class that loads it
 
 
 def kind_of(config: Any) -> Kind:
+    """Tell whether a model is an encoder, a decoder or an encoder-decoder."""
     if _is_encoder_alone(config):
         return "encoder"
     if config.is_encoder_decoder:
@@ -46,63 +56,89 @@ def kind_of(config: Any) -> Kind:
         or getattr(text, "is_causal", True) is False
     ):
         return "encoder"
-    # BERT and its kin can be either, and say which.
     if config.model_type in (*modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES, "bert-generation"):
+        # BERT and the models like it can be either, and say which.
         causal = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
     else:
-        generates = any(config.model_type in types for types in _generators().values())
-        causal = generates or _names_lm_head(config)
+        generates = any(config.model_type in types for types in _LM_AUTO_CLASSES.values())
+        causal = generates or _saved_with_lm_head(config)
     return "decoder" if causal else "encoder"
 
 
-def _names_lm_head(config: Any) -> bool:
-    heads = [types.get(config.model_type) for types in _generators().values()]
-    return any(name.endswith(_LM_HEADS) or name in heads for name in config.architectures or ())
+def auto_class(config: Any, kind: Kind) -> Any:
+    """Choose the class that loads the model: with its head if that can answer, else without."""
+    if _is_encoder_alone(config):
+        return transformers.AutoModelForTextEncoding
+    remote_classes = getattr(config, "auto_map", {})
+    loads_without_head = (
+        config.model_type in modeling_auto.MODEL_MAPPING_NAMES or "AutoModel" in remote_classes
+    )
+    head_is_useful = kind != "encoder" and _saved_with_lm_head(config)
+    if head_is_useful or not loads_without_head:
+        for name, model_types in _LM_AUTO_CLASSES.items():
+            if kind == "encoder-decoder" and name == "AutoModelForCausalLM":
+                continue  # That would load the decoder alone.
+            if config.model_type in model_types or name in remote_classes:
+                return getattr(transformers, name)
+    return transformers.AutoModel
 
 
 def can_answer(config: Any, kind: Kind) -> bool:
-    has_head = auto_class(config, kind).__name__ in _generators()
+    """Tell whether the model, as it is loaded, gives probabilities for the next token."""
+    has_head = auto_class(config, kind).__name__ in _LM_AUTO_CLASSES
     return has_head and kind != "encoder" and config.model_type not in _NO_BATCHED_ANSWERS
 
 
-def has_inner_states(config: Any) -> bool:
-    """Whether each layer before the last holds one state for each token."""
-    streams = getattr(config.get_text_config(), "hc_mult", None) or 1  # Hyper-connections.
-    return streams == 1 and config.model_type not in _IRREGULAR_LAYERS
+def _saved_with_lm_head(config: Any) -> bool:
+    """Tell whether the class that saved the weights had a language-modelling head."""
+    lm_classes = [types.get(config.model_type) for types in _LM_AUTO_CLASSES.values()]
+    saved_by = config.architectures or ()
+    return any(name.endswith(_LM_CLASS_SUFFIXES) or name in lm_classes for name in saved_by)
 
 
-def auto_class(config: Any, kind: Kind) -> Any:
-    """What loads the model: with its head, if that can answer, and else without."""
-    if _is_encoder_alone(config):
-        return transformers.AutoModelForTextEncoding
-    remote = getattr(config, "auto_map", {})
-    heads = [
-        name
-        for name, types in _generators().items()
-        if config.model_type in types or name in remote
-        if kind != "encoder-decoder" or name != "AutoModelForCausalLM"
-    ]
-    has_body = config.model_type in modeling_auto.MODEL_MAPPING_NAMES or "AutoModel" in remote
-    answers = kind != "encoder" and _names_lm_head(config)
-    return getattr(transformers, heads[0] if heads and (answers or not has_body) else "AutoModel")
+def _is_encoder_alone(config: Any) -> bool:
+    """Tell whether this is the encoder of a T5 by itself, as sentence encoders are saved."""
+    name = modeling_auto.MODEL_FOR_TEXT_ENCODING_MAPPING_NAMES.get(config.model_type, "")
+    return name.endswith("EncoderModel") and name in (config.architectures or ())
 
 
-def tower(network: Any, name: str) -> str:
-    """`name`, if the network is two towers side by side, as CLIP is. Else "", for all of it."""
-    return name if {"text_model", "vision_model"} <= dict(network.named_children()).keys() else ""
+# The modules
+
+
+def tower_path(network: Any, name: str) -> str:
+    """Return `name` if the network has a text and a vision tower, as CLIP does, and else "".
+
+    The empty path names the whole network in `get_submodule`.
+    """
+    children = dict(network.named_children())
+    return name if "text_model" in children and "vision_model" in children else ""
 
 
 def text_stack(network: Any, kind: Kind) -> Any:
-    """The module that a text goes into."""
+    """Find the module that a text goes into."""
     if kind == "encoder-decoder":
         return network.get_encoder()
-    name = tower(network, "text_model") if kind == "encoder" else ""
-    stack = network.get_submodule(name) if name else network.base_model
+    if kind == "encoder" and tower_path(network, "text_model"):
+        return network.text_model
+    stack = network.base_model
+    # BartForCausalLM and the models like it wrap their decoder in a module that does nothing.
     return stack.decoder if type(stack).__name__.endswith("DecoderWrapper") else stack
 
 
+def blocks_of(network: Any, kind: Kind, part: str, depth: int) -> list[nn.Module]:
+    """List the `depth` blocks of one part in order, or nothing if they are not one plain list."""
+    if kind == "encoder-decoder" and part == "decoder":
+        stack = network.get_decoder()
+    else:
+        stack = text_stack(network, kind)
+    for module in getattr(stack, "language_model", stack).modules():
+        if isinstance(module, nn.ModuleList) and len(module) == depth:
+            return list(module)
+    return []
+
+
 def inputs_of(module: Any) -> dict[str, bool]:
-    """The names of its inputs, and whether each is required."""
+    """Map the name of each argument of a module's `forward` to whether it is required."""
     return {
         name: parameter.default is parameter.empty
         for name, parameter in inspect.signature(module.forward).parameters.items()
@@ -111,66 +147,87 @@ def inputs_of(module: Any) -> dict[str, bool]:
 
 
 def takes_text_alone(config: Any, stack: Any) -> bool:
-    if config.model_type in _NEED_MORE_THAN_TEXT or getattr(config, "default_language", "") is None:
+    """Tell whether a stack runs on token ids, with no image, sound or language to go with them."""
+    needs_language = getattr(config, "default_language", "") is None  # X-MOD.
+    if config.model_type in _NEED_MORE_THAN_TEXT or needs_language:
         return False
     inputs = inputs_of(stack)
-    required = {name for name in inputs if inputs[name]}
+    required = {name for name, is_required in inputs.items() if is_required}
     return "input_ids" in inputs and required <= {"input_ids", "attention_mask"}
 
 
+# Sizes and limits
+
+
 def stack_config(config: Any, part: str) -> Any:
-    """The config of one stack, which may be nested."""
+    """Find the config of one part, which may be nested in the model's."""
     nested: Any = getattr(config, part, None)
-    return (nested if hasattr(nested, "get_text_config") else config).get_text_config()
+    if hasattr(nested, "get_text_config"):
+        return nested.get_text_config()
+    return config.get_text_config()
 
 
 def depth(config: Any, part: str) -> int | None:
-    """How many of a stack's blocks a text goes through. Llama 3.2 Vision keeps some for images."""
+    """Count the blocks of one part that a text goes through, if the config says."""
     text = stack_config(config, part)
-    blocks = _first(text, f"num_{part}_layers", f"{part}_layers", *_DEPTHS)
-    return blocks and blocks - len(getattr(text, "cross_attention_layers", None) or ())
+    blocks = _first_positive(text, f"num_{part}_layers", f"{part}_layers", *_DEPTH_NAMES)
+    if blocks is None:
+        return None
+    for_images = getattr(text, "cross_attention_layers", None) or ()  # Llama 3.2 Vision.
+    return blocks - len(for_images)
 
 
-def positions(config: Any, part: str, stack: Any) -> int | None:
-    """How many tokens the first stack has positions for; None if there is no end to them."""
+def has_inner_states(config: Any) -> bool:
+    """Tell whether each layer before the last holds one state for each token."""
+    streams = getattr(config.get_text_config(), "hc_mult", None) or 1  # Hyper-connections.
+    return streams == 1 and config.model_type not in _IRREGULAR_LAYERS
+
+
+def max_positions(config: Any, part: str, stack: Any) -> int | None:
+    """Count the tokens that a stack has positions for. None means that it has no limit."""
     text = stack_config(config, part)
-    limits = [_first(text, *_LENGTHS)]
+    limits = [_first_positive(text, *_LENGTH_NAMES)]
     for name, module in stack.named_modules():
-        # RoBERTa and its kin count positions from the padding token's id.
+        # RoBERTa and the models like it count positions from the padding token's id.
         if name == "embeddings.position_embeddings" and getattr(module, "padding_idx", None):
             limits.append(len(module.weight) - module.padding_idx - 1)
     if getattr(text, "attention_type", None) == "block_sparse":
-        # One text below this length switches BigBird to full attention for good.
+        # One text below this length switches BigBird to full attention for good, so all must be.
         limits.append((5 + 2 * text.num_random_blocks) * text.block_size)
-    return min(filter(None, limits), default=None)
+    return min((limit for limit in limits if limit), default=None)
 
 
-def vocabulary(stack: Any) -> int:
-    """How many token ids have an embedding, as far as the stack tells."""
+def longrope_threshold(config: Any, part: str) -> int | None:
+    """Return the length past which a model with LongRoPE rotates its positions differently."""
+    rope = getattr(stack_config(config, part), "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        return rope.get("original_max_position_embeddings")
+    return None
+
+
+def vocabulary_size(stack: Any) -> int:
+    """Count the token ids that have an embedding. A stack that does not say gets no limit."""
     try:
         return stack.get_input_embeddings().num_embeddings
     except (AttributeError, NotImplementedError):
         return sys.maxsize
 
 
-def start_token(config: Any, generation: dict[str, Any]) -> int | None:
-    """What an encoder-decoder's decoder reads first, if its files say."""
+def start_token(config: Any, generation_config: dict[str, Any]) -> int | None:
+    """Find the token that an encoder-decoder's decoder reads first, if its files say."""
     decoder = getattr(config, "decoder", None)
-    tokens = (
+    candidates = (
         getattr(config, "decoder_start_token_id", None),
-        generation.get("decoder_start_token_id"),
+        generation_config.get("decoder_start_token_id"),
         getattr(decoder, "bos_token_id", None),
     )
-    return next((token for token in tokens if isinstance(token, int)), None)
+    return next((token for token in candidates if isinstance(token, int)), None)
 
 
-def _is_encoder_alone(config: Any) -> bool:
-    """Half of a T5, as sentence encoders are saved."""
-    name = modeling_auto.MODEL_FOR_TEXT_ENCODING_MAPPING_NAMES.get(config.model_type, "")
-    return name.endswith("EncoderModel") and name in (config.architectures or ())
-
-
-def _first(config: Any, *names: str) -> int | None:
-    """The first that is a positive number. XLNet's length is −1."""
-    values = (getattr(config, name, None) for name in names)
-    return next((value for value in values if isinstance(value, int) and value > 0), None)
+def _first_positive(config: Any, *names: str) -> int | None:
+    """Return the first of these settings that is a positive number. XLNet's length is −1."""
+    for name in names:
+        value = getattr(config, name, None)
+        if isinstance(value, int) and value > 0:
+            return value
+    return None

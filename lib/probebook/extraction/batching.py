@@ -1,7 +1,7 @@
-"""Run items of like length together, under a token budget that shrinks when memory runs out."""
+"""Run inputs in batches of similar length, which shrink when memory runs out."""
 
 import gc
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,42 +11,97 @@ from tqdm import tqdm
 
 from probebook.errors import ProbebookError, first_line
 
-# Tell when a device's memory ran out, and give back what is no longer used.
+# What a forward pass gives: named tensors, each with one row for each input.
+Outputs = dict[str, Tensor]
+Forward = Callable[[list[Any]], Outputs]
 
+# The most tokens in a batch. On a CPU, larger batches are no faster, and need more padding.
+_TOKEN_BUDGETS = {"cpu": 2048, "mps": 4096, "cuda": 16384}
 
-_OUT_OF_MEMORY = (
+_OUT_OF_MEMORY_MESSAGES = (
     "out of memory",
     "allocate memory",  # The CPU's allocator, and mapping a file.
     "not enough memory",
     "bad_alloc",
-    "_alloc_failed",  # cuBLAS, cuDNN and their kin.
+    "_alloc_failed",  # cuBLAS, cuDNN and NVIDIA's other libraries.
     "invalid buffer size",  # MPS, for one tensor that is too large.
 )
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's own allocator has an exception for it. The others say it in words."""
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
-        words in str(error).lower() for words in _OUT_OF_MEMORY
-    )
+@dataclass
+class Batcher:
+    """Splits inputs into batches of at most `budget` tokens, padding included.
+
+    An input that is longer than the budget makes a batch by itself.
+    """
+
+    budget: int
+
+    @classmethod
+    def for_device(cls, device: torch.device) -> "Batcher":
+        """Make a batcher with the usual budget for this kind of device."""
+        return cls(_TOKEN_BUDGETS.get(device.type, _TOKEN_BUDGETS["cpu"]))
+
+    def run(
+        self,
+        forward: Forward,
+        items: Sequence[Any],
+        lengths: Sequence[int],
+        bar: tqdm | None = None,
+    ) -> Outputs:
+        """Call `forward` on the items, sorted by length, and return its outputs in their order."""
+        order = longest_first(lengths)
+        results = []
+        done = 0
+        while done < len(order):
+            longest = lengths[order[done]]
+            size = max(self.budget // longest, 1)
+            batch = order[done : done + size]
+            outputs = _run_if_it_fits(forward, [items[k] for k in batch])
+            if outputs is None:
+                release_memory()
+                if len(batch) == 1:
+                    raise ProbebookError(
+                        f"Out of memory on a single input of {longest} tokens. "
+                        "Try the dtype bfloat16, shorter texts or a smaller model."
+                    )
+                self.budget = longest * len(batch) // 2
+                continue
+            if not all(values.isfinite().all() for values in outputs.values()):
+                raise ProbebookError(
+                    "The model gave states that are NaN or infinite. "
+                    "float16 overflows in many models: use the dtype float32 or bfloat16."
+                )
+            results.append(outputs)
+            done += len(batch)
+            if bar is not None:
+                bar.update(sum(lengths[k] for k in batch))
+        return _restore_order(results, order)
 
 
-def release_memory() -> None:
-    """torch keeps a GPU's freed memory for itself, where no other process can use it."""
-    on_cuda, on_mps = torch.cuda.is_initialized(), torch.backends.mps.is_available()
-    if on_cuda or on_mps:
-        gc.collect()
-        (torch.cuda if on_cuda else torch.mps).empty_cache()
+def longest_first(lengths: Sequence[int]) -> list[int]:
+    """Order the inputs' indices longest first, so that a lack of memory shows at the start."""
+    return sorted(range(len(lengths)), key=lambda k: -lengths[k])
 
 
-Outputs = dict[str, Tensor]
+def in_groups(forward: Forward, items: Sequence[Any], key: Callable[[Any], Hashable]) -> Outputs:
+    """Call `forward` on each group of items with the same `key`, and keep the items' order."""
+    groups: dict[Hashable, list[int]] = {}
+    for index, item in enumerate(items):
+        groups.setdefault(key(item), []).append(index)
+    results = [forward([items[k] for k in group]) for group in groups.values()]
+    order = [k for group in groups.values() for k in group]
+    return _restore_order(results, order)
 
-# On a CPU larger batches are no faster, and pad more.
-_BUDGETS = {"cpu": 2048, "mps": 4096, "cuda": 16384}
+
+def _restore_order(results: Sequence[Outputs], order: Sequence[int]) -> Outputs:
+    """Join outputs that were computed in `order`, and put their rows back in the items' order."""
+    inverse = torch.tensor(order).argsort()
+    return {name: torch.cat([outputs[name] for outputs in results])[inverse] for name in results[0]}
 
 
 def progress_bar(tokens: int, title: str, done: int = 0) -> tqdm:
-    """Counts tokens, not texts, so that the time left is right although texts come sorted."""
+    """Make a progress bar. It counts tokens, so that its time is right though texts come sorted."""
     return tqdm(
         total=tokens,
         initial=done,
@@ -58,73 +113,14 @@ def progress_bar(tokens: int, title: str, done: int = 0) -> tqdm:
     )
 
 
-def longest_first(lengths: Sequence[int]) -> list[int]:
-    """Longest first, so that a lack of memory shows at the start of a run."""
-    return sorted(range(len(lengths)), key=lambda k: -lengths[k])
+# Running out of memory
 
 
-def gather(pieces: Sequence[Mapping[str, Tensor]], order: Sequence[int]) -> Outputs:
-    """Join results that were computed in `order`, and put them back in the items' order."""
-    inverse = torch.tensor(order).argsort()
-    return {name: torch.cat([piece[name] for piece in pieces])[inverse] for name in pieces[0]}
+def _run_if_it_fits(forward: Forward, batch: list[Any]) -> Outputs | None:
+    """Call `forward`, and return None if memory ran out.
 
-
-def in_groups(
-    forward: Callable[[list[Any]], Outputs], items: Sequence[Any], key: Callable[[Any], Hashable]
-) -> Outputs:
-    """Run only those items together that have the same `key`."""
-    groups: dict[Hashable, list[int]] = {}
-    for index, item in enumerate(items):
-        groups.setdefault(key(item), []).append(index)
-    pieces = [forward([items[k] for k in group]) for group in groups.values()]
-    return gather(pieces, [k for group in groups.values() for k in group])
-
-
-@dataclass
-class Batcher:
-    """`budget` is the most tokens in a batch, padding included. One item always makes a batch."""
-
-    budget: int
-
-    @classmethod
-    def for_device(cls, device: torch.device) -> "Batcher":
-        return cls(_BUDGETS.get(device.type, _BUDGETS["cpu"]))
-
-    def run(
-        self,
-        forward: Callable[[list[Any]], Outputs],
-        items: Sequence[Any],
-        lengths: Sequence[int],
-        bar: tqdm | None = None,
-    ) -> Outputs:
-        order, pieces, start = longest_first(lengths), [], 0
-        while start < len(order):
-            longest = lengths[order[start]]
-            batch = order[start : start + max(self.budget // longest, 1)]
-            piece = _attempt(forward, [items[k] for k in batch])
-            if piece is None:
-                release_memory()
-                if len(batch) == 1:
-                    raise ProbebookError(
-                        f"Out of memory on a single input of {longest} tokens. "
-                        "Try the dtype bfloat16, shorter texts or a smaller model."
-                    )
-                self.budget = longest * len(batch) // 2
-                continue
-            if not all(values.isfinite().all() for values in piece.values()):
-                raise ProbebookError(
-                    "The model gave states that are NaN or infinite. "
-                    "float16 overflows in many models: use the dtype float32 or bfloat16."
-                )
-            pieces.append(piece)
-            start += len(batch)
-            if bar is not None:
-                bar.update(sum(lengths[k] for k in batch))
-        return gather(pieces, order)
-
-
-def _attempt(forward: Callable[[list[Any]], Outputs], batch: list[Any]) -> Outputs | None:
-    """None if memory ran out. By then the traceback is gone, and the tensors that it held."""
+    Returning lets go of the traceback, and so of the tensors that it holds, before the next try.
+    """
     try:
         return forward(batch)
     except ProbebookError:
@@ -135,3 +131,21 @@ def _attempt(forward: Callable[[list[Any]], Outputs], batch: list[Any]) -> Outpu
         raise ProbebookError(
             f"The model cannot run on these inputs: {type(error).__name__}: {first_line(error)}"
         ) from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Tell whether an error means that memory ran out. Most allocators only say so in words."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    message = str(error).lower()
+    return any(words in message for words in _OUT_OF_MEMORY_MESSAGES)
+
+
+def release_memory() -> None:
+    """Give a GPU's freed memory back, which torch would otherwise keep from other processes."""
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
+    elif torch.backends.mps.is_available():
+        gc.collect()
+        torch.mps.empty_cache()

@@ -1,8 +1,11 @@
-"""A model at a pinned revision, and the loading of its weights."""
+"""Load a model's config and weights at a pinned revision, with its adapter if it has one."""
 
 import copy
 import functools
+import importlib.util
 import os
+import re
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,21 +17,45 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from probebook.disk import cache_folder
 from probebook.errors import ProbebookError, first_line
-from probebook.extraction.adapter import adapt, base_of, check_fit
 from probebook.extraction.batching import is_out_of_memory
-from probebook.extraction.downloads import no_extra_downloads
-from probebook.extraction.fast_cpu import use_fast_kernels
 from probebook.extraction.location import ADAPTER_CONFIG, Location
 from probebook.hardware import choose_device
+from probebook.options import environment
 from probebook.parallel import SCHEDULER
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
+# Importing GPT-Neo's code makes transformers look for flash attention on the hub, even with
+# USE_HUB_KERNELS=NO. LOCAL_KERNELS sends it to a place where there is none.
+_FLASH_ATTENTION_KERNELS = ("flash-attn2", "vllm-flash-attn3", "flash-attn4", "aiter-flash-attn")
+# With these variables, loading fetches only the model's own files: no kernel, which is code from
+# the hub, and no second copy of weights that are in a .bin file.
+_NO_EXTRA_DOWNLOADS = {
+    "USE_HUB_KERNELS": "NO",
+    "LOCAL_KERNELS": ":".join(
+        f"kernels-community/{name}={os.devnull}" for name in _FLASH_ATTENTION_KERNELS
+    ),
+    "DISABLE_SAFETENSORS_CONVERSION": "1",
+}
+# The variables belong to the whole process, and a Dask worker has several threads.
+_ENVIRONMENT_LOCK = threading.RLock()
+
 
 class Checkpoint:
-    """The device "auto" has accelerate spread the weights, within `max_memory` ("cpu=8GiB", …).
+    """A text or vision model on the hub or in a folder. Making one reads its config, not weights.
 
-    `files` are those that were named. If they hold an adapter, `base` may be another model's.
+    Args:
+        name: A hub name or a local folder, of a model or of a peft adapter.
+        revision: A branch, tag or commit on the hub.
+        base_revision: The same, for the model that an adapter goes on.
+        device: A torch device, or "auto" to have accelerate spread the weights over all devices.
+        dtype: "float32", "bfloat16" or "float16".
+        trust_remote_code: Whether to run code that comes with the model.
+        max_memory: Limits for the device "auto", such as "0=20GiB" and "cpu=8GiB".
+
+    Attributes:
+        files: The files that `name` refers to.
+        base: The files of the weights. They differ from `files` for an adapter saved by itself.
     """
 
     def __init__(
@@ -46,111 +73,215 @@ class Checkpoint:
             raise ProbebookError(f"dtype must be one of {list(_DTYPES)}, not {dtype!r}.")
         if max_memory and (device != "auto" or not all("=" in limit for limit in max_memory)):
             raise ProbebookError("--max-memory needs --device auto, and limits such as 0=20GiB.")
-        self.dtype, self._trusted = dtype, trust_remote_code
-        self._device = None if device == "auto" else device
-        if not os.environ.get(SCHEDULER):  # A cluster's client need not have the workers' device.
-            self.device = choose_device(self._device)
-        self._placement = _placement(max_memory) if device == "auto" else {}
+        self.dtype = dtype
+        self._trust_remote_code = trust_remote_code
+        self._device_name = None if device == "auto" else device
+        self._accelerate_options = _accelerate_options(max_memory) if device == "auto" else {}
+        # Refuse a bad device now, unless a cluster runs the model: only its workers need it.
+        if not os.environ.get(SCHEDULER):
+            self.device = choose_device(self._device_name)
+
         self.location = str(name)
         with self.loading():
             self.files = self.base = Location.find(name, revision)
-            if (adapter := self.files.read(ADAPTER_CONFIG)) is not None:
-                self.base = base_of(self.files, adapter, base_revision)
-        self.name, self.location = self.files.name, self.files.path
-        self.revision, self.has_adapter = self.files.revision, adapter is not None
-        self.config = self.load(transformers.AutoConfig)
+            adapter_config = self.files.read_json(ADAPTER_CONFIG)
+            if adapter_config is not None:
+                self.base = _find_base_model(self.files, adapter_config, base_revision)
+            saved_config = self.base.read_json("config.json") or {}
+        self.name = self.files.name
+        self.location = self.files.path
+        self.revision = self.files.revision
+        self.has_adapter = adapter_config is not None
+
+        overrides: dict[str, Any] = {}
+        if "/" in str(saved_config.get("attn_implementation")):  # The name of a kernel on the hub.
+            overrides["attn_implementation"] = None
+        self.config = self.load(transformers.AutoConfig, **overrides)
         self.config.return_dict = True
-        if "/" in str(self.config._attn_implementation):  # The name of a kernel on the hub.
-            self.config._attn_implementation = None
 
     @functools.cached_property
     def device(self) -> torch.device:
-        return choose_device(self._device)
+        """The device that the inputs go to."""
+        return choose_device(self._device_name)
 
-    def load(self, auto: Any, own_if: str | None = None, **options: Any) -> Any:
-        """From the base model, or from an adapter that has the file `own_if`."""
+    def load(self, auto_class: Any, adapter_file: str | None = None, **options: Any) -> Any:
+        """Call `from_pretrained` on the base model, or on the adapter if it has `adapter_file`."""
         with self.loading():
-            is_own = own_if and self.has_adapter and self.files.read(own_if) is not None
-            where = self.files if is_own else self.base
-            return auto.from_pretrained(
-                where.path, revision=where.revision, trust_remote_code=self._trusted, **options
+            source = self.base
+            if self.has_adapter and adapter_file and self.files.read_json(adapter_file) is not None:
+                source = self.files
+            return auto_class.from_pretrained(
+                source.path,
+                revision=source.revision,
+                trust_remote_code=self._trust_remote_code,
+                **options,
             )
 
-    def skeleton(self, auto: Any) -> Any:
-        """The network without its weights, which shows what it takes and costs no memory."""
+    def empty_network(self, auto_class: Any) -> Any:
+        """Build the network without weights, which shows its modules and costs no memory."""
         config = copy.deepcopy(self.config)
-        own_class = getattr(config, "auto_map", {}).get(auto.__name__) if self._trusted else None
+        remote_class = getattr(config, "auto_map", {}).get(auto_class.__name__)
         with self.loading():
-            build = functools.partial(auto.from_config, trust_remote_code=False)
-            if own_class:  # `from_config` would run the code of the main branch.
-                revision = None if "--" in own_class else self.base.revision
-                build = get_class_from_dynamic_module(own_class, self.base.path, revision=revision)
+            if remote_class and self._trust_remote_code:
+                # `from_config` would run the code of the main branch, and not of our revision.
+                in_another_repository = "--" in remote_class
+                revision = None if in_another_repository else self.base.revision
+                build = get_class_from_dynamic_module(
+                    remote_class, self.base.path, revision=revision
+                )
+            else:
+                build = functools.partial(auto_class.from_config, trust_remote_code=False)
             with torch.device("meta"):
                 network = build(config)
             if self.has_adapter:
-                check_fit(self.files, network)
+                _check_adapter_fits(self.files, network)
         return network
 
-    def load_network(self, auto: Any, used: str = "") -> Any:
-        """The network, ready to run. Only the weights whose names start with `used` must exist."""
-        options = {"config": copy.deepcopy(self.config), "dtype": _DTYPES[self.dtype]}
-        options |= {"use_kernels": False, "output_loading_info": True}
+    def load_network(self, auto_class: Any, used_module: str = "") -> Any:
+        """Load the network, ready to run. Only the weights under `used_module` have to exist."""
+        options = {
+            "config": copy.deepcopy(self.config),
+            "dtype": _DTYPES[self.dtype],
+            "use_kernels": False,
+            "output_loading_info": True,
+            **self._accelerate_options,
+        }
         if self.has_adapter:
-            # Have transformers look for an adapter where there is none. Loading one, it would
-            # report on that alone, and not on the base weights.
+            # Have transformers look for the adapter where there is none. If it loaded one, it
+            # would report on that alone, and not on missing weights of the base model.
             options["adapter_kwargs"] = {"subfolder": "no adapter"}
-        network, report = self.load(auto, **options, **self._placement)
-        # It fills missing weights with noise. Only a pooler's do not reach the states.
-        missing = [k for k in report["missing_keys"] if k.startswith(used) and "pooler" not in k]
+        network, report = self.load(auto_class, **options)
+        # transformers fills missing weights with noise. Only a pooler's do not reach the states.
+        missing = [
+            key
+            for key in report["missing_keys"]
+            if key.startswith(used_module) and "pooler" not in key
+        ]
         if missing:
             raise ProbebookError(
                 f"{self.name} lacks {len(missing)} weights, such as {min(missing)}."
             )
         with self.loading():
             if self.has_adapter:
-                adapt(network, self.files)
+                _load_adapter(network, self.files)
             if self.files.has_changed or self.base.has_changed:
                 raise ProbebookError(f"The files of {self.name} changed while in use. Start again.")
-            if self._placement:
-                return network.eval()
-            if self.device.type == "cpu" and self.dtype != "float16":
-                use_fast_kernels(network)
-            return network.to(self.device).eval()
+            if not self._accelerate_options:
+                network.to(self.device)
+        return network.eval()
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        """Silence the report on unused heads, and turn a failure into one line."""
+        """Keep transformers quiet and from extra downloads, and turn a failure into one line."""
         verbosity = transformers.logging.get_verbosity()
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:
-            with no_extra_downloads():
+            with _ENVIRONMENT_LOCK, environment(**_NO_EXTRA_DOWNLOADS):
                 yield
         except ProbebookError:
             raise
         except Exception as error:  # Each file format and HTTP client has exceptions of its own.
-            words, advice = str(error), ""
-            if is_out_of_memory(error):
-                raise ProbebookError(
-                    f"The weights of {self.location!r} do not fit in memory. "
-                    "Try --dtype bfloat16, --device auto or a smaller model."
-                ) from None
-            if "gated repo" in words:
-                advice = " Accept its terms on huggingface.co, and run `hf auth login`."
-            elif "trust_remote_code" in words:
-                advice = " If you trust its code, pass --trust-remote-code."
-            raise ProbebookError(
-                f"Cannot load the model {self.location!r}: {first_line(error)}{advice}"
-            ) from None
+            raise ProbebookError(_explain_failure(self.location, error)) from None
         finally:
             transformers.logging.set_verbosity(verbosity)
             transformers.logging.enable_progress_bar()
 
 
-def _placement(max_memory: Sequence[str]) -> dict[str, Any]:
-    limits = (limit.split("=", 1) for limit in max_memory)
+def _explain_failure(location: str, error: Exception) -> str:
+    """Say why a model did not load and, where that is known, what to do."""
+    if is_out_of_memory(error):
+        return (
+            f"The weights of {location!r} do not fit in memory. "
+            "Try --dtype bfloat16, --device auto or a smaller model."
+        )
+    message = f"Cannot load the model {location!r}: {first_line(error)}"
+    if "gated repo" in str(error):
+        return f"{message} Accept its terms on huggingface.co, and run `hf auth login`."
+    if "trust_remote_code" in str(error):
+        return f"{message} If you trust its code, pass --trust-remote-code."
+    return message
+
+
+def _accelerate_options(max_memory: Sequence[str]) -> dict[str, Any]:
+    """Return the arguments of `from_pretrained` that spread a model over devices and the disk."""
+    limits = {}
+    for limit in max_memory:
+        device, size = limit.split("=", 1)
+        limits[int(device) if device.isdecimal() else device] = size
     return {
         "device_map": "auto",
-        "max_memory": {int(key) if key.isdecimal() else key: size for key, size in limits} or None,
+        "max_memory": limits or None,
         "offload_folder": str(cache_folder("offload")),
     }
+
+
+# Adapters: LoRA and the other kinds in peft that change a model's layers
+
+_MERGE_ADVICE = "Merge it with peft's merge_and_unload, and use the result."
+
+
+def _find_base_model(adapter: Location, config: dict[str, Any], revision: str | None) -> Location:
+    """Find the weights that an adapter goes on: those beside it, or else those its config names."""
+    if importlib.util.find_spec("peft") is None:
+        raise ProbebookError(
+            f"{adapter.name} has an adapter, which needs peft: install probebook's extra [peft]."
+        )
+    if config.get("num_virtual_tokens") or config.get("alora_invocation_tokens"):
+        raise ProbebookError(
+            f"The adapter of {adapter.name} works through the prompt's tokens. Only those that "
+            "change the layers alike for every token, such as LoRA, can be used."
+        )
+    if adapter.holds_whole_model:
+        return adapter
+    name = config.get("base_model_name_or_path")
+    advice = "Set base_model_name_or_path in its adapter_config.json."
+    if not name:
+        raise ProbebookError(f"{adapter.name} is an adapter that names no base model. {advice}")
+    not_found = f"{adapter.name} is an adapter for {name!r}, which cannot be found or read."
+    try:
+        base = Location.find(name, revision or config.get("revision"))
+    except (OSError, ValueError):
+        raise ProbebookError(f"{not_found} {advice}") from None
+    if base.read_json(ADAPTER_CONFIG) is not None:
+        raise ProbebookError(
+            f"{adapter.name} is an adapter for {name!r}, which has an adapter of its own. "
+            f"{_MERGE_ADVICE}"
+        )
+    if base.read_json("config.json") is None:
+        raise ProbebookError(f"{not_found} {advice}")
+    return base
+
+
+def _check_adapter_fits(adapter: Location, empty_network: Any) -> None:
+    """Put the adapter on a network without weights, so that peft refuses it before any load."""
+    import peft
+
+    config = peft.PeftConfig.from_pretrained(adapter.path, revision=adapter.revision)
+    if hasattr(config, "init_lora_weights"):
+        config.init_lora_weights = True  # Some other initialisations read the base weights.
+    peft.inject_adapter_in_model(config, copy.deepcopy(empty_network), low_cpu_mem_usage=True)
+
+
+def _load_adapter(network: Any, adapter: Location) -> None:
+    """Load an adapter into a network, and refuse weights that transformers would silently skip."""
+    import peft
+
+    if any(weight.is_meta for weight in network.parameters()):
+        raise ProbebookError(
+            f"The adapter of {adapter.name} cannot go on offloaded weights. {_MERGE_ADVICE}"
+        )
+    config = peft.PeftConfig.from_pretrained(adapter.path, revision=adapter.revision)
+    saved = peft.load_peft_weights(adapter.path, device="cpu", revision=adapter.revision)
+    # peft saves DoRA's magnitudes under an older name, which transformers does not know.
+    weights = {re.sub("(magnitude_vector)$", r"\1.weight", key): saved[key] for key in saved}
+    report = network.load_adapter(peft_config=config, adapter_state_dict=weights)
+    # What is left over may belong to a task's head, which is not loaded and comes after the states.
+    body = {name for name, _ in network.base_model.named_children()} - {"pooler"}
+    unused = [key for key in report.unexpected_keys if body & set(key.split("."))]
+    mismatched = [key for key in [*report.missing_keys, *unused] if "pooler" not in key]
+    if mismatched:
+        raise ProbebookError(
+            f"The adapter of {adapter.name} does not fit its base model in {len(mismatched)} "
+            f"weights, such as {min(mismatched)}. {_MERGE_ADVICE}"
+        )

@@ -1,12 +1,16 @@
-"""From the names of models and data sets to activations."""
+"""Turn models and data sets into `Activations`: check them, draw a sample, and run the models.
+
+`extract_all` does so from names, for the commands and the book. It calls `extract_pairs` for one
+model and one sample, which calls `extract_states` and `extract_answers` for the arrays.
+"""
 
 import functools
-import math
 import os
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,81 +24,128 @@ from probebook.data.source import BANANA, Source, open_source
 from probebook.errors import ProbebookError, notify
 from probebook.extraction.model import Model
 from probebook.extraction.shards import EXTRACTOR_VERSION, run_in_shards
-from probebook.extraction.states import Layers, answer_log_probabilities, last_states, pair_states
+from probebook.extraction.states import Layers, encoder_decoder_answers, last_states, pair_states
 from probebook.hardware import describe_device
 from probebook.options import ExtractionOptions
 from probebook.parallel import SCHEDULER
 from probebook.store.activations import Activations
 
-# The activations of a sample of contrast pairs, with a record of how they were made.
-
-
 # An encoder-decoder needs a second pass to answer, so it answers only this many training pairs.
 ZERO_SHOT_PAIRS = 200
-_OWN_TURNS = "give the prompt a column: --template '{prompt}' --answers '{negative}' '{positive}'"
+
+_RECORDED_LIBRARIES = ("probebook", "torch", "transformers", "tokenizers", "datasets", "numpy")
+_PROMPT_COLUMN_ADVICE = (
+    "give the prompt a column: --template '{prompt}' --answers '{negative}' '{positive}'"
+)
 
 
-class Fits:
-    """A test of whether every statement of a pair is short enough for every model."""
-
-    def __init__(self, models: Sequence[Model], max_tokens: int) -> None:
-        self._models, self._max_tokens = models, max_tokens
-        self._least_limit = math.inf  # The --max-tokens that would let a refused pair in.
-
-    def __call__(self, pair: Pair) -> bool:
-        longest = 0
-        for model in self._models:
-            length = max(len(t) for k in range(len(pair.texts)) for t in _tokens(model, pair, k))
-            if length > model.max_tokens:
-                return False
-            longest = max(longest, length)
-        if longest > self._max_tokens:
-            self._least_limit = min(self._least_limit, longest)
-        return longest <= self._max_tokens
-
-    def advice(self) -> str:
-        """What to do about the pairs that have been refused."""
-        if self._least_limit < math.inf:
-            return f"Raise --max-tokens: the shortest that was left out has {self._least_limit}."
-        model = min(self._models, key=lambda model: model.max_tokens)
-        return (
-            f"{model.name} takes at most {model.max_tokens} tokens. Shorten the texts, or choose "
-            "another model."
-        )
+# Several models on several data sets
 
 
-def check_reading(model: Model, source: Source, example: Pair) -> None:
-    """Refuse to read what the model's last token is not, and show a split that was guessed."""
-    if source.recipe.read_at == "letter":
-        (marked,), (bare,) = (model.tokenize(["A"], special=special) for special in (True, False))
-        if model.kind != "decoder" or (marked[-1:] != bare[-1:] and not model.chat_template):
-            raise ProbebookError(
-                f"--read-at letter needs a decoder that adds no token after the text, and "
-                f"{model.name} is not one."
+def extract_all(
+    jobs: Mapping[recorded.Subject, int | str],
+    options: ExtractionOptions,
+    *,
+    part: str | None = None,
+    needs_layer: int = -1,
+    fewest: int = 1,
+    zero_shot: bool = True,
+) -> Iterator[Activations]:
+    """Yield the activations of each job in turn. The models of one data set share its sample.
+
+    Everything that can be checked without the weights is checked first.
+
+    Args:
+        jobs: The layer, or "all", for each pair of a model and a data set.
+        options: How to read the data, and how to run the models.
+        part: The only part to keep. By default every part is kept.
+        needs_layer: A layer that each model must have, where all its layers are extracted.
+        fewest: The number of different pairs that each sample must have.
+        zero_shot: Whether the models also give their own answers.
+    """
+    sources, models = _open_all(jobs, options, part, needs_layer)
+    samples = {}
+    for data, source in sources.items():
+        readers = [models[name] for name, job_data in jobs if job_data == data]
+        samples[data] = _draw_sample(data, source, readers, options, fewest)
+
+    # One model is in memory at a time. Results that wait for their turn are mapped from disk.
+    waiting = list(jobs)
+    finished = {}
+    for name, model in models.items():
+        own_jobs = [job for job in jobs if job[0] == name]
+        for job in own_jobs:
+            _, data = job
+            finished[job] = extract_pairs(
+                model,
+                samples[data],
+                max_tokens=options.max_tokens,
+                layer=jobs[job],
+                parts=[part] if part else [],
+                zero_shot=zero_shot,
             )
-    if model.chat_template and not (example.parts or example.stated):
-        prompt, answers = example.turns(0)
-        notify(
-            f"Ready pairs do not say where the prompt ends. In row {example.row + 1} the user's "
-            f"turn ends {prompt[-60:]!r}, and the assistant's begins {answers[0][:60]!r} or "
-            f"{answers[1][:60]!r}. To choose, {_OWN_TURNS}."
-        )
+            if job == own_jobs[-1]:
+                model.unload()
+            while waiting and waiting[0] in finished:
+                yield finished.pop(waiting.pop(0))
 
 
-def _tokens(model: Model, pair: Pair, template: int) -> list[list[int]]:
-    if not model.chat_template:
-        return model.tokenize(pair.texts[template])
-    if pair.stated:
-        return model.tokenize_chats([[text] for text in pair.texts[template]])
-    prompt, answers = pair.turns(template)
-    if not all(turn.strip() for turn in (prompt, *answers)):
-        cause = f"Its statements share no opening words, or differ in none: {_OWN_TURNS}"
+def _open_all(
+    jobs: Mapping[recorded.Subject, int | str],
+    options: ExtractionOptions,
+    part: str | None,
+    needs_layer: int,
+) -> tuple[dict[str, Source], dict[str, Model]]:
+    """Open every data set and model by name, and report all their problems in one error."""
+    problems = []
+    sources = {}
+    for data in dict.fromkeys(data for _, data in jobs):
+        try:
+            source = sources[data] = open_source(data, options)
+            if source.origin == "file":
+                check_pairs(source, list(source.pairs(options.sample_seed)))
+        except ProbebookError as error:
+            problems.append(str(error))
+    models = {}
+    layer_of_model = {name: layer for (name, _), layer in jobs.items()}
+    for name, layer in layer_of_model.items():
+        try:
+            model = models[name] = Model(name, **options.for_model())
+            for kept_part in [part] if part else model.parts:
+                model.layers(kept_part, needs_layer if layer == "all" else layer)
+        except ProbebookError as error:
+            problems.append(str(error))
+    if problems:
+        raise ProbebookError("\n".join(problems))
+    return sources, models
+
+
+def _draw_sample(
+    data: str, source: Source, models: Sequence[Model], options: ExtractionOptions, fewest: int
+) -> Sample:
+    """Draw a sample of the pairs that fit all these models, and check that it can be used."""
+    fits = Fits(models, options.max_tokens)
+    size = options.pairs or default_size(data)
+    sample = draw(source, size=size, seed=options.sample_seed, fits=fits, advice=fits.advice)
+    for model in models:
+        check_reading(model, source, sample.pairs[0])
+    if source.origin != "file":  # All of a file's pairs were checked when it was opened.
+        check_pairs(source, sample.pairs)
+    count = len({pair.question for pair in sample.pairs})
+    if count < fewest:
         raise ProbebookError(
-            f"Row {pair.row + 1}: under --chat-template the "
-            f"{'assistant' if prompt.strip() else 'user'}'s turn would be empty. "
-            f"{'Give a prompt and answers that are not blank' if pair.parts else cause}."
+            f"{source.name} gives too few {source.noun}: {count} different ones, of {fewest} "
+            "needed."
         )
-    return model.tokenize_chats([[prompt, answer] for answer in answers])
+    return sample
+
+
+def default_size(data: str) -> int | None:
+    """Return how many pairs to sample: as in the recordings for a benchmark, else None, for all."""
+    return recorded.PAIRS if data.removesuffix(BANANA) in BENCHMARKS else None
+
+
+# One model on one sample
 
 
 def extract_pairs(
@@ -107,9 +158,16 @@ def extract_pairs(
     cache: bool = True,
     zero_shot: bool = True,
 ) -> Activations:
-    """Run `model` on a sample that was drawn under `max_tokens`. By default keep every part.
+    """Run a model on a sample, and return its activations with a record of how they were made.
 
-    Without `zero_shot` the model gives no answers, and runs only as far as the layer.
+    Args:
+        model: The model to run.
+        sample: The pairs, or single statements, to run it on.
+        max_tokens: The limit under which the sample was drawn, for the record.
+        layer: A layer's number, or "all".
+        parts: The parts to keep. By default every part is kept.
+        cache: Whether to read and write shards in the cache.
+        zero_shot: Whether the model also answers. If not, it runs only as far as the layer.
     """
     pairs = sample.pairs
     layers = {part: model.layers(part, layer) for part in parts or model.parts}
@@ -119,57 +177,63 @@ def extract_pairs(
         asked = np.flatnonzero(sample.train)[:ZERO_SHOT_PAIRS]
         answers = np.full((len(pairs), len(pairs[0].texts), 2), np.nan, np.float32)
         answers[asked] = extract_answers(model, [pairs[k] for k in asked], cache=cache)
-    libraries = ("probebook", "torch", "transformers", "tokenizers", "datasets", "numpy")
+    labels = [UNLABELLED if pair.label is None else pair.label for pair in pairs]
     return Activations(
         states=states,
         layers=layers,
-        labels=np.array([UNLABELLED if p.label is None else p.label for p in pairs], np.int8),
+        labels=np.array(labels, np.int8),
         train=sample.train,
         rows=np.array([pair.row for pair in pairs], np.int64),
         hashes=[pair.hash for pair in pairs],
         answer_order=np.array([pair.order for pair in pairs], np.int16),
         zero_shot=answers,
         groups=sample.groups,
-        provenance={
-            "extractor_version": EXTRACTOR_VERSION,
-            "model": model.name,
-            "revision": model.revision,
-            **model.provenance,
-            "kind": model.kind,
-            "depths": model.depths,
-            "dtype": model.dtype,
-            "device": "a Dask cluster"
-            if os.environ.get(SCHEDULER)
-            else describe_device(model.device),
-            "chat_template": model.chat_template,
-            "data": sample.source.name,
-            "origin": sample.source.origin,
-            "source_rows": len(sample.source.rows),
-            **asdict(sample.source.recipe),
-            "group": sample.source.group,
-            "seed": sample.seed,
-            "max_tokens": max_tokens,
-            "examined": sample.examined,
-            "too_long": sample.too_long,
-            "versions": {"python": platform.python_version()} | {n: version(n) for n in libraries},
-        },
+        provenance=_provenance(model, sample, max_tokens),
     )
+
+
+def _provenance(model: Model, sample: Sample, max_tokens: int) -> dict[str, Any]:
+    """Describe the model, the data and the software, so that the states can be made again."""
+    device = "a Dask cluster" if os.environ.get(SCHEDULER) else describe_device(model.device)
+    libraries = {name: version(name) for name in _RECORDED_LIBRARIES}
+    return {
+        "extractor_version": EXTRACTOR_VERSION,
+        "model": model.name,
+        "revision": model.revision,
+        **model.provenance,
+        "kind": model.kind,
+        "depths": model.depths,
+        "dtype": model.dtype,
+        "device": device,
+        "chat_template": model.chat_template,
+        "data": sample.source.name,
+        "origin": sample.source.origin,
+        "source_rows": len(sample.source.rows),
+        **asdict(sample.source.recipe),
+        "group": sample.source.group,
+        "seed": sample.seed,
+        "max_tokens": max_tokens,
+        "examined": sample.examined,
+        "too_long": sample.too_long,
+        "versions": {"python": platform.python_version(), **libraries},
+    }
 
 
 def extract_states(
     model: Model, pairs: Sequence[Pair], layers: Layers, *, cache: bool, zero_shot: bool = False
 ) -> dict[str, NDArray[np.float32]]:
-    """Per part, the states `(pairs, templates, 2, layers, d)`.
+    """Return the states of some pairs: for each part, `(pairs, templates, 2, layers, d)`.
 
-    If asked, a causal model adds `zero_shot`. Single statements have one half, and none.
+    With `zero_shot`, a causal model adds its answers' log-probabilities, `(pairs, templates, 2)`,
+    under that name. Single statements have 1 in place of the 2, and no answers.
     """
     if pairs[0].single:
-        return _single_states(model, pairs, layers, cache=cache)
+        return _statement_states(model, pairs, layers, cache=cache)
     templates = len(pairs[0].texts)
 
-    def item(index: int) -> list[list[int]]:
+    def tokens_of(index: int) -> list[list[int]]:
         pair = pairs[index // templates]
-        negative, positive = _tokens(model, pair, index % templates)
+        negative, positive = _tokenize_pair(model, pair, index % templates)
         if negative == positive:
             raise ProbebookError(
                 f"Row {pair.row + 1}: both statements are the same tokens to {model.name}. "
@@ -177,107 +241,138 @@ def extract_states(
             )
         return [negative, positive]
 
-    lengths = [2 * max(map(len, item(k))) for k in range(len(pairs) * templates)]
-    zero_shot &= model.kind == "decoder"
+    lengths = [2 * max(map(len, tokens_of(k))) for k in range(len(pairs) * templates)]
+    zero_shot = zero_shot and model.kind == "decoder"
     forward = functools.partial(pair_states, layers=layers, zero_shot=zero_shot)
     task = ["states", layers, zero_shot]
-    outputs = run_in_shards(model, forward, item, lengths, task=task, cache=cache)
-    return {name: out.reshape(len(pairs), -1, *out.shape[1:]) for name, out in outputs.items()}
+    outputs = run_in_shards(model, forward, tokens_of, lengths, task=task, cache=cache)
+    return {
+        name: values.reshape(len(pairs), templates, *values.shape[1:])
+        for name, values in outputs.items()
+    }
 
 
-def _single_states(
+def _statement_states(
     model: Model, statements: Sequence[Pair], layers: Layers, *, cache: bool
 ) -> dict[str, NDArray[np.float32]]:
-    def item(index: int) -> list[int]:
-        if not (tokens := _tokens(model, statements[index], 0)[0]):
+    """Return the states of single statements: for each part, `(statements, 1, 1, layers, d)`."""
+
+    def tokens_of(index: int) -> list[int]:
+        tokens = _tokenize_pair(model, statements[index], template=0)[0]
+        if not tokens:
             raise ProbebookError(f"Row {statements[index].row + 1} is no tokens to {model.name}.")
         return tokens
 
-    lengths = [len(item(k)) for k in range(len(statements))]
+    lengths = [len(tokens_of(k)) for k in range(len(statements))]
     forward = functools.partial(last_states, layers=layers)
-    outputs = run_in_shards(model, forward, item, lengths, task=["single", layers], cache=cache)
+    task = ["single", layers]
+    outputs = run_in_shards(model, forward, tokens_of, lengths, task=task, cache=cache)
     return {part: states[:, None, None] for part, states in outputs.items()}
 
 
 def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDArray[np.float32]:
-    """An encoder-decoder's log-probabilities `(pairs, templates, 2)` of the two answers."""
-    questions = [pair.turns(k) for pair in pairs for k in range(len(pair.texts))]
-    items = [
-        [*model.tokenize([prompt]), *model.tokenize(answers, special=False)]
-        for prompt, answers in questions
-    ]
-    lengths = [sum(map(len, item)) for item in items]
+    """Return an encoder-decoder's log-probabilities of the two answers, `(pairs, templates, 2)`."""
+    questions = []
+    for pair in pairs:
+        for template in range(len(pair.texts)):
+            prompt, answers = pair.turns(template)
+            questions.append([*model.tokenize([prompt]), *model.tokenize(answers, special=False)])
+    lengths = [sum(map(len, question)) for question in questions]
     outputs = run_in_shards(
-        model, answer_log_probabilities, items.__getitem__, lengths, task=["answers"], cache=cache
+        model,
+        encoder_decoder_answers,
+        lambda index: questions[index],
+        lengths,
+        task=["answers"],
+        cache=cache,
     )
     return outputs["zero_shot"].reshape(len(pairs), -1, 2)
 
 
-def default_size(data: str) -> int | None:
-    """A benchmark is sampled as in the recordings. Of anything else, every row is taken."""
-    return recorded.PAIRS if data.removesuffix(BANANA) in BENCHMARKS else None
+# A pair's tokens, and the checks on them
 
 
-def extract_all(
-    jobs: Mapping[recorded.Subject, int | str],
-    options: ExtractionOptions,
-    *,
-    part: str | None = None,
-    needs_layer: int = -1,
-    fewest: int = 1,
-    zero_shot: bool = True,
-) -> Iterator[Activations]:
-    """Each job's activations in turn, at its layer. The models of one data set share its sample.
+def _tokenize_pair(model: Model, pair: Pair, template: int) -> list[list[int]]:
+    """Return the token ids of a pair's statements under one template, as chats if so asked."""
+    if not model.chat_template:
+        return model.tokenize(pair.texts[template])
+    if pair.stated:
+        return model.tokenize_chats([[text] for text in pair.texts[template]])
+    prompt, answers = pair.turns(template)
+    if not all(turn.strip() for turn in (prompt, *answers)):
+        speaker = "assistant" if prompt.strip() else "user"
+        if pair.parts:
+            advice = "Give a prompt and answers that are not blank"
+        else:
+            advice = (
+                f"Its statements share no opening words, or differ in none: {_PROMPT_COLUMN_ADVICE}"
+            )
+        raise ProbebookError(
+            f"Row {pair.row + 1}: under --chat-template the {speaker}'s turn would be empty. "
+            f"{advice}."
+        )
+    return model.tokenize_chats([[prompt, answer] for answer in answers])
 
-    Everything that can be checked without the weights is checked first: also that each model has
-    `needs_layer`, and that each sample has `fewest` different pairs.
+
+class Fits:
+    """Tests whether a pair is short enough for `max_tokens` and for every one of the models.
+
+    Call it with a pair. It remembers what it refused, so that `advice` can say what to do.
     """
-    problems, sources, models = [], {}, {}
-    for data in dict.fromkeys(data for _, data in jobs):
-        try:
-            source = sources[data] = open_source(data, options)
-            if source.origin == "file":
-                check_pairs(source, list(source.pairs(options.sample_seed)))
-        except ProbebookError as error:
-            problems.append(str(error))
-    for name, layer in {name: layer for (name, _), layer in jobs.items()}.items():
-        try:
-            model = models[name] = Model(name, **options.for_model())
-            for stack in [part] if part else model.parts:
-                model.layers(stack, needs_layer if layer == "all" else layer)
-        except ProbebookError as error:
-            problems.append(str(error))
-    if problems:
-        raise ProbebookError("\n".join(problems))
-    samples = {}
-    for data, source in sources.items():
-        size = options.pairs or default_size(data)
-        readers = [models[name] for name, other in jobs if other == data]
-        short, seed = Fits(readers, options.max_tokens), options.sample_seed
-        samples[data] = draw(source, size=size, seed=seed, fits=short, advice=short.advice)
-        for model in readers:
-            check_reading(model, source, samples[data].pairs[0])
-        if source.origin != "file":
-            check_pairs(source, samples[data].pairs)
-        if (count := len({pair.question for pair in samples[data].pairs})) < fewest:
+
+    def __init__(self, models: Sequence[Model], max_tokens: int) -> None:
+        self._models = models
+        self._max_tokens = max_tokens
+        # The lengths of the pairs that only `max_tokens` kept out.
+        self._refused_lengths: set[int] = set()
+
+    def __call__(self, pair: Pair) -> bool:
+        longest = 0
+        for model in self._models:
+            length = max(
+                len(tokens)
+                for template in range(len(pair.texts))
+                for tokens in _tokenize_pair(model, pair, template)
+            )
+            if length > model.max_tokens:
+                return False
+            longest = max(longest, length)
+        if longest > self._max_tokens:
+            self._refused_lengths.add(longest)
+            return False
+        return True
+
+    def advice(self) -> str:
+        """Say what to do about the pairs that have been refused."""
+        if self._refused_lengths:
+            shortest = min(self._refused_lengths)
+            return f"Raise --max-tokens: the shortest that was left out has {shortest}."
+        model = min(self._models, key=lambda model: model.max_tokens)
+        return (
+            f"{model.name} takes at most {model.max_tokens} tokens. Shorten the texts, or choose "
+            "another model."
+        )
+
+
+def check_reading(model: Model, source: Source, example: Pair) -> None:
+    """Check that the model will read the pairs as the user means.
+
+    `--read-at letter` is refused unless the answer's letter is the text's last token. If the split
+    of a ready pair into a chat's turns has to be guessed, the guess is shown on the example.
+    """
+    if source.recipe.read_at == "letter":
+        (with_special,) = model.tokenize(["A"])
+        (without_special,) = model.tokenize(["A"], special=False)
+        adds_end_token = with_special[-1:] != without_special[-1:] and not model.chat_template
+        if model.kind != "decoder" or adds_end_token:
             raise ProbebookError(
-                f"{source.name} gives too few {source.noun}: {count} different ones, of {fewest} "
-                "needed."
+                f"--read-at letter needs a decoder that adds no token after the text, and "
+                f"{model.name} is not one."
             )
-    # One model is in memory at a time. Results that wait for their turn are mapped from disk.
-    waiting, ready, parts = list(jobs), {}, [part] if part else []
-    for name, model in models.items():
-        own = [job for job in jobs if job[0] == name]
-        for job in own:
-            ready[job] = extract_pairs(
-                model,
-                samples[job[1]],
-                max_tokens=options.max_tokens,
-                layer=jobs[job],
-                parts=parts,
-                zero_shot=zero_shot,
-            )
-            if job == own[-1]:
-                model.unload()
-            while waiting and waiting[0] in ready:
-                yield ready.pop(waiting.pop(0))
+    if model.chat_template and not (example.parts or example.stated):
+        prompt, answers = example.turns(0)
+        notify(
+            f"Ready pairs do not say where the prompt ends. In row {example.row + 1} the user's "
+            f"turn ends {prompt[-60:]!r}, and the assistant's begins {answers[0][:60]!r} or "
+            f"{answers[1][:60]!r}. To choose, {_PROMPT_COLUMN_ADVICE}."
+        )

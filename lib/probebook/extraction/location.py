@@ -1,4 +1,4 @@
-"""Where a model's files are, on the hub or in a folder, and which version of them is meant."""
+"""Find a model's files, on the hub or in a folder, and pin the version of them that is meant."""
 
 import hashlib
 import json
@@ -6,93 +6,107 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 from transformers.utils import cached_file
 
 from probebook.disk import file_digest
 
 ADAPTER_CONFIG = "adapter_config.json"
-_WEIGHTS = (".safetensors", ".bin")
+_WEIGHT_SUFFIXES = (".safetensors", ".bin")
+_OTHER_SUFFIXES = (".json", ".model", ".txt", ".py", ".jinja")
+
+# A file's name, its size and the time when it was last written.
+FileStat = tuple[str, int, int]
 
 
 @dataclass(frozen=True)
 class Location:
-    """`revision` is a hub model's commit, or a hash of a folder's files."""
+    """The files of one model or adapter, at one version.
+
+    Attributes:
+        name: What messages and activation files call it.
+        path: The hub name or the absolute folder, for `from_pretrained`.
+        revision: The commit on the hub, or a hash of the folder's files.
+        file_stats: For a folder, its weights and configs as they were when the hash was taken.
+    """
 
     name: str
     path: str
     revision: str
-    stamps: list[tuple[str, int, int]] | None = None
+    file_stats: list[FileStat] | None = None
 
     @classmethod
     def find(cls, name: str | Path, revision: str | None) -> "Location":
+        """Find the folder of this name, or else the hub's model at a branch, tag or commit."""
         if Path(name).is_dir():
             folder = Path(name).resolve()
-            stamps = _stamps(folder)
-            return cls(folder.name, str(folder), _hash_files(folder), stamps)
+            file_stats = _file_stats(folder)
+            return cls(folder.name, str(folder), _hash_files(folder), file_stats)
         try:
             file = cached_file(str(name), "config.json", revision=revision)
-        except OSError:
-            if not (file := _optional(str(name), ADAPTER_CONFIG, revision)):
-                raise
-        # A hub file is cached under its commit, so the config, tokenizer and weights all come
-        # from that commit even if the branch moves meanwhile.
+        except OSError as no_config:
+            try:
+                file = cached_file(str(name), ADAPTER_CONFIG, revision=revision)
+            except OSError:
+                raise no_config from None
+        # An adapter has no config.json, for which transformers may return None and not raise.
         file = file or cached_file(str(name), ADAPTER_CONFIG, revision=revision)
+        # A hub file is cached in a folder named after its commit. With that as the revision, the
+        # config, tokenizer and weights all come from one commit, even if the branch moves.
         return cls(str(name), str(name), Path(file).parent.name)
 
-    def read(self, file_name: str) -> dict[str, Any] | None:
-        """One of its JSON files, if it has that file."""
-        file = _optional(self.path, file_name, self.revision)
-        return json.loads(Path(file).read_bytes()) if file else None
+    def read_json(self, file_name: str) -> dict[str, Any] | None:
+        """Read one of its JSON files, or return None if it has no such file."""
+        if Path(self.path).is_dir():
+            file = Path(self.path, file_name)
+            return json.loads(file.read_bytes()) if file.is_file() else None
+        try:
+            downloaded = hf_hub_download(self.path, file_name, revision=self.revision)
+        except EntryNotFoundError:  # Also when the hub is out of reach, and the file is not cached.
+            return None
+        return json.loads(Path(downloaded).read_bytes())
 
     @property
-    def is_whole_folder(self) -> bool:
-        """Whether it is a folder with a config, and weights that are not an adapter's."""
-        names = [name for name, *_ in self.stamps or ()]
-        return "config.json" in names and any(
-            name.endswith(_WEIGHTS) and not name.startswith("adapter_") for name in names
-        )
+    def holds_whole_model(self) -> bool:
+        """Whether it is a folder with a config, and with weights that are not an adapter's."""
+        names = [name for name, _, _ in self.file_stats or ()]
+        weights = [name for name in names if name.endswith(_WEIGHT_SUFFIXES)]
+        return "config.json" in names and any(not name.startswith("adapter_") for name in weights)
 
     @property
     def has_changed(self) -> bool:
-        """Whether a folder was written to after its revision was taken, as training does."""
-        return self.stamps is not None and self.stamps != _stamps(Path(self.path))
+        """Whether it is a folder that was written to after it was hashed, as training does."""
+        return self.file_stats is not None and self.file_stats != _file_stats(Path(self.path))
 
 
-def _optional(path: str, file_name: str, revision: str | None) -> str | None:
-    if Path(path).is_dir():
-        return str(file) if (file := Path(path, file_name)).is_file() else None
-    return cached_file(
-        path,
-        file_name,
-        revision=revision,
-        _raise_exceptions_for_missing_entries=False,
-        _raise_exceptions_for_connection_errors=False,
-    )
-
-
-def _files(folder: Path) -> list[Path]:
-    """Those that transformers can read. A config or an index may give the weights any name."""
-    named = set()
+def _model_files(folder: Path) -> list[Path]:
+    """List the files of a folder that transformers can read."""
+    files = set()
+    for path in folder.iterdir():
+        is_weights = path.suffix in _WEIGHT_SUFFIXES and "model" in path.name
+        if is_weights or path.suffix in _OTHER_SUFFIXES:
+            files.add(path)
+    # A config or an index may give the weights any name.
     for listing in [*folder.glob("config.json"), *folder.glob("*.index.json")]:
         content = json.loads(listing.read_bytes())
-        named |= {content.get("transformers_weights"), *content.get("weight_map", {}).values()}
-    usual = {
-        path
-        for path in folder.iterdir()
-        if (path.suffix in _WEIGHTS and "model" in path.name)
-        or path.suffix in (".json", ".model", ".txt", ".py", ".jinja")
-    }
-    return sorted(filter(Path.is_file, usual | {folder / name for name in named if name}))
+        names = [content.get("transformers_weights"), *content.get("weight_map", {}).values()]
+        files.update(folder / name for name in names if name)
+    return sorted(path for path in files if path.is_file())
 
 
-def _stamps(folder: Path) -> list[tuple[str, int, int]]:
-    """Of the weights and their configs only: a user's own notes may lie beside them."""
-    files = (f for f in _files(folder) if f.suffix in _WEIGHTS or f.name.endswith("config.json"))
-    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+def _file_stats(folder: Path) -> list[FileStat]:
+    """Describe the weights and configs. A user's own notes beside them are free to change."""
+    return [
+        (file.name, file.stat().st_size, file.stat().st_mtime_ns)
+        for file in _model_files(folder)
+        if file.suffix in _WEIGHT_SUFFIXES or file.name.endswith("config.json")
+    ]
 
 
 def _hash_files(folder: Path) -> str:
+    """Return the SHA-256 of the names and contents of a model's files."""
     total = hashlib.sha256()
-    for path in _files(folder):
+    for path in _model_files(folder):
         total.update(path.name.encode() + bytes.fromhex(file_digest(path)))
     return total.hexdigest()

@@ -1,4 +1,4 @@
-"""A language model and its tokenizer, and what kind of model it is."""
+"""A language model with its tokenizer: its parts and layers, and the tokens of a text or a chat."""
 
 import functools
 import gc
@@ -7,94 +7,149 @@ import sys
 import threading
 import weakref
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from probebook.errors import ProbebookError
+import transformers
+
+from probebook.errors import ProbebookError, first_line
 from probebook.extraction import architecture
 from probebook.extraction.batching import Batcher, release_memory
 from probebook.extraction.checkpoint import Checkpoint
-from probebook.extraction.tokenizer import CHAT_DATE, load_tokenizer
 from probebook.options import ExtractionOptions
+
+# The date that a chat template is always told. Llama 3's templates fall back on this one.
+CHAT_DATE = datetime(2024, 7, 26)
+# With no files to read, transformers makes a tokenizer of special tokens and a word mark or two.
+_SMALLEST_VOCABULARY = 4
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """The ways to save work that a model allows. `states.safe_shortcuts` finds them by trial.
+
+    Attributes:
+        early_stop: The pass ends at the deepest layer that is wanted. Not in Mamba, for example.
+        padding: Texts of different lengths share a batch. Not in FNet or ConvBERT, for example.
+        pairs_in_one_pass: One pass over a causal model's pairs gives their states and answers.
+        prefix_cache: In that pass, the prefix that a pair's texts share runs only once.
+    """
+
+    early_stop: bool = False
+    padding: bool = False
+    pairs_in_one_pass: bool = False
+    prefix_cache: bool = False
 
 
 class Model(Checkpoint):
-    """The weights load when first needed. `options` are those of `Checkpoint`."""
+    """A language model and its tokenizer. The weights load when `network` is first used.
+
+    Args:
+        name: A hub name or a local folder.
+        chat_template: Whether statements go through the tokenizer's chat template.
+        options: Those of `Checkpoint`.
+
+    Attributes:
+        kind: "encoder", "decoder" or "encoder-decoder".
+        depths: The number of blocks in each part.
+        has_lm_head: Whether the model can give the probability of an answer.
+        start_token: The token that an encoder-decoder's decoder reads first, if it is fixed.
+    """
 
     def __init__(self, name: str | Path, *, chat_template: bool = False, **options: Any) -> None:
         super().__init__(name, **options)
         with self.loading():
-            self._examine()
-        self.tokenizer = load_tokenizer(self)
+            self._read_architecture()
+        self.tokenizer = self._load_tokenizer()
         if chat_template and not self.tokenizer.chat_template:
             raise ProbebookError(f"{self.name} has no chat template. Leave out --chat-template.")
-        self.chat_template, self._options = chat_template, options
+        self.chat_template = chat_template
+        self._options = options
+        # The threads of a Dask worker share one model, and take turns to run it.
         self.lock = threading.Lock()
-        # What the trials in `shortcuts` have found.
+        # What `states.is_causal` and `states.safe_shortcuts` have found out so far.
         self.causal: bool | None = None
-        self.shortcuts: dict[str, frozenset[str]] = {}
+        self.shortcuts: dict[str, Shortcuts] = {}
 
-    def _examine(self) -> None:
+    def _read_architecture(self) -> None:
         """Learn what needs no weights, and refuse a model that gives no states for a text."""
         self.kind = architecture.kind_of(self.config)
-        self._auto = architecture.auto_class(self.config, self.kind)
-        skeleton = self.skeleton(self._auto)
-        stack = architecture.text_stack(skeleton, self.kind)
+        self._auto_class = architecture.auto_class(self.config, self.kind)
+        empty = self.empty_network(self._auto_class)
+        stack = architecture.text_stack(empty, self.kind)
         depths = {part: architecture.depth(self.config, part) for part in self.parts}
         if not architecture.takes_text_alone(self.config, stack) or None in depths.values():
             raise ProbebookError(
-                f"{self.name} is a {type(skeleton).__name__}, which does not give a state for each "
+                f"{self.name} is a {type(empty).__name__}, which does not give a state for each "
                 "token of a text alone. Use a language model."
             )
-        self.depths = {part: depth or 0 for part, depth in depths.items()}
-        self.class_name = f"{type(skeleton).__module__}.{type(skeleton).__name__}"
-        self._used = architecture.tower(skeleton, "text_model") if self.kind == "encoder" else ""
-        self._positions = architecture.positions(self.config, self.parts[0], stack)
-        self.vocabulary = architecture.vocabulary(stack)
-        self.start_token, self.can_start = None, True
+        self.depths = {part: depth for part, depth in depths.items() if depth is not None}
+        self.class_name = f"{type(empty).__module__}.{type(empty).__name__}"
+        self.vocabulary_size = architecture.vocabulary_size(stack)
+        self._max_positions = architecture.max_positions(self.config, self.parts[0], stack)
+        self._used_module = ""
+        if self.kind == "encoder":
+            self._used_module = architecture.tower_path(empty, "text_model")
+
+        self.start_token = None
+        self._lacks_start_token = False
         if self.kind == "encoder-decoder":
-            generation = self.base.read("generation_config.json") or {}
-            self.start_token = architecture.start_token(self.config, generation)
-            # These start from the text's own last token, which names its language.
-            from_text = self.config.model_type in ("mbart", "plbart")
-            self.can_start = from_text or self.start_token is not None
-        self.has_lm_head = self.can_start and architecture.can_answer(self.config, self.kind)
+            generation_config = self.base.read_json("generation_config.json") or {}
+            self.start_token = architecture.start_token(self.config, generation_config)
+            # These two start from the text's own last token, which names its language.
+            starts_from_text = self.config.model_type in ("mbart", "plbart")
+            self._lacks_start_token = self.start_token is None and not starts_from_text
+        can_answer = architecture.can_answer(self.config, self.kind)
+        self.has_lm_head = can_answer and not self._lacks_start_token
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Only the name travels to a worker, which loads the model once for all its tasks."""
-        options = self._options | {"revision": self.revision, "chat_template": self.chat_template}
-        options["base_revision"] = self.base.revision
-        return _shared_model, (self.location, json.dumps(options))
+    def _load_tokenizer(self) -> Any:
+        """Load the tokenizer, and refuse the empty one that transformers makes of no files."""
+        no_tokenizer = ProbebookError(
+            f"{self.name} has no tokenizer files, or they hold no vocabulary. "
+            "Save its tokenizer beside the weights, with save_pretrained."
+        )
+        try:
+            tokenizer = self.load(transformers.AutoTokenizer, "tokenizer_config.json")
+        except ProbebookError:
+            if self.base.holds_whole_model and self.base.read_json("tokenizer_config.json") is None:
+                raise no_tokenizer from None
+            raise
+        special = {*tokenizer.all_special_ids, *getattr(tokenizer, "added_tokens_decoder", ())}
+        if len(tokenizer) - len(special) < _SMALLEST_VOCABULARY:
+            raise no_tokenizer
+        return tokenizer
 
-    @property
-    def provenance(self) -> dict[str, str]:
-        """What else the states depend on, for some models."""
-        about = {"chat_date": CHAT_DATE.date().isoformat()} if self.chat_template else {}
-        if self.base is not self.files:
-            about |= {"base_model": self.base.name, "base_revision": self.base.revision}
-        return about
-
-    @cached_property
-    def batcher(self) -> Batcher:
-        return Batcher.for_device(self.device)
+    # What the model has
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """The stacks that have states. The last one is the default."""
+        """The parts that have states: "encoder", "decoder" or both. The last is the default."""
         return tuple(self.kind.split("-"))
 
     @property
     def max_tokens(self) -> int:
-        """The longest text that the model was made for."""
-        limits = (self._positions, self.tokenizer.model_max_length)
+        """The length of the longest text that the model was made for."""
+        limits = (self._max_positions, self.tokenizer.model_max_length)
         return int(min((limit for limit in limits if limit and limit > 0), default=sys.maxsize))
 
+    @property
+    def provenance(self) -> dict[str, str]:
+        """What else the states depend on: the date given to a chat, and an adapter's base model."""
+        provenance = {}
+        if self.chat_template:
+            provenance["chat_date"] = CHAT_DATE.date().isoformat()
+        if self.base is not self.files:
+            provenance["base_model"] = self.base.name
+            provenance["base_revision"] = self.base.revision
+        return provenance
+
     def layers(self, part: str, layer: int | str) -> list[int]:
-        """The indices into `hidden_states` that `layer` names; 0 is the embeddings."""
+        """Turn a layer's number, or "all", into indices of `hidden_states`; 0 is the embeddings."""
         if part not in self.parts:
             raise ProbebookError(f"{self.name} has no {part!r}, only {' and '.join(self.parts)}.")
-        if part == "decoder" and not self.can_start:
+        if part == "decoder" and self._lacks_start_token:
             raise ProbebookError(
                 f"{self.name} does not say which token its decoder starts from. Set "
                 "decoder_start_token_id in its config.json, or use --part encoder."
@@ -113,11 +168,13 @@ class Model(Checkpoint):
             )
         return [int(layer) % count]
 
+    # Tokens
+
     def tokenize(self, texts: Sequence[str], *, special: bool = True) -> list[list[int]]:
-        """Token ids, neither padded nor cut."""
+        """Return each text's token ids, neither padded nor cut, with special tokens if asked."""
         encoded = self.tokenizer(list(texts), add_special_tokens=special, verbose=False)
         highest = max((max(ids, default=0) for ids in encoded["input_ids"]), default=0)
-        if highest >= self.vocabulary:
+        if highest >= self.vocabulary_size:
             token = self.tokenizer.convert_ids_to_tokens(highest)
             raise ProbebookError(
                 f"The tokenizer of {self.name} has the token {token!r}, for which the model has no "
@@ -125,51 +182,108 @@ class Model(Checkpoint):
             )
         return encoded["input_ids"]
 
-    def tokenize_chats(self, turns: Sequence[Sequence[str]]) -> list[list[int]]:
-        """Each chat is the user's turn, and may add the assistant's. It stops at its last token."""
+    def tokenize_chats(self, chats: Sequence[Sequence[str]]) -> list[list[int]]:
+        """Return the token ids of chats, each a user's turn and perhaps the assistant's reply.
+
+        A chat ends on the last token of its last turn's text, with no mark for the turn's end.
+        """
         roles = ("user", "assistant")
-        chats = [
+        messages = [
             [{"role": role, "content": text} for role, text in zip(roles, chat, strict=False)]
-            for chat in turns
+            for chat in chats
         ]
-        texts = self.tokenizer.apply_chat_template(
-            chats, tokenize=False, continue_final_message=True
-        )
+        try:
+            texts = self.tokenizer.apply_chat_template(
+                messages,
+                chat_template=_with_fixed_date(self.tokenizer.get_chat_template()),
+                tokenize=False,
+                continue_final_message=True,
+            )
+        except Exception as error:  # A template can raise anything.
+            raise ProbebookError(
+                f"The chat template of {self.name} fails on a question and its answer: "
+                f"{first_line(error)}"
+            ) from None
         return self.tokenize(texts, special=False)
 
-    @cached_property
+    # The weights
+
+    @functools.cached_property
     def network(self) -> Any:
-        return self.load_network(self._auto, self._used)
+        """The transformers model, with its weights, on its device and in evaluation mode."""
+        return self.load_network(self._auto_class, self._used_module)
+
+    @functools.cached_property
+    def batcher(self) -> Batcher:
+        """The model's batcher, which remembers how large a batch has fitted in memory."""
+        return Batcher.for_device(self.device)
 
     def unload(self) -> None:
-        """Free the weights. They load again if needed."""
-        if "network" in vars(self):
-            network = weakref.ref(vars(self).pop("network"))
-            if network() is not None:  # Hooks, such as accelerate's, tie it into cycles.
-                gc.collect()
-            release_memory()
+        """Free the weights. They load again if they are needed."""
+        if "network" not in vars(self):
+            return
+        network = weakref.ref(self.network)
+        del self.network
+        if network() is not None:  # Hooks, such as accelerate's, tie it into reference cycles.
+            gc.collect()
+        release_memory()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle only the name and options. A worker loads the model once for all its tasks."""
+        options = self._options | {
+            "revision": self.revision,
+            "base_revision": self.base.revision,
+            "chat_template": self.chat_template,
+        }
+        return _model_on_worker, (self.location, json.dumps(options))
 
 
-def model_of(about: dict[str, Any], location: str | None, options: ExtractionOptions) -> Model:
-    """The very model that a file's provenance names. A local one needs its `location`."""
-    if location is None and len(about["revision"]) == 64 and not Path(about["model"]).is_dir():
-        raise ProbebookError(f"{about['model']} was a local folder. Say where it is with --model.")
-    names = ("revision", "base_revision", "dtype", "chat_template")
-    settings = {name: about[name] for name in names if name in about}
-    model = Model(location or about["model"], **options.for_model() | settings)
-    if not _is_at(model, about):
-        raise ProbebookError(f"{model.name} is not the version of {about['model']} that was used.")
+@functools.cache
+def _with_fixed_date(template: str) -> str:
+    """Make a chat template see `CHAT_DATE` as today, so that its tokens are the same every day.
+
+    Templates get the date from `strftime_now`. transformers hands a template no function of ours,
+    so a Jinja macro of that name goes in front. It replaces each code, such as %Y, with its value.
+    """
+    if "strftime_now" not in template:
+        return template
+    values = {f"%{c}": CHAT_DATE.strftime(f"%{c}") for c in "aAbBcCdDeFfGHIjmMpRSTuUVwWxXyYzZ"}
+    without_zeros = {f"%-{c}": str(int(values[f"%{c}"])) for c in "dHIjmMS"}
+    # A literal "%%" is set aside first, so that it does not start a code.
+    replacements = [("%%", "\0"), *values.items(), *without_zeros.items(), ("\0", "%")]
+    filters = "".join(f" | replace({old!r}, {new!r})" for old, new in replacements)
+    macro = "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n"
+    return macro + template
+
+
+# Finding the same model again
+
+
+def model_of(provenance: dict[str, Any], location: str | None, options: ExtractionOptions) -> Model:
+    """Open the very model that made a file. A local one needs its folder as `location`."""
+    name = provenance["model"]
+    was_folder = len(provenance["revision"]) == 64  # A SHA-256, where a commit has 40 digits.
+    if location is None and was_folder and not Path(name).is_dir():
+        raise ProbebookError(f"{name} was a local folder. Say where it is with --model.")
+    keys = ("revision", "base_revision", "dtype", "chat_template")
+    settings = {key: provenance[key] for key in keys if key in provenance}
+    model = Model(location or name, **options.for_model() | settings)
+    if not _has_revisions(model, provenance):
+        raise ProbebookError(f"{model.name} is not the version of {name} that was used.")
     return model
 
 
 @functools.lru_cache(1)
-def _shared_model(location: str, options: str) -> Model:
-    model = Model(location, **json.loads(options))
-    if not _is_at(model, json.loads(options)):
+def _model_on_worker(location: str, options_json: str) -> Model:
+    """Unpickle a model. The cache keeps it, and its weights, for the worker's next task."""
+    options = json.loads(options_json)
+    model = Model(location, **options)
+    if not _has_revisions(model, options):
         raise ProbebookError(f"A worker has another version of the model at {location}.")
     return model
 
 
-def _is_at(model: Model, about: dict[str, Any]) -> bool:
-    base = about.get("base_revision", model.base.revision)
-    return (model.revision, model.base.revision) == (about["revision"], base)
+def _has_revisions(model: Model, expected: dict[str, Any]) -> bool:
+    """Tell whether a model is at the expected "revision" and, if there is one, "base_revision"."""
+    base_revision = expected.get("base_revision", model.base.revision)
+    return model.revision == expected["revision"] and model.base.revision == base_revision

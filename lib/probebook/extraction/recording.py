@@ -1,6 +1,5 @@
-"""Record the activations that ship with the book."""
+"""Make the recordings that ship with the book, and audit a file against its model and its data."""
 
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,17 +21,92 @@ from probebook.extraction.model import Model, model_of
 from probebook.options import DataOptions, ExtractionOptions
 from probebook.store.activations import Activations
 
-# Check an activation file against the model and the data that it claims to come from.
-
-
 # Storing as float16 rounds by up to 2⁻¹¹ of a value, and other hardware adds a little. A model that
 # computes in half precision rounds at every layer, and differently in another batch.
-_TOLERANCES = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}
+_AUDIT_TOLERANCES = {"float32": 1e-3, "float16": 2e-2, "bfloat16": 1e-1}
+
+
+# Recording
+
+
+def record(
+    recordings: Sequence[recorded.Recording], out: Path, data_dir: Path | None
+) -> Iterator[Path]:
+    """Write each recording into the folder `out`, and yield its path when it is complete."""
+    samples: dict[tuple[recorded.Recording, ...], Sample] = {}
+    for recording in recordings:
+        group = _with_same_sample(recording)
+        if group not in samples:
+            samples[group] = recorded_sample(recording, data_dir)
+        sample = samples[group]
+        if recording.template:
+            source = _open_source(recording.data, recording.template, data_dir)
+            pairs = [source.pair(pair.row, sample.seed) for pair in sample.pairs]
+            sample = replace(sample, source=source, pairs=pairs)
+        activations = extract_pairs(
+            Model(recording.model, revision=recorded.REVISIONS[recording.model]),
+            sample,
+            max_tokens=recording.max_tokens,
+            layer=recording.layer,
+            parts=recording.parts,
+            zero_shot=not recording.template,
+        )
+        activations.save(out / recording.file_name, half=True)
+        yield out / recording.file_name
+
+
+def recorded_sample(recording: recorded.Recording, data_dir: Path | None) -> Sample:
+    """Draw a recording's sample, from the rows that fit every model and template that shares it."""
+    group = _with_same_sample(recording)
+    names = dict.fromkeys(member.model for member in group)
+    models = [Model(name, revision=recorded.REVISIONS[name]) for name in names]
+    fits = Fits(models, recording.max_tokens)
+    templates = dict.fromkeys(member.template for member in group)
+    first, *others = (_open_source(recording.data, template, data_dir) for template in templates)
+
+    def fits_every_template(pair: Pair) -> bool:
+        return fits(pair) and all(fits(other.pair(pair.row, recording.seed)) for other in others)
+
+    size = default_size(recording.data)
+    return draw(first, size=size, seed=recording.seed, fits=fits_every_template)
+
+
+def _with_same_sample(recording: recorded.Recording) -> tuple[recorded.Recording, ...]:
+    """List the recordings that share this one's sample. With distracting words, none does."""
+    if recording.data.endswith(BANANA):
+        return (recording,)
+    return tuple(
+        other
+        for other in (*recorded.RECORDINGS, *recorded.LARGER)
+        if other.data == recording.data
+        and other.seed == recording.seed
+        and other.max_tokens == recording.max_tokens
+    )
+
+
+def _open_source(data: str, template: int | None, data_dir: Path | None) -> Source:
+    """Open a benchmark under its own template, or under one of the numbered ones."""
+    options = DataOptions(data_dir=str(data_dir) if data_dir else None)
+    if template:
+        text, answers = recorded.TEMPLATES[template - 1]
+        options = replace(options, template=(text,), answers=answers)
+    return open_source(data, options)
+
+
+# Auditing
 
 
 @dataclass(frozen=True)
 class Audit:
-    """Differences are relative to the largest value in the same state vector."""
+    """The result of an audit. A difference is a share of the largest value in the same vector.
+
+    Attributes:
+        hashed: The number of rows whose hash matches the data.
+        extracted: The number of rows that were extracted again.
+        states: The largest difference between a stored state and a fresh one.
+        zero_shot: The same for the answers' log-probabilities, if the file has any.
+        tolerance: The largest difference that passes.
+    """
 
     hashed: int
     extracted: int
@@ -49,6 +123,7 @@ class Audit:
 
     @property
     def passed(self) -> bool:
+        """Whether the states and the answers are both within the tolerance."""
         return self.states <= self.tolerance and (self.zero_shot or 0) <= self.tolerance
 
 
@@ -61,84 +136,40 @@ def audit(
     data: str | None = None,
     options: ExtractionOptions,
 ) -> Audit:
-    """Compare every row's hash with the data, and re-extract `rows` random rows, uncached."""
+    """Check an activation file against the model and the data that it claims to come from.
+
+    Every row's hash is compared with the data, and `rows` random rows are extracted again, without
+    the cache. `model` and `data` say where those are, if the names in the file do not find them.
+    """
     stored = Activations.load(path)
-    about = stored.provenance
-    pairs = stored.pairs(data or about["data"], options)
-    loaded = model_of(about, model, options)
+    provenance = stored.provenance
+    pairs = stored.pairs(data or provenance["data"], options)
+    loaded = model_of(provenance, model, options)
     chosen = np.random.default_rng(seed).permutation(len(pairs))[:rows]
-    some, answers = [pairs[k] for k in chosen], stored.zero_shot is not None
-    fresh = extract_states(loaded, some, stored.layers, cache=False, zero_shot=answers)
-    states = max(_difference(stored.states[part][chosen], fresh[part]) for part in stored.states)
-    zero_shot = None
+    has_answers = stored.zero_shot is not None
+    fresh = extract_states(
+        loaded, [pairs[k] for k in chosen], stored.layers, cache=False, zero_shot=has_answers
+    )
+    state_difference = max(
+        _largest_difference(states[chosen], fresh[part]) for part, states in stored.states.items()
+    )
+    answer_difference = None
     if stored.zero_shot is not None:
-        if "zero_shot" not in fresh:
-            asked = np.flatnonzero(~np.isnan(stored.zero_shot[:, 0, 0]))
-            chosen = np.random.default_rng(seed).permutation(asked)[:rows]
+        if "zero_shot" not in fresh:  # An encoder-decoder answers in a second pass, on some rows.
+            answered = np.flatnonzero(~np.isnan(stored.zero_shot[:, 0, 0]))
+            chosen = np.random.default_rng(seed).permutation(answered)[:rows]
             fresh["zero_shot"] = extract_answers(loaded, [pairs[k] for k in chosen], cache=False)
-        zero_shot = _difference(stored.zero_shot[chosen], fresh["zero_shot"])
-    extracted = min(rows, len(pairs))
-    return Audit(len(pairs), extracted, states, zero_shot, _TOLERANCES[about["dtype"]])
-
-
-def _difference(stored: np.ndarray, fresh: np.ndarray) -> float:
-    largest = np.maximum(np.abs(fresh).max(-1), np.finfo(np.float32).tiny)
-    return float((np.abs(stored - fresh).max(-1) / largest).max())
-
-
-def recorded_sample(recording: recorded.Recording, data_dir: Path | None) -> Sample:
-    """The rows that fit every model and template which share this recording's sample."""
-    sharing = _sharing(recording)
-    models = [
-        Model(n, revision=recorded.REVISIONS[n]) for n in dict.fromkeys(r.model for r in sharing)
-    ]
-    short, seed = Fits(models, recording.max_tokens), recording.seed
-    first, *others = (
-        _source(recording.data, k, data_dir) for k in dict.fromkeys(r.template for r in sharing)
+        answer_difference = _largest_difference(stored.zero_shot[chosen], fresh["zero_shot"])
+    return Audit(
+        hashed=len(pairs),
+        extracted=min(rows, len(pairs)),
+        states=state_difference,
+        zero_shot=answer_difference,
+        tolerance=_AUDIT_TOLERANCES[provenance["dtype"]],
     )
 
-    def fits_all(pair: Pair) -> bool:
-        return short(pair) and all(short(source.pair(pair.row, seed)) for source in others)
 
-    return draw(first, size=default_size(recording.data), seed=seed, fits=fits_all)
-
-
-def record(
-    recordings: Sequence[recorded.Recording], out: Path, data_dir: Path | None
-) -> Iterator[Path]:
-    """Write each recording into `out`, and yield its path when it is complete."""
-    samples: dict[tuple[recorded.Recording, ...], Sample] = {}
-    for recording in recordings:
-        if (sharing := _sharing(recording)) not in samples:
-            samples[sharing] = recorded_sample(recording, data_dir)
-        sample = samples[sharing]
-        if recording.template:
-            source = _source(recording.data, recording.template, data_dir)
-            pairs = [source.pair(pair.row, sample.seed) for pair in sample.pairs]
-            sample = replace(sample, source=source, pairs=pairs)
-        activations = extract_pairs(
-            Model(recording.model, revision=recorded.REVISIONS[recording.model]),
-            sample,
-            max_tokens=recording.max_tokens,
-            layer=recording.layer,
-            parts=recording.parts,
-            zero_shot=not recording.template,
-        )
-        activations.save(out / recording.file_name, half=True)
-        yield out / recording.file_name
-
-
-def _sharing(recording: recorded.Recording) -> tuple[recorded.Recording, ...]:
-    """The recordings of one sample. With distracting words, each model has its own."""
-    if recording.data.endswith(BANANA):
-        return (recording,)
-    same = operator.attrgetter("data", "seed", "max_tokens")
-    return tuple(r for r in (*recorded.RECORDINGS, *recorded.LARGER) if same(r) == same(recording))
-
-
-def _source(data: str, template: int | None, data_dir: Path | None) -> Source:
-    options = DataOptions(data_dir=str(data_dir) if data_dir else None)
-    if template:
-        text, answers = recorded.TEMPLATES[template - 1]
-        options = replace(options, template=(text,), answers=answers)
-    return open_source(data, options)
+def _largest_difference(stored: np.ndarray, fresh: np.ndarray) -> float:
+    """Return the largest difference between two arrays, as a share of its fresh vector's peak."""
+    peaks = np.maximum(np.abs(fresh).max(-1), np.finfo(np.float32).tiny)
+    return float((np.abs(stored - fresh).max(-1) / peaks).max())

@@ -1,97 +1,120 @@
-"""Compute in shards that are kept on disk, so that a killed run resumes."""
+"""Split a long extraction into shards that are cached on disk, so that a killed run resumes.
 
+Shards are also the tasks that a Dask cluster shares out.
+"""
+
+import functools
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 import transformers
+from numpy.typing import NDArray
 
-from probebook.disk import cache_folder, digest
-from probebook.extraction import states as forward_passes
+from probebook.disk import cache_folder, digest, source_digest, writing
 from probebook.extraction.batching import Outputs, longest_first, progress_bar
 from probebook.extraction.model import Model
 from probebook.parallel import run_tasks
-from probebook.store.fingerprint import fingerprint
-from probebook.store.tensorfile import Spool, Tensors, read_cached, write_cached
+from probebook.store.tensorfile import Tensors, read_cached, write_cached
 
 # Raise this whenever a change to the extractor changes what it computes.
 EXTRACTOR_VERSION = 1
 SHARD_SIZE = 48
 
-_MAKERS: WeakKeyDictionary[Model, str] = WeakKeyDictionary()
+# Taken on import, so that it describes the code that runs even if a file is edited meanwhile.
+_SOURCE_DIGEST = source_digest(Path(__file__).parent)
+
+ModelForward = Callable[[Model, list[Any]], Outputs]
 
 
 def run_in_shards(
     model: Model,
-    forward: Callable[[Model, list[Any]], Outputs],
-    item: Callable[[int], Any],
+    forward: ModelForward,
+    tokens_of: Callable[[int], Any],
     lengths: Sequence[int],
     *,
     task: Any,
     cache: bool = True,
 ) -> Tensors:
-    """`forward` over `item(k)`, which is token ids, for each k. `task` names what it computes.
+    """Run `forward` on every input, a shard at a time, and return its outputs in the inputs' order.
 
-    A shard's key holds its tokens, so templates, seeds and tokenizers need no place in it. Only a
-    few shards are in memory at a time: the results are mapped from a temporary file.
+    Only a few shards are in memory at a time: the arrays are mapped from temporary files.
+
+    Args:
+        model: The model to pass to `forward`.
+        forward: Computes named tensors from the model and a batch of inputs.
+        tokens_of: Gives the token ids of the kth input. A shard's cache key holds its tokens, so
+            templates, seeds and tokenizers need no place in it.
+        lengths: The number of tokens in each input.
+        task: Says what `forward` computes, for the cache key. JSON must be able to hold it.
+        cache: Whether to read and write shards in the cache.
     """
-    ((_, maker),) = run_tasks(_maker, [(0, [model])])
-    settings = [EXTRACTOR_VERSION, model.revision, model.base.revision, model.dtype, maker, task]
+    ((_, software),) = run_tasks(_software_digest, [(0, [model])])  # On a worker, if there are any.
+    settings = [EXTRACTOR_VERSION, model.revision, model.base.revision, model.dtype, software, task]
     order = longest_first(lengths)
-    shards = [order[k : k + SHARD_SIZE] for k in range(0, len(order), SHARD_SIZE)]
-    spools: dict[str, Spool] = {}
-    missing: dict[int, Path] = {}
+    shards = [order[start : start + SHARD_SIZE] for start in range(0, len(order), SHARD_SIZE)]
+    shard_lengths = [[lengths[k] for k in shard] for shard in shards]
+    results: Tensors = {}
 
-    def keep(number: int, piece: Tensors) -> None:
-        for name, values in piece.items():
-            if name not in spools:
-                spools[name] = Spool((len(lengths), *values.shape[1:]), values.dtype)
-            spools[name].write(shards[number], values)
+    def store(number: int, outputs: Tensors) -> None:
+        for name, values in outputs.items():
+            if name not in results:
+                results[name] = _array_on_disk(len(lengths), like=values[0])
+            results[name][shards[number]] = values
+
+    missing: dict[int, Path] = {}
+    for number, shard in enumerate(shards):
+        key = digest([settings, [tokens_of(k) for k in shard]])
+        path = cache_folder("shards") / f"{key}.safetensors"
+        cached = read_cached(path) if cache else {}
+        if cached:
+            store(number, cached)
+        else:
+            missing[number] = path
 
     def calls() -> Iterator[tuple[int, Sequence[Any]]]:
         for number in missing:
-            shard = shards[number]
-            yield number, (model, forward, list(map(item, shard)), [lengths[k] for k in shard])
+            inputs = [tokens_of(k) for k in shards[number]]
+            yield number, (model, forward, inputs, shard_lengths[number])
 
-    for number, shard in enumerate(shards):
-        path = cache_folder("shards") / f"{digest([settings, list(map(item, shard))])}.safetensors"
-        if cache and (piece := read_cached(path)):
-            keep(number, piece)
-        else:
-            missing[number] = path
-    left = {number: sum(lengths[k] for k in shards[number]) for number in missing}
-    with progress_bar(sum(lengths), model.name, sum(lengths) - sum(left.values())) as bar:
-        for number, (piece, made_by) in run_tasks(_signed, calls()):
-            if cache and made_by == maker:  # A cluster's workers may differ.
-                write_cached(missing[number], piece)
-            keep(number, piece)
-            bar.update(left[number])
-    return {name: spool.mapped() for name, spool in spools.items()}
+    tokens_left = sum(sum(shard_lengths[number]) for number in missing)
+    with progress_bar(sum(lengths), model.name, done=sum(lengths) - tokens_left) as bar:
+        for number, (outputs, worker_software) in run_tasks(_compute_shard, calls()):
+            if cache and worker_software == software:  # A cluster's workers may differ.
+                write_cached(missing[number], outputs)
+            store(number, outputs)
+            bar.update(sum(shard_lengths[number]))
+    return {name: np.asarray(values) for name, values in results.items()}
 
 
-def _maker(model: Model) -> str:
-    """A digest of the code, the libraries and the kind of device where the shards are computed."""
-    if model not in _MAKERS:
-        libraries = [torch.__version__, transformers.__version__]
-        libraries += [version("peft")] if model.has_adapter else []
-        code = fingerprint([forward_passes, type(model)])
-        _MAKERS[model] = digest([code, libraries, model.class_name, model.device.type])
-    return _MAKERS[model]
+def _compute_shard(
+    model: Model, forward: ModelForward, inputs: list[Any], lengths: list[int]
+) -> tuple[Tensors, str]:
+    """Run one shard in batches, and return its outputs with a digest of what computed them."""
+    with model.lock:
+        outputs = model.batcher.run(functools.partial(forward, model), inputs, lengths)
+    return {name: values.numpy() for name, values in outputs.items()}, _software_digest(model)
 
 
-def _signed(model: Model, *arguments: Any) -> tuple[Tensors, str]:
-    return _compute(model, *arguments), _maker(model)
+def _software_digest(model: Model) -> str:
+    """Return a digest of this package's source, the libraries and the kind of device, here."""
+    libraries = [torch.__version__, transformers.__version__]
+    if model.has_adapter:
+        libraries.append(version("peft"))
+    return digest([_SOURCE_DIGEST, libraries, model.class_name, model.device.type])
 
 
-def _compute(
-    model: Model,
-    forward: Callable[[Model, list[Any]], Outputs],
-    items: list[Any],
-    lengths: list[int],
-) -> Tensors:
-    with model.lock:  # A worker's threads share the model.
-        outputs = model.batcher.run(lambda batch: forward(model, batch), items, lengths)
-    return {name: values.numpy() for name, values in outputs.items()}
+def _array_on_disk(rows: int, like: NDArray[Any]) -> NDArray[Any]:
+    """Make an array of rows like this one in a temporary file, which goes when the array does."""
+    folder = cache_folder("shards")
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            # Claim the space now. A full disk is an error here, but under a map it kills Python.
+            file.writelines(bytes(like.nbytes) for _ in range(rows))
+            file.flush()
+            return np.memmap(file, like.dtype, mode="r+", shape=(rows, *like.shape))

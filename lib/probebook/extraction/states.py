@@ -1,519 +1,50 @@
-"""`pb.extract`: the hidden states of plain texts or images."""
+"""Run a language model, and read its hidden states and its answers.
 
-import functools
-import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import ExitStack, contextmanager
+The file reads in this order:
+
+1. `extract`, which is `pb.extract`.
+2. The forward pass, which can stop at the deepest layer that is wanted.
+3. Contrast pairs, whose shared prefix a causal model reads only once.
+4. The log-probability that a model gives to each answer.
+5. The checks that these shortcuts leave a model's states as they are.
+
+Write hₖ(x)ₜ for the state of token t of the text x = x₁ … xₙ at layer k. It is transformers'
+`hidden_states[k]`: the output of the kth block, where h₀ is the embeddings, and the last layer
+comes after the final norm. The state of the whole text is that of its last token, hₖ(x)ₙ.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
-from unittest import mock
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
-from transformers.pytorch_utils import Conv1D
 
 from probebook.errors import ProbebookError, notify
-from probebook.extraction.architecture import inputs_of, stack_config, text_stack
+from probebook.extraction.architecture import (
+    blocks_of,
+    inputs_of,
+    longrope_threshold,
+    stack_config,
+    text_stack,
+)
 from probebook.extraction.batching import Outputs, in_groups, is_out_of_memory, progress_bar
 from probebook.extraction.images import extract_images
-from probebook.extraction.model import Model
+from probebook.extraction.model import Model, Shortcuts
 
-# Spare a network the work whose results nobody reads, while its own code runs.
-#
-# What is left out becomes NaN. So a model that does need it fails plainly, in any precision.
-
-
-_LINEAR = (nn.Linear, Conv1D)
-# The names, within a block, of the linear layers that come after its tokens have been mixed.
-_AFTER_MIXING = re.compile(
-    r"\b(mlp|ffn|feed_forward|fc[12]|DenseReluDense|intermediate|output|o|(o|out|c)_proj|out_lin)\b"
-)
-# With more of its rows to compute than this share, moving them costs a layer more than it saves.
-_WORTHWHILE = 0.9
-
-
-def blocks_of(stack: nn.Module, depth: int) -> list[nn.Module]:
-    """A stack's blocks, or none if they are not one plain list."""
-    modules = getattr(stack, "language_model", stack).modules()
-    lists = (list(module) for module in modules if isinstance(module, nn.ModuleList))
-    return next((one for one in lists if len(one) == depth), [])
-
-
-@contextmanager
-def first_blocks(blocks: Sequence[nn.Module], count: int) -> Iterator[None]:
-    """Only the first `count` blocks compute."""
-    given: list[Any] = [None]
-
-    def keep(_: nn.Module, __: Any, output: Any) -> None:
-        is_state = isinstance(output, Tensor)
-        blank = torch.full_like(output if is_state else output[0], torch.nan)
-        given[0] = blank if is_state else (blank, *output[1:])
-
-    with ExitStack() as undo:
-        if count < len(blocks):
-            undo.enter_context(blocks[count - 1].register_forward_hook(keep))
-        for block in blocks[count:]:
-            undo.enter_context(mock.patch.object(block, "forward", lambda *_, **__: given[0]))
-        yield
-
-
-def linear_layers(blocks: Iterable[nn.Module]) -> set[nn.Module]:
-    return {layer for block in blocks for layer in block.modules() if isinstance(layer, _LINEAR)}
-
-
-def tail_of(block: nn.Module) -> set[nn.Module]:
-    """Its linear layers that feed no other token. For room in an expert, tokens may compete."""
-    inner = dict(block.named_modules())
-    if any("expert" in name for name in inner):
-        return set()
-    return {inner[name] for name in inner if _AFTER_MIXING.search(name)} & linear_layers([block])
-
-
-def twins(texts: Sequence[Sequence[int]], span: range, *, causal: bool) -> Tensor:
-    """For each position of `span` in each text, the flat index of the first with the same state.
-
-    In a causal model, those are the tokens that end the same opening. Padding gets any state.
-    """
-    first: dict[Hashable, int] = {}
-    found: list[int] = []
-    for text in texts:
-        context: Hashable = tuple(text[: span.start] if causal else text)
-        tokens = text[span.start : span.stop]
-        for token in tokens:
-            found.append(context := first.setdefault((context, token), len(found)))
-        found += [0] * (len(span) - len(tokens))
-    return torch.tensor(found).view(len(texts), -1)
-
-
-@contextmanager
-def each_row_once(layers: Iterable[nn.Module], twin: Tensor) -> Iterator[None]:
-    """The layers compute only the first of the rows that `twins` finds alike, and copy it."""
-    computed, source = twin.flatten().unique(return_inverse=True)
-    worthwhile = len(computed) <= _WORTHWHILE * len(source)
-    with _on_rows(layers if worthwhile else (), twin.shape, computed, source):
-        yield
-
-
-@contextmanager
-def only_rows(layers: Iterable[nn.Module], read: Tensor) -> Iterator[None]:
-    """The layers compute only where `read`, `(texts, tokens)`, is true."""
-    flat = read.flatten()
-    source = (flat.cumsum(0) - 1).where(flat, flat.sum())
-    with _on_rows(layers, read.shape, flat.nonzero()[:, 0], source, blank=True):
-        yield
-
-
-@contextmanager
-def _on_rows(
-    layers: Iterable[nn.Module],
-    shape: torch.Size,
-    computed: Tensor,
-    source: Tensor,
-    *,
-    blank: bool = False,
-) -> Iterator[None]:
-    """Row k of an output is row `source[k]` of those `computed`, which a `blank` row may follow."""
-    narrowed: set[nn.Module] = set()
-
-    def narrow(layer: nn.Module, given: tuple[Tensor, ...]) -> Tensor | None:
-        if len(given) != 1 or given[0].shape[:-1] != shape:
-            return None
-        narrowed.add(layer)
-        return given[0].flatten(0, 1).index_select(0, computed)
-
-    def widen(layer: nn.Module, _: Any, rows: Tensor) -> Tensor | None:
-        if layer not in narrowed:
-            return None
-        narrowed.remove(layer)
-        rows = nn.functional.pad(rows, (0, 0, 0, 1), value=torch.nan) if blank else rows
-        return rows.index_select(0, source).unflatten(0, shape)
-
-    with ExitStack() as undo:
-        # Some models put the tokens' axis first, which a square batch would hide.
-        for layer in layers if shape[0] != shape[1] else ():
-            undo.enter_context(layer.register_forward_pre_hook(narrow))
-            undo.enter_context(layer.register_forward_hook(widen, prepend=True))
-        yield
-
-
-# Forward passes over one batch of token ids, with the shortcuts that they are given.
-#
-# Every batch is padded on the right, whatever the tokenizer prefers. Real tokens then keep the
-# positions that they would have alone.
-
-
+# The token ids of one text.
 Tokens = Sequence[int]
+# The layers that are wanted from each part of a model, such as {"encoder": [6, 12]}.
 Layers = Mapping[str, Sequence[int]]
 
-_ALL_STATES = {"output_hidden_states": True}
 
-
-def states(model: Model, texts: Sequence[Tokens], layers: Layers, safe: Set[str]) -> Outputs:
-    """Per part, the states `(texts, layers, d)`."""
-    forward = partial(_states, model, layers=layers, safe=safe)
-    return in_groups(forward, texts, lambda text: "padding" in safe or len(text))
-
-
-def _states(model: Model, texts: Sequence[Tokens], layers: Layers, safe: Set[str]) -> Outputs:
-    ids, mask = _pad(model, texts)
-    last, first = mask.sum(1).cpu() - 1, model.parts[0]
-    decodes = first == "encoder" and "decoder" in layers
-    read = torch.arange(ids.shape[1]) == last[:, None]
-    # A decoder reads every token of its encoder's last layer.
-    spared = safe - {"stop", "tail"} if decodes else safe
-    with _sparing(model, texts, 0, read, layers.get(first, ()), spared):
-        stack = text_stack(model.network, model.kind)
-        output = stack(input_ids=ids, attention_mask=mask, **_ALL_STATES)
-    found = {}
-    if first in layers:
-        found[first] = _pick(model, first, _listed(output), layers[first], last)
-    if decodes:
-        starts, _ = _pad(model, [[_start_token(model, text)] for text in texts])
-        stops = "stop" in safe
-        blocks = blocks_of(model.network.get_decoder(), model.depths["decoder"]) if stops else []
-        with first_blocks(blocks, max(1, *layers["decoder"])):
-            listed = model.network(
-                encoder_outputs=output,
-                attention_mask=mask,
-                decoder_input_ids=starts,
-                use_cache=False,
-                **_ALL_STATES,
-            ).decoder_hidden_states
-        found["decoder"] = _pick(model, "decoder", listed, layers["decoder"], 0 * last)
-    return found
-
-
-def causal_pairs(
-    model: Model, texts: Sequence[Tokens], layers: Layers, safe: Set[str], *, zero_shot: bool
-) -> Outputs:
-    """`states`, and `zero_shot` from the same pass. Each two of the texts are a pair.
-
-    With "prefix", the tokens that both halves share run once, and both endings go on from their
-    keys. The whole batch is cut at its shortest shared prefix. That leaves no padding before the
-    cut, so it needs no position ids and is right for sliding windows and relative positions too.
-    """
-    ids, mask = _pad(model, texts)
-    shared, wanted = torch.tensor(_shared_lengths(texts)), layers["decoder"]
-    position, last = torch.arange(ids.shape[1]), mask.sum(1).cpu() - 1
-    # The last shared token predicts the answer: keep it.
-    cut, options = max(int(shared.min()) - 1, 0) * ("prefix" in safe), {}
-    if cut:
-        unread = torch.zeros(len(texts) // 2, cut, dtype=torch.bool)
-        unread[0, 0] = True  # Not every kernel takes an input of no rows.
-        with _sparing(model, texts[::2], 0, unread, wanted, safe):
-            options = _prefix_cache(model, ids[::2, :cut])
-    predicts = ((position >= shared[:, None] - 1) & (position < last[:, None]))[:, cut:]
-    read = (position == last[:, None])[:, cut:] | (predicts & zero_shot)
-    options |= {"input_ids": ids[:, cut:], "attention_mask": mask, **_ALL_STATES}
-    found = {}
-    with _sparing(model, texts, cut, read, wanted, safe):
-        if zero_shot:
-            output, logits = _with_logits_at(model, predicts, options)
-            found["zero_shot"] = _log_probability(logits, ids[:, cut:].roll(-1, 1), predicts)
-        else:
-            output = text_stack(model.network, model.kind)(**options)
-    return found | {"decoder": _pick(model, "decoder", _listed(output), wanted, last - cut)}
-
-
-def causal_answers(model: Model, texts: Sequence[Tokens]) -> Tensor:
-    """The `zero_shot` of `causal_pairs`, from a plain pass on each text."""
-    scores = []
-    for text, shared in zip(texts, _shared_lengths(texts), strict=True):
-        ids, mask = _pad(model, [text])
-        logits = model.network(input_ids=ids, attention_mask=mask).logits[:, :-1]
-        predicts = torch.arange(len(text) - 1)[None] >= shared - 1
-        scores.append(_log_probability(logits[predicts], ids[:, 1:], predicts))
-    return torch.cat(scores)
-
-
-def decoder_answers(model: Model, questions: Sequence[Sequence[Tokens]]) -> Outputs:
-    """An encoder-decoder's `zero_shot`, `(n, 2)`, for n of (prompt, answer, answer)."""
-    ids, mask = _pad(model, [prompt for prompt, *_ in questions])
-    encoded = model.network.get_encoder()(input_ids=ids, attention_mask=mask)
-    encoded["last_hidden_state"] = encoded.last_hidden_state.repeat_interleave(2, 0)
-    answers = [[_start_token(model, text), *one] for text, *both in questions for one in both]
-    answer_ids, answer_mask = _pad(model, answers)
-    width = max(answer_ids.shape[1] - 1, 1)  # The last token predicts nothing that counts.
-    logits = model.network(
-        encoder_outputs=encoded,
-        attention_mask=mask.repeat_interleave(2, 0),
-        decoder_input_ids=answer_ids[:, :width],
-        use_cache=False,
-    ).logits[:, : answer_ids.shape[1] - 1]
-    predicts = answer_mask[:, 1:].bool().cpu()
-    scores = _log_probability(logits[predicts], answer_ids[:, 1:], predicts)
-    return {"zero_shot": scores.view(-1, 2)}
-
-
-def every_state(model: Model, texts: Sequence[Tokens]) -> Tensor:
-    """The first stack's last layer, `(texts, tokens, d)`."""
-    ids, mask = _pad(model, texts)
-    stack = text_stack(model.network, model.kind)
-    return _listed(stack(input_ids=ids, attention_mask=mask, **_ALL_STATES))[-1].float()
-
-
-@contextmanager
-def _sparing(
-    model: Model,
-    texts: Sequence[Tokens],
-    start: int,
-    read: Tensor,
-    layers: Sequence[int],
-    safe: Set[str],
-) -> Iterator[None]:
-    """For a pass of the first stack over the tokens from `start` on, of which some are `read`."""
-    blocks = blocks_of(text_stack(model.network, model.kind), model.depths[model.parts[0]])
-    count = max(1, *layers) if "stop" in safe else len(blocks)
-    tail = tail_of(blocks[count - 1]) if blocks and "tail" in safe else set()
-    with ExitStack() as undo:
-        undo.enter_context(first_blocks(blocks, count))
-        undo.enter_context(only_rows(tail, read))
-        if "rows" in safe:
-            span = range(start, start + read.shape[1])
-            twin = twins(texts, span, causal="causal" in safe)
-            others = linear_layers(blocks[:count]) - tail
-            undo.enter_context(each_row_once(others, twin))
-        yield
-
-
-def _with_logits_at(model: Model, where: Tensor, inputs: dict[str, Any]) -> tuple[Any, Tensor]:
-    """The network's output, and its logits `(rows, vocabulary)`. Its head sees no other rows."""
-    narrowed = []
-
-    def narrow(_: Any, given: tuple[Tensor, ...]) -> Tensor | None:
-        if len(given) != 1 or given[0].shape[:-1] != where.shape:
-            return None
-        narrowed.append(True)
-        return given[0][where][None]
-
-    head = model.network.get_output_embeddings()
-    with head.register_forward_pre_hook(narrow) if head is not None else ExitStack():
-        output = model.network(**inputs)
-    return output, output.logits[0] if narrowed else output.logits[where]
-
-
-def _prefix_cache(model: Model, ids: Tensor) -> dict[str, Any]:
-    """The argument that holds the keys of `ids`, each row twice."""
-    stack = text_stack(model.network, model.kind)
-    output = stack(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=True)
-    # The name differs between versions of transformers.
-    name = "cache" if "cache" in inputs_of(model.network) else "past_key_values"
-    cache: Any = getattr(output, name, None)
-    if type(cache) is not DynamicCache or any(
-        type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers
-    ):
-        raise TypeError("Its cache holds more than keys and values, such as a recurrent state.")
-    cache.reorder_cache(torch.arange(len(ids), device=model.device).repeat_interleave(2))
-    return {name: cache}
-
-
-def shared_length(first: Tokens, second: Tokens) -> int:
-    """How many opening tokens two texts share."""
-    differences = (k for k, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))
-
-
-def _shared_lengths(texts: Sequence[Tokens]) -> list[int]:
-    """For each text, how many opening tokens it shares with the other of its pair."""
-    return [length for length in map(shared_length, texts[::2], texts[1::2]) for _ in range(2)]
-
-
-def _log_probability(logits: Tensor, following: Tensor, predicts: Tensor) -> Tensor:
-    """Per text, the sum of log p(the following token) where `predicts`, from those `logits`."""
-    targets, each = following[predicts].to(logits.device), torch.zeros(predicts.shape)
-    losses = torch.nn.functional.cross_entropy(logits.float(), targets, reduction="none")
-    each[predicts] = -losses.cpu()
-    return each.sum(1)
-
-
-def _pad(model: Model, texts: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
-    lengths, pad = torch.tensor([len(text) for text in texts]), model.tokenizer.pad_token_id or 0
-    ids = torch.nn.utils.rnn.pad_sequence(
-        [torch.tensor(text) for text in texts],
-        batch_first=True,
-        padding_value=pad if 0 <= pad < model.vocabulary else 0,
-    )
-    mask = torch.arange(ids.shape[1]) < lengths[:, None]
-    return ids.to(model.device), mask.long().to(model.device)
-
-
-def _listed(output: Any) -> list[Any]:
-    """Each layer's states. CLIP and Gemma 3n list the last one before the final norm."""
-    *inner, last = output.hidden_states
-    final = getattr(output, "last_hidden_state", None)
-    return [*inner, last if final is None else final]
-
-
-def _pick(
-    model: Model, part: str, listed: Sequence[Any], layers: Sequence[int], position: Tensor
-) -> Tensor:
-    """Indices on the CPU serve layers on any device."""
-    where, picked = (torch.arange(len(position)), position), []
-    active = getattr(stack_config(model.config, part), "altup_active_idx", None)
-    for layer in layers:
-        is_last = layer == model.depths[part]
-        regular = is_last or len(listed) == model.depths[part] + 1
-        state = listed[-1 if is_last else layer] if regular else None
-        if active is not None and state is not None and state.ndim == 4:
-            state = state[active]  # Gemma 3n carries several streams, and its blocks read one.
-        if state is None or state.ndim != 3 or state.shape[0] != len(position):
-            raise ProbebookError(
-                f"Layer {layer} of {model.name} is not one state for each token."
-                + ("" if is_last else " Ask for the last layer.")
-            )
-        picked.append(state[where].float().cpu())
-    if len({state.shape for state in picked}) > 1:
-        raise ProbebookError(f"The layers of {model.name} differ in width. Ask for one.")
-    return torch.stack(picked, 1)
-
-
-def _start_token(model: Model, text: Tokens) -> int:
-    return text[-1] if model.start_token is None else model.start_token
-
-
-# Try each shortcut on a model, and keep those that give its own states on a few made-up texts.
-#
-# padding: Texts of different lengths can share a batch. Not so in FNet or ConvBERT.
-# stop: The blocks after the deepest layer wanted do not run.
-# tail: Once the last block to run has mixed its tokens, it goes on only with those that are read.
-# rows: Linear layers skip padding, and compute an opening that several texts share once.
-# one pass: A causal model's pairs run together, and the pass that lists their states also answers.
-# prefix: Both halves go on from the keys of what they share.
-#
-# Beside them stands "causal", if no token sees a later one, whatever the config says.
-
-
-# The relative difference up to which a shortcut counts as giving the same states.
-_ROUNDING = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
-_NEEDS = {"one pass": {"padding", "causal"}, "prefix": {"one pass"}}
-
-
-def safe_for(
-    model: Model,
-    texts: Sequence[Tokens],
-    layers: Layers,
-    *,
-    paired: bool = False,
-    zero_shot: bool = False,
-) -> frozenset[str]:
-    """The shortcuts to these layers of these texts. `zero_shot` is a causal model's."""
-    deepest = {part: [model.depths[part] if zero_shot else max(layers[part])] for part in layers}
-    if "decoder" in layers and "encoder" in model.parts:
-        deepest = {"encoder": [model.depths["encoder"]], "decoder": deepest["decoder"]}
-    paired = paired and is_causal(model)
-    if (task := repr([deepest, paired, zero_shot])) not in model.shortcuts:
-        safe = _try_all(model, deepest, paired=paired, zero_shot=zero_shot)
-        if "padding" not in safe and all("padding" in one for one in model.shortcuts.values()):
-            notify(f"Padding moves the states of {model.name}, so it runs without, and slower.")
-        model.shortcuts[task] = safe
-    # Past this length LongRoPE changes every position's rotation, for the whole batch.
-    rope = getattr(stack_config(model.config, model.parts[0]), "rope_parameters", None) or {}
-    switch = rope.get("rope_type") == "longrope" and rope.get("original_max_position_embeddings")
-    if switch and max(map(len, texts)) > switch:
-        return model.shortcuts[task] & {"stop", "tail"}
-    return model.shortcuts[task]
-
-
-def is_causal(model: Model) -> bool:
-    """Whether no token sees a later one. Only then can a decoder answer."""
-    if model.causal is None:
-        pair = _made_up(model)[:2]
-        model.causal = model.kind == "decoder" and _holds(
-            lambda: _agree(model, *every_state(model, pair)[:, :-2])
-        )
-        if model.kind == "decoder" and not model.causal:
-            notify(f"The tokens of {model.name} see later ones, so it gives no zero-shot answers.")
-    return model.causal
-
-
-def _try_all(model: Model, layers: Layers, *, paired: bool, zero_shot: bool) -> frozenset[str]:
-    """All at once, which most models take, and failing that one after another."""
-    texts = _made_up(model)
-    plain = states(model, texts, layers, frozenset())
-
-    def gives_the_same(safe: frozenset[str]) -> bool:
-        if "one pass" in safe:
-            found = causal_pairs(model, texts, layers, safe, zero_shot=zero_shot)
-        else:
-            found = states(model, texts, layers, safe)
-        finite = all(values.isfinite().all() for values in found.values())
-        return finite and all(_agree(model, found[part], plain[part]) for part in plain)
-
-    part = list(layers)[-1]
-    names = ["padding", "one pass", "prefix"] if paired else ["padding"]
-    if layers[part][0] < model.depths[part]:
-        names.append("stop")
-    if model.device.type == "cpu":  # On a GPU, moving rows would launch many more kernels.
-        names += ["tail", "rows"]
-    safe = frozenset(["causal"] * is_causal(model))
-    if _holds(gives_the_same, safe.union(names)):
-        return safe.union(names)
-    for name in names:
-        if _NEEDS.get(name, set()) <= safe and _holds(gives_the_same, safe | {name}):
-            safe |= {name}
-    return safe
-
-
-def _made_up(model: Model) -> list[list[int]]:
-    """Two pairs that open alike. A pair's halves are as long as each other, so need no padding."""
-    special = set(model.tokenizer.all_special_ids)
-    count = min(model.vocabulary, len(model.tokenizer))
-    words = [k for k in range(count // 2, min(count // 2 + 999, count)) if k not in special]
-    a, b, c, d = ((words or [0]) * 4)[:4]
-    long, short = [a, b, c, d, a, c, b, d], [a, b, d, b, c]
-    return [[*long, a, b], [*long, c, d], [*short, d, a], [*short, c, b]]
-
-
-def _agree(model: Model, ours: Tensor, theirs: Tensor) -> bool:
-    return bool((ours - theirs).norm() <= _ROUNDING[model.dtype] * theirs.norm())
-
-
-def _holds(trial: Callable[..., bool], *arguments: frozenset[str]) -> bool:
-    try:
-        return trial(*arguments)
-    except Exception as error:  # A shortcut that the model cannot take is left out.
-        if is_out_of_memory(error):
-            raise
-        return False
-
-
-# A model's states and answers on one batch of token ids, by the shortcuts that are safe for it.
-
-
-@torch.inference_mode()
-def last_states(model: Model, texts: Sequence[Tokens], layers: Layers) -> Outputs:
-    """Per part, the states `(texts, layers, d)` at the last token, or a decoder's start token."""
-    return states(model, texts, layers, safe_for(model, texts, layers))
-
-
-@torch.inference_mode()
-def pair_states(
-    model: Model, pairs: Sequence[Sequence[Tokens]], layers: Layers, *, zero_shot: bool
-) -> Outputs:
-    """Per part, the states `(pairs, 2, layers, d)`; if asked, a causal model adds `zero_shot`."""
-    texts = [text for pair in pairs for text in pair]
-    zero_shot = zero_shot and model.has_lm_head and is_causal(model)
-    safe = safe_for(model, texts, layers, paired=True, zero_shot=zero_shot)
-    if "one pass" in safe:
-        flat = causal_pairs(model, texts, layers, safe, zero_shot=zero_shot)
-    else:
-        flat = states(model, texts, layers, safe)
-        if zero_shot:
-            flat["zero_shot"] = causal_answers(model, texts)
-    return {name: values.unflatten(0, (len(pairs), 2)) for name, values in flat.items()}
-
-
-@torch.inference_mode()
-def answer_log_probabilities(model: Model, questions: Sequence[Sequence[Tokens]]) -> Outputs:
-    """An encoder-decoder's `zero_shot`, `(n, 2)`, for n of (prompt, answer, answer)."""
-    prompts = [prompt for prompt, *_ in questions]
-    pads = "padding" in safe_for(model, prompts, {"decoder": [model.depths["decoder"]]})
-    forward = partial(decoder_answers, model)
-    return in_groups(forward, questions, lambda one: pads or len(one[0]))
+# 1. pb.extract
 
 
 def extract(
@@ -527,7 +58,7 @@ def extract(
     dtype: str = "float32",
     trust_remote_code: bool = False,
 ) -> NDArray[np.float32]:
-    """The hidden state at each text's last token, the tokenizer's special tokens included.
+    """Return the hidden state at each text's last token, the tokenizer's special tokens included.
 
     For an image it is a vision transformer's class token, or its pooled state if it has no such
     token, or the mean of a CNN's feature map.
@@ -550,36 +81,41 @@ def extract(
         A float32 array `(inputs, d)`, or `(inputs, layers, d)` for `layer="all"`.
     """
     items = _as_list(inputs)
-    are_texts = {isinstance(item, str) for item in items}
-    if len(are_texts) != 1:
+    is_text = [isinstance(item, str) for item in items]
+    if not items or (any(is_text) and not all(is_text)):
         raise ProbebookError("inputs must be a list of one or more strings, or else of images.")
-    options: dict[str, Any] = {"revision": revision, "device": device, "dtype": dtype}
-    options["trust_remote_code"] = trust_remote_code
-    if are_texts == {False}:
+    options: dict[str, Any] = {
+        "revision": revision,
+        "device": device,
+        "dtype": dtype,
+        "trust_remote_code": trust_remote_code,
+    }
+    if not any(is_text):
         if part is not None:
             raise ProbebookError("part is for texts, and these inputs are not strings.")
         return extract_images(model, items, layer=layer, **options)
+
     loaded = Model(model, **options)
-    stack = part or loaded.parts[-1]
-    layers = {stack: loaded.layers(stack, layer)}
-    tokens = loaded.tokenize(items)
-    lengths = [len(text) for text in tokens]
+    chosen_part = part or loaded.parts[-1]
+    layers = {chosen_part: loaded.layers(chosen_part, layer)}
+    texts = loaded.tokenize(items)
+    lengths = [len(text) for text in texts]
     for index, length in enumerate(lengths):
         if not 0 < length <= loaded.max_tokens:
             raise ProbebookError(
                 f"inputs[{index}] has {length} tokens; the model takes 1 to {loaded.max_tokens}."
             )
+    forward = partial(last_states, loaded, layers=layers)
     try:
         with progress_bar(sum(lengths), loaded.name) as bar:
-            forward = functools.partial(last_states, loaded, layers=layers)
-            outputs = loaded.batcher.run(forward, tokens, lengths, bar)
+            states = loaded.batcher.run(forward, texts, lengths, bar)[chosen_part].numpy()
     finally:
         loaded.unload()
-    return (outputs[stack] if layer == "all" else outputs[stack][:, 0]).numpy()
+    return states if layer == "all" else states[:, 0]
 
 
 def _as_list(inputs: Any) -> list[Any]:
-    """Refuse what iterates over something other than its rows, or in no fixed order."""
+    """List the inputs, refusing what iterates over anything but its rows, or in no fixed order."""
     if isinstance(inputs, Mapping) or hasattr(inputs, "columns") or hasattr(inputs, "column_names"):
         raise ProbebookError(
             f"inputs is a {type(inputs).__name__}. Pass one of its columns, as in inputs['text']."
@@ -587,9 +123,428 @@ def _as_list(inputs: Any) -> list[Any]:
     if isinstance(inputs, set | frozenset):
         raise ProbebookError("inputs is a set, which has no order to give the states. Pass a list.")
     shape = tuple(getattr(inputs, "shape", ()))
-    if len(shape) == 2 or shape[2:] in ((3,), (4,)):
+    is_one_colour_image = shape[2:] in ((3,), (4,))
+    if len(shape) == 2 or is_one_colour_image:
         raise ProbebookError(
             f"inputs has the shape {shape}. Pass one column of texts, or a list of images."
         )
-    is_list = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
-    return list(inputs) if is_list else []
+    if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
+        return []
+    return list(inputs)
+
+
+# 2. The forward pass
+
+
+@torch.inference_mode()
+def last_states(model: Model, texts: Sequence[Tokens], layers: Layers) -> Outputs:
+    """Return hₖ(x)ₙ for one batch of texts: for each part, a tensor `(texts, layers, d)`.
+
+    An encoder-decoder's encoder reads the text. Its decoder reads only its start token, so the
+    decoder's state is the one at that token.
+    """
+    return _last_states(model, texts, layers, safe_shortcuts(model, texts, layers))
+
+
+def _last_states(
+    model: Model, texts: Sequence[Tokens], layers: Layers, shortcuts: Shortcuts
+) -> Outputs:
+    """Run the texts together or, if padding would move their states, in groups of one length."""
+    forward = partial(_forward, model, layers=layers, early_stop=shortcuts.early_stop)
+    if shortcuts.padding:
+        return forward(texts)
+    return in_groups(forward, texts, key=len)
+
+
+def _forward(model: Model, texts: Sequence[Tokens], layers: Layers, early_stop: bool) -> Outputs:
+    """Run one padded batch, and read the state of each text at each of the layers."""
+    ids, mask = _pad(model, texts)
+    last = mask.sum(1).cpu() - 1
+    stack = text_stack(model.network, model.kind)
+    run_stack = partial(stack, input_ids=ids, attention_mask=mask, output_hidden_states=True)
+    if model.kind != "encoder-decoder" or "decoder" not in layers:
+        part = model.parts[0]
+        states = _run_to_layers(model, part, run_stack, layers[part], early_stop)
+        return {part: _read_at(model, states, last)}
+
+    # The decoder attends to the encoder's last layer, so the whole encoder runs.
+    encoded = run_stack()
+    outputs = {}
+    if "encoder" in layers:
+        states = _select_layers(model, "encoder", encoded, layers["encoder"])
+        outputs["encoder"] = _read_at(model, states, last)
+    start_ids, _ = _pad(model, [[_start_token(model, text)] for text in texts])
+    run_decoder = partial(
+        model.network,
+        encoder_outputs=encoded,
+        attention_mask=mask,
+        decoder_input_ids=start_ids,
+        use_cache=False,
+        output_hidden_states=True,
+    )
+    states = _run_to_layers(model, "decoder", run_decoder, layers["decoder"], early_stop)
+    outputs["decoder"] = _read_at(model, states, torch.zeros_like(last))
+    return outputs
+
+
+def _pad(model: Model, texts: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
+    """Return the token ids and the attention mask of a batch, on the model's device.
+
+    The padding is on the right, whatever the tokenizer prefers, so that real tokens keep the
+    positions that they would have alone.
+    """
+    pad_id = model.tokenizer.pad_token_id
+    if pad_id is None or not 0 <= pad_id < model.vocabulary_size:
+        pad_id = 0
+    rows = [torch.tensor(text) for text in texts]
+    ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=pad_id)
+    lengths = torch.tensor([len(text) for text in texts])
+    mask = torch.arange(ids.shape[1]) < lengths[:, None]
+    return ids.to(model.device), mask.long().to(model.device)
+
+
+def _start_token(model: Model, text: Tokens) -> int:
+    """Return the token that a decoder reads first. mBART's is the last token of the text."""
+    return text[-1] if model.start_token is None else model.start_token
+
+
+class _EarlyStop(Exception):
+    """Ends a forward pass from inside a hook, once every wanted layer has been seen."""
+
+
+def _run_to_layers(
+    model: Model, part: str, run: Callable[[], Any], layers: Sequence[int], early_stop: bool
+) -> list[tuple[int, Tensor]]:
+    """Call `run`, a forward pass, and return each layer's number and `(texts, tokens, d)` states.
+
+    Layer k is also what goes into `blocks[k]`. So with `early_stop`, hooks take the states there,
+    and end the pass before the first block that is not needed.
+    """
+    # One block always runs, because a model learns the length of its cache from the first.
+    blocks_needed = max(1, *layers)
+    if not early_stop or blocks_needed == model.depths[part]:
+        return _select_layers(model, part, run(), layers)
+
+    captured = {}
+
+    def capture(layer: int, block: nn.Module, args: tuple[Any, ...], kwargs: Any) -> None:
+        captured[layer] = args[0] if args else kwargs["hidden_states"]
+        if layer == blocks_needed:
+            raise _EarlyStop
+
+    blocks = blocks_of(model.network, model.kind, part, model.depths[part])
+    with ExitStack() as hooks, suppress(_EarlyStop):
+        for layer in {*layers, blocks_needed}:
+            hook = partial(capture, layer)
+            hooks.enter_context(blocks[layer].register_forward_pre_hook(hook, with_kwargs=True))
+        run()
+    return [(layer, _main_stream(model, part, captured[layer])) for layer in layers]
+
+
+def _select_layers(
+    model: Model, part: str, output: Any, layers: Sequence[int]
+) -> list[tuple[int, Tensor]]:
+    """Return each layer's number and states, from the output of a pass that ran to its end."""
+    if hasattr(output, "decoder_hidden_states"):
+        hidden_states = list(output.decoder_hidden_states)
+    else:
+        hidden_states = list(output.hidden_states)
+        # CLIP and Gemma 3n list their last layer before the final norm.
+        if getattr(output, "last_hidden_state", None) is not None:
+            hidden_states[-1] = output.last_hidden_state
+    depth = model.depths[part]
+    selected = []
+    for layer in layers:
+        if layer != depth and len(hidden_states) != depth + 1:
+            raise ProbebookError(
+                f"Layer {layer} of {model.name} is not one state for each token. "
+                "Ask for the last layer."
+            )
+        states = hidden_states[-1] if layer == depth else hidden_states[layer]
+        selected.append((layer, _main_stream(model, part, states)))
+    return selected
+
+
+def _main_stream(model: Model, part: str, states: Tensor) -> Tensor:
+    """Return the states as they are or, of Gemma 3n's several streams, the one its blocks read."""
+    stream = getattr(stack_config(model.config, part), "altup_active_idx", None)
+    if stream is not None and states.ndim == 4:
+        return states[stream]
+    return states
+
+
+def _read_at(model: Model, layers: Sequence[tuple[int, Tensor]], positions: Tensor) -> Tensor:
+    """Read one token of each text in every layer, and return float32 `(texts, layers, d)`.
+
+    `positions` is on the CPU, from where it can index a layer on any device.
+    """
+    rows = torch.arange(len(positions))
+    vectors = []
+    for layer, states in layers:
+        if states is None or states.ndim != 3 or len(states) != len(positions):
+            raise ProbebookError(
+                f"Layer {layer} of {model.name} is not one state for each token. Ask for another."
+            )
+        vectors.append(states[rows, positions].float().cpu())
+    if len({vector.shape for vector in vectors}) > 1:
+        raise ProbebookError(f"The layers of {model.name} differ in width. Ask for one.")
+    return torch.stack(vectors, dim=1)
+
+
+# 3. Contrast pairs, and the cache of their shared prefix
+
+
+@torch.inference_mode()
+def pair_states(
+    model: Model, pairs: Sequence[Sequence[Tokens]], layers: Layers, *, zero_shot: bool
+) -> Outputs:
+    """Return the states of both texts of each pair: for each part, `(pairs, 2, layers, d)`.
+
+    With `zero_shot`, a causal model adds the entry "zero_shot", `(pairs, 2)`: the log-probability
+    of each text's answer, which is whatever follows the prefix that the two texts share.
+    """
+    texts = [text for pair in pairs for text in pair]
+    causal = is_causal(model)
+    zero_shot = zero_shot and causal and model.has_lm_head
+    shortcuts = safe_shortcuts(model, texts, layers, causal_pairs=causal, zero_shot=zero_shot)
+    outputs = _pair_states(model, texts, layers, shortcuts, zero_shot)
+    if zero_shot and "zero_shot" not in outputs:
+        outputs["zero_shot"] = _causal_answers(model, texts)
+    return {name: values.unflatten(0, (len(pairs), 2)) for name, values in outputs.items()}
+
+
+def _pair_states(
+    model: Model, texts: Sequence[Tokens], layers: Layers, shortcuts: Shortcuts, zero_shot: bool
+) -> Outputs:
+    """Run pairs, given as one list in which texts 2i and 2i + 1 belong together.
+
+    In a causal model no token sees a later one, so a pair's shared prefix has the same keys and
+    values in both texts. With the prefix cache it runs once, and both endings go on from it.
+
+    The whole batch is cut at its shortest shared prefix. That leaves no padding before the cut, so
+    it needs no position ids, and is right for sliding windows and relative positions too.
+    """
+    if not shortcuts.pairs_in_one_pass:
+        return _last_states(model, texts, layers, shortcuts)
+    ids, mask = _pad(model, texts)
+    last = mask.sum(1).cpu() - 1
+    prefix_lengths = torch.tensor(_prefix_lengths(texts))
+    wanted = layers["decoder"]
+
+    # The last shared token runs with the endings, because its logits predict the answer.
+    cut = int(prefix_lengths.min()) - 1
+    if shortcuts.prefix_cache and cut > 0:
+        cache = _prefix_cache(model, ids[::2, :cut], wanted, shortcuts.early_stop)
+    else:
+        cut, cache = 0, {}
+    endings = ids[:, cut:]
+    inputs = {"input_ids": endings, "attention_mask": mask, "output_hidden_states": True, **cache}
+
+    if not zero_shot:
+        run_stack = partial(text_stack(model.network, model.kind), **inputs)
+        states = _run_to_layers(model, "decoder", run_stack, wanted, shortcuts.early_stop)
+        return {"decoder": _read_at(model, states, last - cut)}
+
+    output = model.network(**inputs)
+    states = _select_layers(model, "decoder", output, wanted)
+    positions = torch.arange(cut, ids.shape[1])
+    is_answer = (positions >= prefix_lengths[:, None]) & (positions <= last[:, None])
+    return {
+        "decoder": _read_at(model, states, last - cut),
+        "zero_shot": _log_probability(output.logits, endings, is_answer),
+    }
+
+
+def _prefix_cache(
+    model: Model, prefixes: Tensor, layers: Sequence[int], early_stop: bool
+) -> dict[str, DynamicCache]:
+    """Run each pair's prefix, and return its keys and values, twice, as a keyword argument."""
+    cache = DynamicCache(config=model.network.config)
+    # The argument's name differs between versions of transformers.
+    argument = {"cache" if "cache" in inputs_of(model.network) else "past_key_values": cache}
+    run_stack = partial(
+        text_stack(model.network, model.kind),
+        input_ids=prefixes,
+        attention_mask=torch.ones_like(prefixes),
+        use_cache=True,
+        output_hidden_states=True,
+        **argument,
+    )
+    _run_to_layers(model, "decoder", run_stack, layers, early_stop)
+    plain_layers = (DynamicLayer, DynamicSlidingWindowLayer)
+    is_plain = all(type(layer) in plain_layers for layer in cache.layers)
+    if not is_plain or cache.get_seq_length() != prefixes.shape[1]:
+        raise TypeError("The model keeps more than keys and values, such as a recurrent state.")
+    cache.reorder_cache(torch.arange(len(prefixes), device=model.device).repeat_interleave(2))
+    return argument
+
+
+def shared_length(first: Tokens, second: Tokens) -> int:
+    """Count the tokens of the prefix that two texts share."""
+    for index, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return index
+    return min(len(first), len(second))
+
+
+def _prefix_lengths(texts: Sequence[Tokens]) -> list[int]:
+    """For each text, count the tokens that it shares with the other text of its pair."""
+    lengths = []
+    for first, second in zip(texts[::2], texts[1::2], strict=True):
+        lengths += 2 * [shared_length(first, second)]
+    return lengths
+
+
+# 4. The model's own answers
+
+
+def _log_probability(logits: Tensor, ids: Tensor, is_answer: Tensor) -> Tensor:
+    """Return the log-probability of each text's answer, from the logits of a forward pass.
+
+        log p(answer | prompt) = Σₜ log p(xₜ | x₁ … xₜ₋₁) = Σₜ log softmax(logitsₜ₋₁)[xₜ]
+
+    The sum is over the tokens t where `is_answer`, `(texts, tokens)`. Nothing predicts a text's
+    first token, so that never counts.
+    """
+    counted = is_answer[:, 1:]
+    predictions = logits[:, : counted.shape[1]][counted].float()
+    targets = ids[:, 1:][counted].to(logits.device)
+    per_token = torch.zeros(counted.shape)
+    per_token[counted] = -nn.functional.cross_entropy(predictions, targets, reduction="none").cpu()
+    return per_token.sum(1)
+
+
+def _causal_answers(model: Model, texts: Sequence[Tokens]) -> Tensor:
+    """Return the log-probability of each answer in a list of pairs, from one pass on each text."""
+    scores = []
+    for text, prefix_length in zip(texts, _prefix_lengths(texts), strict=True):
+        ids, mask = _pad(model, [text])
+        logits = model.network(input_ids=ids, attention_mask=mask).logits
+        is_answer = torch.arange(len(text))[None] >= prefix_length
+        scores.append(_log_probability(logits, ids, is_answer))
+    return torch.cat(scores)
+
+
+@torch.inference_mode()
+def encoder_decoder_answers(model: Model, questions: Sequence[Sequence[Tokens]]) -> Outputs:
+    """Return "zero_shot", `(questions, 2)`: log p(answer | prompt) under an encoder-decoder.
+
+    Each question is a prompt, which the encoder reads once, and two answers for the decoder.
+    """
+
+    def forward(batch: Sequence[Sequence[Tokens]]) -> Outputs:
+        ids, mask = _pad(model, [prompt for prompt, *_ in batch])
+        encoded = model.network.get_encoder()(input_ids=ids, attention_mask=mask)
+        encoded["last_hidden_state"] = encoded.last_hidden_state.repeat_interleave(2, dim=0)
+        answers = [
+            [_start_token(model, prompt), *answer] for prompt, *both in batch for answer in both
+        ]
+        answer_ids, answer_mask = _pad(model, answers)
+        width = max(answer_ids.shape[1] - 1, 1)  # The last token predicts nothing that counts.
+        logits = model.network(
+            encoder_outputs=encoded,
+            attention_mask=mask.repeat_interleave(2, dim=0),
+            decoder_input_ids=answer_ids[:, :width],
+            use_cache=False,
+        ).logits
+        scores = _log_probability(logits, answer_ids, answer_mask.bool().cpu())
+        return {"zero_shot": scores.view(-1, 2)}
+
+    prompts = [prompt for prompt, *_ in questions]
+    if safe_shortcuts(model, prompts, {"decoder": [model.depths["decoder"]]}).padding:
+        return forward(questions)
+    return in_groups(forward, questions, key=lambda question: len(question[0]))
+
+
+# 5. Which shortcuts are safe for a model
+
+# The relative difference up to which two passes count as giving the same states.
+_TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+
+
+def safe_shortcuts(
+    model: Model,
+    texts: Sequence[Tokens],
+    layers: Layers,
+    *,
+    causal_pairs: bool = False,
+    zero_shot: bool = False,
+) -> Shortcuts:
+    """Return the shortcuts that give this model's own states. Each task is tried only once."""
+    task = repr([layers, causal_pairs, zero_shot])
+    if task not in model.shortcuts:
+        found = _try_shortcuts(model, layers, causal_pairs, zero_shot)
+        already_told = any(not earlier.padding for earlier in model.shortcuts.values())
+        if not found.padding and not already_told:
+            notify(f"Padding moves the states of {model.name}, so it runs without, and slower.")
+        model.shortcuts[task] = found
+    shortcuts = model.shortcuts[task]
+    # One text past this length would change every position's rotation, for its whole batch.
+    threshold = longrope_threshold(model.config, model.parts[0])
+    if threshold is not None and max(map(len, texts)) > threshold:
+        return Shortcuts(early_stop=shortcuts.early_stop)
+    return shortcuts
+
+
+def _try_shortcuts(model: Model, layers: Layers, causal_pairs: bool, zero_shot: bool) -> Shortcuts:
+    """Add one shortcut at a time, and keep it if the states are still those of a plain pass."""
+    texts = _trial_pairs(model)
+    plain = _last_states(model, texts, layers, Shortcuts())
+
+    def is_safe(candidate: Shortcuts, tolerance: float = _TOLERANCES[model.dtype]) -> bool:
+        try:
+            found = _pair_states(model, texts, layers, candidate, zero_shot)
+        except Exception as error:  # Each architecture refuses a shortcut in its own way.
+            if is_out_of_memory(error):
+                raise
+            return False
+        is_finite = all(values.isfinite().all() for values in found.values())
+        return is_finite and all(_agree(found[part], plain[part], tolerance) for part in plain)
+
+    shortcuts = Shortcuts()
+    has_inner_layer = any(max(layers[part]) < model.depths[part] for part in layers)
+    # An answer needs every block. Stopping changes no arithmetic, so it gets the tightest tolerance
+    # in any precision: under a loose one, a neighbouring layer could pass for the right one.
+    if has_inner_layer and not zero_shot:
+        stops = is_safe(Shortcuts(early_stop=True), _TOLERANCES["float32"])
+        shortcuts = Shortcuts(early_stop=stops)
+    # Each of these builds on the one before it.
+    names = ["padding", "pairs_in_one_pass", "prefix_cache"] if causal_pairs else ["padding"]
+    for name in names:
+        candidate = replace(shortcuts, **{name: True})
+        if not is_safe(candidate):
+            break
+        shortcuts = candidate
+    return shortcuts
+
+
+def is_causal(model: Model) -> bool:
+    """Tell whether no token sees a later one, by trying it, whatever the model's config says."""
+    if model.kind != "decoder":
+        return False
+    if model.causal is None:
+        ids, mask = _pad(model, _trial_pairs(model)[:2])
+        stack = text_stack(model.network, model.kind)
+        output = stack(input_ids=ids, attention_mask=mask, output_hidden_states=True)
+        ((_, states),) = _select_layers(model, "decoder", output, [model.depths["decoder"]])
+        first, second = states[:, :-2].float()  # The two texts differ in their last two tokens.
+        model.causal = _agree(first, second, _TOLERANCES[model.dtype])
+        if not model.causal:
+            notify(f"The tokens of {model.name} see later ones, so it gives no zero-shot answers.")
+    return model.causal
+
+
+def _trial_pairs(model: Model) -> list[list[int]]:
+    """Make up a long pair and a short pair of texts, from four ordinary tokens."""
+    special = set(model.tokenizer.all_special_ids)
+    size = min(model.vocabulary_size, len(model.tokenizer))
+    middle = range(size // 2, min(size // 2 + 999, size))
+    ordinary = [token for token in middle if token not in special] or [0]
+    a, b, c, d = (ordinary[k % len(ordinary)] for k in range(4))
+    long, short = [a, b, c, d, a, c, b, d], [a, b, d, b, c]
+    return [[*long, a, b], [*long, c, d], [*short, d, a], [*short, c, b]]
+
+
+def _agree(found: Tensor, expected: Tensor, tolerance: float) -> bool:
+    """Tell whether two tensors differ by no more than a share of the second one's length."""
+    return bool((found - expected).norm() <= tolerance * expected.norm())
