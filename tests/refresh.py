@@ -1,6 +1,6 @@
 """`make refresh`: execute the chapters whose committed notebooks are out of date.
 
-A notebook holds the key of the run that made it, so the committed ones can start off the build.
+A notebook holds the key of the run that made it, so the build starts from the committed ones.
 """
 
 import os
@@ -13,14 +13,16 @@ from probebook.book.chapters import SOURCES, all_chapters
 from probebook.cli import main
 
 if __name__ == "__main__":
-    out, names = Path(sys.argv[1]), [f"notebooks/{c.name}.ipynb" for c in all_chapters()]
+    out = Path(sys.argv[1])
+    names = [f"notebooks/{chapter.name}.ipynb" for chapter in all_chapters()]
     with folder.claim(out):
         (out / "notebooks").mkdir(exist_ok=True)
         for name in names:
             if (SOURCES / name).exists() and not (out / name).exists():
                 shutil.copyfile(SOURCES / name, out / name)
     os.environ.pop("PROBEBOOK_CACHE", None)
-    if status := main(["build", "--out", str(out)]):
+    status = main(["build", "--out", str(out)])
+    if status:
         sys.exit(status)
     places = {name: name for name in names} | {"results/cosines.png": "book/cosines.png"}
     for made, kept in places.items():

@@ -13,28 +13,38 @@ from probebook.errors import ProbebookError, first_line, notify
 Result = TypeVar("Result")
 Calls = Iterable[tuple[int, Sequence[Any]]]
 
-SCHEDULER, DEVICE = "PROBEBOOK_SCHEDULER", "PROBEBOOK_DEVICE"
+# The environment variables that say where work is done.
+SCHEDULER = "PROBEBOOK_SCHEDULER"
+DEVICE = "PROBEBOOK_DEVICE"
+
 CONNECT_SECONDS = 10
 
 
 def run_tasks(
     function: Callable[..., Result], calls: Calls, processes: int = 1
 ) -> Iterator[tuple[int, Result]]:
-    """(number, result) for each (number, arguments), as each ends. `calls` is read lazily."""
-    task = functools.partial(_numbered, function, os.environ.get(DEVICE))
-    if address := os.environ.get(SCHEDULER):
+    """Call `function` for each `(number, arguments)`, and yield `(number, result)` as each ends.
+
+    `calls` is read lazily, so only a few calls' arguments are in memory at a time.
+    """
+    task = functools.partial(_run_task, function, os.environ.get(DEVICE))
+    address = os.environ.get(SCHEDULER)
+    if address:
         return _on_cluster(address, task, iter(calls))
-    # Each idle process would hold on to its copy of torch.
+    # Idle workers exit soon, because each holds a copy of torch in memory.
     parallel = joblib.Parallel(
         processes, return_as="generator_unordered", max_nbytes=None, idle_worker_timeout=10
     )
     return parallel(joblib.delayed(task)(*call) for call in calls)
 
 
-def _numbered(
+def _run_task(
     function: Callable[..., Result], device: str | None, number: int, arguments: Sequence[Any]
 ) -> tuple[int, Result]:
-    """A worker outlives the command that started it, so each task brings the caller's device."""
+    """Make one call on the caller's device, and return its number with its result.
+
+    A worker outlives the command that started it, so its own environment may name another device.
+    """
     if device is None:
         os.environ.pop(DEVICE, None)
     else:
@@ -47,7 +57,10 @@ def _on_cluster(
     task: Callable[..., tuple[int, Result]],
     calls: Iterator[tuple[int, Sequence[Any]]],
 ) -> Iterator[tuple[int, Result]]:
-    """The scheduler hands a dead worker's tasks to another. Only the client touches the cache."""
+    """Run the tasks on a Dask cluster, and yield their results as they end.
+
+    The scheduler hands a dead worker's tasks to another. Workers need no access to the cache.
+    """
     try:
         import distributed
 
@@ -61,8 +74,10 @@ def _on_cluster(
             notify(f"Waiting for a worker to join {address}.")
         running = distributed.as_completed(loop=client.loop)
         while True:
-            room = 2 * max(sum(client.nthreads().values()), 1) - running.count()
-            for call in itertools.islice(calls, max(room, 0)):
+            # Keep two tasks submitted for each thread. Workers may join or leave meanwhile.
+            threads = max(sum(client.nthreads().values()), 1)
+            room = max(2 * threads - running.count(), 0)
+            for call in itertools.islice(calls, room):
                 running.add(client.submit(functools.partial(task, *call), pure=False))
             if running.is_empty():
                 return

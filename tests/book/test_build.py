@@ -13,7 +13,7 @@ import pytest
 
 from probebook import recorded
 from probebook.book import build, chapters, execute, folder, numbers
-from probebook.book.presets import PRESETS
+from probebook.book.parameters import PRESETS, check_parameters
 from probebook.disk import write_atomically
 from probebook.evaluation import paper
 from probebook.options import typed
@@ -395,7 +395,7 @@ def test_a_parameter_file_stands_in_for_flags(run, tmp_path, monkeypatch):
         "extraction: {chat_template: true, pairs: 40}\n"
     )
     run("build", "-f", tmp_path / "p.yaml", "-p", "seed", 2, "--pairs", 50)
-    _, given, extraction = build._check(seen[0], chapters.all_chapters())
+    _, given, extraction = check_parameters(seen[0], chapters.all_chapters())
     assert given == {"model": "007", "epochs": 5, "seed": 2, "eps": 0.001}
     assert extraction == {
         "template": ["{a}\nB:"],

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from probebook import recorded
-from probebook.book import chapters, presets
+from probebook.book import chapters, parameters
 from probebook.evaluation import paper
 
 pytestmark = pytest.mark.journey
@@ -50,7 +50,7 @@ def test_the_paper_preset_runs_on_local_stand_ins(run, tiny, tmp_path, monkeypat
         words = (" ".join(rng.choice(["cat", "dog", "sat", "ran", "tree"], 6)) for _ in range(90))
         rows = [dict.fromkeys(columns, text) | {"label": k % 2} for k, text in enumerate(words)]
         (tmp_path / f"{data}.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    assert presets.PRESETS["paper"].live
+    assert parameters.PRESETS["paper"].live
     flags = ["--data-dir", ".", "--pairs", 60, "-p", "epochs", 20, "--data", "boolq"]
     status, _, errors = run("build", "--preset", "paper", *flags, "-p", "datasets", "[boolq, rte]")
     assert status == 0, errors

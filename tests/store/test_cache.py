@@ -1,3 +1,5 @@
+"""The cache reuses the library's results, and never returns a stale or a damaged one."""
+
 import os
 import subprocess
 import sys
@@ -9,59 +11,52 @@ import numpy as np
 import pytest
 import torch
 
-from probebook.probes import losses
-from probebook.probes.protocol import Protocol, train_methods
 from probebook.store import cache
 from probebook.store.cache import cached_map
-from probebook.store.fingerprint import fingerprint
 
 CHAPTER = """
-import functools, os
-from dataclasses import dataclass
+import os
 import numpy as np
 
 FACTOR = 2
 
-@dataclass
-class Shift:
-    by: int = 0
-
-    @functools.cached_property
-    def twice(self):
-        return 2 * self.by
-
-@functools.cache
-def helper(value, power=1):
-    return [FACTOR * v**power for v in [value]][0]
+def helper(value):
+    return FACTOR * value
 
 def experiment(value):
-    return {"out": np.array(helper(value) + Shift().twice), "process": np.array(os.getpid())}
+    return {"out": np.array(helper(value)), "process": np.array(os.getpid())}
 """
 
 
-def defined(source):
-    names = {"__name__": "__main__"}
-    exec(source, names)
-    return names["experiment"]
+def run_cells(source, monkeypatch):
+    """Define things in `__main__`, as a kernel does, and return that module."""
+    main = type(sys)("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", main)
+    exec(source, vars(main))
+    return main
 
 
-def stamped(value):
+def stamped(value, transform=None):
     if value < 0:
         raise KeyboardInterrupt
-    return {"out": np.array([2 * value]), "stamp": np.frombuffer(os.urandom(8), np.int64)}
+    out = transform(value) if transform else 2 * value
+    return {"out": np.array([out]), "stamp": np.frombuffer(os.urandom(8), np.int64)}
 
 
 @pytest.fixture(autouse=True)
-def in_process(monkeypatch):
+def as_if_in_the_library(monkeypatch):
+    """This file's functions count as the library's, and run in this process."""
+    package = __name__.partition(".")[0]
+    monkeypatch.setattr(cache, "_COVERED_BY_KEY", (*cache._COVERED_BY_KEY, package))
     monkeypatch.setattr(joblib, "cpu_count", lambda: 1)
 
 
 def test_an_interrupted_run_keeps_what_it_finished(private_cache):
     with pytest.raises(KeyboardInterrupt):
         cached_map(stamped, [(1,), (2,), (-1,)])
-    assert len(list(private_cache.rglob("*.safetensors"))) == 2
-    first, again = (cached_map(stamped, [(3,), (2,), (1,)]) for _ in range(2))
-    assert [result["out"][0] for result in first] == [6, 4, 2]
+    assert [path.suffix for path in (private_cache / "results").iterdir()] == [".safetensors"] * 2
+    first, again = (cached_map(stamped, [(3,), (2,), (1,), (3,)]) for _ in range(2))
+    assert [result["out"][0] for result in first] == [6, 4, 2, 6]
     assert [result["stamp"] for result in first] == [result["stamp"] for result in again]
     assert len(list(private_cache.rglob("*.safetensors"))) == 3
 
@@ -79,68 +74,72 @@ def test_a_damaged_entry_is_computed_again(private_cache, where):
 
 @pytest.mark.parametrize(
     ("old", "new", "right"),
-    [("helper(value) +", "1 + helper(value) +", 7), ("FACTOR = 2", "FACTOR = 5", 15),
-     ("power=1", "power=2", 18), ("v**power", "v**0", 2), ("int = 0", "int = 1", 8),
-     ("2 * self.by", "2 + self.by", 8)],
-)  # fmt: skip
-def test_an_edited_chapter_is_never_served_stale(old, new, right):
-    assert cached_map(defined(CHAPTER), [(3,)])[0]["out"] == 6
-    assert cached_map(defined(CHAPTER.replace(old, new)), [(3,)])[0]["out"] == right
+    [("FACTOR = 2", "FACTOR = 5", 15), ("FACTOR * value", "FACTOR + value", 5)],
+)
+def test_an_edited_chapter_is_never_served_stale(monkeypatch, old, new, right):
+    for source, expected in [(CHAPTER, 6), (CHAPTER.replace(old, new), right)]:
+        chapter = run_cells(source, monkeypatch)
+        assert cached_map(chapter.experiment, [(3,)])[0]["out"] == expected
+        assert cached_map(stamped, [(3, chapter.helper)])[0]["out"] == expected
 
 
-def test_an_edit_elsewhere_in_a_chapter_keeps_the_cache():
-    assert fingerprint(defined(f"other = 1\n\n{CHAPTER}")) == fingerprint(defined(CHAPTER))
+def test_an_edit_of_the_library_computes_again(monkeypatch, private_cache):
+    (before,) = cached_map(stamped, [(1,)])
+    monkeypatch.setattr(cache, "source_digest", lambda _: "edited")
+    # This process still runs the old code, so its result must not be stored as the new code's.
+    (during,) = cached_map(stamped, [(1,)])
+    assert len(list(private_cache.rglob("*.safetensors"))) == 1
+    monkeypatch.setattr(cache, "_IMPORTED_LIBRARY", cache._library_digest())
+    (after,) = cached_map(stamped, [(1,)])
+    assert len({result["stamp"][0] for result in (before, during, after)}) == 3
 
 
-def test_the_key_follows_the_loss_that_is_loaded_and_the_settings(monkeypatch):
-    before = fingerprint(train_methods)
-    assert fingerprint(train_methods) == before
-    assert fingerprint(Protocol()) == fingerprint(Protocol()) != fingerprint(Protocol(seed=1))
-    monkeypatch.setattr(losses, "TINY", 1e-3)
-    assert fingerprint(train_methods) != before
-
-
-def test_what_cannot_be_read_is_never_reused():
-    lock = threading.Lock()
-    assert fingerprint(lock) != fingerprint(lock)
-
-
-def test_another_process_finds_the_same_key():
-    code = "from probebook.probes.protocol import train_methods as f; import probebook as pb; "
-    code += "from probebook.store.fingerprint import fingerprint as p; print(p([f, pb.MD(0.3)]))"
-    here = {}
-    exec(code.replace("print(", "key = ("), here)
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == here["key"]
+def test_another_process_finds_the_same_trained_probes(private_cache):
+    code = """
+import numpy as np
+from probebook.probes.protocol import TABLE, Protocol, train_plain
+from probebook.store.cache import cached_map
+pairs = np.random.default_rng(0).normal(size=(20, 1, 2, 4)).astype(np.float32)
+cached_map(train_plain, [(pairs, np.arange(20) % 2, Protocol(epochs=2), TABLE[:1])])
+"""
+    exec(code, {})
+    (entry,) = private_cache.rglob("*.safetensors")
+    written = entry.stat().st_mtime_ns
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert list(private_cache.rglob("*.safetensors")) == [entry]
+    assert entry.stat().st_mtime_ns == written
 
 
 def test_workers_run_a_chapters_function_unless_their_library_differs(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    # functools' caches cannot be pickled, so with them the function would run here.
-    source = CHAPTER.replace("@functools.cache\n", "").replace("functools.cached_", "")
-    source = source.replace("FACTOR * v", "losses.TINY * v") + "from probebook.probes import losses"
-    for tiny, on_workers in ((losses.TINY, True), (5.0, False)):
-        monkeypatch.setattr(losses, "TINY", tiny)  # As if the file had changed since its import.
-        results = cached_map(defined(source), [(1,), (2,)])
-        assert [result["out"] for result in results] == [tiny, 2 * tiny]
+    names = {"__name__": "__main__"}
+    exec(CHAPTER, names)
+    for library, on_workers in [(cache._IMPORTED_LIBRARY, True), ("an older one", False)]:
+        monkeypatch.setattr(cache, "_IMPORTED_LIBRARY", library)
+        results = cached_map(names["experiment"], [(1,), (2,)])
+        assert [result["out"] for result in results] == [2, 4]
         assert [result["process"] != os.getpid() for result in results] == [on_workers] * 2
 
 
-def test_processes_with_one_core_share_the_calls_between_them(monkeypatch):
+CALLS_MADE, FIRST_BEGUN, SECOND_MADE = [], threading.Event(), threading.Event()
+
+
+def wait_for_the_second(number):
+    CALLS_MADE.append(number)
+    if number == 0:
+        FIRST_BEGUN.set()
+    else:
+        SECOND_MADE.set()
+    assert SECOND_MADE.wait(60)
+    return {"out": np.array(number)}
+
+
+def test_chapters_side_by_side_share_the_calls_between_them():
     """The first call lasts until the other caller has passed it over, and made the second."""
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    monkeypatch.setattr(cache, "fingerprint", repr)
-    made, begun, passed = [], threading.Event(), threading.Event()
-
-    def work(k):
-        made.append(k)
-        (passed if k else begun).set()
-        assert passed.wait(60)
-        return {"out": np.array(k)}
-
     with ThreadPoolExecutor() as pool:
-        first = pool.submit(cached_map, work, [(0,), (1,)])
-        assert begun.wait(60)
-        both = [cached_map(work, [(0,), (1,)]), first.result()]
-    assert made == [0, 1]
+        first = pool.submit(cached_map, wait_for_the_second, [(0,), (1,)])
+        assert FIRST_BEGUN.wait(60)
+        both = [cached_map(wait_for_the_second, [(0,), (1,)]), first.result()]
+    assert CALLS_MADE == [0, 1]
     assert [[result["out"] for result in results] for results in both] == [[0, 1]] * 2

@@ -1,22 +1,25 @@
-"""The output folder, whose subfolders a build replaces."""
+"""Claim the output folder, and replace its subfolders so that a failure loses nothing."""
 
 import json
 import shutil
-import sys
 from collections.abc import Iterator
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
 
-from probebook.disk import making, writing
+from probebook.disk import creating_folder, writing
 from probebook.errors import ProbebookError
 
-MARKER, _LOCK = ".probebook.json", ".lock"
+MARKER = ".probebook.json"  # Says that probebook made the folder.
+_LOCK = ".lock"
 
 
 def check_ours(out: Path) -> None:
-    if out.exists() and not (out / MARKER).is_file() and (not out.is_dir() or any(out.iterdir())):
+    """Refuse a folder that holds anything, unless probebook made it."""
+    if not out.exists() or (out / MARKER).is_file():
+        return
+    if not out.is_dir() or any(out.iterdir()):
         raise ProbebookError(
             f"{out} is not empty and was not made by probebook. Choose another --out."
         )
@@ -29,7 +32,7 @@ def claim(out: Path) -> Iterator[None]:
     A failure before anything was finished leaves no trace.
     """
     check_ours(out)
-    with making(out):
+    with creating_folder(out):
         before = set(out.iterdir())
         try:
             lock = filelock.FileLock(out / _LOCK).acquire(timeout=0)
@@ -44,13 +47,13 @@ def claim(out: Path) -> Iterator[None]:
                         (out / MARKER).write_text(json.dumps({"format_version": 1}) + "\n")
                 yield
         except BaseException:
-            _withdraw(out, before)
+            _remove_unfinished(out, before)
             raise
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[None]:
-    """Clear the place for a new folder. After a failure, the old one is back."""
+    """Move a folder aside while its replacement is made. After a failure, put it back."""
     aside = path.with_name(f"{path.name}.previous")
     shutil.rmtree(aside, ignore_errors=True)
     if path.exists():
@@ -65,30 +68,12 @@ def replacing(path: Path) -> Iterator[None]:
     shutil.rmtree(aside, ignore_errors=True)
 
 
-@contextmanager
-def working_in(path: Path) -> Iterator[None]:
-    """Kernels start here meanwhile, as a user's will."""
-    with writing(path):
-        path.mkdir(exist_ok=True)
-    with importing_nothing_here(), chdir(path):
-        yield
-
-
-@contextmanager
-def importing_nothing_here() -> Iterator[None]:
-    """Take the current folder off `sys.path`, unless the package is in it."""
-    before, package = list(sys.path), Path(__file__).resolve().parents[2]
-    sys.path[:] = [e for e in before if Path(e).resolve() != Path.cwd() or Path.cwd() == package]
-    try:
-        yield
-    finally:
-        sys.path[:] = before
-
-
-def _withdraw(out: Path, before: set[Path]) -> None:
+def _remove_unfinished(out: Path, before: set[Path]) -> None:
+    """Remove new folders that hold no file, and then the marker and lock if nothing else is new."""
     for path in set(out.iterdir()) - before:
         if path.is_dir() and not any(inner.is_file() for inner in path.rglob("*")):
             shutil.rmtree(path, ignore_errors=True)
-    if (new := set(out.iterdir()) - before) <= {out / MARKER, out / _LOCK}:
-        for path in new:
+    new_paths = set(out.iterdir()) - before
+    if new_paths <= {out / MARKER, out / _LOCK}:
+        for path in new_paths:
             path.unlink()

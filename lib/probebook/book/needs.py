@@ -16,16 +16,19 @@ from probebook.evaluation.cells import Cell
 from probebook.probes.custom import load_methods
 from probebook.recorded import Subject
 from probebook.store.activations import Activations
-from probebook.store.fingerprint import fingerprint
 
 
 @dataclass(frozen=True)
 class Needs:
-    """Every model on every data set, at one layer or at "all".
-
-    With the model "", each data set is the name of an activation file.
+    """The inputs of a chapter: every one of its models on every one of its data sets.
 
     Attributes:
+        models: Hub names or local folders. With the model "", each data set is the name of an
+            activation file.
+        datasets: The data sets' names or files.
+        layer: One layer, or "all".
+        extraction: The options of `probebook extract`.
+        normalise: "side", or "answer" to centre each half by its answer word first.
         method_files: The user's methods, each as FILE.py:NAME.
         example: One more (model, data), which `cell` gives.
         folders: Folders of the user's whose safetensors files the chapter reads.
@@ -51,36 +54,51 @@ class Needs:
 
     @property
     def subjects(self) -> list[Subject]:
-        grid = [*itertools.product(self.models, self.datasets), *filter(None, [self.example])]
-        return list(dict.fromkeys(itertools.starmap(Subject, grid)))
+        """Each (model, data) that the chapter reads, once."""
+        pairs = list(itertools.product(self.models, self.datasets))
+        if self.example:
+            pairs.append(self.example)
+        return [Subject(model, data) for model, data in dict.fromkeys(pairs)]
 
     @property
-    def _one(self) -> Subject:
-        (subject,) = [Subject(*self.example)] if self.example else self.subjects
+    def _only_subject(self) -> Subject:
+        """The example, or else the one model on the one data set."""
+        if self.example:
+            return Subject(*self.example)
+        (subject,) = self.subjects
         return subject
 
     @cached_property
     def methods(self) -> dict[str, Any]:
-        """In a built book the files are links, and the files that they open lie at the far end."""
-        linked = [entry.rpartition(":") for entry in self.method_files]
-        if not linked or not all(file.startswith(loading.INPUTS) for file, _, _ in linked):
+        """The user's methods, by name."""
+        linked = all(entry.startswith(loading.INPUTS) for entry in self.method_files)
+        if not self.method_files or not linked:
             return load_methods(self.method_files)
-        files = [Path(file).resolve() for file, _, _ in linked]
+        # In a built book the files are links. They run in the folder that the first link points
+        # to, so that they find the files that they open.
+        files, entries = [], []
+        for entry in self.method_files:
+            link, _, name = entry.rpartition(":")
+            files.append(Path(link).resolve())
+            entries.append(f"{files[-1]}:{name}")
         with contextlib.chdir(files[0].parent if files[0].exists() else "."):
-            return load_methods([f"{f}:{e[2]}" for f, e in zip(files, linked, strict=True)])
+            return load_methods(entries)
 
     def activations(self) -> Activations:
-        """Those of the example, or of the one model on the one data set."""
-        return loading.find_activations(*self._one, self.layer, self.extraction)
+        """Load the activations of the example, or of the one model on the one data set."""
+        return loading.find_activations(*self._only_subject, self.layer, self.extraction)
 
     def cell(self) -> Cell:
-        """Their last part: the decoder, where the model has one."""
-        model, data = self._one
+        """Load those activations as a cell: the decoder's, where the model has a decoder."""
+        model, data = self._only_subject
         cells = loading.load_cells([model], [data], int(self.layer), self.extraction, last=True)
         return cells[0].normalised_by(self.normalise)
 
     def cells(self, *datasets: str, last: bool = False) -> list[Cell]:
-        """A cell for every part of every model, or its `last`, on these data sets or on all."""
+        """Load a cell for every part of every model, on these data sets or else on all.
+
+        With `last`, only each model's last part is loaded.
+        """
         chosen = datasets or self.datasets
         cells = loading.load_cells(self.models, chosen, int(self.layer), self.extraction, last=last)
         return [cell.normalised_by(self.normalise) for cell in cells]
@@ -97,16 +115,21 @@ class Needs:
         )
 
     def larger_paths(self) -> list[Path]:
-        if reason := self.lacking:
-            raise NotApplicable(reason)
+        """Return the larger recordings' paths. If one is missing, the chapter is left out."""
+        if self.lacking:
+            raise NotApplicable(self.lacking)
         return [recorded.larger_folder() / name for name in self.larger]
 
-    def own_inputs(self) -> list[str]:
-        """Digests of the methods and files outside the package, which no parameter reflects."""
-        files = (f for folder in self.folders if folder for f in Path(folder).glob("*.safetensors"))
-        return [fingerprint(self.methods), *map(file_digest, sorted(files) + self.larger_paths())]
+    def file_digests(self) -> list[str]:
+        """Return digests of the files outside the package, whose contents no parameter reflects."""
+        files: list[Path] = []
+        for folder in self.folders:
+            if folder:
+                files += Path(folder).glob("*.safetensors")
+        return [file_digest(file) for file in sorted(files) + self.larger_paths()]
 
 
 def about_images(embeddings: str) -> Needs:
+    """Return the needs of a chapter that reads only image embeddings."""
     reason = "it is about vision models, and not about this model or data"
     return Needs(folders=[embeddings], only_with={"embeddings": reason})

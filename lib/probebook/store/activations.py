@@ -19,11 +19,20 @@ from probebook.store.tensorfile import ACTIVATIONS
 
 @dataclass(frozen=True)
 class Activations:
-    """`states[part]` is `(pairs, templates, 2, layers, d)`, for the layers in `layers[part]`.
+    """A model's hidden states for the pairs, or the single statements, of one data set.
 
-    `zero_shot` is `(pairs, templates, 2)`: each answer's log-probability, NaN where not asked.
-    `single` statements have one half in place of two. Rows that share a number in `groups` stay
-    on one side of every split.
+    Attributes:
+        states: For each part of the model, "encoder" or "decoder", an array of the shape
+            `(pairs, templates, 2, layers, d)`. Single statements have one half in place of two.
+        layers: For each part, the model's numbers for the layers in `states`.
+        labels: 1 where the positive half is true, 0 where it is false, and -1 where unknown.
+        train: Whether each pair is for training.
+        rows: Each pair's row in the data, from 0.
+        hashes: A hash of each pair's texts and label.
+        answer_order: `(pairs, 2)`: which answers end the two halves.
+        zero_shot: `(pairs, templates, 2)`: each answer's log-probability, NaN where not asked.
+        provenance: The model, data and options that the states came from.
+        groups: Rows that share a number here stay on one side of every split.
     """
 
     states: dict[str, NDArray[np.float32]]
@@ -44,52 +53,61 @@ class Activations:
 
     @property
     def default_part(self) -> str:
+        """The part to read when none is named: the decoder, if there is one."""
         return "decoder" if "decoder" in self.states else "encoder"
 
     def describe(self) -> str:
-        about, noun = self.provenance, "statements" if self.single else "pairs"
+        """Say in one sentence how many rows were extracted, and how many were too long."""
+        about = self.provenance
+        noun = "statements" if self.single else "pairs"
         return (
             f"{len(self.rows):,} {noun} of {about['data']}, {self.train.sum():,} for training; "
             f"{about['too_long']:,} of the {about['examined']:,} rows examined were too long."
         )
 
     def select(self, part: str | None = None, layer: int = -1) -> NDArray[np.float32]:
-        """One layer as `(pairs, templates, 2, d)`: by default the decoder's last stored one."""
+        """Return one layer as `(pairs, templates, 2, d)`. A negative `layer` counts stored ones."""
         part = part or self.default_part
         if part not in self.states:
             raise ProbebookError(f"There are no {part} states, only {list(self.states)}.")
         stored = self.layers[part]
         if layer not in stored and not -len(stored) <= layer < 0:
             raise ProbebookError(f"There is no layer {layer} of the {part}, only {stored}.")
-        return self.states[part][..., layer if layer < 0 else stored.index(layer), :]
+        index = layer if layer < 0 else stored.index(layer)
+        return self.states[part][..., index, :]
 
     def layer_number(self, part: str | None = None, layer: int = -1) -> int:
-        """The model's own number for the layer that `select` gives."""
-        self.select(part, layer)
+        """Return the model's own number for the layer that `select` gives."""
+        self.select(part, layer)  # Refuses a layer that is not stored.
         return self.layers[part or self.default_part][layer] if layer < 0 else layer
 
     def from_layer(self, layer: int) -> "Activations":
-        """Without the layers that `select(part, layer)` does not need."""
+        """Return a copy without the layers that `select(part, layer)` does not need."""
         kept = slice(layer, None if layer < 0 else layer + 1)
         states = {part: values[..., kept, :] for part, values in self.states.items()}
-        return replace(self, states=states, layers={p: v[kept] for p, v in self.layers.items()})
+        layers = {part: numbers[kept] for part, numbers in self.layers.items()}
+        return replace(self, states=states, layers=layers)
 
     def pairs(self, data: str, options: DataOptions) -> list[Pair]:
-        """The pairs behind the states, rebuilt from the rows of `data` and found by hash."""
-        if (name := self.provenance.get("negations")) and not options.negations:
-            if not (beside := Path(data).parent / name).is_file():
-                raise ProbebookError(f"Say where {name} is, with --negations.")
-            options = replace(options, negations=str(beside))
+        """Rebuild the pairs behind the states from the rows of `data`, finding each by its hash."""
+        negations = self.provenance.get("negations")
+        if negations and not options.negations:
+            negations_file = Path(data).parent / negations
+            if not negations_file.is_file():
+                raise ProbebookError(f"Say where {negations} is, with --negations.")
+            options = replace(options, negations=str(negations_file))
         source = open_like(self.provenance, data, options)
         wanted = list(zip(self.rows.tolist(), self.hashes, strict=True))
         found = source.find(wanted, self.provenance["seed"])
-        if lost := [row for row, expected in wanted if expected not in found]:
+        lost = [row for row, expected in wanted if expected not in found]
+        if lost:
             raise ProbebookError(
                 f"Row {lost[0] + 1} of {source.name} is not the row that these activations were "
                 f"extracted from, nor is any other. It lacks {len(lost):,} of those rows."
             )
         pairs = [found[expected] for expected in self.hashes]
-        if [UNLABELLED if pair.label is None else pair.label for pair in pairs] != [*self.labels]:
+        labels = [UNLABELLED if pair.label is None else pair.label for pair in pairs]
+        if labels != self.labels.tolist():
             raise ProbebookError(f"The activations' labels are not those of {source.name}.")
         return pairs
 
@@ -107,8 +125,12 @@ class Activations:
         if self.groups is not None:
             tensors["groups"] = self.groups
         for part, states in self.states.items():
-            scale = _half_scale(states) if half else np.ones((states.shape[-2], 1), np.float32)
-            tensors[part] = (states / scale).astype(np.float16) if half else states
+            if half:
+                scale = _half_scale(states)
+                tensors[part] = (states / scale).astype(np.float16)
+            else:
+                scale = np.ones((states.shape[-2], 1), np.float32)
+                tensors[part] = states
             tensors[f"{part}_scale"] = scale
         header = {"layers": self.layers, **self.provenance}
         if self.single:  # A reader of version 1 expects two halves.
@@ -117,6 +139,7 @@ class Activations:
 
     @classmethod
     def load(cls, path: Path) -> "Activations":
+        """Read an activation file. The states come back as float32."""
         header, tensors = ACTIVATIONS.read(path)
         layers = header.pop("layers")
         return cls(
@@ -134,19 +157,20 @@ class Activations:
 
 
 def open_like(about: dict[str, Any], data: str, options: DataOptions) -> Source:
-    """`data`, made into pairs by the recipe in a file's provenance."""
+    """Open `data` with the recipe for making pairs that a file's provenance records."""
     return open_source(data, options, Recipe.stored_in(about))
 
 
 def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Per layer, the power of two that puts its largest value just inside float16's range.
+    """Return, for each layer, the power of two that puts its largest value just inside float16.
 
     Dividing by it is exact. It saves T5's inner layers from overflow, and small values from zero.
     """
     largest = np.abs(states).max(axis=(0, 1, 2, 4))
-    return np.array([[2.0 ** (math.frexp(value)[1] - 15)] for value in largest], np.float32)
+    exponents = [math.frexp(value)[1] for value in largest]
+    return np.array([[2.0 ** (exponent - 15)] for exponent in exponents], np.float32)
 
 
 def packed_hashes(hashes: Iterable[str]) -> NDArray[np.uint8]:
-    """A row of bytes for each."""
+    """Turn hexadecimal hashes into an array with a row of bytes for each."""
     return np.array([list(bytes.fromhex(text)) for text in hashes], np.uint8)

@@ -1,114 +1,177 @@
-"""Run slow functions in parallel, and keep their results by their inputs and their code."""
+"""Run a slow function in parallel, and keep the results of the library's own functions on disk.
 
+A result's key covers the function's name, its arguments, the kind of device, the source of the
+whole library and the versions of the packages that it computes with. It does not cover a chapter's
+source, so chapters share their trained probes. For the same reason, code from a chapter or from a
+user is never cached: the key could not tell that it had been edited.
+
+The results are not kept by `joblib.Memory`, which has no checksum and would return a damaged array.
+"""
+
+import io
 import os
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
-import cloudpickle
 import filelock
 import joblib
 import torch
 
-from probebook.disk import cache_folder, digest, making
+from probebook.disk import cache_folder, creating_folder, digest, source_digest
 from probebook.hardware import choose_device
 from probebook.parallel import SCHEDULER, run_tasks
-from probebook.store.fingerprint import fingerprint
 from probebook.store.tensorfile import Tensors, read_cached, write_cached
 
 Function = Callable[..., Tensors]
+Arguments = Sequence[Any]
+
+_LIBRARY = Path(__file__).parents[1]
+_DEPENDENCIES = ("numpy", "scipy", "scikit-learn", "torch")
+# The packages whose functions and classes may appear in a call that is cached.
+_COVERED_BY_KEY = ("probebook", "numpy", "builtins", "copyreg", "functools")
+# Each lock is an open file, and a process may be allowed as few as 256.
+_MOST_LOCKS = 128
 
 
-def cached_map(function: Function, calls: Sequence[Sequence[Any]]) -> list[Tensors]:
-    """`function(*call)` for each call. Each result is stored as it arrives, so a run resumes.
+def _library_digest() -> str:
+    """Return a digest of the library's source on disk and of its dependencies' versions."""
+    return digest([source_digest(_LIBRARY), [version(name) for name in _DEPENDENCIES]])
 
-    A key covers the arguments, the kind of device, and all the code and globals that `function`
-    reaches, in the library or in a chapter. It does not cover files that the function reads.
+
+_IMPORTED_LIBRARY = _library_digest()
+
+
+def cached_map(function: Function, calls: Sequence[Arguments]) -> list[Tensors]:
+    """Return `function(*call)` for each call, computing in parallel what is not in the cache.
+
+    Each result is stored as it arrives, so an interrupted run resumes. Nothing is read or stored
+    if the function or an argument holds code from outside the library, or if the library was
+    edited after this process imported it. The function must not read files.
     """
     if not calls:
         return []
-    keys, folder = _keys(function, calls), cache_folder("results")
+    if _library_digest() != _IMPORTED_LIBRARY or _holds_outside_code(function, calls):
+        computed = dict(_compute(function, calls))
+        return [computed[index] for index in range(len(calls))]
+
+    folder = cache_folder("results")
     device = choose_device(None, mps=False).type
-    paths = [folder / f"{key}-{device}.safetensors" for key in keys]
-    if torch.get_num_threads() == 1 and not os.environ.get(SCHEDULER):
-        return _sharing(function, calls, paths)
-    # Chapters that run side by side want the same results. One computes them, on every core.
-    with _alone(folder / f"{digest(function.__name__)[:16]}.lock"):
-        results = [read_cached(path) for path in paths]
-        missing = {k: (keys[k], calls[k]) for k, result in enumerate(results) if not result}
-        for index, result in _compute(function, missing, device):
-            write_cached(paths[index], result)
-            results[index] = result
-    return results
+    keys = [joblib.hash([_IMPORTED_LIBRARY, device, function, *call]) for call in calls]
+    paths = [folder / f"{key}.safetensors" for key in keys]
+    call_for = dict(zip(paths, calls, strict=True))
+    results = {path: read_cached(path) for path in call_for}
+    missing = [path for path, result in results.items() if not result]
+
+    # A process that computes one call at a time leaves the others to the chapters beside it.
+    most = _MOST_LOCKS if _uses_workers() else 1
+    while missing:
+        with creating_folder(folder), _lock_some(missing, most) as locked:
+            # Another process may have stored some of these since we looked.
+            results |= {path: read_cached(path) for path in locked}
+            to_compute = [path for path in locked if not results[path]]
+            for index, result in _compute(function, [call_for[path] for path in to_compute]):
+                write_cached(to_compute[index], result)
+                results[to_compute[index]] = result
+        missing = [path for path in missing if path not in locked]
+    return [results[path] for path in paths]
 
 
-def _keys(function: Function, calls: Sequence[Sequence[Any]]) -> list[str]:
-    """An argument that many calls share is read once."""
-    values = {id(value): value for call in calls for value in (function, *call)}
-    read = {number: fingerprint(value) for number, value in values.items()}
-    return [digest([read[id(value)] for value in (function, *call)]) for call in calls]
+# Which calls may be cached
 
 
-def _sharing(
-    function: Function, calls: Sequence[Sequence[Any]], paths: Sequence[Path]
-) -> list[Tensors]:
-    """A process with one core starts no workers. It first takes the calls that no other has."""
-    results = [read_cached(path) for path in paths]
-    for patience in (0, -1):
-        for k in (k for k, result in enumerate(results) if not result):
-            with suppress(filelock.Timeout), _alone(paths[k].with_suffix(".lock"), patience):
-                if not (result := read_cached(paths[k])):
-                    write_cached(paths[k], result := function(*calls[k]))
-                results[k] = result
-    return results
+class _LibraryOnlyPickler(pickle.Pickler):
+    """A pickler that refuses any function or class that the cache's key does not cover."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FunctionType | type):
+            package = str(value.__module__).partition(".")[0]
+            if package not in _COVERED_BY_KEY:
+                raise pickle.PicklingError(f"{value} is not part of the library.")
+        return NotImplemented
+
+
+def _holds_outside_code(function: Function, calls: Sequence[Arguments]) -> bool:
+    """Say whether the function, or anything inside an argument, comes from a chapter or a user."""
+    try:
+        for call in calls:
+            _LibraryOnlyPickler(io.BytesIO()).dump((function, call))
+    except (pickle.PicklingError, AttributeError, TypeError):  # A lambda, say, has no name.
+        return True
+    return False
+
+
+# Keeping two processes from computing the same result
 
 
 @contextmanager
-def _alone(lock: Path, patience: float = -1) -> Iterator[None]:
-    """Wait that many seconds for the lock, or for ever. A refusal removes a file that it made."""
-    is_new = not lock.exists()
-    with making(lock.parent):
-        try:
-            with filelock.FileLock(lock, patience):
-                yield
-        except filelock.Timeout:
-            raise
-        except BaseException:
-            if is_new:
-                with suppress(OSError):
-                    lock.unlink()
-            raise
+def _lock_some(paths: Sequence[Path], most: int) -> Iterator[list[Path]]:
+    """Lock up to `most` of the entries that no other process is computing, and give their paths.
+
+    If every one is taken, wait for the first.
+    """
+    with ExitStack() as locks:
+        locked: list[Path] = []
+        for path in paths:
+            if len(locked) == most:
+                break
+            with suppress(filelock.Timeout):
+                locks.enter_context(_lock(path, timeout=0))
+                locked.append(path)
+        if not locked:
+            locks.enter_context(_lock(paths[0], timeout=-1))
+            locked.append(paths[0])
+        yield locked
 
 
-def _compute(
-    function: Function, missing: Mapping[int, tuple[str, Sequence[Any]]], device: str
-) -> Iterator[tuple[int, Tensors]]:
-    """On workers if there are any, and here whatever they could not vouch for."""
-    workers = min(joblib.cpu_count(), len(missing)) if device == "cpu" else 1
-    left = dict(missing)
-    if missing and (workers > 1 or os.environ.get(SCHEDULER)):
-        tasks = ((k, (_packed(function, call), key)) for k, (key, call) in missing.items())
-        for index, result in run_tasks(_if_same_code, tasks, workers):
-            if result is not None:
-                del left[index]
-                yield index, result
-    for index, (_, call) in left.items():
-        yield index, function(*call)
-
-
-def _packed(function: Function, call: Sequence[Any]) -> bytes:
+@contextmanager
+def _lock(entry: Path, timeout: float) -> Iterator[None]:
+    """Hold an entry's lock, and remove its file afterwards. A timeout of -1 waits for ever."""
+    lock_file = entry.with_suffix(".lock")
+    lock = filelock.FileLock(lock_file).acquire(timeout)
     try:
-        return cloudpickle.dumps((function, call))
-    except (pickle.PicklingError, TypeError):
-        return b""
+        with lock:
+            yield
+    finally:
+        with suppress(OSError):
+            lock_file.unlink()
 
 
-def _if_same_code(packed: bytes, key: str) -> Tensors | None:
-    """A worker imports from disk, where the code may have changed since the caller loaded it."""
-    try:
-        function, call = pickle.loads(packed)
-    except (EOFError, ImportError, AttributeError):
+# Computing
+
+
+def _uses_workers() -> bool:
+    """Say whether calls go to a cluster or to worker processes, and do not run in this one.
+
+    A build gives a kernel one thread when each core has a chapter. Workers would only add memory.
+    """
+    if os.environ.get(SCHEDULER):
+        return True
+    on_cpu = choose_device(None, mps=False).type == "cpu"
+    return on_cpu and torch.get_num_threads() > 1 and joblib.cpu_count() > 1
+
+
+def _compute(function: Function, calls: Sequence[Arguments]) -> Iterator[tuple[int, Tensors]]:
+    """Yield each call's index and result, in the order in which they finish."""
+    if not calls or not _uses_workers():
+        for index, call in enumerate(calls):
+            yield index, function(*call)
+        return
+    tasks = [(index, (_IMPORTED_LIBRARY, function, call)) for index, call in enumerate(calls)]
+    processes = min(joblib.cpu_count(), len(calls))
+    for index, result in run_tasks(_call_on_worker, tasks, processes):
+        if result is None:
+            yield index, function(*calls[index])
+        else:
+            yield index, result
+
+
+def _call_on_worker(callers_library: str, function: Function, call: Arguments) -> Tensors | None:
+    """Make the call, or return None if this worker has imported another version of the library."""
+    if callers_library != _IMPORTED_LIBRARY:
         return None
-    return function(*call) if _keys(function, [call]) == [key] else None
+    return function(*call)

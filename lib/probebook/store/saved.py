@@ -1,4 +1,4 @@
-"""Keep a fitted probe in a file."""
+"""Save a fitted probe, load it, or export it as plain arrays. See the manual's file formats."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,11 +17,14 @@ from probebook.probes.protocol import TABLE
 from probebook.probes.steering_vector import steering_direction, steering_vector
 from probebook.store.tensorfile import PROBE
 
-_OURS = (*(method.estimator for method in TABLE), *BASELINES.values())
-_KINDS = {kind.__name__: kind for kind in (*map(type, _OURS), LossProbe, GPPProbe)}
+_ESTIMATORS = [method.estimator for method in TABLE] + list(BASELINES.values())
+_CLASSES = [type(estimator) for estimator in _ESTIMATORS] + [LossProbe, GPPProbe]
+# The classes that a file may name, by that name.
+_KINDS = {kind.__name__: kind for kind in _CLASSES}
 
 
 def check_savable(probe: Any) -> None:
+    """Refuse an estimator whose class is not one of the library's probes."""
     if type(probe).__name__ not in _KINDS:
         raise ProbebookError(
             f"A saved probe holds no code, so it must be one of {', '.join(_KINDS)}, and not "
@@ -50,23 +53,31 @@ def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | No
     scalars = {
         name: getattr(probe, name) for name in ("norm_", "bias_", "lam_") if hasattr(probe, name)
     }
-    header: dict[str, Any] = {"kind": type(probe).__name__, "settings": settings, "fitted": scalars}
-    header["about"] = dict(getattr(probe, "about_", {}) if about is None else about)
+    if about is None:
+        about = getattr(probe, "about_", {})
+    header: dict[str, Any] = {
+        "kind": type(probe).__name__,
+        "settings": settings,
+        "fitted": scalars,
+        "about": dict(about),
+    }
     PROBE.check_destination(Path(path))
     tensors = {"direction": probe.direction_, **vars(probe._normalisation)}
-    if means := probe._answer_means:  # A reader of version 1 would ignore them.
+    means = probe._answer_means
+    if means:  # A reader of version 1 would ignore them.
         header["format_version"] = 2
         tensors |= {"answers": means.answers, "answer_means": means.means}
     if hasattr(probe, "class_difference_"):
         tensors["class_difference"] = probe.class_difference_
     if isinstance(probe, Baseline):
         header["format_version"] = 3
-        tensors |= probe._observations if isinstance(probe, GPPProbe) else {}
+    if isinstance(probe, GPPProbe):
+        tensors |= probe._observations
     PROBE.write(Path(path), header, tensors)
 
 
 def load_probe(path: str | Path) -> PairProbe:
-    """Read a file from `save_probe` or `probebook fit`. What was said of it is in `about_`."""
+    """Read a file from `save_probe` or `probebook fit`. Its description is in `about_`."""
     header, tensors = PROBE.read(Path(path))
     if header["kind"] not in _KINDS:
         raise ProbebookError(
@@ -74,11 +85,9 @@ def load_probe(path: str | Path) -> PairProbe:
         )
     probe = _KINDS[header["kind"]](**header["settings"])
     probe._normalisation = Normalisation(tensors["mean"], tensors["gain"])
-    probe.direction_, probe.classes_, probe.about_ = (
-        tensors["direction"],
-        np.array([0, 1]),
-        header["about"],
-    )
+    probe.direction_ = tensors["direction"]
+    probe.classes_ = np.array([0, 1])
+    probe.about_ = header["about"]
     if "answers" in tensors:
         probe._answer_means = AnswerMeans(tensors["answers"], tensors["answer_means"])
     if "class_difference" in tensors:
@@ -89,21 +98,21 @@ def load_probe(path: str | Path) -> PairProbe:
     return probe
 
 
-# A saved probe as plain arrays, for use without probebook. See the manual's file formats.
-
-
 def exported(probe: PairProbe) -> dict[str, Any]:
-    """The arrays. `readme` says in words which is for what."""
+    """Return a probe as plain arrays, for use without probebook. `readme` explains them."""
     weights, offsets = probe.raw_weights()
-    reading, about = weights.mean((0, 1)), getattr(probe, "about_", {})
+    reading = weights.mean((0, 1))
+    about = getattr(probe, "about_", {})
+    single_statements = weights.shape[1] == 1
     arrays: dict[str, Any] = {
-        "format_version": 3 if weights.shape[1] == 1 else 1,
+        "format_version": 3 if single_statements else 1,
         "direction": reading / np.linalg.norm(reading),
         "weights": weights,
         "offsets": offsets,
         "steering_direction": steering_direction(probe),
     }
-    if means := probe._answer_means:
+    means = probe._answer_means
+    if means:
         arrays |= {"format_version": 2, "answers": means.answers, "answer_means": means.means}
     lines = [
         "For reading: project a state on `direction`, or use `weights` and `offsets` for the "
@@ -116,16 +125,20 @@ def exported(probe: PairProbe) -> dict[str, Any]:
         lines[-1] += (
             f" The classes' means lie `class_gap` apart along it: {arrays['class_gap']:.4g}."
         )
-    arrays |= {k: about[k] for k in ("model", "revision", "part") if isinstance(about.get(k), str)}
-    if isinstance(layer := about.get("layer"), int) and layer >= 0:
+    for name in ("model", "revision", "part"):
+        if isinstance(about.get(name), str):
+            arrays[name] = about[name]
+    layer = about.get("layer")
+    if isinstance(layer, int) and layer >= 0:
         arrays |= {"layer": layer, "block": layer - 1}
-        lines.append(_where(layer, about))
+        lines.append(_describe_layer(layer, about))
     return arrays | {"readme": "\n".join(lines)}
 
 
-def _where(layer: int, about: Mapping[str, Any]) -> str:
+def _describe_layer(layer: int, about: Mapping[str, Any]) -> str:
+    """Say where in the model a layer's states are found, for someone who will hook it."""
     start = f"Layer {layer} is hidden_states[{layer}]"
-    if not layer:
+    if layer == 0:
         return f"{start}: the embeddings, before the first block."
     block = f"the output of the block with the index {layer - 1}, as in layers[{layer - 1}]"
     depth = about.get("depths", {}).get(about.get("part"))

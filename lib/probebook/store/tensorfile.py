@@ -1,10 +1,10 @@
-"""Arrays on disk, as safetensors. Files that users keep have a versioned, checksummed header."""
+"""Arrays on disk, as safetensors. Every file has a JSON header with a version and a checksum."""
 
 import hashlib
 import json
 import mmap
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,19 +14,21 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from probebook.disk import cache_folder, check_writable, write_atomically, writing
+from probebook.disk import atomic_file, cache_folder, check_writable, writing
 from probebook.errors import ProbebookError, first_line
 
 Tensors = dict[str, NDArray[Any]]
 
-_PIECE_BYTES = 2**23
-
 
 @dataclass(frozen=True)
 class Format:
-    """`key` is the metadata entry that holds the header, and tells the kinds of file apart.
+    """One kind of file, which it reads and writes.
 
-    A file gets `version` unless its header asks for a later one, up to `newest`.
+    Attributes:
+        noun: What messages call such a file.
+        key: The metadata entry that holds the header. It tells the kinds of file apart.
+        version: The format version that a file gets, unless its header asks for a later one.
+        newest: The latest version that can be read.
     """
 
     noun: str
@@ -35,11 +37,24 @@ class Format:
     newest: int = 1
 
     def write(self, path: Path, header: Mapping[str, Any], tensors: Tensors) -> None:
+        """Write the file whole or not at all, and add the version and checksum to its header."""
+        # safetensors writes an array's memory as it lies, which would scramble a transposed one.
+        tensors = {name: np.asarray(values, order="C") for name, values in tensors.items()}
         header = {"format_version": self.version, **header}
         header["checksum"] = _checksum(header, tensors)
-        write_atomically(path, _serialised({self.key: json.dumps(header, sort_keys=True)}, tensors))
+        metadata = {self.key: json.dumps(header, sort_keys=True)}
+        with atomic_file(path) as partial:
+            # safetensors makes a file that only its owner can read.
+            partial.touch()
+            usual_permissions = partial.stat().st_mode
+            try:
+                safetensors.numpy.save_file(tensors, partial, metadata)
+            except safetensors.SafetensorError as error:  # This is how it reports a full disk.
+                raise OSError(first_line(error)) from error
+            partial.chmod(usual_permissions)
 
     def read(self, path: Path) -> tuple[dict[str, Any], Tensors]:
+        """Return the header and the tensors, and refuse a file whose checksum does not match."""
         header = self.header(path)
         tensors = safetensors.numpy.load_file(path)
         if header.pop("checksum", None) != _checksum(header, tensors):
@@ -48,7 +63,7 @@ class Format:
         return header, tensors
 
     def header(self, path: Path) -> dict[str, Any]:
-        """The header alone, unchecked against the tensors."""
+        """Return the header alone, without verifying the checksum."""
         if not path.is_file():
             raise ProbebookError(f"There is no file {path}.")
         try:
@@ -107,7 +122,7 @@ class Spool:
 
 
 def read_cached(path: Path) -> Tensors:
-    """An entry of the cache; nothing if it is missing or damaged, so that it is computed again."""
+    """Return an entry of the cache. A missing or damaged one is empty, and so is computed again."""
     try:
         return _CACHED.read(path)[1]
     except (ProbebookError, safetensors.SafetensorError, FileNotFoundError):
@@ -115,44 +130,14 @@ def read_cached(path: Path) -> Tensors:
 
 
 def write_cached(path: Path, tensors: Tensors) -> None:
+    """Store an entry of the cache."""
     _CACHED.write(path, {}, tensors)
 
 
-def _serialised(metadata: Mapping[str, str], tensors: Tensors) -> Iterator[bytes]:
-    """The safetensors layout, a piece at a time. The library's own writer holds it all at once."""
-    ordered = sorted(tensors.items(), key=lambda entry: (-entry[1].itemsize, entry[0]))
-    index: dict[str, Any] = {"__metadata__": metadata}
-    start = 0
-    for name, values in ordered:
-        kind = (
-            "BOOL" if values.dtype == bool else f"{values.dtype.kind.upper()}{8 * values.itemsize}"
-        )
-        offsets = [start, start := start + values.nbytes]
-        index[name] = {"dtype": kind, "shape": values.shape, "data_offsets": offsets}
-    text = json.dumps(index, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    yield len(text).to_bytes(8, "little") + text
-    for _, values in ordered:
-        yield from _pieces(values)
-
-
-def _pieces(values: NDArray[Any]) -> Iterator[bytes]:
-    """An array's bytes. The pages of a `Spool` are let go as they are read."""
-    source: Any = values
-    while isinstance(source, np.ndarray):
-        source = source.base
-    rows = np.atleast_1d(values)
-    step = max(_PIECE_BYTES // max(rows[:1].nbytes, rows.strides[0], 1), 1)
-    for start in range(0, len(rows), step):
-        yield rows[start : start + step].tobytes()
-        if isinstance(source, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            source.madvise(mmap.MADV_DONTNEED)
-
-
 def _checksum(header: Mapping[str, Any], tensors: Tensors) -> str:
+    """Return the SHA-256 of the header and of each contiguous array's name, type, shape, bytes."""
     total = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     for name, values in sorted(tensors.items()):
         total.update(f"{name} {values.dtype} {values.shape}".encode())
-        for piece in _pieces(values):
-            total.update(piece)
+        total.update(values.data)
     return total.hexdigest()
