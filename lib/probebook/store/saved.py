@@ -94,7 +94,8 @@ def load_probe(path: str | Path) -> PairProbe:
         probe.class_difference_ = tensors["class_difference"]
     if isinstance(probe, GPPProbe):
         probe.observe(tensors["observed"], tensors["observed_labels"])
-    vars(probe).update(header["fitted"])
+    for name, value in header["fitted"].items():
+        setattr(probe, name, value)
     return probe
 
 
