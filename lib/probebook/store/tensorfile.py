@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import mmap
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from probebook.disk import atomic_file, cache_folder, check_writable, writing
+from probebook.disk import atomic_file, check_writable
 from probebook.errors import ProbebookError, first_line
 
 Tensors = dict[str, NDArray[Any]]
@@ -97,28 +95,6 @@ ACTIVATIONS = Format("an activation file", "probebook", 1, newest=2)
 EMBEDDINGS = Format("a file of image embeddings", "probebook.embeddings", 1)
 PROBE = Format("a saved probe", "probebook.probe", 1, newest=3)
 _CACHED = Format("an entry of the cache", "probebook.cached", 1)
-
-
-class Spool:
-    """An array that is filled row by row on disk, and so takes no memory."""
-
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._shape, self._dtype, self._folder = shape, dtype, cache_folder("shards")
-        with writing(self._folder):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-
-    def write(self, rows: Sequence[int], values: NDArray[Any]) -> None:
-        with writing(self._folder):
-            for row, value in zip(rows, values, strict=True):
-                self._file.seek(row * value.nbytes)
-                self._file.write(value.tobytes())
-            self._file.flush()
-
-    def mapped(self) -> NDArray[Any]:
-        with self._file:
-            content = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-        return np.ndarray(self._shape, self._dtype, content)
 
 
 def read_cached(path: Path) -> Tensors:
