@@ -13,6 +13,8 @@ parse:
   myst_enable_extensions: [colon_fence, deflist, dollarmath]
 
 sphinx:
+  local_extensions:
+    probebook_site: book/_ext
   config:
     # In place of Jupyter Book's own list, whose Thebe script throws an error on every page.
     extensions:
@@ -21,13 +23,15 @@ sphinx:
       - sphinx-mathjax-offline
       - sphinx.ext.autodoc
       - sphinx.ext.napoleon
+      - sphinx.ext.viewcode
       - sphinx_book_theme
+      - sphinx_codeautolink
       - sphinx_comments
       - sphinx_copybutton
       - sphinx_external_toc
       - sphinx_togglebutton
       - sphinxcontrib.bibtex
-      - probebook.book.extension
+      - probebook_site
     html_theme_options: {navbar_persistent: []}
     html_context: {default_mode: auto}
     include_patterns: ["index.md", "book/**", "notebooks/*.ipynb"]
@@ -41,4 +45,12 @@ sphinx:
     html_static_path: [book/_static]
     html_css_files: [book.css]
     html_js_files: [book.js]
-    html_show_search_summary: false  # search.js quotes the pages.
+    # A name in a cell may have been imported in an earlier one.
+    codeautolink_concat_default: true
+    codeautolink_global_preface: import probebook as pb
+    codeautolink_custom_blocks: {python: probebook_site.hide_transformers}
+    # Any other warning fails the build.
+    suppress_warnings:
+      - myst.domains  # Jupyter Book's own default.
+      - codeautolink  # Code that cannot be linked is shown without links.
+      - config.cache  # Sphinx cannot pickle the function above, and every build starts afresh.

@@ -1,3 +1,5 @@
+"""The notebooks that a reader downloads, or edits in Jupyter."""
+
 import shutil
 import subprocess
 import sys
@@ -7,14 +9,16 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from probebook.book import chapters, downloads
+from probebook.book import chapters
+from probebook_site import attachments
 
-REFERENCES = downloads.read_references(chapters.SOURCES / "book" / "references.bib")
+REFERENCES = attachments.read_references(chapters.SOURCES / "book" / "references.bib")
 
 
 def downloaded(*cells, published=True):
-    whole = downloads.notebook(new_notebook(cells=list(cells)), REFERENCES, published=published)
-    return [cell.source for cell in whole.cells]
+    executed = new_notebook(cells=list(cells))
+    notebook = attachments.standalone_notebook(executed, REFERENCES, published=published)
+    return [cell.source for cell in notebook.cells]
 
 
 def test_prose_reads_without_sphinx():

@@ -4,6 +4,7 @@ import dataclasses
 import html
 import re
 import shutil
+from types import SimpleNamespace
 
 import nbclient
 import nbformat
@@ -16,12 +17,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from probebook import recorded
-from probebook.book import chapters, finding, opening, report, result, summaries
+from probebook.book import chapters, report, result
 from probebook.book.inputs import Inputs
 from probebook.errors import ProbebookError
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.loading import load_cells
 from probebook.store.activations import Activations
+from probebook_site import own_landing, summaries
+from probebook_site.executed import Run
 
 
 def glance(X, y):
@@ -119,7 +122,7 @@ def test_bad_activations_fail_before_anything_is_written(
 
 
 @pytest.mark.parametrize(("signal", "recommended"), [(True, True), (False, False)])
-def test_a_layer_is_suggested_only_if_it_is_recommended(monkeypatch, signal, recommended):
+def test_a_layer_is_suggested_only_if_it_is_recommended(signal, recommended):
     readers = ["supervised", "label-free", "zero-shot"]
     frames = {
         "result": pd.DataFrame({"reader": readers, "beats chance": signal}),
@@ -127,24 +130,19 @@ def test_a_layer_is_suggested_only_if_it_is_recommended(monkeypatch, signal, rec
             [{"method": "Logistic", "part": "decoder", "layer": 3, "recommended": recommended}]
         ),
     }
-    monkeypatch.setattr(summaries, "frame_of", lambda _, name: frames.get(name))
-    about = {"from_files": False, "single": False, "grouped": True, "part": "decoder", "layer": 8}
-    steps = " ".join(opening._next_steps({}, about))
+    build = {"from_files": False, "single": False, "grouped": True, "part": "decoder", "layer": 8}
+    steps = " ".join(own_landing.next_steps(SimpleNamespace(frame=frames.get, build=build)))
     assert ("-p layer 3" in steps, "Check the labels" in steps) == (recommended, not signal)
 
 
 def test_the_published_finding_is_the_comparisons_own():
-    run = {
-        c: nbformat.read(c.source.with_suffix(".ipynb"), 4)
-        for c in chapters.all_chapters()
-        if c.name == "comparison"
-    }
-    tables = [summaries.frame_of(run, name) for name in ("cosines", "accuracies")]
+    run = Run.read(chapters.SOURCES / "notebooks", published=True)
+    tables = [run.frame("cosines"), run.frame("accuracies")]
     like, right = (
         table.query("row != 'Average'").groupby("method")["ours"].mean() for table in tables
     )
-    means = list(map(finding.averages, tables))
-    words, figure = finding.words(*means), finding.picture(*means)
+    means = list(map(summaries.finding_averages, tables))
+    words, figure = summaries.finding_words(*means), summaries.finding_figure(*means)
     assert f"CCS answers {right['CCS']:.0%}" in words
     assert f"a cosine of {like['MD-CCS']:.2f}" in words
     for panel, values in zip(figure.axes, (right, like), strict=True):

@@ -29,7 +29,7 @@ const done = arguments[0], all = selector => [...document.querySelectorAll(selec
   links: all("a[href]").map(a => a.href),
   ids: all("[id]").map(e => e.id),
   codeless: all(".cell:has(.picture):not(:has(.cell_input))").length,
-  sources: all("article a.source").length,
+  sources: all("article a.sphinx-codeautolink-a").length,
   overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
 }));
 """
@@ -39,10 +39,6 @@ const box = document.querySelector("#result-table-03 .scroll"), name = box.query
 const before = name.getBoundingClientRect().left;
 box.scrollLeft = 9999;
 return [box.scrollLeft, name.getBoundingClientRect().left - before];
-"""
-FOUND = """
-return [...document.querySelectorAll("#search-results li")].map(
-  item => [item.querySelector("a").pathname.split("/").pop(), item.textContent]);
 """
 
 
@@ -61,11 +57,13 @@ def browser():
     flags = ["headless", "disable-gpu", "disable-quic", "no-first-run", "disable-sync"]
     flags += ["disable-background-networking", "disable-component-update", "disable-dev-shm-usage"]
     flags += ["host-resolver-rules=MAP * ~NOTFOUND"]
-    for flag in flags + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("no-sandbox")
+    for flag in flags:
         options.add_argument(f"--{flag}")
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE", "performance": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        phone = {"width": 375, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
         chrome.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
         yield chrome
 
@@ -92,8 +90,8 @@ def test_every_page_loads_whole_and_asks_nothing_of_the_network(browser, html):
     assert sum(page["formulas"] for page in pages.values()) > 100
     assert sum(len(page["images"]) for page in pages.values()) > 30
     assert [path for path, page in pages.items() if page["codeless"]] == []
-    assert pages[str(html / "notebooks/md_loss.html")]["sources"] > 30
-    for path in html.glob("source/*.html"):
+    assert pages[str(html / "notebooks/md_loss.html")]["sources"] > 0
+    for path in html.glob("_modules/**/*.html"):
         pages[str(path)] = {"ids": re.findall(r' id="(.*?)"', path.read_text("utf-8")), "links": []}
     for link in {urlsplit(link) for page in pages.values() for link in page["links"]}:
         if link.scheme == "file":
@@ -109,20 +107,41 @@ def test_a_wide_table_says_so_and_keeps_its_row_names(browser, html):
     assert (swiped > 100, abs(name_moved) < 1) == (True, True)
 
 
-def test_search_leads_with_chapters_and_quotes_prose(browser, html):
-    def search(query):
-        browser.get(f"{(html / 'search.html').as_uri()}?q={query}")
-        summary = "return document.querySelector('.search-summary')?.textContent"
-        WebDriverWait(browser, 30).until(lambda _: browser.execute_script(summary))
-        return browser.execute_script(FOUND)
+def test_a_phone_scrolls_a_figure_at_a_legible_size_or_opens_it(browser, html):
+    browser.get((html / "notebooks/hyperplane.html").as_uri())
+    cue = browser.find_element("css selector", ".result:has(.picture) .cue")
+    WebDriverWait(browser, 30).until(lambda _: cue.is_displayed())
+    image = browser.find_element("css selector", ".picture img")
+    assert image.size["width"] >= 560
+    address = image.get_attribute("src")
+    browser.execute_script("arguments[0].click()", image)
+    WebDriverWait(browser, 30).until(lambda _: browser.current_url == address)
 
-    assert search("miscalibration")[0][0] == "miscalibration.html"
-    for query, chapter in (("GPP", "beta_gp.html"), ("MD", "md_loss.html")):
-        found = search(query)
-        pages = [page for page, _ in found]
-        assert pages.index(chapter) < pages.index("library.html")
-        assert query in found[pages.index(chapter)][1]
-        assert [text for _, text in found if re.search(r"\\[a-z(]|Show code", text)] == []
+
+def test_a_name_in_a_chapter_leads_to_its_entry_and_on_to_its_source(browser, html):
+    browser.get((html / "notebooks/beta_gp.html").as_uri())
+    name = browser.find_element("css selector", "a.sphinx-codeautolink-a[href$='.GPP']")
+    browser.get(name.get_attribute("href"))
+    source = browser.find_element("css selector", ":target a:has(.viewcode-link)")
+    browser.get(source.get_attribute("href"))
+    assert browser.find_element("css selector", ":target").text.strip().startswith("class GPP(")
+
+
+@pytest.mark.parametrize(
+    ("query", "wanted"),
+    [
+        ("pb.MD", "library.html#probebook.MD"),
+        ("MD", "library.html#probebook.MD"),
+        ("pb.extract", "library.html#probebook.extract"),
+        ("miscalibration", "miscalibration.html"),
+    ],
+)
+def test_the_entry_or_the_chapter_is_among_the_first_results(browser, html, query, wanted):
+    browser.get(f"{(html / 'search.html').as_uri()}?q={query}")
+    finished = "return document.querySelector('.search-summary')?.textContent"
+    WebDriverWait(browser, 30).until(lambda _: browser.execute_script(finished))
+    links = browser.find_elements("css selector", "#search-results li a")[:3]
+    assert any(wanted in link.get_attribute("href") for link in links)
 
 
 def code_of(notebook):

@@ -1,21 +1,19 @@
-"""The parts of the site that need no browser: cards, links to the source, buttons and Status."""
+"""The parts of the site that need no browser: cards, folds, buttons and Status."""
 
-import importlib
-import inspect
 import re
 
 import nbformat
 import pandas as pd
 import pytest
-from docutils import nodes
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-import probebook as pb
+import probebook_site
 from probebook import recorded
-from probebook.book import chapters, extension, markup, names, numbers, pages, provenance, search
+from probebook.book import chapters, markup, numbers
 from probebook.evaluation.claims import Claim, claims_frame
 from probebook.evaluation.intervals import Estimate
 from probebook.store.tensorfile import ACTIVATIONS
+from probebook_site import pages, provenance
 
 
 def claims(*shown_in):
@@ -71,33 +69,6 @@ def test_every_published_claim_names_a_result_of_its_own_chapter():
         assert named <= {one["name"] for one in packed}, chapter.name
 
 
-@pytest.mark.parametrize("name", ["MD", "GPP", "compare", "save_probe"])
-def test_a_public_name_leads_to_where_python_finds_it(name):
-    place, thing = names.locate(f"probebook.{name}"), inspect.unwrap(getattr(pb, name))
-    assert importlib.import_module(place.module) is inspect.getmodule(thing)
-    lines = names.path_of(place.module).read_text("utf-8").splitlines()
-    assert re.match(rf"(def|class) {name}\(", lines[names.scope_of(place.module).lines[name] - 1])
-
-
-def test_a_variable_leads_to_its_class_and_a_strangers_name_nowhere():
-    scope = names.Scope(
-        "import numpy as np\nimport probebook as pb\nprobe = pb.GPP()\n"
-        "either = pb.GPP()\neither = pb.CCS()"
-    )
-    assert scope.follow(["probe", "measures"]) == [
-        None,
-        ("probebook.gpp.estimator", "GPP.measures"),
-    ]
-    for chain in (["np", "mean"], ["either", "fit"], ["probe", "absent"], ["pb", "absent"]):
-        assert scope.follow(chain)[-1] is None
-
-
-def test_search_quotes_symbols_and_neither_tex_nor_code():
-    line = nodes.paragraph("", "At ", nodes.math("", r"\lambda = 0"), nodes.Text(" it peaks."))
-    page = nodes.section("", line, nodes.math_block("", r"\frac12"), nodes.literal_block("", "x"))
-    assert search.plain(page).strip() == "At λ=0 it peaks."
-
-
 @pytest.mark.parametrize(
     ("address", "published", "buttons"),
     [
@@ -108,18 +79,20 @@ def test_search_quotes_symbols_and_neither_tex_nor_code():
     ],
 )
 def test_buttons_need_an_address(monkeypatch, address, published, buttons):
-    monkeypatch.setenv(extension.REPOSITORY, address)
-    assert [name for name in extension.buttons(published=published) if "button" in name] == buttons
+    monkeypatch.setenv(probebook_site.REPOSITORY_VARIABLE, address)
+    options = probebook_site.repository_buttons(published=published)
+    assert [name for name in options if "button" in name] == buttons
 
 
-def test_a_bad_address_is_named(monkeypatch):
-    monkeypatch.setenv(extension.REPOSITORY, "git@github.com:a/b")
-    with pytest.raises(pb.ProbebookError, match="https://HOST/OWNER/NAME"):
-        extension.buttons(published=True)
+def test_a_bad_address_is_named_in_one_line(run, monkeypatch, tmp_path):
+    monkeypatch.setenv(probebook_site.REPOSITORY_VARIABLE, "git@github.com:a/b")
+    status, _, errors = run("render", "--out", tmp_path / "out")
+    assert (status, errors.count("\n")) == (1, 1)
+    assert "must be https://HOST/OWNER/NAME" in errors
 
 
 def test_status_says_of_the_larger_recordings_what_their_headers_do():
-    facts, folder = provenance.larger(), recorded.larger_folder()
+    facts, folder = provenance.larger_headers(), recorded.larger_folder()
     at_hand = [name for name in facts if (folder / name).exists()]
     assert at_hand
     for name in at_hand:

@@ -12,7 +12,8 @@ import pytest
 
 import probebook as pb
 from probebook import cli
-from probebook.book import chapters, numbers, pages
+from probebook.book import chapters, numbers
+from probebook_site import pages
 
 FILES = Path(__file__).with_name("files")
 EXPECTED, INTERFACE = (

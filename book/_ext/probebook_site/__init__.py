@@ -1,0 +1,192 @@
+"""The Sphinx extension that turns executed notebooks and pages of prose into the book's site.
+
+_config.yml names it. It changes each page as Sphinx reads it, and never writes to the sources.
+
+    executed      the notebooks of one run, and what they record about it
+    pages         a chapter's page: folded code, figures, tables and claims
+    summaries     the scorecard and the other parts that fill a page's `<!-- NAME -->` lines
+    provenance    one such part: where the recordings came from
+    own_landing   the landing page of a book about the user's own model or data
+    attachments   the files that a reader can download
+"""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import yaml
+from sphinx import addnodes
+from sphinx.application import Sphinx
+from sphinx.config import Config
+from sphinx_external_toc.api import SiteMap
+from sphinxcontrib.bibtex.plugin import register_plugin
+from sphinxcontrib.bibtex.style.referencing import BracketStyle
+from sphinxcontrib.bibtex.style.referencing.author_year import AuthorYearReferenceStyle
+
+from probebook.book import interactive
+from probebook.book.chapters import RESULT
+from probebook.errors import ProbebookError
+from probebook_site import attachments, own_landing, pages, summaries
+from probebook_site.executed import Run
+
+REPOSITORY_VARIABLE = "PROBEBOOK_REPOSITORY"
+# A book about the user's own model or data does not list the pages on our own work.
+_PAGES_ON_OUR_WORK = [
+    "book/manual/recordings",
+    "book/manual/reproducing",
+    "book/manual/speed",
+    "book/manual/contributing",
+]
+# Sphinx warns of a page that no table of contents lists, unless it is marked as an orphan.
+_UNLISTED_METADATA = {"orphan": True, "nosearch": True}
+
+
+def setup(app: Sphinx) -> None:
+    """Register the extension. `probebook.book.render` gives its two settings their values."""
+    app.add_config_value("probebook_published", True, "env")
+    app.add_config_value("probebook_command_helps", {}, "env")
+    register_plugin("sphinxcontrib.bibtex.style.referencing", "round", RoundCitations, force=True)
+    # After sphinx-external-toc, which reads _toc.yml at priority 900.
+    app.connect("config-inited", _start, priority=950)
+    app.connect("object-description-transform", _index_short_name)
+
+
+def _start(app: Sphinx, config: Config) -> None:
+    """Read the executed notebooks, and fit the sidebar, the buttons and the pages to them."""
+    run = Run.read(Path(app.srcdir, "notebooks"), published=config.probebook_published)
+    site = Site(run, config.probebook_command_helps)
+    site.arrange_sidebar(config.external_site_map)
+    config.html_theme_options.update(repository_buttons(published=run.published))
+    app.connect("source-read", site.rewrite_page)
+    app.connect("build-finished", site.write_files)
+
+
+class Site:
+    """The site of one run. Sphinx names a page by its path without a suffix, its docname."""
+
+    def __init__(self, run: Run, command_helps: dict[str, str]) -> None:
+        self.run = run
+        self.parts = summaries.all_parts(run, command_helps)
+        # These stay out of the sidebar. They keep their pages, so that no link breaks.
+        self.unlisted = [f"notebooks/{name}" for name in run.left_out]
+        if run.is_users_own:
+            self.unlisted += _PAGES_ON_OUR_WORK
+        self.prose_pages: dict[str, str] = {}
+
+    def arrange_sidebar(self, contents: SiteMap) -> None:
+        """Remove the unlisted pages. In a user's own book, put the part with its result first."""
+        for part in contents.root.subtrees:
+            part.items = [page for page in part.items if page not in self.unlisted]
+        for page in self.unlisted:
+            contents.pop(page, None)
+        parts = [part for part in contents.root.subtrees if part.items]
+        if self.run.is_users_own:
+            parts.sort(key=lambda part: f"notebooks/{RESULT}" not in part.items)
+        contents.root.subtrees = parts
+
+    def rewrite_page(self, app: Sphinx, docname: str, source: list[str]) -> None:
+        """Replace the text that Sphinx has just read, which is the one item of `source`."""
+        if docname.startswith("notebooks/"):
+            source[0] = self._without_dead_anchors(self._chapter(docname))
+        else:
+            source[0] = self._without_dead_anchors(self._prose(docname, source[0]))
+            self.prose_pages[docname] = source[0]
+
+    def write_files(self, app: Sphinx, failure: Exception | None) -> None:
+        """Add the figures, the downloads and the sliders' script to the finished site."""
+        if failure:
+            return
+        html = Path(app.outdir)
+        attachments.write_results(self.run, html / "results")
+        interactive.copy_library(self.run.notebooks.values(), html / "_static")
+        # A page's download button serves the file in _sources, which Sphinx copied unchanged.
+        bibliography = Path(app.srcdir, "book", "references.bib")
+        attachments.write_notebooks(self.run, bibliography, html / "_sources" / "notebooks")
+        for docname, text in self.prose_pages.items():
+            (html / "_sources" / f"{docname}.md").write_text(text, "utf-8")
+
+    def _chapter(self, docname: str) -> str:
+        name = docname.removeprefix("notebooks/")
+        page = pages.chapter_page(
+            self.run.notebooks[name],
+            published=self.run.published,
+            second_verdicts=self.run.second_verdicts,
+            name=name,
+        )
+        if docname in self.unlisted:
+            page.metadata.update(_UNLISTED_METADATA)
+        return nbformat.writes(page)
+
+    def _prose(self, docname: str, text: str) -> str:
+        if docname == "index" and self.run.is_users_own:
+            return own_landing.page(self.run)
+        text = summaries.fill_in(text, self.parts, self.run)
+        if docname in self.unlisted:
+            return f"---\n{yaml.safe_dump(_UNLISTED_METADATA)}---\n{text}"
+        return text
+
+    def _without_dead_anchors(self, text: str) -> str:
+        """Point a link to a section of a left-out chapter, which has none, at the chapter."""
+        for name in self.run.left_out:
+            link_to_section = rf"(\]\((?:[\w./]*/)?{name}\.ipynb)#[\w-]+"
+            text = re.sub(link_to_section, r"\1", text)
+        return text
+
+
+def repository_buttons(*, published: bool) -> dict[str, Any]:
+    """Return the theme's options for links to the repository, if the environment names one.
+
+    Binder opens the committed notebooks, so only the published book has its button.
+    """
+    address = os.environ.get(REPOSITORY_VARIABLE, "").removesuffix("/").removesuffix(".git")
+    if not address:
+        return {}
+    match = re.fullmatch(r"https://(?P<host>[\w.:-]+)/[\w.-]+/[\w.-]+", address)
+    if not match:
+        raise ProbebookError(
+            f"{REPOSITORY_VARIABLE} must be https://HOST/OWNER/NAME, not {address!r}."
+        )
+    options: dict[str, Any] = {
+        "repository_url": address,
+        "repository_branch": "main",
+        "repository_provider": "gitlab" if "gitlab" in match["host"] else "github",
+        "use_repository_button": True,
+    }
+    if published and match["host"] == "github.com":
+        options["launch_buttons"] = {
+            "binderhub_url": "https://mybinder.org",
+            "notebook_interface": "jupyterlab",
+        }
+    return options
+
+
+def hide_transformers(code: str) -> tuple[str, str]:
+    """Return a block of code, and the same without its imports of transformers.
+
+    sphinx-codeautolink looks up names in the second. To look up one from transformers, it would
+    import every model in that package, which takes a third of the time of rendering.
+    """
+    return code, re.sub(r"(?m)^(from|import) transformers\b.*", "", code)
+
+
+def _index_short_name(app: Sphinx, domain: str, kind: str, content: addnodes.desc_content) -> None:
+    """Index the entry for `probebook.MD` as `pb.MD` too, which is what a reader searches for."""
+    signature = content.parent.next_node(addnodes.desc_signature)
+    if signature.get("module") == "probebook":
+        entry = ("single", f"pb.{signature['fullname']}", signature["ids"][0], "main", None)
+        content += addnodes.index(entries=[entry])
+
+
+def _round_brackets() -> BracketStyle:
+    return BracketStyle(left="(", right=")", sep="; ")
+
+
+@dataclass
+class RoundCitations(AuthorYearReferenceStyle):
+    """Citations read "Fry et al. (2023)". The stock style has square brackets."""
+
+    bracket_parenthetical: BracketStyle = field(default_factory=_round_brackets)
+    bracket_textual: BracketStyle = field(default_factory=_round_brackets)

@@ -1,0 +1,92 @@
+"""The executed notebooks of one run, and what they record about it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import nbformat
+import pandas as pd
+from nbformat import NotebookNode
+
+from probebook.book import chapters, confirming, numbers
+
+
+@dataclass(frozen=True)
+class Run:
+    """Every chapter's executed notebook, by the chapter's name and in the book's order.
+
+    `published` says that this is our own run: the default parameters, on our recordings.
+    """
+
+    notebooks: Mapping[str, NotebookNode]
+    published: bool
+
+    @classmethod
+    def read(cls, folder: Path, *, published: bool) -> Self:
+        """Read the notebook of each chapter from a folder."""
+        notebooks = {
+            chapter.name: nbformat.read(folder / f"{chapter.name}.ipynb", as_version=4)
+            for chapter in chapters.all_chapters()
+        }
+        return cls(notebooks, published)
+
+    @cached_property
+    def records(self) -> dict[str, Mapping[str, Any]]:
+        """What each chapter recorded as it ran: its parameters, hardware, versions and seconds."""
+        return {name: notebook.metadata["probebook"] for name, notebook in self.notebooks.items()}
+
+    @cached_property
+    def build(self) -> Mapping[str, Any]:
+        """What the build recorded about its inputs. The published notebooks record nothing."""
+        for record in self.records.values():
+            if record.get("build"):
+                return record["build"]
+        return {"own": False, "notes": [], "cells": [], "files": {}}
+
+    @property
+    def is_users_own(self) -> bool:
+        """Whether the book is about the user's own model or data."""
+        return self.build["own"]
+
+    @cached_property
+    def left_out(self) -> dict[str, str]:
+        """The reason why each chapter that does not apply is left out, by the chapter's name."""
+        return {
+            name: record["left_out"] for name, record in self.records.items() if record["left_out"]
+        }
+
+    @cached_property
+    def second_verdicts(self) -> pd.DataFrame | None:
+        """The verdicts on the confirmation set, which only the published book shows."""
+        if not self.published:
+            return None
+        return confirming.second_verdicts(self.notebooks.values())
+
+    def title(self, name: str) -> str:
+        """Return the title of the chapter of this name."""
+        return chapters.title_of(self.notebooks[name])
+
+    def frame(self, name: str) -> pd.DataFrame | None:
+        """Return the numbers of a table or a figure, or None if no chapter shows it."""
+        for notebook in self.notebooks.values():
+            for data in numbers.carried_by(notebook):
+                if data[numbers.MIME]["name"] == name:
+                    return numbers.unpack(data[numbers.MIME])
+        return None
+
+    def headline_claims(self) -> dict[str, pd.DataFrame]:
+        """Return the main claims of each part of the book, with links to their chapters."""
+        frames: dict[str, list[pd.DataFrame]] = {}
+        for chapter in chapters.all_chapters():
+            for data in numbers.carried_by(self.notebooks[chapter.name]):
+                if not data[numbers.MIME]["name"].startswith("claims-"):
+                    continue
+                claims = numbers.unpack(data[numbers.MIME])
+                claims["link"] = f"notebooks/{chapter.name}.html"
+                if "headline" in claims:  # Older notebooks lack this column.
+                    claims = claims[claims["headline"]]
+                if len(claims):
+                    frames.setdefault(chapter.part, []).append(claims)
+        return {part: pd.concat(of_part) for part, of_part in frames.items()}
