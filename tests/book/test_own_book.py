@@ -164,12 +164,15 @@ def test_a_book_of_single_statements_opens_with_its_result_and_runs_again(run, p
     assert status == 0, errors
     shutil.rmtree(mine)
     out = (tmp_path / "out").rename(tmp_path / "moved")
-    pages = {path.stem: html.unescape(path.read_text()) for path in out.glob("html/**/*.html")}
+    pages = {
+        path.relative_to(out / "html").as_posix(): html.unescape(path.read_text())
+        for path in out.glob("html/**/*.html")
+    }
     assert not [name for name, page in pages.items() if str(tmp_path) in page]
-    assert printed.splitlines()[0] in pages["index"]
-    assert "one.npz: 80 statements are too few" in pages["index"]
-    listed = re.findall(r'toctree-l1[^>]*><a [^>]*href="notebooks/(\w+)', pages["index"])
-    assert (listed, "Recorded activations" in pages["status"]) == (["result"], False)
+    assert printed.splitlines()[0] in pages["index.html"]
+    assert "one.npz: 80 statements are too few" in pages["index.html"]
+    listed = re.findall(r'toctree-l1[^>]*><a [^>]*href="notebooks/(\w+)', pages["index.html"])
+    assert (listed, "Recorded activations" in pages["book/status.html"]) == (["result"], False)
     carried = pd.read_csv(out / "results/result-transfer.csv")
     away = carried["trained on"] != carried["tested on"]
     assert carried["accuracy"][away].max() < 0.2 < 0.8 < carried["accuracy"][~away].min()
