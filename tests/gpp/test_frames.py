@@ -5,11 +5,12 @@ import pytest
 import probebook as pb
 
 
-@pytest.fixture(params=[["a", "b", "c"], [0, 1, 2]])
+@pytest.fixture(params=[["a", "b", "c"], ["a", 1, 2]])
 def frame(request):
     return pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=request.param)
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_reordered_columns_are_refused(frame):
     y = frame.iloc[:, 0] > 0
     gpp, reordered = pb.GPP().fit(frame, y), frame.iloc[:, ::-1]

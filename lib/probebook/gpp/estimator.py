@@ -1,4 +1,4 @@
-"""GPP as a scikit-learn classifier."""
+"""GPP as a scikit-learn classifier. The mathematics is in `posterior`."""
 
 from collections.abc import Iterator
 from typing import Any, Literal, Self
@@ -6,17 +6,15 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
 
 from probebook.errors import ProbebookError
-from probebook.gpp import prior
-from probebook.gpp.arrays import Array, beside, library_of, to_numpy
-from probebook.gpp.columns import check_columns, remember_columns
-from probebook.gpp.posterior import Latent, LogNormal, Measures, Rows, Sums, features, integrate
-from probebook.hardware import accelerator
+from probebook.gpp import posterior, prior
+from probebook.gpp.posterior import Latent, Measures, Rows, Sums
+from probebook.hardware import choose_device
 from probebook.probes.inputs import (
     Floats,
     Labels,
@@ -54,11 +52,14 @@ class GPP(ClassifierMixin, BaseEstimator):
         strength_: The strength in use.
     """
 
-    # What an estimator that was pickled without these has.
+    # These are the defaults for an estimator that was pickled before they existed.
     centre = False
-    _origin: Any = 0.0
-    _uncentred: tuple[NDArray[Any], Array] | None = None
-    _setting: Array  # (ε_α, ε_β, s), in the library and on the device in use.
+    _origin: Any = 0.0  # What is subtracted from every input.
+    _uncentred: tuple[NDArray[Any], Tensor] | None = None  # With `centre`, all inputs and labels.
+
+    _seen: Rows | Sums | None  # The observations so far.
+    _setting: Tensor  # (ε_α, ε_β, s), on the device in use.
+    _latents: tuple[Latent, Latent] | None  # f_α and f_β, once there are observations.
 
     def __init__(
         self,
@@ -69,8 +70,11 @@ class GPP(ClassifierMixin, BaseEstimator):
         centre: bool = False,
         device: str | None = None,
     ) -> None:
-        self.eps, self.strength = eps, strength
-        self.learn_prior, self.centre, self.device = learn_prior, centre, device
+        self.eps = eps
+        self.strength = strength
+        self.learn_prior = learn_prior
+        self.centre = centre
+        self.device = device
 
     def fit(self, X: Any, y: Any) -> Self:
         """Condition the prior on these observations alone."""
@@ -83,131 +87,168 @@ class GPP(ClassifierMixin, BaseEstimator):
         return self._observe(X, y, getattr(self, "_seen", None))
 
     def measures(self, X: Any) -> Measures:
-        """What the posterior says at each query, as arrays `(M,)`.
+        """Compute what the posterior says at each query, as arrays `(M,)`.
 
         `judged_probability` is the mean probability of label 1. `alea` is the label's expected
         entropy: high where the concept itself is fuzzy. `episteme` is minus the entropy of the
         probability: high where the probe is *sure* of it. `latent_mean` and `latent_variance`
         are the moments of the probability's logit.
         """
-        pieces = []
-        for psi, (alpha, beta) in self._queries(X, _CHUNK):
-            (mean_a, variance_a), (mean_b, variance_b) = alpha.moments(psi), beta.moments(psi)
-            mean, variance = mean_a - mean_b, (variance_a + variance_b).clip(min=1e-300)
-            integrals = integrate(mean, variance, self._prior_variance)
-            pieces.append([*map(to_numpy, (*integrals, mean, variance))])
-        return Measures(*np.concatenate(pieces, axis=1))
+        chunks = []
+        for psi, alpha, beta in self._at_queries(X, _CHUNK):
+            mean = alpha.mean(psi) - beta.mean(psi)
+            variance = (alpha.variance(psi) + beta.variance(psi)).clamp(min=1e-300)
+            chunks.append(posterior.measures(mean, variance, prior.prior_variance(self._setting)))
+        return Measures(*np.concatenate(chunks, axis=1))
 
     def predict_proba(self, X: Any) -> Floats:
-        """The judged probabilities of the labels 0 and 1, `(M, 2)`."""
+        """Give the judged probabilities of the labels 0 and 1, `(M, 2)`."""
         judged = self.measures(X).judged_probability
         return np.column_stack([1 - judged, judged])
 
     def predict(self, X: Any) -> Labels:
-        """1 where the judged probability is above one half."""
-        leads = [to_numpy(a.mean(psi) - b.mean(psi)) for psi, (a, b) in self._queries(X, _CHUNK)]
-        return (np.concatenate(leads) > 0).astype(np.int64)
+        """Give 1 where the judged probability is above one half, and 0 elsewhere."""
+        chunks = self._at_queries(X, _CHUNK)
+        means = torch.cat([alpha.mean(psi) - beta.mean(psi) for psi, alpha, beta in chunks])
+        return (means > 0).long().cpu().numpy()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of `predict`."""
+        """Give the accuracy of `predict`."""
         predicted = self.predict(X)
         return float(np.average(predicted == as_labels(y, len(predicted)), weights=sample_weight))
 
     def latent_covariance(self, X: Any) -> Floats:
-        """The joint covariance `(M, M)` of the logit at the queries."""
-        ((psi, (alpha, beta)),) = self._queries(X)
-        return to_numpy(alpha.covariance(psi) + beta.covariance(psi))
+        """Give the joint covariance `(M, M)` of the logit at the queries."""
+        psi, alpha, beta = next(self._at_queries(X))
+        return (alpha.covariance(psi) + beta.covariance(psi)).cpu().numpy()
 
     def sample(self, X: Any, draws: int = 1, random_state: Any = None) -> Floats:
-        """Probes drawn from the posterior, as their probabilities `(draws, M)` at the queries."""
+        """Draw probes from the posterior, and give their probabilities `(draws, M)` at `X`."""
         check_count("draws", draws)
-        ((psi, (alpha, beta)),) = self._queries(X)
+        psi, alpha, beta = next(self._at_queries(X))
         rng = check_random_state(random_state)
-        noise = beside(psi, rng.standard_normal((2, draws, psi.shape[1])))
-        return expit(to_numpy(alpha.sample(psi, noise[0]) - beta.sample(psi, noise[1])))
+        noise = psi.new_tensor(rng.standard_normal((2, draws, psi.shape[1])))
+        logits = alpha.sample(psi, noise[0]) - beta.sample(psi, noise[1])
+        return logits.sigmoid().cpu().numpy()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickle. Some releases kept NumPy arrays where there are tensors, so convert those."""
+        super().__setstate__(state)
+        if not isinstance(state.get("_setting"), np.ndarray):
+            return
+        self._setting = torch.tensor(self._setting)
+        if self._uncentred is not None:
+            self._uncentred = (self._uncentred[0], torch.tensor(self._uncentred[1]))
+        if self._seen is not None:
+            tensors = {name: torch.tensor(array) for name, array in vars(self._seen).items()}
+            self._seen = type(self._seen)(**tensors)
+            self._latents = self._condition(self._seen)
+
     def _observe(self, X: Any, y: Any, seen: Rows | Sums | None) -> Self:
-        setting = self._given_setting()
-        if seen is not None:  # Observations stay where the first ones are.
-            setting = beside(self._setting, to_numpy(setting))
-        rows = self._matrix(X, None if seen is None else self.n_features_in_)
-        labels = beside(setting, as_labels(y, len(rows)) == 1)
-        (remember_columns if seen is None else check_columns)(self, X)
-        if seen is not None and bool(self.centre) != (self._uncentred is not None):
+        """Condition on `X` and `y`, and on the earlier observations `seen` if there are any."""
+        is_first = seen is None
+        # Later observations go to the device that holds the first ones.
+        device = choose_device(self.device, mps=False) if is_first else self._setting.device
+        setting = torch.tensor(self._checked_setting(), dtype=torch.float64, device=device)
+        inputs = _as_matrix(X, None if is_first else self.n_features_in_)
+        labels = torch.tensor(as_labels(y, len(inputs)) == 1, device=device)
+        self._check_column_names(X, reset=is_first)
+        if not is_first and bool(self.centre) != (self._uncentred is not None):
             raise ProbebookError("centre was changed after the observations came. Call fit.")
-        if self.centre and seen is not None and self._uncentred:
-            rows = np.concatenate([self._uncentred[0], rows])
-            labels, seen = _joined(self._uncentred[1], labels), None
-        self._uncentred = (rows.copy(), labels) if self.centre else None
-        self._origin = rows.mean(0, np.float64) if self.centre and len(rows) else 0.0
-        for start in range(0, len(rows), _CHUNK):
-            chunk = slice(start, start + _CHUNK)
-            seen = self._add(seen, Rows(self._features(rows[chunk], setting), labels[chunk]))
         if self.learn_prior and isinstance(seen, Sums):
             raise ProbebookError("learn_prior was set after the observations came. Call fit.")
+
+        if not is_first and self._uncentred is not None:
+            # New inputs move the mean, which changes every feature. So start again with them all.
+            inputs = np.concatenate([self._uncentred[0], inputs])
+            labels = torch.cat([self._uncentred[1], labels])
+            seen = None
+        self._uncentred = (inputs.copy(), labels) if self.centre else None
+        self._origin = inputs.mean(0, np.float64) if self.centre and len(inputs) else 0.0
+
+        for start in range(0, len(inputs), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            seen = self._add(seen, Rows(self._features(inputs[chunk], device), labels[chunk]))
         if self.learn_prior and isinstance(seen, Rows):
             setting = prior.learn(seen, setting, symmetric=self.learn_prior == "symmetric")
-        self._seen, self._setting = seen, setting
+
+        self._seen = seen
+        self._setting = setting
         self._latents = None if seen is None else self._condition(seen)
-        self._prior_variance = LogNormal.like_gamma(setting[:2]).variance.sum().item()
-        alpha, beta, self.strength_ = setting.tolist()
-        self.eps_, self.classes_ = (alpha, beta), np.array([0, 1])
-        self.n_features_in_: int = rows.shape[1]
+        eps_alpha, eps_beta, self.strength_ = setting.tolist()
+        self.eps_ = (eps_alpha, eps_beta)
+        self.classes_ = np.array([0, 1])
+        self.n_features_in_: int = inputs.shape[1]
         return self
 
     def _add(self, seen: Rows | Sums | None, new: Rows) -> Rows | Sums:
+        """Join old and new observations, in the smaller form. Learning the prior needs `Rows`."""
         if isinstance(seen, Sums):
             return seen + new.sums()
         if seen is not None:
-            new = Rows(_joined(seen.features, new.features), _joined(seen.labels, new.labels))
+            features = torch.cat([seen.features, new.features])
+            new = Rows(features, torch.cat([seen.labels, new.labels]))
         return new if self.learn_prior or new.is_wide else new.sums()
 
-    def _condition(self, seen: Rows | Sums) -> list[Latent]:
+    def _condition(self, seen: Rows | Sums) -> tuple[Latent, Latent]:
+        """Compute the posteriors of f_α and f_β."""
         if isinstance(seen, Rows) and not seen.is_wide:
             seen = seen.sums()
-        alpha, beta, strength = self._setting
-        return [Latent.given(seen, 1, alpha, strength), Latent.given(seen, 0, beta, strength)]
+        eps_alpha, eps_beta, strength = self._setting
+        return Latent.given(seen, 1, eps_alpha, strength), Latent.given(seen, 0, eps_beta, strength)
 
-    def _queries(self, X: Any, chunk: int | None = None) -> Iterator[tuple[Array, list[Latent]]]:
-        """The queries' features, a chunk at a time, with f_α and f_β."""
+    def _at_queries(
+        self, X: Any, chunk_size: int | None = None
+    ) -> Iterator[tuple[Tensor, Latent, Latent]]:
+        """Yield the queries' features, whole or a chunk at a time, each with f_α and f_β."""
         check_is_fitted(self)
-        check_columns(self, X)
-        rows = self._matrix(X, self.n_features_in_ or None)
-        for part in np.split(rows, range(chunk, len(rows), chunk)) if chunk else [rows]:
-            psi = self._features(part, self._setting)
-            yield psi, self._latents or self._condition(Rows(psi[:0], psi[:0, 0] > 0))
+        self._check_column_names(X, reset=False)
+        queries = _as_matrix(X, self.n_features_in_ or None)
+        edges = range(chunk_size, len(queries), chunk_size) if chunk_size else []
+        for chunk in np.split(queries, edges):
+            psi = self._features(chunk, self._setting.device)
+            if self._latents is None:  # With no observations, only the queries tell the width.
+                nothing = Rows(psi[:0], psi.new_zeros(0, dtype=torch.bool))
+                yield psi, *self._condition(nothing)
+            else:
+                yield psi, *self._latents
 
-    def _features(self, rows: NDArray[Any], setting: Array) -> Array:
-        centred = rows - self._origin if np.any(self._origin) else rows
-        return features(beside(setting, centred.astype(np.float64, copy=False)))
+    def _features(self, inputs: NDArray[Any], device: torch.device) -> Tensor:
+        centred = inputs.astype(np.float64) - self._origin
+        return posterior.features(torch.as_tensor(centred, device=device))
 
-    def _given_setting(self) -> Array:
-        pair = isinstance(self.eps, tuple | list) and len(self.eps) == 2
-        values: Any = self.eps if pair else (self.eps, self.eps)
-        for name, value in (("eps", values[0]), ("eps", values[1]), ("strength", self.strength)):
-            check_positive(name, value)
+    def _checked_setting(self) -> list[float]:
+        """Check the arguments, and give (ε_α, ε_β, s)."""
+        is_pair = isinstance(self.eps, tuple | list) and len(self.eps) == 2
+        both_eps: Any = self.eps if is_pair else (self.eps, self.eps)
+        for eps in both_eps:
+            check_positive("eps", eps)
+        check_positive("strength", self.strength)
         check_choice("learn_prior", self.learn_prior, (None, "symmetric", "asymmetric"))
-        setting = np.array([*values, self.strength], np.float64)
-        if (device := accelerator(self.device)) is None:
-            return setting
-        return torch.tensor(setting, device=device)
+        return [float(value) for value in (*both_eps, self.strength)]
 
-    @staticmethod
-    def _matrix(X: Any, width: int | None) -> NDArray[Any]:
-        rows = as_numbers(X, "X")
-        if rows.shape == (0,):
-            rows = rows.reshape(0, width or 0)
-        if rows.ndim != 2 or (len(rows) and not rows.shape[1]):
-            raise ProbebookError(f"X must have the shape (N, d), not {rows.shape}.")
-        if width is not None and rows.shape[1] != width:
-            raise ProbebookError(f"X has {rows.shape[1]} features, but GPP was fitted on {width}.")
-        return rows
+    def _check_column_names(self, X: Any, *, reset: bool) -> None:
+        """Note a data frame's column names, or refuse names that differ from those noted."""
+        if len({isinstance(name, str) for name in getattr(X, "columns", ())}) > 1:
+            X = X.rename(columns=str)  # scikit-learn refuses a mixture of texts and numbers.
+        try:
+            validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
+        except ValueError as error:
+            raise ProbebookError(str(error)) from None
 
 
-def _joined(first: Array, second: Array) -> Array:
-    return library_of(first).concatenate([first, second])
+def _as_matrix(X: Any, width: int | None) -> NDArray[Any]:
+    """Check that `X` is `(N, d)`, and that d is `width` if that is known."""
+    rows = as_numbers(X, "X")
+    if rows.shape == (0,):
+        rows = rows.reshape(0, width or 0)
+    if rows.ndim != 2 or (len(rows) and not rows.shape[1]):
+        raise ProbebookError(f"X must have the shape (N, d), not {rows.shape}.")
+    if width is not None and rows.shape[1] != width:
+        raise ProbebookError(f"X has {rows.shape[1]} features, but GPP was fitted on {width}.")
+    return rows

@@ -1,63 +1,73 @@
-"""The Beta GP's posterior, in closed form.
+"""The posterior of a Gaussian Process Probe (Wang et al., 2023), and the measures read from it.
 
-The latent function is f = f_α − f_β. Each part is a Gaussian process whose kernel is linear in the
-features ψ(a), so it is also ψ(a)ᵀw plus a constant, for Gaussian weights w. Both forms below find
-the posterior of w: one by factoring an N × N matrix, the other a (d + 1) × (d + 1) one.
+GPP puts a distribution on the probability g(a) that an activation a has the label 1. At each a,
+
+    g = α / (α + β) = σ(f),    f = f_α − f_β,    f_α = log α,    f_β = log β.
+
+If α and β were Gamma variables, g would be Beta(α's shape, β's shape). Before any observation both
+shapes are ε. An observation adds the strength s to α's shape if its label is 1, and to β's if it is
+0. Each Gamma is replaced by the log-normal with its mean and variance, which turns the labels into
+Gaussian observations of f_α and f_β. Those two are independent Gaussian processes, so the posterior
+has a closed form.
+
+Everything here is a float64 tensor, on any device.
 """
 
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from probebook.gpp.arrays import Array, library_of
+import torch
+from torch import Tensor
+
 from probebook.probes.inputs import Floats
 
 
-def features(a: Array) -> Array:
-    """ψ(a) = [a, 1] / √(|a|² + 1), so that the kernel is v ψ(a)ᵀψ(a′)."""
-    xp = library_of(a)
-    psi = xp.hstack([a, xp.ones((len(a), 1), dtype=a.dtype, device=a.device)])
-    psi *= (xp.einsum("nd,nd->n", a, a)[:, None] + 1) ** -0.5
-    return psi
+def features(a: Tensor) -> Tensor:
+    """Map each row a to ψ(a) = [a, 1] / √(|a|² + 1). The kernel is k(a, a′) = v ψ(a)ᵀψ(a′)."""
+    extended = torch.hstack([a, a.new_ones(len(a), 1)])
+    return extended / extended.norm(dim=1, keepdim=True)
 
 
 class LogNormal(NamedTuple):
-    """The mean and variance of log x, for the log-normal x with the moments of Gamma(shape, 1)."""
+    """The mean and the variance of log x, for a log-normal x."""
 
-    mean: Array
-    variance: Array
+    mean: Tensor
+    variance: Tensor
 
     @classmethod
-    def like_gamma(cls, shape: Array) -> "LogNormal":
-        xp = library_of(shape)
-        variance = xp.log1p(1 / shape)
-        return cls(xp.log(shape) - variance / 2, variance)
+    def like_gamma(cls, shape: Tensor) -> "LogNormal":
+        """Match the moments of Gamma(shape, 1): v = log(1 + 1/shape) and μ = log(shape) − v/2."""
+        variance = torch.log1p(1 / shape)
+        return cls(torch.log(shape) - variance / 2, variance)
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Observations as they came: features `(N, d + 1)`, and labels as booleans."""
+    """N observations, one by one: their features `(N, d + 1)`, and their labels as booleans."""
 
-    features: Array
-    labels: Array
+    features: Tensor
+    labels: Tensor
 
     @property
     def is_wide(self) -> bool:
-        """Whether they are smaller than their sums."""
+        """Whether there are no more rows than features, so that `Sums` would be larger."""
         return len(self.labels) <= self.features.shape[1]
 
     def sums(self) -> "Sums":
-        classes = [self.features[self.labels == label] for label in (False, True)]
-        stack = library_of(self.features).stack
-        return Sums(stack([c.T @ c for c in classes]), stack([c.sum(0) for c in classes]))
+        """Sum the observations of each label."""
+        by_label = [self.features[~self.labels], self.features[self.labels]]
+        outer = torch.stack([psi.T @ psi for psi in by_label])
+        total = torch.stack([psi.sum(0) for psi in by_label])
+        return Sums(outer, total)
 
 
 @dataclass(frozen=True)
 class Sums:
-    """All that the posterior needs of the observations: Σψψᵀ and Σψ, for each label."""
+    """All that the posterior needs of any number of observations: Σψψᵀ and Σψ, for each label."""
 
-    outer: Array
-    total: Array
+    outer: Tensor
+    total: Tensor
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.outer + other.outer, self.total + other.total)
@@ -65,86 +75,94 @@ class Sums:
 
 @dataclass(frozen=True)
 class Latent:
-    """f_α or f_β, which is `offset` + ψᵀw, with w around `weights`.
+    """The posterior of f_α or of f_β.
 
-    The covariance of w is FᵀF for the `factor` F; or vI − FᵀF, where `prior_variance` v is given.
+    The kernel is linear in ψ, so the process is μ + ψᵀw, with the prior w ~ N(0, vI). `offset` is
+    μ, and `weights` is the posterior mean of w. With F for `factor`, the posterior covariance of w
+    is vI − FᵀF if `prior_variance` holds v, and FᵀF if it is None.
     """
 
-    offset: Array
-    weights: Array
-    factor: Array
-    prior_variance: Array | None
+    offset: Tensor
+    weights: Tensor
+    factor: Tensor
+    prior_variance: Tensor | None
 
     @classmethod
-    def given(cls, seen: Rows | Sums, label: int, eps: Array, strength: Array) -> "Latent":
-        """The part that counts `label`.
+    def given(cls, observed: Rows | Sums, label: int, eps: Tensor, strength: Tensor) -> "Latent":
+        """Condition f_α (for `label` 1) or f_β (for `label` 0) on the observations.
 
-        It observes log Gamma(ε + s) where the label is `label`, and log Gamma(ε) elsewhere. The
-        latter is its prior, so those observations have a residual of zero.
+        An observation with that label has the target and the noise of log Gamma(ε + s). Any other
+        has those of log Gamma(ε), which is the prior, so its residual is zero. For the features Ψ,
+        the residuals r and the diagonal matrix Σ of the noise, the posterior of w is
+
+            mean = vΨᵀK⁻¹r,    covariance = vI − v²ΨᵀK⁻¹Ψ,    K = vΨΨᵀ + Σ,
+
+        which takes an N × N matrix and is used for `Rows`. By Woodbury's identity it is also
+
+            mean = P⁻¹ΨᵀΣ⁻¹r,    covariance = P⁻¹,    P = I/v + ΨᵀΣ⁻¹Ψ,
+
+        which takes a (d + 1) × (d + 1) matrix and is used for `Sums`.
         """
-        prior, hit = LogNormal.like_gamma(eps), LogNormal.like_gamma(eps + strength)
-        xp, v, residual = library_of(eps), prior.variance, hit.mean - prior.mean
-        if isinstance(seen, Rows):
-            psi, hits = seen.features, seen.labels == label
-            noise = xp.where(hits, hit.variance, v)
-            whiten = _inverse_root(v * (psi @ psi.T) + xp.diag(noise))
-            factor = v * whiten @ psi
-            weights = factor.T @ (whiten @ (hits * residual))
+        prior = LogNormal.like_gamma(eps)
+        match = LogNormal.like_gamma(eps + strength)
+        v = prior.variance
+        residual = match.mean - prior.mean
+
+        if isinstance(observed, Rows):
+            psi = observed.features
+            has_label = observed.labels == label
+            noise = torch.where(has_label, match.variance, v)
+            root = torch.linalg.cholesky(v * psi @ psi.T + torch.diag(noise))  # Of K.
+            factor = v * _solve_lower(root, psi)
+            weights = factor.T @ _solve_lower(root, residual * has_label[:, None])[:, 0]
             return cls(prior.mean, weights, factor, v)
-        identity = xp.eye(seen.total.shape[1], dtype=v.dtype, device=seen.total.device)
-        precision = (identity + seen.outer[1 - label]) / v + seen.outer[label] / hit.variance
-        factor = _inverse_root(precision)
-        weights = factor.T @ (factor @ seen.total[label]) * residual / hit.variance
+
+        identity = torch.eye(observed.total.shape[1], dtype=v.dtype, device=v.device)
+        precision = (
+            identity / v + observed.outer[1 - label] / v + observed.outer[label] / match.variance
+        )
+        factor = _solve_lower(torch.linalg.cholesky(precision), identity)
+        weights = factor.T @ (factor @ observed.total[label]) * residual / match.variance
         return cls(prior.mean, weights, factor, None)
 
-    def mean(self, psi: Array) -> Array:
+    def mean(self, psi: Tensor) -> Tensor:
+        """The posterior mean at each row of `psi`."""
         return self.offset + psi @ self.weights
 
-    def moments(self, psi: Array) -> tuple[Array, Array]:
-        """The mean and the variance at each row of `psi`."""
-        projected = psi @ self.factor.T
-        square = library_of(psi).einsum("nk,nk->n", projected, projected)
-        variance = square if self.prior_variance is None else self.prior_variance - square
-        return self.mean(psi), variance
+    def variance(self, psi: Tensor) -> Tensor:
+        """The posterior variance at each row of `psi`, all of which have unit length."""
+        square = (psi @ self.factor.T).square().sum(1)
+        if self.prior_variance is None:
+            return square
+        return self.prior_variance - square
 
-    def covariance(self, psi: Array) -> Array:
+    def covariance(self, psi: Tensor) -> Tensor:
+        """The posterior covariance between every two rows of `psi`."""
         projected = psi @ self.factor.T
         square = projected @ projected.T
-        return square if self.prior_variance is None else self.prior_variance * psi @ psi.T - square
+        if self.prior_variance is None:
+            return square
+        return self.prior_variance * psi @ psi.T - square
 
-    def sample(self, psi: Array, noise: Array) -> Array:
-        """Joint draws `(draws, rows)`, from standard normal `noise` of shape `(draws, d + 1)`."""
+    def sample(self, psi: Tensor, noise: Tensor) -> Tensor:
+        """Turn standard normal `noise`, `(draws, d + 1)`, into joint draws `(draws, rows)`."""
         if self.prior_variance is None:
             deviation = noise @ self.factor
-        else:  # The symmetric root of vI − FᵀF differs from √v·I only in F's row space.
-            _, singular, basis = library_of(psi).linalg.svd(self.factor, full_matrices=False)
-            root = self.prior_variance**0.5
-            shrink = root - (self.prior_variance - singular**2).clip(min=0) ** 0.5
+        else:
+            # The symmetric root of vI − FᵀF differs from √v·I only in the row space of F.
+            _, singular, basis = torch.linalg.svd(self.factor, full_matrices=False)
+            root = self.prior_variance.sqrt()
+            shrink = root - (self.prior_variance - singular**2).clamp(min=0).sqrt()
             deviation = root * noise - (noise @ basis.T * shrink) @ basis
         return self.offset + (self.weights + deviation) @ psi.T
 
 
-def _inverse_root(matrix: Array) -> Array:
-    """The inverse of its Cholesky factor."""
-    return _inverse(library_of(matrix).linalg.cholesky(matrix))
-
-
-def _inverse(lower: Array) -> Array:
-    """Of a lower triangle, by halves, since a general inverse takes several times the work."""
-    xp, half = library_of(lower), len(lower) // 2
-    if half < 24:
-        return xp.linalg.inv(lower)
-    top, bottom, found = _inverse(lower[:half, :half]), _inverse(lower[half:, half:]), 0 * lower
-    found[:half, :half], found[half:, half:] = top, bottom
-    found[half:, :half] = -bottom @ lower[half:, :half] @ top
-    return found
-
-
-# The three measures of g = σ(f) for a Gaussian f, each a one-dimensional integral.
+def _solve_lower(lower: Tensor, right: Tensor) -> Tensor:
+    return torch.linalg.solve_triangular(lower, right, upper=False)
 
 
 class Measures(NamedTuple):
-    """One value for each query. Entropies are in nats."""
+    """What the posterior says at each query. Entropies are in nats."""
 
     judged_probability: Floats
     alea: Floats
@@ -153,30 +171,34 @@ class Measures(NamedTuple):
     latent_variance: Floats
 
 
-def nodes(mean: Array, variance: Array, largest_variance: float) -> tuple[Array, Array]:
-    """Values of f `(queries, nodes)`, and the weights that take an expectation over them.
+def measures(mean: Tensor, variance: Tensor, prior_variance: float) -> Measures:
+    """Compute the three measures of g = σ(f), for f ~ N(mean, variance) at each query.
 
-    This is the trapezoid rule. The sigmoid's poles lie π off the real line, so the rule's error
-    is about exp(−2π²/Δf) at a spacing Δf: 10⁻⁹ at 0.9. Gauss–Hermite nodes drift apart as the
+        judged probability = E[g]
+        alea               = E[H(Bernoulli(g))]
+        episteme           = −H[g] = −½ log(2πe · variance) − E[log g(1 − g)]
+
+    They are written in |f|, so that nothing overflows or takes the log of zero where g saturates.
+    """
+    f, weights = quadrature(mean, variance, prior_variance)
+    size = f.abs()
+    log_term = torch.log1p(torch.exp(-size))
+    judged = (torch.sigmoid(f) @ weights).clamp(max=1)
+    alea = (log_term + size * torch.sigmoid(-size)) @ weights
+    episteme = (size + 2 * log_term) @ weights - torch.log(2 * math.pi * math.e * variance) / 2
+    return Measures(*(values.cpu().numpy() for values in (judged, alea, episteme, mean, variance)))
+
+
+def quadrature(mean: Tensor, variance: Tensor, prior_variance: float) -> tuple[Tensor, Tensor]:
+    """Give values of f, `(queries, nodes)`, and the weights that take an expectation over them.
+
+    This is the trapezoid rule, out to seven standard deviations. The sigmoid's poles lie π off the
+    real line, so the rule's error is about exp(−2π²/Δf) at a spacing Δf: 10⁻⁹ at 0.9. No variance
+    exceeds the prior's, which therefore sets the spacing. Gauss–Hermite nodes drift apart as the
     variance grows, and fail for a small ε.
     """
-    step = min(0.6, 0.9 / math.sqrt(largest_variance))
-    xp, half = library_of(mean), math.ceil(7 / step)
-    z = step * xp.arange(-half, half + 1, dtype=mean.dtype, device=mean.device)
-    density = xp.exp(-(z**2) / 2)
-    return mean[:, None] + xp.sqrt(variance)[:, None] * z, density / density.sum()
-
-
-def integrate(mean: Array, variance: Array, largest_variance: float) -> tuple[Array, ...]:
-    """E[g]; E[H(Bernoulli(g))]; and −H[g], which is −H[f] − E[log g(1 − g)].
-
-    All are written in |f|, so that nothing overflows or takes the log of zero where g saturates.
-    """
-    f, weights = nodes(mean, variance, largest_variance)
-    xp, size = library_of(f), abs(f)
-    odds = xp.exp(-size)
-    log_sum, smaller = xp.log1p(odds), odds / (1 + odds)
-    judged = xp.where(f < 0, smaller, 1 - smaller) @ weights
-    alea = (log_sum + size * smaller) @ weights
-    episteme = (size + 2 * log_sum) @ weights - xp.log(2 * math.pi * math.e * variance) / 2
-    return judged.clip(max=1), alea, episteme
+    step = min(0.6, 0.9 / math.sqrt(prior_variance))
+    count = math.ceil(7 / step)
+    z = step * torch.arange(-count, count + 1, dtype=mean.dtype, device=mean.device)
+    density = torch.exp(-(z**2) / 2)
+    return mean[:, None] + variance.sqrt()[:, None] * z, density / density.sum()

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from probebook.gpp.arrays import to_numpy
 from probebook.gpp.estimator import GPP
 from probebook.gpp.posterior import Measures
 from probebook.probes.baselines import Baseline
@@ -17,19 +16,22 @@ class GPPProbe(Baseline):
     """
 
     def __init__(self, eps: float = 0.1, strength: float = 5.0) -> None:
-        self.eps, self.strength = eps, strength
+        self.eps = eps
+        self.strength = strength
 
     def measures(self, X: Any, answer_order: Any = None) -> Measures:
-        """As `GPP.measures`."""
+        """Compute what the posterior says of each pair or statement, as `GPP.measures` does."""
         return self._gpp.measures(self._rows(self._centred(X, answer_order)))
 
     def observe(self, rows: Floats, y: Labels) -> GPP:
-        """The posterior follows from its observations, so they are what a file keeps."""
+        """Fit the GPP to normalised rows, and keep them: a saved probe is restored from those."""
         self._observations = {"observed": rows, "observed_labels": y}
         self._gpp = GPP(self.eps, self.strength).fit(rows, y)
         return self._gpp
 
     def _solve(self, rows: Floats, y: Labels) -> tuple[Floats, float]:
-        true, false = self.observe(rows, y)._latents or []
-        weights = to_numpy(true.weights - false.weights)
+        latents = self.observe(rows, y)._latents
+        assert latents is not None
+        alpha, beta = latents
+        weights = (alpha.weights - beta.weights).cpu().numpy()
         return weights[:-1], weights[-1]
