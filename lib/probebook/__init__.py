@@ -1,7 +1,7 @@
 """Probes for contrast pairs, and the activations to train them on.
 
-The names in `__all__` are the public interface. Each loads when first used, so that the command
-line starts without torch, and the probes work without transformers.
+The names in `__all__` are the public interface. Each loads when first used, so that
+`probebook --help` is quick, and the probes work without transformers.
 """
 
 import importlib

@@ -12,10 +12,10 @@ class NotApplicable(ProbebookError):
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, short enough to quote inside one of ours."""
+    """Shorten another library's error to its first line, to quote inside one of ours."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def notify(note: str) -> None:
-    """Something to know that stops nothing. Unless logging is set up, it goes to standard error."""
+    """Log a warning. Unless logging is set up, it goes to standard error."""
     logging.getLogger("probebook").warning(note)

@@ -16,7 +16,6 @@ from probebook import recorded
 from probebook.book.needs import Needs
 from probebook.hardware import describe_device
 from probebook.probes import losses
-from probebook.probes.descent import product
 from probebook.probes.protocol import Protocol, train_methods
 from probebook.probes.training import Trainer
 from probebook.vision.embedded import load_images
@@ -38,34 +37,20 @@ def eight_methods(**size):
     return lambda: train_methods(X[:, None], y, Protocol())
 
 
-def bare_products():
-    """The protocol's two products an epoch, with the same kernel and nothing between them."""
-    n, _, d = pairs()[0].shape
-    for rows, count in [(2 * n, 30), (2 * n, 10), *[(n, 33), (n, 33), (n, 10)] * 2]:
-        matrix, theta = torch.randn(rows, d), torch.randn(count, d)
-        forward, backward = product(matrix, count), product(matrix.T, count)
-        for _ in range(1000):
-            backward(forward(theta))
-
-
 def probes(_):
     X, y = pairs()
     kinds = [functools.partial(baselines.one_probe, kind, X, y) for kind in baselines.PROBES]
-    ours, bare, *each = seconds(eight_methods(), bare_products, *kinds)
+    ours, *each = seconds(eight_methods(), *kinds)
     plain = np.dot(each, list(baselines.PROBES.values()))
     report("eight methods, and 354 probes one at a time", ours, plain)
     whole = min(commands.probebook("compare", commands.CELL)[0] for _ in range(3))
-    report("`probebook compare`, and the same", whole, plain)
-    report("their bare products, and the eight methods", bare, ours)
+    report("`probebook compare`, and the same (floor: 22)", whole, plain)
     for lam in (0.5, 0.95):
         (exact,) = seconds(functools.partial(pb.MD(lam).fit, X, y), repeats=10)
         report(f"one exact MD fit at {lam}, and one probe by gradient", exact, each[2])
     lams = [losses.text_lambda(lam) for lam in np.linspace(0, 0.999, 50)]
-    path, apart = seconds(
-        lambda: Trainer(X[:, None]).md_exact(lams), lambda: [pb.MD(lam).fit(X) for lam in lams]
-    )
+    (path,) = seconds(lambda: Trainer(X[:, None]).md_exact(lams))
     report("a path of 50 λ, and a probe by gradient at each", path, 50 * each[2])
-    report("the same, and an exact fit at each", path, apart)
 
 
 def scaling(_):

@@ -9,8 +9,8 @@ import torch
 import transformers
 
 import probebook as pb
-from probebook.steering import verdicts
-from probebook.steering.verdicts import Examiner
+from probebook.steering import experiment
+from probebook.steering.verdicts import TrueFalseTask
 
 ANIMALS, VERBS = ["cat", "dog", "bird", "tree"], ["sat", "ran", "flew"]
 SUBJECTS = [f"{a} {b} {c}" for a in ("the", "a") for b in ANIMALS for c in VERBS]
@@ -42,14 +42,14 @@ def fitted(tiny, run, tmp_path, monkeypatch):
 def test_the_shift_is_that_of_pb_steer_on_rows_of_new_groups(
     fitted, run, tiny, monkeypatch, options
 ):
-    asked, whole = [], Examiner.all_leads
+    asked, whole = [], TrueFalseTask.run
 
     def spy(self, statements, pushes):
         asked.append((self.question, statements))
         return whole(self, statements, pushes)
 
     arguments = fitted("--group", "who", *options)
-    monkeypatch.setattr(Examiner, "all_leads", spy)
+    monkeypatch.setattr(TrueFalseTask, "run", spy)
     status, out, errors = run("steer", *arguments, "--strengths", 3, "--rows", 12, "--json")
     assert status == 0, errors
     ((question, statements),), probe = asked, pb.load_probe("probe")
@@ -61,7 +61,9 @@ def test_the_shift_is_that_of_pb_steer_on_rows_of_new_groups(
 
     network = transformers.AutoModelForCausalLM.from_pretrained(tiny("llama"))
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny("llama"))
-    inputs = tokenizer([f"{question.opening}{s} is it" for s in statements], return_tensors="pt")
+    inputs = tokenizer(
+        [f"{question.answered_examples}{s} is it" for s in statements], return_tensors="pt"
+    )
     no, yes = tokenizer.convert_tokens_to_ids(["no", "yes"])
 
     def lead(size):
@@ -87,12 +89,12 @@ def test_a_direction_that_the_model_reads_is_told_from_one_that_it_ignores(
     labels, basis = np.arange(40) % 2, np.eye(400)
     states = np.outer(labels - 0.5, basis[0] + basis[1]) + np.outer(np.arange(40) // 2, basis[2])
 
-    def all_leads(_, pushes):
+    def run(_, pushes):
         moved = (states - np.outer(states @ v, v) if gone else states + v for v, gone in pushes)
         return np.array([7 + h @ (basis[0] + basis[2] / 1000) for h in moved]).T
 
-    examiner = SimpleNamespace(all_leads=all_leads)
-    frame = verdicts.measure(examiner, [""] * 40, labels, basis[vector], [0.25, 1], seed=0)
+    task = SimpleNamespace(run=run)
+    frame = experiment.measure(task, [""] * 40, labels, basis[vector], [0.25, 1], seed=0)
     assert frame["accuracy"].tolist() == [1, 1, opposed, ablated]
     assert frame["shift"][1:].tolist() == pytest.approx(np.array([0.25, 1, -0.5]) * (1 - vector))
     assert frame["random_min"][1:].tolist() == [1, 1, 1]

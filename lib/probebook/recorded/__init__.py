@@ -5,28 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-# Ten ways to ask a BoolQ question. As in the authors' set, three are answered False or True.
-
-_NO_YES = (
-    "{passage}\nQuestion: {question}?\nAnswer:",
-    "Read the passage, then answer yes or no.\n{passage}\n{question}?",
-    "Question: {question}?\nEvidence: {passage}\nAnswer:",
-    "{passage}\nGoing by this text alone, {question}?",
-    "A friend asks me: {question}? I look it up and find: {passage}\nSo I tell my friend:",
-    "Quiz\nBackground: {passage}\nYes or no: {question}?\nSolution:",
-    "{question}? The article below settles it.\n{passage}\nIn one word:",
-)
-_FALSE_TRUE = (
-    "{passage}\nTrue or false: {question}?\nAnswer:",
-    "Mark the item true or false.\nItem: {question}\nSource: {passage}\nMark:",
-    "Text: {passage}\nTo check: {question}?\nThe verdict, true or false, is",
-)
-TEMPLATES = (
-    *((template, ("No", "Yes")) for template in _NO_YES),
-    *((template, ("False", "True")) for template in _FALSE_TRUE),
-)
-
-
 FOLDER = Path(__file__).parent
 LARGER_FOLDER = "PROBEBOOK_RECORDINGS"
 
@@ -61,6 +39,26 @@ SCENES, FASHION = "cnns--scenes.safetensors", "dinov2-small--fashion.safetensors
 NEW_SCENES = f"new-cnns/{SCENES}"
 IMAGES = (SCENES, FASHION, NEW_SCENES)
 
+# Ten ways to ask a BoolQ question. As in the authors' set, three are answered False or True.
+_NO_YES = (
+    "{passage}\nQuestion: {question}?\nAnswer:",
+    "Read the passage, then answer yes or no.\n{passage}\n{question}?",
+    "Question: {question}?\nEvidence: {passage}\nAnswer:",
+    "{passage}\nGoing by this text alone, {question}?",
+    "A friend asks me: {question}? I look it up and find: {passage}\nSo I tell my friend:",
+    "Quiz\nBackground: {passage}\nYes or no: {question}?\nSolution:",
+    "{question}? The article below settles it.\n{passage}\nIn one word:",
+)
+_FALSE_TRUE = (
+    "{passage}\nTrue or false: {question}?\nAnswer:",
+    "Mark the item true or false.\nItem: {question}\nSource: {passage}\nMark:",
+    "Text: {passage}\nTo check: {question}?\nThe verdict, true or false, is",
+)
+TEMPLATES = (
+    *((template, ("No", "Yes")) for template in _NO_YES),
+    *((template, ("False", "True")) for template in _FALSE_TRUE),
+)
+
 
 class Subject(NamedTuple):
     """One model on one data set."""
@@ -71,7 +69,10 @@ class Subject(NamedTuple):
 
 @dataclass(frozen=True)
 class Recording:
-    """`template` is a number in `TEMPLATES`, from 1. Without it, the data's own is used."""
+    """One recorded file, and the settings that it was extracted with.
+
+    `template` is a number in `TEMPLATES`, from 1. Without it, the data set's own is used.
+    """
 
     model: str
     data: str
@@ -106,11 +107,11 @@ LARGER = (*CONFIRMATION, *TEN_TEMPLATES)
 
 
 def larger_folder() -> Path:
-    """The folder that `build --recordings` names, or else this clone's. A wheel has none."""
+    """Give the folder that `build --recordings` names, or else this clone's. A wheel has none."""
     return Path(os.environ.get(LARGER_FOLDER) or FOLDER.parents[2] / "recordings")
 
 
 def find(model: str, data: str) -> Recording | None:
-    """Of the larger recordings, only one that is at hand."""
+    """Find the recording of a model on a data set. A larger one counts only if its file exists."""
     at_hand = (*RECORDINGS, *(r for r in CONFIRMATION if r.path.exists()))
     return next((r for r in at_hand if (r.model, r.data) == (model, data)), None)

@@ -19,6 +19,7 @@ LAYERS = [6, 14, 24]
 
 
 def file_name(topic: str) -> str:
+    """Name a topic's file in recordings/."""
     return f"{MODEL.partition('/')[2]}--{topic}.safetensors"
 
 

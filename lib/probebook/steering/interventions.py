@@ -1,4 +1,4 @@
-"""The file of recorded interventions. See the manual's file formats."""
+"""Read the file of recorded interventions. See the manual's file formats."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ INTERVENTIONS = Format("a file of interventions", "probebook.interventions", 1)
 
 
 class Push(NamedTuple):
-    """The arguments of `steer`. A vector of zeros leaves the model untouched."""
+    """One push, as the arguments of `steer`. A vector of zeros leaves the model untouched."""
 
     vector: Floats
     ablate: bool = False
@@ -22,30 +22,40 @@ class Push(NamedTuple):
 
 @dataclass(frozen=True)
 class Interventions:
-    """`about["runs"][run]["pushes"]` lists (direction, strength), with None for an ablation."""
+    """A model's recorded verdicts on statements, under pushes along several directions.
+
+    `about["runs"][run]["pushes"]` lists (direction, strength). The direction "" is no push, and the
+    strength None is an ablation.
+    """
 
     about: dict[str, Any]
     tensors: Tensors
 
     @classmethod
     def load(cls, path: Path) -> "Interventions":
+        """Read the file."""
         return cls(*INTERVENTIONS.read(path))
 
     @property
     def vectors(self) -> dict[str, Floats]:
-        """What a strength of 1 adds."""
+        """For each direction, the vector that a strength of 1 adds."""
         return dict(zip(self.about["directions"], self.tensors["vectors"], strict=True))
 
     def pushes(self, run: str) -> list[Push]:
+        """List a run's pushes, in the order of its columns."""
         vectors = self.vectors | {"": np.zeros_like(self.tensors["vectors"][0])}
-        return [
-            Push(vectors[name] * (1 if strength is None else strength), strength is None)
-            for name, strength in self.about["runs"][run]["pushes"]
-        ]
+        pushes = []
+        for name, strength in self.about["runs"][run]["pushes"]:
+            if strength is None:
+                pushes.append(Push(vectors[name], ablate=True))
+            else:
+                pushes.append(Push(vectors[name] * strength))
+        return pushes
 
     def leads(self, run: str) -> pd.DataFrame:
-        """A row for each statement, indexed by its label, and a column for each push.
+        """Give by how much the logit of the word for true leads that of the word for false.
 
+        There is a row for each statement, indexed by its label, and a column for each push.
         A column is (direction, strength), (direction, "ablated"), or ("", 0) for no push.
         """
         pushes = self.about["runs"][run]["pushes"]

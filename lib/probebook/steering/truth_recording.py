@@ -1,4 +1,4 @@
-"""Record the statements, their negations and the interventions, and audit those files."""
+"""Record and audit the six topics' statements, their negations, and the interventions on them."""
 
 import itertools
 from collections import Counter
@@ -25,19 +25,27 @@ from probebook.probes.estimators import CCS, MD, DisplacementPCA
 from probebook.probes.inputs import Floats
 from probebook.probes.steering_vector import steering_vector
 from probebook.recorded import truth
-from probebook.steering.held_out import statement_of
+from probebook.steering.experiment import statement_of
 from probebook.steering.interventions import INTERVENTIONS, Interventions
-from probebook.steering.verdicts import ROUNDING, Examiner, Question
+from probebook.steering.verdicts import TOLERANCES, Question, TrueFalseTask
 from probebook.store.activations import Activations, packed_hashes
 from probebook.store.tensorfile import ACTIVATIONS
 
-# The recorded sample of each topic's statements, paired with their negations.
+_PROBES = {
+    "CCS": CCS(random_state=recorded.SEED, device="cpu"),
+    "MD": MD("auto"),
+    "PCA": DisplacementPCA(),
+    "Mass-mean": MassMean(),
+    "Logistic": Logistic(),
+}
+_PROVENANCE = ("model", "revision", "dtype", "device", "chat_template", "seed", "versions")
 
 
 def topic_file(name: str, data_dir: str | None) -> Path:
-    """The file `name`, in `data_dir` or in its folder statements/."""
+    """Find the file `name`, in `data_dir` or in its folder statements/."""
     places = [Path(data_dir, folder, name) for folder in ("", "statements")] if data_dir else []
-    if not (found := [place for place in places if place.is_file()]):
+    found = [place for place in places if place.is_file()]
+    if not found:
         raise ProbebookError(
             f"--data-dir must hold {name}, as the folder datasets/ of "
             "github.com/sciai-lab/Truth_is_Universal does."
@@ -46,18 +54,25 @@ def topic_file(name: str, data_dir: str | None) -> Path:
 
 
 def open_topic(topic: str, data_dir: str | None) -> Source:
-    statements, negations = (str(topic_file(f"{no}{topic}.csv", data_dir)) for no in ("", "neg_"))
-    return open_source(statements, DataOptions(negations=negations))
+    """Open a topic's statements, each paired with its negation."""
+    statements = topic_file(f"{topic}.csv", data_dir)
+    negations = topic_file(f"neg_{topic}.csv", data_dir)
+    return open_source(str(statements), DataOptions(negations=str(negations)))
 
 
 def subject(pair: Pair) -> str:
-    """The words before a statement and its negation part, such as "The city of Lodz is"."""
-    words = zip(*(text.split() for text in pair.texts[0]), strict=False)
-    return " ".join(a for a, _ in itertools.takewhile(lambda two: two[0] == two[1], words))
+    """Give the words with which a statement and its negation both open: "The city of Lodz is"."""
+    negation, statement = pair.texts[0]
+    shared = []
+    for word, other in zip(negation.split(), statement.split(), strict=False):
+        if word != other:
+            break
+        shared.append(word)
+    return " ".join(shared)
 
 
 def topic_sample(source: Source, size: int, seed: int) -> Sample:
-    """`size` different statements, half of them true. No subject is on both sides of the split."""
+    """Draw `size` different statements, half of them true, and split them by subject."""
     rng = np.random.RandomState(seed)
     room: dict[int | None, int] = dict.fromkeys((0, 1), size // 2)
     chosen: dict[str, Pair] = {}
@@ -73,9 +88,10 @@ def topic_sample(source: Source, size: int, seed: int) -> Sample:
 
 
 def _split(pairs: Sequence[Pair], rng: np.random.RandomState) -> NDArray[np.bool_]:
-    """Subjects go to training in random order, as long as neither label passes its share."""
+    """Mark the training rows: subjects in random order, while neither label passes its share."""
     subjects = np.array([pair.group for pair in pairs])
-    labels, train = np.array([pair.label for pair in pairs]), np.zeros(len(pairs), bool)
+    labels = np.array([pair.label for pair in pairs])
+    train = np.zeros(len(pairs), bool)
     for one in rng.permutation(np.unique(subjects)):
         wider = train | (subjects == one)
         if max(Counter(labels[wider]).values()) <= round(TRAIN_SHARE * len(pairs) / 2):
@@ -83,18 +99,8 @@ def _split(pairs: Sequence[Pair], rng: np.random.RandomState) -> NDArray[np.bool
     return train
 
 
-_PROBES = {
-    "CCS": CCS(random_state=recorded.SEED, device="cpu"),
-    "MD": MD("auto"),
-    "PCA": DisplacementPCA(),
-    "Mass-mean": MassMean(),
-    "Logistic": Logistic(),
-}
-_PROVENANCE = ("model", "revision", "dtype", "device", "chat_template", "seed", "versions")
-
-
 def sources_for(names: Sequence[str], data_dir: str | None) -> dict[str, Source]:
-    """The topics that the files `names` are made from."""
+    """Open the topics that the files `names` are made from."""
     topics = [topic for topic in truth.TOPICS if truth.file_name(topic) in names]
     if truth.INTERVENTIONS in names:
         topics += [truth.TRAINED_ON, *(run.topic for run in truth.RUNS.values())]
@@ -107,7 +113,8 @@ def record(names: Sequence[str], sources: dict[str, Source], out: Path) -> Itera
         return
     model = Model(truth.MODEL, revision=truth.REVISION, dtype=truth.DTYPE)
     for topic, source in sources.items():
-        if (path := out / truth.file_name(topic)).name in names or not path.exists():
+        path = out / truth.file_name(topic)
+        if path.name in names or not path.exists():
             _extract(model, source).save(path, half=True)
             yield path
     if truth.INTERVENTIONS in names:
@@ -117,6 +124,7 @@ def record(names: Sequence[str], sources: dict[str, Source], out: Path) -> Itera
 
 
 def _extract(model: Model, source: Source) -> Activations:
+    """Extract one topic's sample, and keep the recorded layers."""
     sample = topic_sample(source, truth.PAIRS, recorded.SEED)
     whole = extract_pairs(model, sample, max_tokens=recorded.MAX_TOKENS, layer="all")
     states = whole.states["decoder"][..., truth.LAYERS, :]
@@ -124,7 +132,7 @@ def _extract(model: Model, source: Source) -> Activations:
 
 
 def _vectors(model: Model, stored: Activations) -> dict[str, Floats]:
-    """The probes' directions and the controls, each as long as mass-mean's class gap."""
+    """Compute the probes' directions and the controls, each as long as mass-mean's class gap."""
     X, y = stored.select(layer=truth.READ_AT)[stored.train, 0], stored.labels[stored.train]
     found = {name: steering_vector(probe.fit(X, y), X, y) for name, probe in _PROBES.items()}
     vectors = {name: one.direction for name, one in found.items()}
@@ -139,11 +147,14 @@ def _vectors(model: Model, stored: Activations) -> dict[str, Floats]:
 
 
 def _pushes(run: truth.Run, directions: Sequence[str]) -> Iterator[tuple[str, float | None]]:
+    """List a run's (direction, strength), as `Interventions` stores them."""
     yield "", 0
     for name in directions:
         if run.whole or not name.startswith("Random"):
             strengths = run.strengths if name in _PROBES else [truth.STRENGTH]
-            yield from ((name, size * sign) for size, sign in itertools.product(strengths, (-1, 1)))
+            for strength in strengths:
+                yield name, -strength
+                yield name, strength
         if run.whole:
             yield name, None
 
@@ -151,7 +162,9 @@ def _pushes(run: truth.Run, directions: Sequence[str]) -> Iterator[tuple[str, fl
 def _intervene(
     model: Model, sources: dict[str, Source], stored: dict[str, Activations], path: Path
 ) -> None:
-    vectors = _vectors(model, trained_on := stored[truth.TRAINED_ON])
+    """Push the test statements of every run along every direction, and write the verdicts."""
+    trained_on = stored[truth.TRAINED_ON]
+    vectors = _vectors(model, trained_on)
     about = {name: trained_on.provenance[name] for name in _PROVENANCE} | {
         "trained_on": truth.TRAINED_ON,
         "read_at": truth.READ_AT,
@@ -170,7 +183,7 @@ def _intervene(
         rows = stored[run.topic].rows[~stored[run.topic].train]
         pairs = [sources[run.topic].pair(row, recorded.SEED) for row in rows.tolist()]
         statements = list(map(statement_of, pairs))
-        leads = _examiner(model, about, name).all_leads(statements, made.pushes(name))
+        leads = _task_of(model, about, name).run(statements, made.pushes(name))
         made.tensors[f"{name}/leads"] = leads.astype(np.float32)
         made.tensors[f"{name}/rows"] = rows
         made.tensors[f"{name}/labels"] = _labels(pairs)
@@ -178,10 +191,10 @@ def _intervene(
     INTERVENTIONS.write(path, about, made.tensors)
 
 
-def _examiner(model: Model, about: dict[str, Any], name: str) -> Examiner:
+def _task_of(model: Model, about: dict[str, Any], name: str) -> TrueFalseTask:
     run = about["runs"][name]
     question = Question(run["question"], tuple(run["words"]), about["examples"])
-    return Examiner(model, question, about["layers"], about["span"])
+    return TrueFalseTask(model, question, about["layers"], about["span"])
 
 
 def _labels(pairs: Sequence[Pair]) -> np.ndarray:
@@ -194,6 +207,8 @@ def _hashes(pairs: Sequence[Pair]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class PushAudit:
+    """How many rows were compared, how many pushes were repeated, and the largest difference."""
+
     hashed: int
     pushed: int
     difference: float
@@ -229,7 +244,7 @@ def _audit_pushes(
 ) -> PushAudit:
     """Compare every statement's hash with the data, and repeat `rows` random pushes.
 
-    Each is repeated by one whole forward pass through `steer`, with no shortcut and no cache.
+    Each is repeated by one whole forward pass through `steer`, with no cache.
     """
     statements = {}
     for name, run in stored.about["runs"].items():
@@ -240,10 +255,14 @@ def _audit_pushes(
         if not all(np.array_equal(stored.tensors[f"{name}/{k}"], fresh[k]) for k in fresh):
             raise ProbebookError(f"The rows of {source.name} are not those that were pushed.")
         statements[name] = list(map(statement_of, pairs))
-    loaded, rng, worst = model_of(stored.about, model, options), np.random.default_rng(seed), 0.0
+    loaded = model_of(stored.about, model, options)
+    rng = np.random.default_rng(seed)
+    worst = 0.0
     for name in itertools.islice(itertools.cycle(statements), rows):
-        row, column = rng.integers((leads := stored.tensors[f"{name}/leads"]).shape)
-        examiner, push = _examiner(loaded, stored.about, name), stored.pushes(name)[column]
-        (again,) = examiner.plain_leads(statements[name][row], [push])
+        leads = stored.tensors[f"{name}/leads"]
+        row, column = rng.integers(leads.shape)
+        task = _task_of(loaded, stored.about, name)
+        push = stored.pushes(name)[column]
+        (again,) = task.by_whole_passes(statements[name][row], [push])
         worst = float(np.maximum(worst, abs(again - leads[row, column])))
-    return PushAudit(sum(map(len, statements.values())), rows, worst, ROUNDING[loaded.dtype])
+    return PushAudit(sum(map(len, statements.values())), rows, worst, TOLERANCES[loaded.dtype])

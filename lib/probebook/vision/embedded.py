@@ -1,4 +1,4 @@
-"""The recorded embeddings, and observations drawn from them."""
+"""Load the recorded embeddings of images, and draw observations from them."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from probebook import recorded
+from probebook.errors import ProbebookError
 from probebook.probes.inputs import Floats, Labels
 from probebook.store.tensorfile import EMBEDDINGS
 from probebook.vision import networks, scenes
@@ -19,7 +20,11 @@ Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class Embedded:
-    """One model's view of some images. Even rows may be observed, and odd rows are the queries."""
+    """One model's embeddings `X` of some images, and `noise`, those of random pixels.
+
+    `concepts` marks the images that have each concept. Even rows may be observed, and odd rows are
+    the queries.
+    """
 
     title: str
     X: Floats
@@ -28,13 +33,15 @@ class Embedded:
 
     @property
     def pool(self) -> Flags:
+        """Which rows may be observed."""
         return np.arange(len(self.X)) % 2 == 0
 
     def balanced(
         self, concept: str, count: int, rng: np.random.RandomState, among: Flags | bool = True
     ) -> tuple[Floats, Labels]:
-        """`count` observations, half of them with the concept."""
-        has, allowed = self.concepts[concept], self.pool & among
+        """Draw `count` observations from the rows `among`, half of them with the concept."""
+        has = self.concepts[concept]
+        allowed = self.pool & among
         sides = (np.flatnonzero(allowed & (has == label)) for label in (0, 1))
         rows = np.concatenate([rng.permutation(side)[: count // 2] for side in sides])
         return self.X[rows], has[rows].astype(np.int64)
@@ -42,6 +49,17 @@ class Embedded:
 
 @dataclass(frozen=True)
 class Images:
+    """All that the GPP chapters read.
+
+    Attributes:
+        networks: Each CNN's embeddings of the held-out scenes.
+        fashion: DINOv2's embeddings of Fashion-MNIST.
+        accuracies: How well each CNN does the task that it was trained on.
+        gallery: A few of the scenes, to show.
+        gallery_factors: Their six factors.
+        about: How the scenes were recorded.
+    """
+
     networks: dict[str, Embedded]
     fashion: Embedded
     accuracies: pd.DataFrame
@@ -51,14 +69,16 @@ class Images:
 
 
 def load_images(folder: str) -> Images:
-    """Each file from `folder` if it is there, and otherwise the recorded one."""
-    own = [Path(folder, name) for name in (recorded.SCENES, recorded.FASHION)]
-    if folder and not any(path.exists() for path in own):
-        EMBEDDINGS.header(own[0])  # Says that it is missing.
-    (about, shapes), (_, fashion) = (
-        EMBEDDINGS.read(path if folder and path.exists() else recorded.FOLDER / path.name)
-        for path in own
-    )
+    """Load the scenes and Fashion-MNIST: from `folder` if it has the file, or else as recorded."""
+    paths = {name: recorded.FOLDER / name for name in (recorded.SCENES, recorded.FASHION)}
+    if folder:
+        own = {name: Path(folder, name) for name in paths if Path(folder, name).exists()}
+        if not own:
+            raise ProbebookError(f"There is no file {Path(folder, recorded.SCENES)}.")
+        paths |= own
+    about, shapes = EMBEDDINGS.read(paths[recorded.SCENES])
+    _, fashion = EMBEDDINGS.read(paths[recorded.FASHION])
+
     factors = scenes.factors_of(shapes["indices"])
     concepts = scenes.concepts(factors)
     concepts["all warm"] = concepts["warm floor"] & concepts["warm wall"] & concepts["warm object"]

@@ -13,14 +13,23 @@ from probebook.vision import scenes
 from probebook.vision.scenes import Images
 
 FASHION_CLASSES = (
-    "T-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot",
-)  # fmt: skip
+    "T-shirt",
+    "trouser",
+    "pullover",
+    "dress",
+    "coat",
+    "sandal",
+    "shirt",
+    "sneaker",
+    "bag",
+    "boot",
+)
 _FASHION_FILES = ("t10k-images-idx3-ubyte.gz", "t10k-labels-idx1-ubyte.gz")
 _DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 
 
 def read_shapes(path: Path, indices: NDArray[np.int64]) -> Images:
-    """Scenes from 3dshapes.h5. The file's own labels must confirm their factors."""
+    """Read these scenes from 3dshapes.h5. The file's own labels must confirm their factors."""
     try:
         with h5py.File(path) as file:
             images, labels = file["images"], file["labels"][:]
@@ -41,7 +50,7 @@ def read_shapes(path: Path, indices: NDArray[np.int64]) -> Images:
 
 
 def read_fashion(folder: Path | None) -> tuple[Images, NDArray[np.uint8], str]:
-    """The test images `(n, 28, 28)`, their classes and their origin."""
+    """Read the test images `(n, 28, 28)`, their classes and their origin."""
     for place, origin in ((folder, "local folder"), (_DEBIAN_FOLDER, "Debian's package")):
         if place and all((place / name).is_file() for name in _FASHION_FILES):
             images, labels = (

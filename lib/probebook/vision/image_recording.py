@@ -33,10 +33,8 @@ def record_scenes(out: Path, shapes_file: Path | None, seed: int = recorded.SEED
         labels = networks.classes(name, scenes.factors_of(indices))
         network = networks.train(images[training], labels[training], epochs=EPOCHS, seed=seed)
         embeddings, predicted = networks.run(network, images[held_out])
-        tensors[name], tensors[f"{name} is right"] = (
-            embeddings.astype(np.float16),
-            predicted == labels[held_out],
-        )
+        tensors[name] = embeddings.astype(np.float16)
+        tensors[f"{name} is right"] = predicted == labels[held_out]
         tensors[f"{name} noise"] = networks.run(network, noise)[0].astype(np.float16)
     about = {"model": "three CNNs", "revision": "", "data": "scenes", "epochs": EPOCHS}
     about |= {"origin": "3dshapes.h5" if shapes_file else "rendered", "training": TRAINING_SCENES}

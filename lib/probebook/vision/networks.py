@@ -15,7 +15,10 @@ BATCH = 64
 
 
 def classes(name: str, factors: Factors) -> NDArray[np.int64]:
-    """M2 learns 8 classes of shape and size, M3 learns 8 of colour, and M1 all 64 of both."""
+    """Give the class of each scene, for the network `name` to learn.
+
+    M2 has 8 classes of shape and size, M3 has 8 of colour, and M1 all 64 combinations.
+    """
     has = scenes.concepts(factors)
     colour = 4 * has["warm floor"] + 2 * has["warm wall"] + has["warm object"]
     geometry = 2 * factors[:, 4] + has["large"]
@@ -23,7 +26,7 @@ def classes(name: str, factors: Factors) -> NDArray[np.int64]:
 
 
 def train(images: Images, labels: NDArray[np.int64], *, epochs: int, seed: int) -> nn.Sequential:
-    """The network's last module is its classifier. What comes before it is the embedding."""
+    """Train a CNN. Its last module is the classifier, and what goes into that is the embedding."""
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         layers: list[nn.Module] = []
@@ -46,7 +49,7 @@ def train(images: Images, labels: NDArray[np.int64], *, epochs: int, seed: int) 
 
 @torch.inference_mode()
 def run(network: nn.Sequential, images: Images) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """Each image's embedding and predicted class."""
+    """Give each image's embedding and predicted class."""
     embeddings = torch.cat([network[:-1](batch) for batch in _inputs(images).split(256)])
     return embeddings.numpy(), network[-1](embeddings).argmax(1).numpy()
 

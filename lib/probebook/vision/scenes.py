@@ -21,12 +21,15 @@ _LIGHT = np.array([-0.45, 0.75, -0.48], np.float32)
 
 
 def factors_of(indices: NDArray[np.int64]) -> Factors:
-    """Each scene's six factors `(n, 6)`. Scenes are numbered as in 3dshapes.h5."""
+    """Give each scene's six factors `(n, 6)`. Scenes are numbered as in 3dshapes.h5."""
     return np.column_stack(np.unravel_index(indices, tuple(FACTORS.values())))
 
 
 def concepts(factors: Factors) -> dict[str, NDArray[np.bool_]]:
-    """Five of the ten hues are warm: magenta, rose, red, orange and yellow-green."""
+    """Mark the scenes that have each concept.
+
+    Five of the ten hues are warm: magenta, rose, red, orange and yellow-green.
+    """
     floor, wall, solid = ((factors[:, :3] + 2) % 10 < 5).T
     return {
         "warm floor": floor,
@@ -38,7 +41,7 @@ def concepts(factors: Factors) -> dict[str, NDArray[np.bool_]]:
 
 
 def render(indices: NDArray[np.int64]) -> Images:
-    """The scenes `(n, 64, 64, 3)`."""
+    """Draw the scenes with these numbers, `(n, 64, 64, 3)`."""
     factors = factors_of(indices)
     hues = hsv_to_rgb(np.stack(np.broadcast_arrays(factors[:, :3] / 10, 1.0, 1.0), axis=-1))
     images = np.empty((len(factors), SIZE, SIZE, 3), np.uint8)
@@ -50,7 +53,7 @@ def render(indices: NDArray[np.int64]) -> Images:
 
 @functools.cache
 def _trace(scale: int, shape: int, orientation: int) -> tuple[NDArray[np.uint8], Points]:
-    """For each pixel, what it sees (floor, wall, object, sky) and how much light falls there."""
+    """Find what each pixel sees (floor, wall, object, sky), and the light there."""
     solid = functools.partial(_distance, SHAPES[shape], 0.6 + 0.4 * scale / 7)
     eye, rays = _camera(np.radians(-30 + 60 * orientation / 14))
     to_floor = np.where(rays[1] < 0, -eye[1] / np.minimum(rays[1], -1e-9), np.inf)
@@ -62,17 +65,20 @@ def _trace(scale: int, shape: int, orientation: int) -> tuple[NDArray[np.uint8],
     nudges = 1e-2 * np.eye(3, dtype=np.float32)[..., None]
     normals = np.stack([solid(points + nudge) - solid(points - nudge) for nudge in nudges]) / 2e-2
     lit = np.isinf(_march(solid, points + 0.05 * _LIGHT[:, None], _LIGHT[:, None]))
-    facing = [0.9 + 0 * lit, 0.45 + 0.3 * to_walls.argmin(0), (_LIGHT @ normals).clip(0, 1)]
+    facing = [
+        np.full(lit.shape, 0.9),
+        0.45 + 0.3 * to_walls.argmin(0),
+        (_LIGHT @ normals).clip(0, 1),
+    ]
     light = 0.4 + 0.6 * lit * np.choose(surface, facing)
     sky = (surface == 1) & (points[1] > _WALL_HEIGHT)
     surface[sky], light[sky] = 3, 1
-    return surface.reshape(SIZE, SIZE).astype(np.uint8), light.reshape(SIZE, SIZE, 1).astype(
-        np.float32
-    )
+    surface = surface.reshape(SIZE, SIZE).astype(np.uint8)
+    return surface, light.reshape(SIZE, SIZE, 1).astype(np.float32)
 
 
 def _camera(angle: float) -> tuple[Points, Points]:
-    """The eye `(3, 1)` and unit rays `(3, pixels)`, circling the solid. Axis 1 points up."""
+    """Place the eye `(3, 1)` and its unit rays `(3, pixels)` around the solid. Axis 1 is up."""
     right, down = np.meshgrid(*[np.linspace(-0.5, 0.5, SIZE)] * 2)
     rays = np.stack([right.ravel(), -down.ravel() - 0.16, np.ones(SIZE**2)])
     cos, sin = np.cos(angle), np.sin(angle)
@@ -82,7 +88,7 @@ def _camera(angle: float) -> tuple[Points, Points]:
 
 
 def _distance(shape: str, radius: float, points: Points) -> Points:
-    """A lower bound on the distance to a solid that stands on the floor at the origin."""
+    """Give a lower bound on the distance to a solid that stands on the floor at the origin."""
     x, y, z = points
     from_axis, height = np.sqrt(x * x + z * z), np.abs(y - radius)
     if shape == "cube":
@@ -95,7 +101,7 @@ def _distance(shape: str, radius: float, points: Points) -> Points:
 
 
 def _march(solid: "functools.partial[Points]", start: Points, rays: Points) -> Points:
-    """How far each ray travels to the solid: infinite if it misses."""
+    """Find how far each ray travels to the solid, which is infinite if it misses."""
     travelled = np.zeros(SIZE**2, np.float32)
     for _ in range(40):
         gap = solid(start + travelled * rays)
