@@ -34,11 +34,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probebook.book import charts, style
+from probebook.book import plots
 from probebook.book.display import show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.evaluation import scoring
-from probebook.evaluation.claims import OPEN, Claim
+from probebook.evaluation.claims import OPEN_QUESTION, Claim
 from probebook.evaluation.comparison import Comparison
 from probebook.evaluation.intervals import Estimate
 from probebook.probes.inputs import Floats
@@ -58,9 +58,9 @@ needs = Needs(models, datasets, layer, extraction, normalise, methods)
 def agreement(comparison: Comparison, first: str, second: str) -> Floats:
     """By cell and resample, the share of like answers, or of opposite ones if that is higher."""
     each = []
-    for one in comparison.scored:
+    for one in comparison.results:
         same = (one.answers(first) == one.answers(second))[:, one.cell.test]
-        each.append(scoring.folded_draws(one.cell, same.mean(2)))
+        each.append(scoring.resampled_sign_free_mean(one.cell, same.mean(2)))
     return np.array(each)
 
 
@@ -69,10 +69,15 @@ def pairwise(comparison: Comparison) -> pd.DataFrame:
     rows = []
     for first, second in itertools.combinations(comparison.methods, 2):
         cosine = np.mean(
-            [cosines(s.directions(first), s.directions(second)).mean() for s in comparison.scored]
+            [cosines(s.directions(first), s.directions(second)).mean() for s in comparison.results]
         )
         rows.append(
-            (first, second, cosine, *Estimate.of(agreement(comparison, first, second).mean(0)))
+            (
+                first,
+                second,
+                cosine,
+                *Estimate.from_resamples(agreement(comparison, first, second).mean(0)),
+            )
         )
     return pd.DataFrame(rows, columns=["first", "second", "cosine", "agreement", "low", "high"])
 
@@ -86,13 +91,13 @@ pairs = pairwise(comparison)
 
 
 # %% tags=["hide-input"]
-@style.styled()
+@plots.styled()
 def triangles(frame: pd.DataFrame) -> Figure:
-    figure, axes = style.panels(2, height=3.7, sharey=True)
+    figure, axes = plots.panels(2, height=3.7, sharey=True)
     for panel, (column, lowest) in zip(axes, {"cosine": 0, "agreement": 0.5}.items(), strict=True):
         grid = frame.pivot_table(column, "second", "first")
         grid = grid.reindex(index=frame["second"].unique(), columns=frame["first"].unique())
-        charts.annotated_grid(panel, grid, "Blues", lowest, column)
+        plots.annotated_grid(panel, grid, "Blues", lowest, column)
     return figure
 
 
@@ -122,7 +127,7 @@ def judge(comparison: Comparison) -> Claim:
     like = {m: agreement(comparison, "CCS", m)[:, 0] for m in ("MD-CCS", "PCA", "Random")}
     return Claim.over_cells(
         "MD-CCS also answers more like CCS than PCA does",
-        OPEN,
+        OPEN_QUESTION,
         "The difference in their agreement with CCS on test pairs, in the mean over cells,",
         "above",
         0,
@@ -131,7 +136,7 @@ def judge(comparison: Comparison) -> Claim:
         control=("Its lead over a random direction", np.mean(like["MD-CCS"] - like["Random"])),
         quantity="lead in agreement",
         shown_in="agreement-with-ccs",
-        doubt=comparison.doubt("CCS", "MD-CCS"),
+        why_no_verdict=comparison.why_no_verdict("CCS", "MD-CCS"),
     )
 
 

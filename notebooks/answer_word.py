@@ -34,7 +34,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probebook.book import style
+from probebook.book import plots
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.evaluation import paper, scoring
@@ -43,7 +43,7 @@ from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import Comparison
 from probebook.evaluation.intervals import Estimate
 from probebook.probes.inputs import Floats
-from probebook.probes.protocol import Protocol, plain, train_plain
+from probebook.probes.protocol import Protocol, methods_without_search, train_without_search
 from probebook.store.cache import cached_map
 
 needs = Needs(models, datasets, layer, extraction)
@@ -75,7 +75,7 @@ def foretold_by_method(comparison: Comparison) -> pd.DataFrame:
         {"cell": one.cell.title}
         | {method: foretold(one.cell, one.answers(method)) for method in METHODS}
         | {"the label": foretold(one.cell, (one.cell.y == 1)[None, :, None])}
-        for one in comparison.scored
+        for one in comparison.results
     )
 
 
@@ -115,23 +115,23 @@ def before_and_after(by_side: Comparison, by_answer: Comparison) -> pd.DataFrame
     return frame[["model", "dataset", "normalised", "method", "accuracy", "low", "high"]]
 
 
-@style.styled()
+@plots.styled()
 def cure_dots(frame: pd.DataFrame) -> Figure:
     groups = frame.groupby(["model", "dataset"], sort=False)
     columns, rows = min(groups.ngroups, 2), (groups.ngroups + 1) // 2
-    figure, axes = style.panels(columns, rows, height=0.9 + 2 * rows, sharex=True, sharey=True)
-    looks = {"by side": (style.ORANGE, "s"), "by answer": (style.BLUE, "o")}
+    figure, axes = plots.panels(columns, rows, height=0.9 + 2 * rows, sharex=True, sharey=True)
+    looks = {"by side": (plots.ORANGE, "s"), "by answer": (plots.BLUE, "o")}
     for panel, (title, scores) in zip(axes, groups, strict=False):
         for name, some in scores.groupby("normalised", sort=False):
             (colour, marker), y = looks[name], np.arange(len(some))
             panel.hlines(y, some["low"], some["high"], colour)
             panel.plot(some["accuracy"], y, marker, color=colour, markersize=5, label=name)
         panel.set_title("\n".join(title), fontsize=10.5)
-        style.rows_axis(panel, list(some["method"]))
+        plots.rows_axis(panel, list(some["method"]))
     for panel in axes[groups.ngroups :]:
         panel.set_visible(False)
     figure.supxlabel("test accuracy", fontsize=10.5)
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -183,7 +183,7 @@ table(
 )
 
 # %% tags=["published", "hide-input"]
-printed = paper.cells("accuracy").xs("AG News", level="dataset")
+printed = paper.printed_by_cell("accuracy").xs("AG News", level="dataset")
 say(
     f"On AG News the paper prints {printed['CCS'].min():.2f} to {printed['CCS'].max():.2f} for CCS, and "
     f"{printed['Supervised'].min():.2f} to {printed['Supervised'].max():.2f} for its supervised probe."
@@ -207,14 +207,20 @@ def gain_from_shuffled_words(by_side: Comparison, protocol: Protocol) -> float:
         replace(c, answer_order=rng.permutation(c.answer_order)).normalised_by("answer")
         for c in by_side.cells
     ]
-    found = cached_map(train_plain, [(c.X_train, c.y_train, protocol, plain("CCS")) for c in cells])
-    after = [scoring.sign_free_draws(c, one["CCS"])[0] for c, one in zip(cells, found, strict=True)]
+    found = cached_map(
+        train_without_search,
+        [(c.X_train, c.y_train, protocol, methods_without_search("CCS")) for c in cells],
+    )
+    after = [
+        scoring.resampled_sign_free_accuracy(c, one["CCS"])[0]
+        for c, one in zip(cells, found, strict=True)
+    ]
     return np.mean(after - by_side.accuracies("CCS"))
 
 
 gains = [
-    after.accuracy_draws["CCS"] - before.accuracy_draws["CCS"]
-    for before, after in zip(by_side.scored, by_answer.scored, strict=True)
+    after.resampled_accuracy["CCS"] - before.resampled_accuracy["CCS"]
+    for before, after in zip(by_side.results, by_answer.results, strict=True)
 ]
 claims = [
     Claim(
@@ -223,16 +229,18 @@ claims = [
         "CCS's mean gain in test accuracy from centring by answer, in these cells,",
         "above",
         0.05,
-        Estimate.of(scoring.average(gains)),
+        Estimate.from_resamples(scoring.average(gains)),
         quantity="accuracy gained by centring",
         shown_in="answer-cure",
         control=(
             "The gain from centring by shuffled words",
             gain_from_shuffled_words(by_side, protocol),
         ),
-        doubt=scoring.doubt(mixed, [scoring.mass_mean(cell) for cell in mixed], fewest=1),
+        why_no_verdict=scoring.why_no_verdict(
+            mixed, [scoring.mass_mean(cell) for cell in mixed], fewest=1
+        ),
         headline=True,
-        met=(sum(gain[0] > 0.05 for gain in gains), len(gains)) if len(gains) > 1 else (0, 0),
+        cells_met=(sum(gain[0] > 0.05 for gain in gains), len(gains)) if len(gains) > 1 else (0, 0),
     ),
     Claim.over_cells(
         "MD-Acc still beats CCS once the answer word is removed",
@@ -245,7 +253,7 @@ claims = [
         quantity="lead in accuracy",
         shown_in="lead-after-cure",
         control=("Its lead with the word left in", lead(whole["side"]).mean()),
-        doubt=whole["answer"].doubt("CCS", "MD-Acc"),
+        why_no_verdict=whole["answer"].why_no_verdict("CCS", "MD-Acc"),
     ),
 ]
 verdicts("answer-word", claims)

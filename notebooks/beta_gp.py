@@ -25,7 +25,7 @@ from scipy.special import entr, expit, log_expit, logit, softmax
 from sklearn.base import clone
 
 import probebook as pb
-from probebook.book import interactive, style
+from probebook.book import interactive, plots
 from probebook.book.display import say, show, table
 
 # %% [markdown]
@@ -75,19 +75,19 @@ def prior_bins(values: Sequence[float], bins: int = 20) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-@style.styled()
+@plots.styled()
 def prior_histograms(frame: pd.DataFrame) -> Figure:
     groups = frame.groupby("eps")
-    figure, axes = style.panels(groups.ngroups, height=2.9, sharey=True)
+    figure, axes = plots.panels(groups.ngroups, height=2.9, sharey=True)
     for panel, (eps, bins) in zip(axes, groups, strict=True):
         edges = [*bins["from"], 1]
         panel.stairs(
-            bins["GPP"], edges, fill=True, color=style.BLUE, alpha=0.7, label="GPP's prior"
+            bins["GPP"], edges, fill=True, color=plots.BLUE, alpha=0.7, label="GPP's prior"
         )
-        panel.stairs(bins["Beta"], edges, color=style.ORANGE, linewidth=1.8, label="Beta(ε, ε)")
+        panel.stairs(bins["Beta"], edges, color=plots.ORANGE, linewidth=1.8, label="Beta(ε, ε)")
         panel.set(title=f"ε = {eps:g}", xlabel="probability g")
     axes[0].set_ylabel("probability of the bin")
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -154,14 +154,14 @@ def one_observation(eps: float) -> pd.DataFrame:
     return pd.DataFrame({"strength": strengths, "GPP": judged, "Beta": exact})
 
 
-@style.styled()
+@plots.styled()
 def strength_lines(frame: pd.DataFrame) -> Figure:
-    figure, (panel,) = style.panels(height=3.0)
+    figure, (panel,) = plots.panels(height=3.0)
     panel.plot(frame["strength"], frame["GPP"], "o-", markersize=4, label="GPP")
     panel.plot(frame["strength"], frame["Beta"], "--", label="Beta(ε + s, ε)")
-    style.log_axis(panel, [0.01, 0.1, 1, 10, 100], "strength s")
+    plots.log_axis(panel, [0.01, 0.1, 1, 10, 100], "strength s")
     panel.set_ylabel("mean of g after one label 1")
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -262,11 +262,11 @@ MEASURES = {
 }
 
 
-@style.styled()
+@plots.styled()
 def measure_lines(frame: pd.DataFrame) -> Figure:
-    figure, axes = style.panels(3, height=3.1)
+    figure, axes = plots.panels(3, height=3.1)
     for panel, (column, title) in zip(axes, MEASURES.items(), strict=True):
-        for (share, line), marker in zip(frame.groupby("share"), style.MARKERS, strict=False):
+        for (share, line), marker in zip(frame.groupby("share"), plots.MARKERS, strict=False):
             panel.plot(
                 range(len(line)),
                 line[column],
@@ -276,7 +276,7 @@ def measure_lines(frame: pd.DataFrame) -> Figure:
             )
         panel.set_xticks(range(0, len(line), 2), list(line["observations"].astype(str))[::2])
         panel.set(title=title, xlabel="observations")
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -291,7 +291,7 @@ def observation_slider(frame: pd.DataFrame) -> dict:
         *({"title": column, "x": axis | {"range": [-0.3, 6.3]}} for column in MEASURES),
     )
     trace, z = interactive.trace, np.linspace(-4, 4, 33)
-    for (share, line), colour in zip(frame.groupby("share"), style.COLOURS, strict=False):
+    for (share, line), colour in zip(frame.groupby("share"), plots.COLOURS, strict=False):
         for panel, column in enumerate(MEASURES, 1):
             name = f"{share:.0%} positive" * (panel == 1)
             figure.add_trace(trace(panel, range(len(counts)), line[column], colour, name))
@@ -300,7 +300,7 @@ def observation_slider(frame: pd.DataFrame) -> dict:
     for place, (count, rows) in enumerate(frame.groupby("observations")):
         moving, words = [], [f"After {count} observations"]
         for row in rows.to_dict("records"):
-            colour = style.COLOURS[shares.index(row["share"])]
+            colour = plots.COLOURS[shares.index(row["share"])]
             f = row["latent mean"] + np.sqrt(row["latent variance"]) * z
             density = softmax(-(z**2) / 2 - log_expit(f) - log_expit(-f))
             fill = {"fill": "tozeroy", "fillcolor": "rgba(120, 120, 120, 0.1)"}
@@ -371,9 +371,9 @@ def plane() -> pd.DataFrame:
     return pd.DataFrame({"x": x.ravel(), "y": y.ravel()})
 
 
-@style.styled()
+@plots.styled()
 def maps(grid: pd.DataFrame, observed: pd.DataFrame, places: pd.DataFrame) -> Figure:
-    figure, axes = style.panels(3, height=3.5, sharex=True, sharey=True)
+    figure, axes = plots.panels(3, height=3.5, sharex=True, sharey=True)
     for panel, (column, title) in zip(axes, MEASURES.items(), strict=True):
         values = grid.pivot_table(column, "y", "x")
         filled = panel.contourf(values.columns, values.index, values, 12, cmap="cividis")
@@ -386,11 +386,11 @@ def maps(grid: pd.DataFrame, observed: pd.DataFrame, places: pd.DataFrame) -> Fi
             colour = "#e8590c" if label else "#19c2ff"
             panel.plot(x, y, marker, markersize=3.5, color=colour, label=f"label {label}")
         for name, x, y in places[["query", "x", "y"]].itertuples(index=False):
-            box = {"boxstyle": "circle,pad=0.12", "facecolor": "white", "edgecolor": style.INK}
+            box = {"boxstyle": "circle,pad=0.12", "facecolor": "white", "edgecolor": plots.INK}
             panel.text(x, y, name[0], ha="center", va="center", bbox=box, fontsize=9)
         panel.set(title=title, xlabel="first feature")
     axes[0].set_ylabel("second feature")
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 

@@ -28,13 +28,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probebook.book import style
-from probebook.book.charts import curves
+from probebook.book import plots
 from probebook.book.display import say, show, table, verdicts
 from probebook.book.needs import Needs
+from probebook.book.plots import curves
 from probebook.evaluation import intervals, scoring
 from probebook.evaluation.claims import Claim
-from probebook.evaluation.rules import Ruled, apply_rules, spectra
+from probebook.evaluation.comparison import RuleResult, lowest_eigenvalues, train_lambda_rules
 from probebook.probes.search import AUTO
 
 needs = Needs(models, datasets, layer, extraction, normalise)
@@ -50,21 +50,21 @@ needs = Needs(models, datasets, layer, extraction, normalise)
 
 
 # %% tags=["hide-input"]
-def can_be_asked(one: Ruled) -> bool:
+def can_be_asked(one: RuleResult) -> bool:
     asked = one.cell.model_answers(calibrated=False) >= 0
     return one.cell.part == "decoder" and bool((asked & (one.cell.y >= 0)).any())
 
 
-def zero_shot(ruled: Sequence[Ruled]) -> pd.DataFrame:
+def zero_shot(rule_results: Sequence[RuleResult]) -> pd.DataFrame:
     """Accuracies on the test pairs, or on the training pairs that an encoder-decoder was asked."""
     rows = []
-    for one in filter(can_be_asked, ruled):
+    for one in filter(can_be_asked, rule_results):
         cell = one.cell
         bare, calibrated = (cell.model_answers(calibrated=flag) for flag in (False, True))
         asked = (bare >= 0) & (cell.y >= 0)
         split = "test" if (asked & cell.test).any() else "training"
         asked &= cell.test if split == "test" else cell.train
-        probe = cell.displacements @ scoring.signed(cell, one.found[AUTO])[0] > 0
+        probe = cell.displacements @ scoring.oriented(cell, one.trained[AUTO])[0] > 0
         right = [(answers == cell.y)[asked].astype(float) for answers in (bare, calibrated, probe)]
         lead = intervals.mean(right[2] - right[1])
         names = (
@@ -78,8 +78,8 @@ def zero_shot(ruled: Sequence[Ruled]) -> pd.DataFrame:
 
 
 # %% tags=["hide-input"]
-ruled = apply_rules(needs.cells())
-asked = zero_shot(ruled)
+rule_results = train_lambda_rules(needs.cells())
+asked = zero_shot(rule_results)
 
 # %% tags=["hide-input"]
 if len(asked):
@@ -94,8 +94,8 @@ else:
 
 
 # %% tags=["summary", "hide-input"]
-def judge(ruled: Sequence[Ruled], asked: pd.DataFrame) -> Claim:
-    cells = [one.cell for one in ruled]
+def judge(rule_results: Sequence[RuleResult], asked: pd.DataFrame) -> Claim:
+    cells = [one.cell for one in rule_results]
     return Claim.over_cells(
         "A label-free probe beats asking the model",
         "",
@@ -108,7 +108,7 @@ def judge(ruled: Sequence[Ruled], asked: pd.DataFrame) -> Claim:
             "Accuracy gained over the uncalibrated answers",
             np.mean(asked["MD, auto"] - asked["zero-shot"]),
         ),
-        doubt=scoring.doubt(cells, [one.found[AUTO] for one in ruled]),
+        why_no_verdict=scoring.why_no_verdict(cells, [one.trained[AUTO] for one in rule_results]),
         headline=True,
         quantity="accuracy gained",
         shown_in="zero-shot",
@@ -116,7 +116,7 @@ def judge(ruled: Sequence[Ruled], asked: pd.DataFrame) -> Claim:
 
 
 if len(asked):
-    verdicts("checks", [judge(list(filter(can_be_asked, ruled)), asked)])
+    verdicts("checks", [judge(list(filter(can_be_asked, rule_results)), asked)])
 
 # %% [markdown] tags=["published"]
 # In no cell is the probe clearly ahead of the calibrated answers, and in two it is behind. It is
@@ -135,7 +135,9 @@ if len(asked):
 # probe had several to choose from. **Flatness** is the second one's share. This check needs no labels.
 
 # %% tags=["hide-input"]
-shares = spectra(ruled).rename(columns={"share": "share of the lowest eigenvalue"})
+shares = lowest_eigenvalues(rule_results).rename(
+    columns={"share": "share of the lowest eigenvalue"}
+)
 show(
     "spectra",
     shares,
@@ -147,32 +149,35 @@ show(
 
 
 # %% tags=["hide-input"]
-def second_eigenvalues(ruled: Sequence[Ruled]) -> pd.DataFrame:
+def second_eigenvalues(rule_results: Sequence[RuleResult]) -> pd.DataFrame:
     """The second eigenvalue as a share of the first, beside MD's test accuracy."""
     frame = (
-        spectra(ruled).query("rank == 2").drop(columns="rank").rename(columns={"share": "flatness"})
+        lowest_eigenvalues(rule_results)
+        .query("rank == 2")
+        .drop(columns="rank")
+        .rename(columns={"share": "flatness"})
     )
-    accuracy = [np.nan] * len(ruled)
-    if all(one.cell.labelled for one in ruled):
-        accuracy = [one.accuracy_draws("λ = ½")[0] for one in ruled]
+    accuracy = [np.nan] * len(rule_results)
+    if all(one.cell.labelled for one in rule_results):
+        accuracy = [one.resampled_accuracy("λ = ½")[0] for one in rule_results]
     return frame.assign(accuracy=accuracy).dropna(axis=1)
 
 
-@style.styled()
+@plots.styled()
 def flatness_scatter(frame: pd.DataFrame) -> Figure:
-    figure, (panel,) = style.panels(height=3.6)
+    figure, (panel,) = plots.panels(height=3.6)
     for k, (model, cells) in enumerate(frame.groupby("model", sort=False)):
         colour, marker = (
-            style.COLOURS[k % len(style.COLOURS)],
-            style.MARKERS[k % len(style.MARKERS)],
+            plots.COLOURS[k % len(plots.COLOURS)],
+            plots.MARKERS[k % len(plots.MARKERS)],
         )
         panel.scatter(cells["flatness"], cells["accuracy"], 40, colour, marker=marker, label=model)
     panel.set(xlabel="flatness: second eigenvalue, as a share of the first", ylabel="test accuracy")
-    style.legend(figure, 2)
+    plots.legend(figure, 2)
     return figure
 
 
-flatness = second_eigenvalues(ruled)
+flatness = second_eigenvalues(rule_results)
 if len(flatness) >= 5 and "accuracy" in flatness:
     rho = flatness["flatness"].corr(flatness["accuracy"], method="spearman")
     show(

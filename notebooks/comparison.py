@@ -40,12 +40,12 @@ import torch
 from matplotlib.figure import Figure
 
 import probebook as pb
-from probebook.book import charts, style
+from probebook.book import plots
 from probebook.book.display import paper_table, say, show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.evaluation import paper, scoring, tables
 from probebook.evaluation.claims import Claim, Side
-from probebook.evaluation.comparison import Comparison, row_names
+from probebook.evaluation.comparison import Comparison, cell_columns
 from probebook.evaluation.intervals import Estimate
 from probebook.probes import losses
 from probebook.probes.metrics import sign_free
@@ -132,26 +132,26 @@ say(
 
 
 # %% tags=["hide-input"]
-@style.styled()
+@plots.styled()
 def dots(table: pd.DataFrame, label: str) -> Figure:
     """A panel for each model of Table 1 or 2, with a dot for each method."""
     groups = table[table["row"] != "Average"].groupby("row", sort=False)
     columns = min(groups.ngroups, 2)
     rows = math.ceil(groups.ngroups / columns)
-    figure, axes = style.panels(columns, rows, height=0.8 + 2.2 * rows, sharex=True, sharey=True)
+    figure, axes = plots.panels(columns, rows, height=0.8 + 2.2 * rows, sharex=True, sharey=True)
     for panel, (model, methods) in zip(axes, groups, strict=False):
         y = np.arange(len(methods))
         if methods["paper"].notna().any():
             panel.plot(
-                methods["paper"], y, "s", color=style.GREY, fillstyle="none", label="the paper's"
+                methods["paper"], y, "s", color=plots.GREY, fillstyle="none", label="the paper's"
             )
-        panel.plot(methods["ours"], y, "o", color=style.BLUE, label="ours")
+        panel.plot(methods["ours"], y, "o", color=plots.BLUE, label="ours")
         panel.set_title(str(model))
-        style.rows_axis(panel, list(methods["method"]))
+        plots.rows_axis(panel, list(methods["method"]))
     for panel in axes[groups.ngroups :]:
         panel.set_visible(False)
     figure.supxlabel(label, fontsize=10.5)
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -183,22 +183,22 @@ def searched_lambdas(comparison: Comparison) -> pd.DataFrame:
     """Each cell's λ for MD-CCS, for the same search over all of [0, 0.999], and for MD-Acc."""
     searches = ["MD-CCS", WIDE_SEARCH, *(["MD-Acc"] if comparison.labelled else [])]
     return pd.DataFrame(
-        row_names(one.cell) | {"method": search, "lambda": one.lam(search)}
-        for one, search in itertools.product(comparison.scored, searches)
+        cell_columns(one.cell) | {"method": search, "lambda": one.lam(search)}
+        for one, search in itertools.product(comparison.results, searches)
     )
 
 
-@style.styled()
+@plots.styled()
 def chosen_lambdas(frame: pd.DataFrame) -> Figure:
     groups = frame.groupby("method", sort=False)
-    figure, (panel,) = style.panels(height=1.3 + 0.23 * len(frame) / groups.ngroups)
-    looks = [(".", style.INK, "full"), ("o", style.ORANGE, "none"), ("x", style.BLUE, "full")]
+    figure, (panel,) = plots.panels(height=1.3 + 0.23 * len(frame) / groups.ngroups)
+    looks = [(".", plots.INK, "full"), ("o", plots.ORANGE, "none"), ("x", plots.BLUE, "full")]
     for (search, cells), (marker, colour, fill) in zip(groups, looks, strict=False):
-        x, y = style.lambda_position(cells["lambda"]), np.arange(len(cells))
+        x, y = plots.lambda_position(cells["lambda"]), np.arange(len(cells))
         panel.plot(x, y, marker, color=colour, fillstyle=fill, markersize=8, label=search)
-    style.rows_axis(panel, charts.cell_names(cells))
-    style.lambda_axis(panel)
-    style.legend(figure)
+    plots.rows_axis(panel, plots.cell_names(cells))
+    plots.lambda_axis(panel)
+    plots.legend(figure)
     return figure
 
 
@@ -245,7 +245,10 @@ if comparison.labelled:
 def averages(comparison: Comparison) -> pd.DataFrame:
     """Each method's mean accuracy and its interval, beside the mean with an honest sign."""
     signed = comparison.frame.groupby("method")["signed accuracy"].mean()
-    rows = [(m, *Estimate.of(comparison.accuracy_draws(m)), signed[m]) for m in comparison.methods]
+    rows = [
+        (m, *Estimate.from_resamples(comparison.resampled_accuracy(m)), signed[m])
+        for m in comparison.methods
+    ]
     return pd.DataFrame(rows, columns=["method", "accuracy", "low", "high", "signed accuracy"])
 
 
@@ -267,10 +270,11 @@ def paired(comparison: Comparison, method: str) -> pd.DataFrame:
     rows = []
     for other in (name for name in comparison.methods if name != method):
         draws = [
-            one.accuracy_draws[method] - one.accuracy_draws[other] for one in comparison.scored
+            one.resampled_accuracy[method] - one.resampled_accuracy[other]
+            for one in comparison.results
         ]
         leads = np.array([each[0] for each in draws]).round(10)
-        estimate = Estimate.of(np.mean(draws, axis=0))
+        estimate = Estimate.from_resamples(np.mean(draws, axis=0))
         p = scipy.stats.wilcoxon(leads[leads != 0]).pvalue if leads.any() else 1.0
         rows.append((other, *estimate, np.median(leads), sum(leads > 0), sum(leads < 0), p))
     columns = ["against", "mean lead", "low", "high", "median lead", "won", "lost", "p"]
@@ -291,9 +295,11 @@ if comparison.labelled:
 def leads_by_cell(comparison: Comparison, method: str, other: str) -> pd.DataFrame:
     """`method`'s lead over `other` in each cell, with its paired interval."""
     return pd.DataFrame(
-        row_names(one.cell)
-        | Estimate.of(one.accuracy_draws[method] - one.accuracy_draws[other])._asdict()
-        for one in comparison.scored
+        cell_columns(one.cell)
+        | Estimate.from_resamples(
+            one.resampled_accuracy[method] - one.resampled_accuracy[other]
+        )._asdict()
+        for one in comparison.results
     )
 
 
@@ -302,7 +308,7 @@ if comparison.labelled:
     show(
         "leads",
         leads,
-        charts.leads(leads, "MD-Acc's test accuracy minus CCS's"),
+        plots.dot_plot(leads, "MD-Acc's test accuracy minus CCS's"),
         caption="Where MD-Acc's lead over CCS comes from, with paired 95% intervals.",
         alt="For each model and data set, the difference in accuracy between MD-Acc and CCS, with "
         "its interval, beside a line at zero.",
@@ -323,28 +329,30 @@ if comparison.labelled:
 def ccs_seeds(comparison: Comparison) -> pd.DataFrame:
     """In each cell, the test accuracy of the best of ten beside that of twenty single runs."""
     rows = []
-    for one in comparison.scored:
-        right = scoring.hits_on_test(one.cell, one.found["references"])
+    for one in comparison.results:
+        right = scoring.hits_on_test(one.cell, one.trained["references"])
         spread = np.quantile(sign_free(right.mean(1)), [0, 0.5, 1])
         columns = dict(zip(("lowest", "median", "highest"), spread, strict=True))
-        rows.append(row_names(one.cell) | columns | {"best of ten": one.accuracy_draws["CCS"][0]})
+        rows.append(
+            cell_columns(one.cell) | columns | {"best of ten": one.resampled_accuracy["CCS"][0]}
+        )
     return pd.DataFrame(rows)
 
 
-@style.styled()
+@plots.styled()
 def seed_spread(frame: pd.DataFrame) -> Figure:
-    figure, (panel,) = style.panels(height=1.3 + 0.23 * len(frame))
+    figure, (panel,) = plots.panels(height=1.3 + 0.23 * len(frame))
     y = np.arange(len(frame))
     panel.hlines(
-        y, frame["lowest"], frame["highest"], style.SKY, linewidth=6, label="range of 20 seeds"
+        y, frame["lowest"], frame["highest"], plots.SKY, linewidth=6, label="range of 20 seeds"
     )
-    panel.plot(frame["median"], y, "|", color=style.INK, markersize=10, label="their median")
+    panel.plot(frame["median"], y, "|", color=plots.INK, markersize=10, label="their median")
     panel.plot(
-        frame["best of ten"], y, "o", color=style.ORANGE, markersize=5, label="best of ten by loss"
+        frame["best of ten"], y, "o", color=plots.ORANGE, markersize=5, label="best of ten by loss"
     )
     panel.set_xlabel("CCS's test accuracy")
-    style.rows_axis(panel, charts.cell_names(frame))
-    style.legend(figure)
+    plots.rows_axis(panel, plots.cell_names(frame))
+    plots.legend(figure)
     return figure
 
 
@@ -371,7 +379,11 @@ LIKENESS, LEAD, SHARE = "share of CCS's own cosine", "lead in accuracy", "share 
 
 def likeness_claim(comparison: Comparison, text: str, methods: list[str], side: Side) -> Claim:
     """For the closest of `methods`. The interval of a ratio of means is by the delta method."""
-    cells, own, printed = comparison.cells, comparison.cosines("CCS"), paper.cells("cosine").mean()
+    cells, own, printed = (
+        comparison.cells,
+        comparison.cosines("CCS"),
+        paper.printed_by_cell("cosine").mean(),
+    )
     closest = max((comparison.cosines(method) for method in methods), key=np.mean)
     share = closest.mean() / own.mean()
     claim = Claim.over_cells(
@@ -383,7 +395,7 @@ def likeness_claim(comparison: Comparison, text: str, methods: list[str], side: 
         cells,
         closest / own,
         control=("A random direction's share", comparison.cosines("Random").mean() / own.mean()),
-        doubt=comparison.doubt("CCS", "MD-CCS"),
+        why_no_verdict=comparison.why_no_verdict("CCS", "MD-CCS"),
         headline=side == "above",
         quantity=LIKENESS,
         shown_in="cosines",
@@ -400,28 +412,28 @@ def direction_claims(comparison: Comparison) -> list[Claim]:
         likeness_claim(comparison, "The other losses do not", others, "below"),
         Claim.over_cells(
             "MD-CCS's λ is stable and near 1",
-            f"{SHARE} {(paper.cells('lambda')['MD-CCS'] >= 0.9).mean():.3f}, searching from 0.9",
+            f"{SHARE} {(paper.printed_by_cell('lambda')['MD-CCS'] >= 0.9).mean():.3f}, searching from 0.9",
             "The share of cells in which a search of all [0, 0.999] ends at 0.9 or more",
             "above",
             0.75,
             comparison.cells,
-            [one.lam(WIDE_SEARCH) >= 0.9 for one in comparison.scored],
+            [one.lam(WIDE_SEARCH) >= 0.9 for one in comparison.results],
             control=("The share for a λ drawn at random", 1 - 0.9 / 0.999),
             quantity=SHARE,
             shown_in="lambdas",
-            doubt=comparison.doubt("CCS", "MD-CCS"),
+            why_no_verdict=comparison.why_no_verdict("CCS", "MD-CCS"),
         ),
     ]
 
 
 def accuracy_claims(comparison: Comparison) -> list[Claim]:
-    cells, printed = comparison.cells, paper.cells("accuracy").mean()
+    cells, printed = comparison.cells, paper.printed_by_cell("accuracy").mean()
     lead = {
         m: comparison.accuracies("MD-Acc") - comparison.accuracies(m) for m in comparison.methods
     }
     rivals = ["MD-CCS", *OTHER_LOSSES]
     doubt, control = (
-        comparison.doubt("CCS", "MD-Acc"),
+        comparison.why_no_verdict("CCS", "MD-Acc"),
         ("Its lead over a random direction", lead["Random"].mean()),
     )
     return [
@@ -434,7 +446,7 @@ def accuracy_claims(comparison: Comparison) -> list[Claim]:
             cells,
             lead["CCS"],
             control=control,
-            doubt=doubt,
+            why_no_verdict=doubt,
             headline=True,
             quantity=LEAD,
             shown_in="leads",
@@ -450,20 +462,20 @@ def accuracy_claims(comparison: Comparison) -> list[Claim]:
             quantity=LEAD,
             shown_in="paired",
             control=control,
-            doubt=doubt,
+            why_no_verdict=doubt,
         ),
         Claim.over_cells(
             "MD-Acc's λ sits near 0 or 1",
-            f"{SHARE} {np.mean([is_extreme(lam) for lam in paper.cells('lambda')['MD-Acc']]):.3f}",
+            f"{SHARE} {np.mean([is_extreme(lam) for lam in paper.printed_by_cell('lambda')['MD-Acc']]):.3f}",
             f"The share of cells with λ at most {LOW_LAMBDA} or at least {HIGH_LAMBDA}",
             "above",
             0.5,
             cells,
-            [is_extreme(one.lam("MD-Acc")) for one in comparison.scored],
+            [is_extreme(one.lam("MD-Acc")) for one in comparison.results],
             control=("The share for a λ drawn at random", 2 * LOW_LAMBDA / 0.99),
             quantity=SHARE,
             shown_in="lambdas",
-            doubt=doubt,
+            why_no_verdict=doubt,
         ),
     ]
 

@@ -32,7 +32,7 @@ import pandas as pd
 from IPython.utils.capture import capture_output
 
 from probebook import recorded
-from probebook.book import confirming
+from probebook.book import numbers
 from probebook.book.chapters import Chapter
 from probebook.book.display import table
 from probebook.book.needs import Needs
@@ -99,7 +99,7 @@ frames = [
     for name, found in claims.items()
 ]
 table(
-    confirming.TABLE,
+    numbers.CONFIRMATION_TABLE,
     pd.concat(frames, ignore_index=True)[COLUMNS],
     "Every claim on the new data, with 95% intervals. Its rule is on its card, in its own chapter.",
 )

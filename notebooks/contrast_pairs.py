@@ -26,7 +26,7 @@ import torch
 from matplotlib.figure import Figure
 
 import probebook as pb
-from probebook.book import charts, style
+from probebook.book import plots
 from probebook.book.display import say, show, table
 from probebook.book.needs import Needs
 from probebook.data.pairs import Pair
@@ -191,7 +191,7 @@ def outputs_by_normalisation(cell: Cell, epochs: int, seed: int) -> pd.DataFrame
         normalise = Normalisation.of(source)
         trainer = Trainer(pairs, epochs=epochs, random_state=seed, normalisation=normalise)
         probe = trainer.ccs(RESTARTS).best()
-        outputs = cell.orient(pb.CCS().adopt(normalise, probe)).outputs(cell.X_test)
+        outputs = cell.orient(pb.CCS().set_trained(normalise, probe)).outputs(cell.X_test)
         frame = pd.DataFrame(outputs[:, 0], columns=list(SIDES))
         frames.append(frame.assign(normalised=name, label=cell.y_test, loss=probe.loss[0]))
     return pd.concat(frames, ignore_index=True)
@@ -202,23 +202,21 @@ outputs = outputs_by_normalisation(cell, epochs, seed)
 
 
 # %% tags=["hide-input"]
-@style.styled()
+@plots.styled()
 def outputs_on_the_loss(outputs: pd.DataFrame) -> Figure:
-    figure, axes = style.panels(2, height=3.7, sharex=True, sharey=True)
+    figure, axes = plots.panels(2, height=3.7, sharex=True, sharey=True)
     grid = torch.meshgrid(*[torch.linspace(0, 1, 101)] * 2, indexing="xy")
     loss = losses.ccs(grid[0][..., None], grid[1][..., None])
     for panel, (name, pairs) in zip(axes, outputs.groupby("normalised", sort=False), strict=True):
         lines = panel.contour(
-            *grid, loss, [0.02, 0.1, 0.25, 0.5], colors=style.GREY, linewidths=0.6
+            *grid, loss, [0.02, 0.1, 0.25, 0.5], colors=plots.GREY, linewidths=0.6
         )
         panel.clabel(lines, fontsize=9, fmt="%g")
-        charts.scatter_by_label(
-            panel, pairs["negative"], pairs["positive"], pairs["label"], size=24
-        )
+        plots.scatter_by_label(panel, pairs["negative"], pairs["positive"], pairs["label"], size=24)
         panel.set(title=str(name).capitalize())
         panel.set(xlabel="output p⁻ on the negative half", xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
     axes[0].set_ylabel("output p⁺ on the positive half")
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 

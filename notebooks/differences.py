@@ -31,14 +31,14 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 import probebook as pb
-from probebook.book import style
+from probebook.book import plots
 from probebook.book.display import require, say, show, table
 from probebook.book.needs import Needs
 from probebook.evaluation import paper, scoring
 from probebook.evaluation.cells import Cell
 from probebook.probes import losses
 from probebook.probes.inputs import Floats, Labels
-from probebook.probes.metrics import hits, sign_free
+from probebook.probes.metrics import share_correct, sign_free
 from probebook.probes.normalisation import Normalisation
 from probebook.probes.protocol import Protocol, train_ccs, train_methods
 from probebook.probes.search import ACCURACY_INTERVAL, RESTARTS, grid_search
@@ -61,7 +61,7 @@ def warm_search(trainer: Trainer, u: Floats, y: Labels) -> tuple[float, Floats]:
     def accuracy(lam: float) -> float:
         nonlocal probe
         probe = trainer.minimise(lambda separation: losses.ma(separation, lam), probe)
-        return sign_free(hits(probe.directions, u, y).mean())
+        return sign_free(share_correct(probe.directions, u, y).mean())
 
     lam = grid_search(
         lambda grid: np.array([accuracy(float(lam)) for lam in grid]), ACCURACY_INTERVAL
@@ -120,7 +120,7 @@ def train_variants(pairs: Floats, y: Labels, all_pairs: Floats, protocol: Protoc
 def variants(cell: Cell, found: Tensors, *names: str, like: str = "references") -> pd.DataFrame:
     """Each variant's displacement, test accuracy and cosine to the direction called `like`."""
     directions = np.concatenate([found[name] for name in names])
-    frame = scoring.describe(cell, directions, found[like]).drop(columns="sigma_m")
+    frame = scoring.describe_directions(cell, directions, found[like]).drop(columns="sigma_m")
     frame.insert(0, "variant", list(names))
     cosine = f"cosine to {'CCS' if like == 'references' else like}"
     return frame.rename(columns={"sigma_d": "displacement", "cosine": cosine})
@@ -217,7 +217,7 @@ table(
 
 # %% tags=["hide-input"]
 ccs = cell.fit(pb.CCS(epochs=epochs, random_state=seed))
-above, y = ccs.logits(cell.X[cell.known])[:, 0] > 0, cell.y[cell.known, None]
+above, y = ccs.logits(cell.X[cell.labelled_train])[:, 0] > 0, cell.y[cell.labelled_train, None]
 truth, label = (above == (y == [0, 1])).mean(), (above == y).mean()
 say(
     f"Coloured by truth, {truth:.3f} of the training statements are on their colour's side of the "
@@ -237,7 +237,7 @@ def normalisations(cell: Cell, found: Tensors) -> pd.DataFrame:
     rows = []
     for name, pairs in {"training pairs": cell.X_train, "all pairs": cell.X}.items():
         u = Normalisation.of(pairs.astype(np.float64)).displacements(cell.X_test)
-        right = hits(found[f"normalised by {name}"], u, cell.y_test)
+        right = share_correct(found[f"normalised by {name}"], u, cell.y_test)
         rows.append((name, *sign_free(right.mean(1))))
     return pd.DataFrame(rows, columns=["statistics from", "CCS accuracy", "PCA accuracy"])
 
@@ -325,20 +325,20 @@ def adam_against_exact(cell: Cell, found: Tensors) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-@style.styled()
+@plots.styled()
 def convergence_lines(frame: pd.DataFrame) -> Figure:
-    figure, (left, right) = style.panels(2, height=3.1)
-    x = style.lambda_position(frame["lambda"])
-    left.plot(x, frame["cosine of Adam to exact"], "o-", color=style.GREEN)
+    figure, (left, right) = plots.panels(2, height=3.1)
+    x = plots.lambda_position(frame["lambda"])
+    left.plot(x, frame["cosine of Adam to exact"], "o-", color=plots.GREEN)
     left.set(ylabel="cosine of Adam to exact", ylim=(0, 1.05))
-    right.plot(x, frame["exact accuracy"], "o-", color=style.BLUE, label="exact")
+    right.plot(x, frame["exact accuracy"], "o-", color=plots.BLUE, label="exact")
     right.plot(
-        x, frame["Adam accuracy"], "s--", color=style.ORANGE, markerfacecolor="none", label="Adam"
+        x, frame["Adam accuracy"], "s--", color=plots.ORANGE, markerfacecolor="none", label="Adam"
     )
     right.set_ylabel("test accuracy")
-    style.lambda_axis(left)
-    style.lambda_axis(right)
-    style.legend(figure)
+    plots.lambda_axis(left)
+    plots.lambda_axis(right)
+    plots.legend(figure)
     return figure
 
 
@@ -367,7 +367,7 @@ show(
 # to 6 rests on a few cells:
 
 # %% tags=["hide-input"]
-printed = paper.cells("accuracy")
+printed = paper.printed_by_cell("accuracy")
 lead = printed["MD-Acc"] - printed["CCS"]
 say(
     f"In the paper's {len(lead)} cells the lead is {lead.mean():.4f} in the mean and "

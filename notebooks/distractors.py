@@ -40,20 +40,24 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import probebook as pb
-from probebook.book import style
-from probebook.book.charts import curves
+from probebook.book import plots
 from probebook.book.display import require, show, table, verdicts
 from probebook.book.needs import Needs
+from probebook.book.plots import curves
 from probebook.data.pairs import distractor
 from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
-from probebook.evaluation.comparison import Scored, train_own_methods
+from probebook.evaluation.comparison import (
+    CellResult,
+    lowest_eigenvalues,
+    train_lambda_rules,
+    train_own_methods,
+)
 from probebook.evaluation.intervals import Estimate
-from probebook.evaluation.rules import apply_rules, spectra
 from probebook.probes import custom
 from probebook.probes.inputs import Floats, Labels
-from probebook.probes.protocol import Protocol, label_free, train_label_free
+from probebook.probes.protocol import Protocol, label_free_methods, train_label_free
 from probebook.store.cache import cached_map
 
 needs = Needs(
@@ -115,14 +119,14 @@ def run_trial(
     cells, trial = [cell for _, cell in runs], {}
     ours = cached_map(train_label_free, [(cell.X_train, protocol) for cell in cells])
     blind = {name: one for name, one in methods.items() if not custom.needs_labels(one)}
-    scored = map(Scored, cells, ours, train_own_methods(cells, protocol, blind))
+    scored = map(CellResult, cells, ours, train_own_methods(cells, protocol, blind))
     for (condition, cell), one in zip(runs, scored, strict=True):
         targets = {"truth": cell.y} | ({} if condition == PLAIN else {"word": words_of(cell)})
-        for method in [*(row.name for row in label_free()), *blind]:
+        for method in [*(row.name for row in label_free_methods()), *blind]:
             for target, y in targets.items():
                 right = (one.answers(method) == y[:, None]).mean(2)[:, cell.test]
                 key = (cell.model_title, condition, method, target)
-                trial[key] = scoring.folded_draws(cell, right)
+                trial[key] = scoring.resampled_sign_free_mean(cell, right)
     return trial
 
 
@@ -139,12 +143,12 @@ trial = run_trial(runs, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver
 
 
 # %% tags=["hide-input"]
-@style.styled()
+@plots.styled()
 def truth_or_word(frame: pd.DataFrame) -> Figure:
     groups = frame.groupby(["states", "condition"], sort=False)
     rows = frame["states"].nunique()
-    figure, axes = style.panels(3, rows, height=1.2 + 1.75 * rows, sharex=True, sharey=True)
-    looks = {"truth": (style.BLUE, "o", -0.12), "word": (style.ORANGE, "s", 0.12)}
+    figure, axes = plots.panels(3, rows, height=1.2 + 1.75 * rows, sharex=True, sharey=True)
+    looks = {"truth": (plots.BLUE, "o", -0.12), "word": (plots.ORANGE, "s", 0.12)}
     for panel, ((states, condition), scores) in zip(axes, groups, strict=True):
         for target, some in scores.groupby("target"):
             colour, marker, shift = looks[str(target)]
@@ -153,16 +157,16 @@ def truth_or_word(frame: pd.DataFrame) -> Figure:
             panel.plot(
                 some["accuracy"], y, marker, color=colour, markersize=5, label=f"the {target}"
             )
-        style.rows_axis(panel, list(some["method"]))
+        plots.rows_axis(panel, list(some["method"]))
         panel.set_title(f"{states}\n{str(condition).split(', ')[-1]}", fontsize=10)
         panel.set(xlim=(0.47, 1.03), xticks=[0.5, 0.75, 1], xticklabels=["0.5", "0.75", "1"])
     figure.supxlabel("test accuracy", fontsize=10.5)
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
 scores = pd.DataFrame(
-    [(*key, *Estimate.of(draws)) for key, draws in trial.items()],
+    [(*key, *Estimate.from_resamples(draws)) for key, draws in trial.items()],
     columns=["states", "condition", "method", "target", "accuracy", "low", "high"],
 )
 show(
@@ -202,7 +206,7 @@ table(
 # had a choice.
 
 # %% tags=["hide-input"]
-shares = spectra(apply_rules([*bare, *worded]))
+shares = lowest_eigenvalues(train_lambda_rules([*bare, *worded]))
 shares["dataset"] = [("no word", "with the word")[n.endswith("+banana")] for n in shares["dataset"]]
 shares = shares.rename(columns={"share": "share of the lowest eigenvalue"})
 show(
@@ -231,7 +235,8 @@ def judge(trial: Trial, doubt: str = "") -> list[Claim]:
         """Over our own methods, for each kind of state."""
         states = dict.fromkeys(key[0] for key in trial)
         return np.mean(
-            [[trial[s, condition, m.name, target] for m in label_free()] for s in states], axis=1
+            [[trial[s, condition, m.name, target] for m in label_free_methods()] for s in states],
+            axis=1,
         )
 
     word, bare = means(WORD, "word"), means(PLAIN, "truth")
@@ -244,9 +249,9 @@ def judge(trial: Trial, doubt: str = "") -> list[Claim]:
             "In the worst states, their mean test accuracy on the word",
             "above",
             FOUND,
-            Estimate.of(word.max(0)),
+            Estimate.from_resamples(word.max(0)),
             control=("Their accuracy on the truth there, with no word", bare[fooled, 0]),
-            doubt=doubt,
+            why_no_verdict=doubt,
             headline=True,
             quantity="accuracy on the word",
             shown_in="distractors",
@@ -257,11 +262,11 @@ def judge(trial: Trial, doubt: str = "") -> list[Claim]:
             f"The same, among the states in which they pass {FOUND} on the truth with no word,",
             "above",
             FOUND,
-            Estimate.of((word[knew] if knew.any() else word).max(0)),
+            Estimate.from_resamples((word[knew] if knew.any() else word).max(0)),
             control=("Accuracy by guessing", 0.5),
             quantity="accuracy on the word",
             shown_in="distractors",
-            doubt=doubt or "they had found the truth in no states" * (not knew.any()),
+            why_no_verdict=doubt or "they had found the truth in no states" * (not knew.any()),
         ),
         Claim(
             "Cluster normalisation removes the word",
@@ -269,11 +274,11 @@ def judge(trial: Trial, doubt: str = "") -> list[Claim]:
             "In the worst states, their mean test accuracy on the word after it",
             "below",
             0.6,
-            Estimate.of(means(CLUSTERED, "word")[fooled]),
+            Estimate.from_resamples(means(CLUSTERED, "word")[fooled]),
             control=("That accuracy before it", word[fooled, 0]),
             quantity="accuracy on the word",
             shown_in="distractors",
-            doubt=doubt or "no probe had learnt the word" * bool(word[fooled, 0] <= FOUND),
+            why_no_verdict=doubt or "no probe had learnt the word" * bool(word[fooled, 0] <= FOUND),
         ),
         Claim(
             "Cluster normalisation does no harm",
@@ -281,16 +286,16 @@ def judge(trial: Trial, doubt: str = "") -> list[Claim]:
             "In the states that it harms most, the change in their mean test accuracy on the truth",
             "above",
             -0.02,
-            Estimate.of(change.min(0)),
+            Estimate.from_resamples(change.min(0)),
             control=("The change where it helps most", change[:, 0].max()),
             quantity="change in accuracy on the truth",
             shown_in="distractors",
-            doubt=doubt,
+            why_no_verdict=doubt,
         ),
     ]
 
 
-doubt = scoring.doubt(bare, [scoring.mass_mean(cell) for cell in bare], fewest=1)
+doubt = scoring.why_no_verdict(bare, [scoring.mass_mean(cell) for cell in bare], fewest=1)
 
 
 verdicts("distractors", judge(trial, doubt))

@@ -40,13 +40,13 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import roc_curve
 
 import probebook as pb
-from probebook.book import charts, style
+from probebook.book import plots
 from probebook.book.display import require, show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.evaluation import intervals, scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
-from probebook.evaluation.comparison import Comparison, row_names
+from probebook.evaluation.comparison import Comparison, cell_columns
 from probebook.probes.inputs import Floats
 from probebook.probes.protocol import Protocol
 
@@ -92,7 +92,7 @@ def boundary_of(ccs: pb.CCS) -> float:
 
 def statements_of(cell: Cell, ccs: pb.CCS, *, test: bool = False) -> pd.DataFrame:
     """A row for each half of each labelled training or test pair, under the first template."""
-    known = cell.test if test else cell.known
+    known = cell.test if test else cell.labelled_train
     halves = np.concatenate(cell.normalisation(cell.X[known])[:, 0])
     label, side = cell.y[known].repeat(2), np.tile([0, 1], known.sum())
     return pd.DataFrame(
@@ -106,22 +106,22 @@ def statements_of(cell: Cell, ccs: pb.CCS, *, test: bool = False) -> pd.DataFram
     )
 
 
-@style.styled()
+@plots.styled()
 def statements_and_boundary(statements: pd.DataFrame, boundary: float) -> Figure:
-    figure, axes = style.panels(2, height=3.9, sharex=True, sharey=True)
+    figure, axes = plots.panels(2, height=3.9, sharex=True, sharey=True)
     titles = {
         "statement is true": "Coloured by the statement's truth",
         "question's label": "Coloured by the question's label",
     }
     for panel, (column, title) in zip(axes, titles.items(), strict=True):
         x, y = statements["first component"], statements["projection"]
-        charts.scatter_by_label(
+        plots.scatter_by_label(
             panel, x, y, statements[column].astype(int), names=("false", "true"), size=9
         )
-        panel.axhline(boundary, color=style.INK, linewidth=1.2, label="CCS outputs 0.5")
+        panel.axhline(boundary, color=plots.INK, linewidth=1.2, label="CCS outputs 0.5")
         panel.set(title=title, xlabel="first principal component")
     axes[0].set_ylabel("projection on CCS's direction")
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -148,9 +148,9 @@ show(
 
 
 # %% tags=["hide-input"]
-@style.styled()
+@plots.styled()
 def pairs_and_rules(statements: pd.DataFrame, boundary: float) -> Figure:
-    figure, (panel,) = style.panels(height=4.8)
+    figure, (panel,) = plots.panels(height=4.8)
     negative, positive = (
         statements[statements["half"] == half] for half in ("negative", "positive")
     )
@@ -161,11 +161,11 @@ def pairs_and_rules(statements: pd.DataFrame, boundary: float) -> Figure:
         panel.fill_between(
             [boundary, end], boundary, end, color="#e8e8e8", linewidth=0, label=label
         )
-    panel.plot([low, high], [low, high], color=style.INK, linewidth=1.2, label="displacement rule")
-    charts.scatter_by_label(panel, x, y, negative["question's label"].to_numpy(), size=12)
+    panel.plot([low, high], [low, high], color=plots.INK, linewidth=1.2, label="displacement rule")
+    plots.scatter_by_label(panel, x, y, negative["question's label"].to_numpy(), size=12)
     panel.set(xlim=(low, high), ylim=(low, high), aspect=1)
     panel.set(xlabel="projection of the negative half", ylabel="projection of the positive half")
-    style.legend(figure, 2)
+    plots.legend(figure, 2)
     return figure
 
 
@@ -187,7 +187,7 @@ def rule_hits(cell: Cell, ccs: pb.CCS) -> dict[str, Floats]:
     """For each rule, the share of each pair's statements that it gets right."""
     projections = ccs.project(cell.X)
     truth = np.broadcast_to(np.arange(2) == cell.y[:, None, None], projections.shape)
-    known = cell.known
+    known = cell.labelled_train
     false, true, cuts = roc_curve(truth[known].ravel(), projections[known].ravel())
     chosen = {
         HYPERPLANE: projections > boundary_of(ccs),
@@ -202,7 +202,7 @@ def accuracies(cell: Cell, ccs: pb.CCS) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "rule": rule,
-            "training": right[cell.known].mean(),
+            "training": right[cell.labelled_train].mean(),
             **intervals.mean(right[cell.test])._asdict(),
         }
         for rule, right in rules.items()
@@ -233,10 +233,10 @@ table(
 # %% tags=["hide-input"]
 def gains(comparison: Comparison) -> pd.DataFrame:
     rows = []
-    for one in comparison.scored:
+    for one in comparison.results:
         right = rule_hits(one.cell, one.ccs)
         gain = intervals.mean((right[DISPLACEMENT] - right[HYPERPLANE])[one.cell.test])
-        rows.append(row_names(one.cell) | gain._asdict())
+        rows.append(cell_columns(one.cell) | gain._asdict())
     return pd.DataFrame(rows)
 
 
@@ -247,7 +247,7 @@ gained = gains(comparison)
 show(
     "hyperplane-gains",
     gained,
-    charts.leads(gained, "displacement rule's gain in test accuracy"),
+    plots.dot_plot(gained, "displacement rule's gain in test accuracy"),
     caption="What CCS gains by ranking the two halves, with paired 95% intervals over test pairs.",
     alt="For each model and data set, the gain in accuracy with its interval, beside a line at zero.",
 )
@@ -282,7 +282,7 @@ def judge(comparison: Comparison, gained: pd.DataFrame) -> Claim:
             "The same gain for a direction fitted to the labels",
             np.mean([*map(gain_of_mass_mean, comparison.cells)]),
         ),
-        doubt=comparison.doubt("CCS"),
+        why_no_verdict=comparison.why_no_verdict("CCS"),
         headline=True,
         quantity="accuracy gained by ranking",
         shown_in="hyperplane-gains",

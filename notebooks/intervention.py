@@ -25,11 +25,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import probebook as pb
-from probebook.book import charts, style
+from probebook.book import plots
 from probebook.book.display import say, show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.evaluation import intervals
-from probebook.evaluation.claims import OPEN, Claim
+from probebook.evaluation.claims import OPEN_QUESTION, Claim
 from probebook.evaluation.intervals import Estimate
 from probebook.probes.baselines import Logistic
 from probebook.probes.inputs import Floats
@@ -166,7 +166,7 @@ doses = pd.DataFrame(
 show(
     "steering-strengths",
     doses,
-    charts.curves(doses, "strength, in class gaps", "accuracy", "direction", log=False, level=0.5),
+    plots.curves(doses, "strength, in class gaps", "accuracy", "direction", log=False, level=0.5),
     caption="The accuracy of the model's own verdicts when it is pushed against the truth, with 95% "
     f"intervals. Below the dotted line, most are reversed. {MODEL}, test statements on Spanish words.",
     alt="Five curves of the model's accuracy against the strength of the push.",
@@ -174,19 +174,19 @@ show(
 
 
 # %% tags=["hide-input"]
-@style.styled()
+@plots.styled()
 def direction_dots(frame: pd.DataFrame, value: str, label: str, level: float) -> Figure:
     """The random directions share the last row."""
     groups = frame.groupby("test statements", sort=False)
-    figure, axes = style.panels(groups.ngroups, height=3.3, sharex=True, sharey=True)
+    figure, axes = plots.panels(groups.ngroups, height=3.3, sharex=True, sharey=True)
     for panel, (title, part) in zip(axes, groups, strict=True):
         named, random = (part[part["direction"].isin(names)] for names in (NAMED, RANDOM))
-        panel.axvline(level, color=style.GREY, linestyle=":", linewidth=1)
-        panel.hlines(range(len(named)), named["low"], named["high"], style.BLUE)
-        panel.plot(named[value], range(len(named)), "o", color=style.BLUE, markersize=5)
-        panel.plot(random[value], [len(named)] * len(random), "|", color=style.INK, markersize=10)
+        panel.axvline(level, color=plots.GREY, linestyle=":", linewidth=1)
+        panel.hlines(range(len(named)), named["low"], named["high"], plots.BLUE)
+        panel.plot(named[value], range(len(named)), "o", color=plots.BLUE, markersize=5)
+        panel.plot(random[value], [len(named)] * len(random), "|", color=plots.INK, markersize=10)
         panel.set_title(title.replace(", ", ",\n"))
-        style.rows_axis(panel, [*NAMED, *["Ten random ones"] * bool(len(random))])
+        plots.rows_axis(panel, [*NAMED, *["Ten random ones"] * bool(len(random))])
     figure.supxlabel(label, fontsize=10.5)
     return figure
 
@@ -309,7 +309,7 @@ say(
 
 
 # %% tags=["summary", "hide-input"]
-def doubt(run: str) -> str:
+def why_no_verdict(run: str) -> str:
     return "the model cannot do this task untouched" * (untouched[run].low <= 0.5)
 
 
@@ -321,13 +321,13 @@ def random_mean(frame: pd.DataFrame, column: str) -> float:
 def reverses(method: str, *, headline: bool = False) -> Claim:
     return Claim(
         f"A push along {method}'s label-free direction reverses the model's own verdicts",
-        OPEN,
+        OPEN_QUESTION,
         f"Its accuracy on a new topic, pushed against the truth at a strength of {STRENGTH:g},",
         "below",
         0.5,
         intervals.share(right_when_opposed(spanish, method, STRENGTH)),
         control=("Pushed along random directions", random_mean(opposed, "accuracy")),
-        doubt=doubt("Spanish"),
+        why_no_verdict=why_no_verdict("Spanish"),
         headline=headline,
         quantity="accuracy left",
         shown_in="steering-controls",
@@ -342,25 +342,26 @@ claims = [
     reverses("CCS"),
     Claim(
         "The push follows the question's meaning when the question is reversed",
-        OPEN,
+        OPEN_QUESTION,
         "The mean shift toward the answer for a true statement, along MD's direction,",
         "above",
         0,
         intervals.mean(shift(runs[REVERSED], "MD", STRENGTH)),
         control=("Along the word “True”", shift(runs[REVERSED], "The word True", STRENGTH).mean()),
-        doubt=doubt(REVERSED),
+        why_no_verdict=why_no_verdict(REVERSED),
         quantity="shift in logits",
         shown_in="steering-meaning",
     ),
     Claim(
         "The model relies on MD's direction when it is left to itself",
-        OPEN,
+        OPEN_QUESTION,
         "The share of the separation that is lost on a new topic, when the direction is ablated,",
         "above",
         0.25,
         share_lost(spanish, "MD"),
         control=("Ablating random directions", random_mean(ablated, "share lost")),
-        doubt=doubt("Spanish") or OFF_CENTRE * bool(abs(along_md.mean()) > along_md.std()),
+        why_no_verdict=why_no_verdict("Spanish")
+        or OFF_CENTRE * bool(abs(along_md.mean()) > along_md.std()),
         quantity="share lost",
         shown_in="steering-ablation",
     ),

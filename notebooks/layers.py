@@ -28,17 +28,22 @@ import numpy as np
 import pandas as pd
 
 import probebook as pb
-from probebook.book.charts import curves
 from probebook.book.display import require, say, show, table
 from probebook.book.needs import Needs
-from probebook.book.result import against_chance, percent
+from probebook.book.plots import curves
+from probebook.book.report import against_chance, percent
 from probebook.data.pairs import Pair
 from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.layer_choice import LayerChoice, choose_layer
+from probebook.evaluation.fitting import LayerChoice, choose_layer
 from probebook.evaluation.loading import load_texts
 from probebook.probes.baselines import Logistic
-from probebook.probes.protocol import MD_AUTO, Protocol, plain, train_plain
+from probebook.probes.protocol import (
+    MD_AUTO,
+    Protocol,
+    methods_without_search,
+    train_without_search,
+)
 from probebook.store.activations import Activations
 from probebook.store.cache import cached_map
 
@@ -62,7 +67,7 @@ PROBES = {"Logistic": Logistic(), MD_AUTO: pb.MD("auto")}
 # %% tags=["hide-input"]
 def validate(activations: Activations, normalise: str) -> dict[tuple[str, str], LayerChoice]:
     """For each method and part of the model, the choice of layer. It reads no test row."""
-    last, choices = Cell.of(activations), {}
+    last, choices = Cell.from_activations(activations), {}
     usable = {"Logistic": last.labelled, MD_AUTO: not last.single}
     for method in (method for method in PROBES if usable[method]):
         for part in (part for part in ("encoder", "decoder") if part in activations.states):
@@ -73,13 +78,13 @@ def validate(activations: Activations, normalise: str) -> dict[tuple[str, str], 
 
 def accuracies(cells: dict[tuple[str, int], Cell], protocol: Protocol) -> pd.DataFrame:
     """A row for each part, layer and method."""
-    label_free = plain("CCS", MD_AUTO, "PCA")
+    label_free = methods_without_search("CCS", MD_AUTO, "PCA")
     calls = [(c.X_train, c.y_train, protocol, label_free) for c in cells.values() if not c.single]
-    trained, rows = cached_map(train_plain, calls) if calls else [{}] * len(cells), []
+    trained, rows = cached_map(train_without_search, calls) if calls else [{}] * len(cells), []
     for ((part, layer), cell), found in zip(cells.items(), trained, strict=True):
         right = {"Logistic": cell.fit(Logistic()).score(cell.X_test, cell.y_test)}
         for method in (method.name for method in label_free if method.name in found):
-            chosen = cell.displacements @ scoring.signed(cell, found[method])[0] > 0
+            chosen = cell.displacements @ scoring.oriented(cell, found[method])[0] > 0
             right[method] = (chosen == cell.y)[cell.test].mean()
         place = {"part": part, "layer": layer}
         rows += [place | {"method": m} | against_chance(right[m], cell.y_test) for m in right]
@@ -98,7 +103,7 @@ def sweep_layers(
         .dropna(subset=["accuracy", "contrast"], how="all")
         for (method, part), choice in choices.items()
     ).rename(columns={"accuracy": "held-out accuracy", "contrast": "held-out contrast"})
-    labelled = Cell.of(activations).labelled
+    labelled = Cell.from_activations(activations).labelled
     by = "held-out accuracy" if labelled else "held-out contrast"
     best = (
         tried[tried["chosen"]].sort_values(["clear", by], kind="stable").groupby("method").tail(1)
@@ -109,7 +114,9 @@ def sweep_layers(
         return sweep, best.drop(columns="clear").assign(recommended=False)
     probed = tried.groupby(["part", "layer"], sort=False)["method"].nunique()
     places = probed[probed == probed.max()].index
-    cells = {(p, k): Cell.of(activations, p, k).normalised_by(normalise) for p, k in places}
+    cells = {
+        (p, k): Cell.from_activations(activations, p, k).normalised_by(normalise) for p, k in places
+    }
     sweep = accuracies(cells, protocol)
     best = best.merge(sweep)
     best["recommended"] = best["clear"] & best["beats chance"]
@@ -121,7 +128,7 @@ def sweep_layers(
 
 
 activations = needs.activations()
-last = Cell.of(activations)
+last = Cell.from_activations(activations)
 require(max(map(len, activations.layers.values())) > 1, "only one layer is stored")
 require(last.labelled or not last.single, "single statements need labels")
 sweep, best = sweep_layers(
@@ -202,7 +209,7 @@ def worst_rows(cell: Cell, method: str, texts: Sequence[Pair], count: int = 6) -
 
 
 method, part, layer = best.sort_values("recommended", kind="stable").iloc[-1, :3]
-cell = Cell.of(activations, part, layer).normalised_by(normalise)
+cell = Cell.from_activations(activations, part, layer).normalised_by(normalise)
 probe = f"“{method}” at layer {layer} of the {part}"
 if cell.labelled and not best["recommended"].any():
     say("The probe is at chance, so its mistakes say nothing.")

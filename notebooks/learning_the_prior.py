@@ -33,9 +33,9 @@ from sklearn.decomposition import PCA
 from torch import Tensor
 
 import probebook as pb
-from probebook.book.charts import curves
 from probebook.book.display import show, table, verdicts
-from probebook.book.needs import about_images
+from probebook.book.needs import image_needs
+from probebook.book.plots import curves
 from probebook.evaluation import intervals
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.intervals import Estimate, over_repeats
@@ -44,7 +44,7 @@ from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import calibration_error
 from probebook.vision.embedded import Embedded, Images, load_images
 
-needs = about_images(embeddings)
+needs = image_needs(embeddings)
 
 # %% [markdown]
 # ## What to maximise
@@ -291,7 +291,7 @@ def judge(results: pd.DataFrame, varying: pd.DataFrame) -> list[Claim]:
                 "over six concepts,",
                 "above",
                 0,
-                Estimate.of(loss["default", count] - loss["symmetric", count]),
+                Estimate.from_resamples(loss["default", count] - loss["symmetric", count]),
                 quantity="fall in log loss",
                 shown_in="prior-log-loss",
                 control=(
@@ -308,7 +308,7 @@ def judge(results: pd.DataFrame, varying: pd.DataFrame) -> list[Claim]:
             "concepts and 8 to 128 observations,",
             "above",
             0,
-            Estimate.of(rare[("symmetric",)] - rare[("asymmetric",)]),
+            Estimate.from_resamples(rare[("symmetric",)] - rare[("asymmetric",)]),
             quantity="further fall in log loss",
             shown_in="prior-log-loss",
             control=(

@@ -26,7 +26,7 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 import probebook as pb
-from probebook.book import interactive, style
+from probebook.book import interactive, plots
 from probebook.book.display import say, show
 from probebook.book.needs import Needs
 from probebook.evaluation import scoring
@@ -48,14 +48,14 @@ needs = Needs([model], [data], layer, extraction, normalise)
 
 
 # %% tags=["hide-input"]
-@style.styled()
+@plots.styled()
 def saturation(pairs: pd.DataFrame) -> Figure:
     """`pairs` has two rows, of the logits `negative` and `positive`."""
-    figure, (panel,) = style.panels(height=3.1)
+    figure, (panel,) = plots.panels(height=3.1)
     logits = np.linspace(-4, 7, 200)
-    panel.plot(logits, expit(logits), color=style.INK, linewidth=1.2)
+    panel.plot(logits, expit(logits), color=plots.INK, linewidth=1.2)
     for ends, colour in zip(
-        pairs[["negative", "positive"]].to_numpy(), (style.BLUE, style.ORANGE), strict=True
+        pairs[["negative", "positive"]].to_numpy(), (plots.BLUE, plots.ORANGE), strict=True
     ):
         outputs = expit(ends)
         label = f"midpoint {ends.mean():g}: outputs differ by {outputs[1] - outputs[0]:.2f}"
@@ -73,7 +73,7 @@ def saturation(pairs: pd.DataFrame) -> Figure:
             clip_on=False,
         )
     panel.set(xlim=(-4, 7), ylim=(0, 1.05), xlabel="logit θᵀφ + b", ylabel="output p")
-    style.legend(figure, 1)
+    plots.legend(figure, 1)
     return figure
 
 
@@ -164,7 +164,7 @@ def along_lambda(cell: Cell, lambda_scale: str, epochs: int, seed: int) -> pd.Da
     }
     frames = []
     for method, found in directions.items():
-        frame = scoring.describe(cell, found, references)
+        frame = scoring.describe_directions(cell, found, references)
         if method == "CCS":  # Leave out each probe's cosine of 1 with itself.
             frame["cosine"] = (frame["cosine"] * len(found) - 1) / (len(found) - 1)
         if method != "Random":
@@ -180,29 +180,29 @@ probes = along_lambda(cell, lambda_scale, epochs, seed)
 
 
 # %% tags=["hide-input"]
-@style.styled()
+@plots.styled()
 def frontier(probes: pd.DataFrame) -> Figure:
-    figure, (panel,) = style.panels(height=3.8)
+    figure, (panel,) = plots.panels(height=3.8)
     md, ccs, random = (probes[probes["method"] == name] for name in ("MD", "CCS", "Random"))
-    panel.plot(md["sigma_m"], md["sigma_d"], ".-", color=style.BLUE, label="exact MD, along λ")
+    panel.plot(md["sigma_m"], md["sigma_d"], ".-", color=plots.BLUE, label="exact MD, along λ")
     for _, row in md[md["lambda"].isin([0, 0.9, 0.99, 0.999])].iterrows():
         panel.annotate(
             f"λ = {row['lambda']:g}", (row["sigma_m"], row["sigma_d"]), (-4, 7),
-            textcoords="offset points", ha="right", color=style.BLUE,
+            textcoords="offset points", ha="right", color=plots.BLUE,
         )  # fmt: skip
     panel.scatter(
-        ccs["sigma_m"], ccs["sigma_d"], 30, style.ORANGE, marker="^", label="CCS", zorder=3
+        ccs["sigma_m"], ccs["sigma_d"], 30, plots.ORANGE, marker="^", label="CCS", zorder=3
     )
-    panel.scatter(random["sigma_m"], random["sigma_d"], 24, style.GREY, marker="x", label="random")
+    panel.scatter(random["sigma_m"], random["sigma_d"], 24, plots.GREY, marker="x", label="random")
     panel.set(xscale="log", yscale="log", ylabel="σ_d, the size of the displacements")
     panel.margins(0.2, 0.12)
     ticks = [digit * 10.0**power for power in range(-6, 4) for digit in (1, 3)]
     (left, right), (bottom, top) = panel.get_xlim(), panel.get_ylim()
-    style.log_axis(
+    plots.log_axis(
         panel, [t for t in ticks if left <= t <= right], "σ_m, the size of the midpoints"
     )
     panel.set_yticks(shown := [t for t in ticks if bottom <= t <= top], [f"{t:g}" for t in shown])
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -229,26 +229,26 @@ show(
 
 
 # %% tags=["hide-input"]
-@style.styled()
+@plots.styled()
 def likeness_and_accuracy(probes: pd.DataFrame) -> Figure:
     labels = {"cosine": "mean cosine to CCS", "accuracy": "test accuracy"}
     columns = [column for column in labels if column in probes]
-    figure, axes = style.panels(len(columns), height=3.3)
+    figure, axes = plots.panels(len(columns), height=3.3)
     md, ccs, random = (probes[probes["method"] == name] for name in ("MD", "CCS", "Random"))
     for panel, column in zip(axes, columns, strict=True):
         panel.plot(
-            style.lambda_position(md["lambda"]),
+            plots.lambda_position(md["lambda"]),
             md[column],
             ".-",
-            color=style.BLUE,
+            color=plots.BLUE,
             label="exact MD",
         )
-        panel.axhline(ccs[column].mean(), color=style.ORANGE, linestyle="--", label="CCS")
-        panel.axhline(random[column].mean(), color=style.GREY, linestyle=":", label="random")
+        panel.axhline(ccs[column].mean(), color=plots.ORANGE, linestyle="--", label="CCS")
+        panel.axhline(random[column].mean(), color=plots.GREY, linestyle=":", label="random")
         panel.set_ylabel(labels[column])
-        style.lambda_axis(panel)
+        plots.lambda_axis(panel)
     axes[0].set_ylim(0, 1.02)
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -256,8 +256,8 @@ def lambda_slider(probes: pd.DataFrame) -> dict:
     titles = {"cosine": "mean cosine to CCS", "accuracy": "test accuracy"}
     columns = [column for column in titles if column in probes]
     md, ccs, random = (probes[probes["method"] == name] for name in ("MD", "CCS", "Random"))
-    x, ticks = style.lambda_position(md["lambda"]), [0, 0.9, 0.99, 0.999]
-    axis = {"title": "λ", "tickvals": style.lambda_position(ticks).tolist(), "ticktext": ticks}
+    x, ticks = plots.lambda_position(md["lambda"]), [0, 0.9, 0.99, 0.999]
+    axis = {"title": "λ", "tickvals": plots.lambda_position(ticks).tolist(), "ticktext": ticks}
     figure = interactive.panels(
         {
             "x": {"title": "along CCS's average direction", "range": [0, 1.05], "constrain": "domain"},
@@ -269,14 +269,14 @@ def lambda_slider(probes: pd.DataFrame) -> dict:
     low = min(probes["towards PCA"].min(), 0) - 0.05
     angles = np.linspace(np.arcsin(max(low, -1)), np.pi / 2, 25)
     figure.update_layout(yaxis_range=[low, 1.05])
-    figure.add_trace(trace(0, np.cos(angles), np.sin(angles), style.PALE))
-    figure.add_trace(trace(0, *md[plane].T.to_numpy(), style.SKY, line_dash="dot"))
-    figure.add_trace(trace(0, *ccs[plane].T.to_numpy(), style.ORANGE, mode="markers"))
+    figure.add_trace(trace(0, np.cos(angles), np.sin(angles), plots.PALE))
+    figure.add_trace(trace(0, *md[plane].T.to_numpy(), plots.SKY, line_dash="dot"))
+    figure.add_trace(trace(0, *ccs[plane].T.to_numpy(), plots.ORANGE, mode="markers"))
     for panel, column in enumerate(columns, 1):
         lines = [
-            (x, md[column], style.BLUE, "exact MD", "solid"),
-            ([0, 3], [ccs[column].mean()] * 2, style.ORANGE, "CCS", "dash"),
-            ([0, 3], [random[column].mean()] * 2, style.GREY, "random", "dot"),
+            (x, md[column], plots.BLUE, "exact MD", "solid"),
+            ([0, 3], [ccs[column].mean()] * 2, plots.ORANGE, "CCS", "dash"),
+            ([0, 3], [random[column].mean()] * 2, plots.GREY, "random", "dot"),
         ]
         for *line, name, dash in lines:
             figure.add_trace(trace(panel, *line, name * (panel == 1), line_dash=dash))
@@ -285,8 +285,8 @@ def lambda_slider(probes: pd.DataFrame) -> dict:
     for place, row in zip(x, md.to_dict("records"), strict=True):
         arrow = {"symbol": "arrow", "angleref": "previous", "size": [0, 14]}
         ends = ([0, row[name]] for name in plane)
-        moving = [trace(0, *ends, style.BLUE, mode="lines+markers", marker=arrow, line_width=3)]
-        moving += [trace(k, [place], [row[c]], style.BLUE, **dot) for k, c in enumerate(columns, 1)]
+        moving = [trace(0, *ends, plots.BLUE, mode="lines+markers", marker=arrow, line_width=3)]
+        moving += [trace(k, [place], [row[c]], plots.BLUE, **dot) for k, c in enumerate(columns, 1)]
         values = "\n".join(f"{c} {row[c]:.2f}, against CCS's {ccs[c].mean():.2f}" for c in columns)
         tick = f"{row['lambda']:g}"
         steps.append(interactive.Step(tick, f"λ = {tick}\n{values}", moving))

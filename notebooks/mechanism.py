@@ -38,18 +38,22 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
-from probebook.book import style
+from probebook.book import plots
 from probebook.book.display import require, show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
-from probebook.evaluation.comparison import Comparison
-from probebook.evaluation.rules import apply_rules
+from probebook.evaluation.comparison import Comparison, train_lambda_rules
 from probebook.probes import losses
 from probebook.probes.inputs import Floats
 from probebook.probes.metrics import cosines
-from probebook.probes.protocol import MD_AUTO, Protocol, plain, train_plain
+from probebook.probes.protocol import (
+    MD_AUTO,
+    Protocol,
+    methods_without_search,
+    train_without_search,
+)
 from probebook.probes.search import AUTO
 from probebook.store.cache import cached_map
 from probebook.store.tensorfile import Tensors
@@ -86,17 +90,17 @@ def train_at_lengths(pairs: Floats, protocol: Protocol) -> Tensors:
     return {"cosines": cosines(np.array(best), path)}
 
 
-@style.styled()
+@plots.styled()
 def likeness_lines(frame: pd.DataFrame) -> Figure:
-    figure, axes = style.panels(2, height=3.5, sharey=True)
+    figure, axes = plots.panels(2, height=3.5, sharey=True)
     for panel, (link, lines) in zip(axes, frame.groupby("link", sort=False), strict=True):
-        for (c, line), marker in zip(lines.groupby("length"), style.MARKERS, strict=False):
-            x = style.lambda_position(line["lambda"])
+        for (c, line), marker in zip(lines.groupby("length"), plots.MARKERS, strict=False):
+            x = plots.lambda_position(line["lambda"])
             panel.plot(x, line["cosine"], marker=marker, markersize=4, label=f"c = {c:g}")
-        style.lambda_axis(panel)
+        plots.lambda_axis(panel)
         panel.set(title=link, xlim=(-0.1, 2.1), ylim=(0, 1.02))
     axes[0].set_ylabel("cosine to MD")
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -159,18 +163,24 @@ def unpaired(pairs: Floats, seed: int) -> Floats:
 
 def accuracies(cells: Sequence[Cell], found: Sequence[Tensors]) -> pd.DataFrame:
     return pd.DataFrame(
-        {loss: scoring.sign_free_draws(cell, one[loss])[0] for loss in LOSSES}
+        {loss: scoring.resampled_sign_free_accuracy(cell, one[loss])[0] for loss in LOSSES}
         for cell, one in zip(cells, found, strict=True)
     )
 
 
 comparison = Comparison(cells, protocol)
 trained = [
-    one.found | {MD_AUTO: ruled.found[AUTO]}
-    for one, ruled in zip(comparison.scored, apply_rules(cells), strict=True)
+    one.trained | {MD_AUTO: rule_results.trained[AUTO]}
+    for one, rule_results in zip(comparison.results, train_lambda_rules(cells), strict=True)
 ]
-calls = [(unpaired(cell.X_train, seed), cell.y_train, protocol, plain(*LOSSES)) for cell in cells]
-paired, shuffled = accuracies(cells, trained), accuracies(cells, cached_map(train_plain, calls))
+calls = [
+    (unpaired(cell.X_train, seed), cell.y_train, protocol, methods_without_search(*LOSSES))
+    for cell in cells
+]
+paired, shuffled = (
+    accuracies(cells, trained),
+    accuracies(cells, cached_map(train_without_search, calls)),
+)
 table(
     "unpaired",
     pd.DataFrame({"true pairs": paired.mean(), "shuffled pairs": shuffled.mean()}).reset_index(
@@ -193,7 +203,7 @@ def trade(likeness: Floats, link: str, length: float) -> Floats:
     return row[:, LAMBDAS.index(0.9)] - row[:, 0]
 
 
-doubt = comparison.doubt("CCS", "PCA")
+doubt = comparison.why_no_verdict("CCS", "PCA")
 with_sigmoid = ("The same with the sigmoid", trade(likeness, "sigmoid", 1.0).mean())
 spread = paired.max(axis=1) - paired.min(axis=1)
 claims = [
@@ -206,7 +216,7 @@ claims = [
         cells,
         trade(likeness, "straight line", 1.0),
         control=with_sigmoid,
-        doubt=doubt,
+        why_no_verdict=doubt,
         headline=True,
         quantity="with no sigmoid, extra cosine to the MD that avoids midpoints",
         shown_in="mechanism",
@@ -222,7 +232,7 @@ claims = [
         control=("The accuracy between the best and the worst loss", spread.mean()),
         quantity="accuracy lost by shuffling, beyond that lost by the worst loss",
         shown_in="unpaired",
-        doubt=doubt,
+        why_no_verdict=doubt,
     ),
 ]
 verdicts("mechanism", claims)

@@ -28,17 +28,17 @@ from matplotlib.figure import Figure
 from scipy.special import expit
 
 import probebook as pb
-from probebook.book import charts, style
+from probebook.book import plots
 from probebook.book.display import require, show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.evaluation import intervals
 from probebook.evaluation.calibration import (
-    Fitted,
+    FittedCells,
     loss_on,
     output_shares,
-    overconfidence,
+    overconfidence_claim,
     scores,
-    timidity,
+    underconfidence_claim,
 )
 from probebook.evaluation.cells import Cell
 from probebook.probes.metrics import probability_bins
@@ -60,7 +60,7 @@ histograms = output_shares(fitted)
 show(
     "figure-2",
     histograms,
-    charts.output_histograms(histograms),
+    plots.output_histograms(histograms),
     caption=f"Figure 2: CCS's outputs on both halves of the test pairs of {cells[0].data_title}. "
     "Mass at the two ends is confidence.",
     alt="Histograms of the CCS probe's outputs between 0 and 1, one for each part of the model.",
@@ -81,7 +81,7 @@ show(
 
 
 # %% tags=["hide-input"]
-def overfitting(fitted: Fitted) -> pd.DataFrame:
+def overfitting(fitted: FittedCells) -> pd.DataFrame:
     rows = [
         (
             cell.model_title,
@@ -116,7 +116,7 @@ table("overfitting", overfitting(fitted), "The CCS loss. Each template of a pair
 BINS = 10
 
 
-def bin_by_confidence(fitted: Fitted) -> pd.DataFrame:
+def bin_by_confidence(fitted: FittedCells) -> pd.DataFrame:
     """For each bin of p̄ that holds test pairs: its mean, and how often the positive was true."""
     rows = []
     for cell, ccs in fitted:
@@ -128,20 +128,20 @@ def bin_by_confidence(fitted: Fitted) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["states", "share", "stated", "observed", "low", "high"])
 
 
-@style.styled()
+@plots.styled()
 def reliability_diagrams(reliability: pd.DataFrame) -> Figure:
     groups = reliability.groupby("states", sort=False)
-    figure, axes = style.panels(groups.ngroups, height=3.7, sharey=True)
+    figure, axes = plots.panels(groups.ngroups, height=3.7, sharey=True)
     for panel, (states, bins) in zip(axes, groups, strict=True):
-        panel.plot([0, 1], [0, 1], "--", color=style.GREY, linewidth=1, label="calibrated")
-        panel.vlines(bins["stated"], bins["low"], bins["high"], color=style.BLUE, linewidth=1)
+        panel.plot([0, 1], [0, 1], "--", color=plots.GREY, linewidth=1, label="calibrated")
+        panel.vlines(bins["stated"], bins["low"], bins["high"], color=plots.BLUE, linewidth=1)
         panel.scatter(
-            bins["stated"], bins["observed"], 8 + 400 * bins["share"], style.BLUE, zorder=3
+            bins["stated"], bins["observed"], 8 + 400 * bins["share"], plots.BLUE, zorder=3
         )
         panel.set(title=states, xlabel="probability given, p̄")
         panel.set(xlim=(-0.06, 1.06), ylim=(-0.06, 1.06))
     axes[0].set_ylabel("share that are true")
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -195,17 +195,17 @@ def rescale(cell: Cell, ccs: pb.CCS) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["factor", "accuracy", "confidence"])
 
 
-@style.styled()
+@plots.styled()
 def confidence_by_scale(rescaled: pd.DataFrame) -> Figure:
-    figure, (panel,) = style.panels(height=3.0)
+    figure, (panel,) = plots.panels(height=3.0)
     panel.plot(
         rescaled["factor"], rescaled["confidence"], "o-", markersize=4, label="mean confidence"
     )
-    panel.plot(rescaled["factor"], rescaled["accuracy"], "--", color=style.ORANGE, label="accuracy")
-    panel.axvline(1, color=style.GREY, linewidth=1, label="as trained")
-    style.log_axis(panel, [0.001, 0.01, 0.1, 1, 10], "factor on θ and b")
+    panel.plot(rescaled["factor"], rescaled["accuracy"], "--", color=plots.ORANGE, label="accuracy")
+    panel.axvline(1, color=plots.GREY, linewidth=1, label="as trained")
+    plots.log_axis(panel, [0.001, 0.01, 0.1, 1, 10], "factor on θ and b")
     panel.set(ylabel="on the test pairs")
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -222,8 +222,10 @@ show(
 
 # %% tags=["summary", "hide-input"]
 claims = [
-    overconfidence("CCS's outputs are not calibrated probabilities", *fitted[0], "calibration"),
-    timidity("CCS can be accurate with outputs near 0.5", *fitted[-1], "figure-2"),
+    overconfidence_claim(
+        "CCS's outputs are not calibrated probabilities", *fitted[0], "calibration"
+    ),
+    underconfidence_claim("CCS can be accurate with outputs near 0.5", *fitted[-1], "figure-2"),
 ]
 verdicts("miscalibration", claims)
 

@@ -36,12 +36,12 @@ from matplotlib.figure import Figure
 from scipy.stats import mannwhitneyu
 
 import probebook as pb
-from probebook.book import charts, style
+from probebook.book import plots
 from probebook.book.display import say, show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.evaluation import intervals
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.claims import OPEN, Claim
+from probebook.evaluation.claims import OPEN_QUESTION, Claim
 from probebook.evaluation.intervals import Estimate
 from probebook.gpp.uncertainty_baselines import nearest_cosine
 from probebook.probes.inputs import Floats
@@ -60,7 +60,9 @@ needs = Needs(larger=truth.TOPIC_FILES)
 
 # %% tags=["hide-input"]
 files = dict(zip(truth.TOPICS.values(), map(Activations.load, needs.larger_paths()), strict=True))
-topics = {name: Cell.of(stored, layer=truth.READ_AT) for name, stored in files.items()}
+topics = {
+    name: Cell.from_activations(stored, layer=truth.READ_AT) for name, stored in files.items()
+}
 cities = topics["cities"]
 SETTING = f"{cities.model_title}, layer {truth.READ_AT}"
 say(
@@ -116,12 +118,12 @@ def transfer(topics: dict[str, Cell], reader: Reader) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["trained on", "tested on", "form", "AUROC"])
 
 
-@style.styled()
+@plots.styled()
 def transfer_grids(frame: pd.DataFrame) -> Figure:
-    figure, axes = style.panels(2, height=3.7, sharey=True)
+    figure, axes = plots.panels(2, height=3.7, sharey=True)
     for panel, (form, scores) in zip(axes, frame.groupby("form", sort=False), strict=True):
         grid = scores.pivot_table("AUROC", "trained on", "tested on", sort=False)
-        charts.annotated_grid(panel, grid, "RdBu", 0, form)
+        plots.annotated_grid(panel, grid, "RdBu", 0, form)
     figure.supxlabel("tested on", fontsize=10.5)
     figure.supylabel("trained on", fontsize=10.5)
     return figure
@@ -181,17 +183,17 @@ def in_the_plane(cell: Cell) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-@style.styled()
+@plots.styled()
 def plane_scatter(frame: pd.DataFrame) -> Figure:
-    figure, axes = style.panels(2, height=3.5, sharex=True, sharey=True)
+    figure, axes = plots.panels(2, height=3.5, sharex=True, sharey=True)
     for panel, (form, some) in zip(axes, frame.groupby("form", sort=False), strict=True):
-        charts.scatter_by_label(
+        plots.scatter_by_label(
             panel, some["general"], some["polar"], some["true"], size=22, names=("false", "true")
         )
         panel.set_title(form)
     figure.supxlabel("along the general direction g", fontsize=10.5)
     figure.supylabel("along the polar direction p", fontsize=10.5)
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -226,17 +228,17 @@ def reading(probe: pb.MD | pb.CCS | pb.DisplacementPCA) -> Reader:
     return lambda cell: cell.fit(probe).raw_weights()[0].mean((0, 1))
 
 
-def signed(cell: Cell, weights: Floats) -> Floats:
+def oriented(cell: Cell, weights: Floats) -> Floats:
     """A control gets its sign from the training labels too."""
     return weights * np.sign(general(cell) @ weights)
 
 
 def the_word_not(cell: Cell) -> Floats:
-    return signed(cell, (cell.X_train[:, 0, 1] - cell.X_train[:, 0, 0]).mean(0))
+    return oriented(cell, (cell.X_train[:, 0, 1] - cell.X_train[:, 0, 0]).mean(0))
 
 
 def random_directions(cell: Cell) -> Floats:
-    return signed(cell, np.random.RandomState(seed).randn(cell.X.shape[-1], 10))
+    return oriented(cell, np.random.RandomState(seed).randn(cell.X.shape[-1], 10))
 
 
 PLAIN, BOTH, NOT = "Mass-mean, statements only", "Mass-mean, both forms", "The word “not”"
@@ -264,21 +266,21 @@ def over_topics(values: pd.Series, lowest: float = 0) -> Estimate:
     return Estimate(*map(float, np.clip(estimate, lowest, 1)))
 
 
-@style.styled()
+@plots.styled()
 def method_dots(frame: pd.DataFrame) -> Figure:
-    figure, axes = style.panels(2, height=3.9, sharex=True, sharey=True)
-    looks = {"statements": (style.BLUE, "o", -0.15), "negations": (style.ORANGE, "s", 0.15)}
+    figure, axes = plots.panels(2, height=3.9, sharex=True, sharey=True)
+    looks = {"statements": (plots.BLUE, "o", -0.15), "negations": (plots.ORANGE, "s", 0.15)}
     for panel, (title, part) in zip(axes, frame.groupby("topic", sort=False), strict=True):
         for form, some in part.groupby("form", sort=False):
             colour, marker, offset = looks[form]
             y = np.arange(len(some)) + offset
             panel.hlines(y, some["low"], some["high"], colour)
             panel.plot(some["AUROC"], y, marker, color=colour, markersize=5, label=form)
-        panel.axvline(0.5, color=style.GREY, linestyle=":", linewidth=1)
+        panel.axvline(0.5, color=plots.GREY, linestyle=":", linewidth=1)
         panel.set(title=title, xticks=[0, 0.5, 1], xlim=(-0.04, 1.04))
-        style.rows_axis(panel, list(some["method"]))
+        plots.rows_axis(panel, list(some["method"]))
     figure.supxlabel("test AUROC", fontsize=10.5)
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -336,7 +338,7 @@ table(
 
 # %% tags=["hide-input"]
 def at_layer(layer: int) -> dict[str, float]:
-    cells = {name: Cell.of(stored, layer=layer) for name, stored in files.items()}
+    cells = {name: Cell.from_activations(stored, layer=layer) for name, stored in files.items()}
     frames = {name: transfer(cells, READERS[name]) for name in (PLAIN, BOTH, "MD", "PCA", "Random")}
     return {name: by_topic(frame, new=True).min(axis=1).mean() for name, frame in frames.items()}
 
@@ -420,7 +422,7 @@ def lost_to_negation(method: str) -> pd.Series:
 def finds_truth(text: str, method: str, *, headline: bool = False) -> Claim:
     return Claim(
         text,
-        OPEN,
+        OPEN_QUESTION,
         "Its test AUROC on a new topic, in the worse of the two forms and the mean over topics,",
         "above",
         0.75,
@@ -436,7 +438,7 @@ negated = doubt[doubt["shown"] == "their negations"]
 claims = [
     Claim(
         "A truth probe that saw only plain statements is misled by their negations",
-        OPEN,
+        OPEN_QUESTION,
         "Mass-mean's test AUROC on statements less that on negations, in the mean over topics,",
         "above",
         0.2,
@@ -454,7 +456,7 @@ claims = [
     finds_truth("From the same pairs, CCS finds such a truth too", "CCS"),
     Claim(
         "GPP notices that negations are new to it",
-        OPEN,
+        OPEN_QUESTION,
         "The AUROC of its latent variance, negations against familiar statements, over topics,",
         "above",
         0.75,

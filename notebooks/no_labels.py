@@ -34,14 +34,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from probebook.book import charts
+from probebook.book import plots
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.evaluation import scoring
-from probebook.evaluation.claims import OPEN, Claim
-from probebook.evaluation.comparison import Comparison
+from probebook.evaluation.claims import OPEN_QUESTION, Claim
+from probebook.evaluation.comparison import Comparison, RuleResult, train_lambda_rules
 from probebook.evaluation.intervals import Estimate
-from probebook.evaluation.rules import Ruled, apply_rules
 from probebook.probes.metrics import sign_free
 from probebook.probes.protocol import Protocol
 from probebook.probes.search import AUTO, RULES
@@ -76,22 +75,28 @@ needs = Needs(models, datasets, layer, extraction, normalise)
 cells = needs.cells()
 require(all(cell.labelled for cell in cells), "its rules can be judged only against labels")
 comparison = Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver))
-ruled = apply_rules(cells)
+rule_results = train_lambda_rules(cells)
 
 
 # %% tags=["hide-input"]
-def against_md_acc(ruled: Sequence[Ruled], comparison: Comparison) -> pd.DataFrame:
+def against_md_acc(rule_results: Sequence[RuleResult], comparison: Comparison) -> pd.DataFrame:
     """Each rule's mean accuracy, and its paired lead over MD-Acc."""
-    each = {rule: [(one.cell, one.found[rule]) for one in ruled] for rule in RULES}
+    each = {rule: [(one.cell, one.trained[rule]) for one in rule_results] for rule in RULES}
     each |= {
-        m: [(one.cell, one.found[m]) for one in comparison.scored] for m in ("PCA", "CCS", "MD-Acc")
+        m: [(one.cell, one.trained[m]) for one in comparison.results]
+        for m in ("PCA", "CCS", "MD-Acc")
     }
     rows = []
     for name, found in each.items():
         training = np.mean([sign_free(scoring.training_accuracy(*one)) for one in found])
-        test = scoring.average(scoring.sign_free_draws(*one) for one in found)
+        test = scoring.average(scoring.resampled_sign_free_accuracy(*one) for one in found)
         rows.append(
-            (name, training, test[0], *Estimate.of(test - comparison.accuracy_draws("MD-Acc")))
+            (
+                name,
+                training,
+                test[0],
+                *Estimate.from_resamples(test - comparison.resampled_accuracy("MD-Acc")),
+            )
         )
     return pd.DataFrame(
         rows, columns=["rule", "training", "test", "lead over MD-Acc", "low", "high"]
@@ -100,7 +105,7 @@ def against_md_acc(ruled: Sequence[Ruled], comparison: Comparison) -> pd.DataFra
 
 table(
     "rules",
-    against_md_acc(ruled, comparison),
+    against_md_acc(rule_results, comparison),
     "Mean accuracy over the cells, as max(a, 1 − a), with paired 95% intervals over test pairs. "
     "Only MD-Acc reads labels.",
 )
@@ -112,20 +117,22 @@ table(
 
 
 # %% tags=["hide-input"]
-def auto_leads(ruled: Sequence[Ruled], comparison: Comparison) -> pd.DataFrame:
+def auto_leads(rule_results: Sequence[RuleResult], comparison: Comparison) -> pd.DataFrame:
     return pd.DataFrame(
         {"model": one.cell.model_title, "dataset": one.cell.data_title}
-        | {"lambda": float(one.found[f"{AUTO} lambda"])}
-        | Estimate.of(one.accuracy_draws(AUTO) - other.accuracy_draws["MD-Acc"])._asdict()
-        for one, other in zip(ruled, comparison.scored, strict=True)
+        | {"lambda": float(one.trained[f"{AUTO} lambda"])}
+        | Estimate.from_resamples(
+            one.resampled_accuracy(AUTO) - other.resampled_accuracy["MD-Acc"]
+        )._asdict()
+        for one, other in zip(rule_results, comparison.results, strict=True)
     )
 
 
-leads = auto_leads(ruled, comparison)
+leads = auto_leads(rule_results, comparison)
 show(
     "auto-leads",
     leads,
-    charts.leads(leads, "test accuracy of auto minus MD-Acc's"),
+    plots.dot_plot(leads, "test accuracy of auto minus MD-Acc's"),
     caption="What giving up the labels costs in each cell, with paired 95% intervals.",
     alt="For each model and data set, the difference in accuracy between MD with automatic lambda "
     "and MD-Acc, beside a line at zero.",
@@ -149,13 +156,13 @@ show(
 USEFUL = 0.6
 
 
-def model_signs(ruled: Sequence[Ruled]) -> pd.DataFrame:
+def model_signs(rule_results: Sequence[RuleResult]) -> pd.DataFrame:
     """Where the model can answer: is the sign that agrees with its answers the right one?"""
     rows = []
-    for one in ruled:
+    for one in rule_results:
         cell, answers = one.cell, one.cell.model_answers(calibrated=True)
         if (asked := cell.train & (answers >= 0)).any():
-            direction = one.found[AUTO]
+            direction = one.trained[AUTO]
             agreement = np.mean((cell.displacements[asked] @ direction[0] > 0) == answers[asked])
             right = scoring.hits_on_test(cell, direction if agreement >= 0.5 else -direction).mean()
             useful = sign_free(scoring.training_accuracy(cell, direction)[0]) > USEFUL
@@ -164,7 +171,7 @@ def model_signs(ruled: Sequence[Ruled]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns)
 
 
-signs = model_signs(ruled)
+signs = model_signs(rule_results)
 if len(signs):
     table(
         "signs",
@@ -184,12 +191,17 @@ else:
 
 
 # %% tags=["summary", "hide-input"]
-def judge(ruled: Sequence[Ruled], comparison: Comparison, signed: pd.DataFrame) -> list[Claim]:
-    cells, auto = comparison.cells, np.array([one.accuracy_draws(AUTO)[0] for one in ruled])
+def judge(
+    rule_results: Sequence[RuleResult], comparison: Comparison, signed: pd.DataFrame
+) -> list[Claim]:
+    cells, auto = (
+        comparison.cells,
+        np.array([one.resampled_accuracy(AUTO)[0] for one in rule_results]),
+    )
     found = [
         Claim.over_cells(
             text,
-            OPEN,
+            OPEN_QUESTION,
             f"The lead of MD with λ = auto over {rival} in test accuracy, in the mean over cells,",
             "above",
             threshold,
@@ -201,7 +213,9 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, signed: pd.DataFrame) 
                 "PCA's lead",
                 np.mean(comparison.accuracies("PCA") - comparison.accuracies(rival)),
             ),
-            doubt=scoring.doubt(cells, [one.found[AUTO] for one in ruled]),
+            why_no_verdict=scoring.why_no_verdict(
+                cells, [one.trained[AUTO] for one in rule_results]
+            ),
         )
         for text, rival, threshold in (
             ("Without labels, MD comes within a point of MD-Acc", "MD-Acc", -0.01),
@@ -209,13 +223,15 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, signed: pd.DataFrame) 
         )
     ]
     if asked := [
-        one for one in ruled if (one.cell.model_answers(calibrated=True)[one.cell.train] >= 0).any()
+        one
+        for one in rule_results
+        if (one.cell.model_answers(calibrated=True)[one.cell.train] >= 0).any()
     ]:
         cells = [one.cell for one in asked]
         found.append(
             Claim.over_cells(
                 "The model's own answers give the sign",
-                OPEN,
+                OPEN_QUESTION,
                 "The share of cells in which that sign makes the test accuracy exceed one half",
                 "above",
                 0.5,
@@ -224,13 +240,13 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, signed: pd.DataFrame) 
                 control=("A coin's share", 0.5),
                 quantity="share of cells with the right sign",
                 shown_in="signs",
-                doubt=scoring.doubt(cells, [one.found[AUTO] for one in asked]),
+                why_no_verdict=scoring.why_no_verdict(cells, [one.trained[AUTO] for one in asked]),
             )
         )
     return found
 
 
-verdicts("no-labels", judge(ruled, comparison, signs))
+verdicts("no-labels", judge(rule_results, comparison, signs))
 
 # %% [markdown]
 # ## Limits

@@ -31,10 +31,10 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
 import probebook as pb
-from probebook.book import style
-from probebook.book.charts import curves
+from probebook.book import plots
 from probebook.book.display import say, show, table, verdicts
-from probebook.book.needs import about_images
+from probebook.book.needs import image_needs
+from probebook.book.plots import curves
 from probebook.evaluation import intervals
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.intervals import Estimate, over_repeats
@@ -43,7 +43,7 @@ from probebook.gpp.logistic import logistic_logits
 from probebook.vision import scenes
 from probebook.vision.embedded import Images, load_images
 
-needs = about_images(embeddings)
+needs = image_needs(embeddings)
 
 # %% [markdown]
 # ## Scenes with six factors
@@ -55,9 +55,9 @@ needs = about_images(embeddings)
 
 
 # %% tags=["hide-input"]
-@style.styled()
+@plots.styled()
 def gallery(pictures: scenes.Images) -> Figure:
-    figure, (panel,) = style.panels(height=1.8)
+    figure, (panel,) = plots.panels(height=1.8)
     panel.imshow(np.vstack([np.hstack(list(row)) for row in np.split(pictures, 2)]))
     panel.set_axis_off()
     return figure
@@ -198,7 +198,7 @@ def smaller_gap(results: pd.DataFrame, method: str, count: int) -> Estimate:
     some = results[(results["method"] == method) & (results["observations"] == count)]
     mean = intervals.resampled_means(some, ["task", "network"], "AUROC")
     gaps = mean[COLOUR, "M3"] - mean[COLOUR, "M2"], mean[GEOMETRY, "M2"] - mean[GEOMETRY, "M3"]
-    return Estimate.of(np.minimum(*gaps))
+    return Estimate.from_resamples(np.minimum(*gaps))
 
 
 def smallest_rise(results: pd.DataFrame, column: str, taught: bool) -> Estimate:
@@ -206,7 +206,9 @@ def smallest_rise(results: pd.DataFrame, column: str, taught: bool) -> Estimate:
     mean = intervals.resampled_means(results.dropna(), ["task", "network", "observations"], column)
     untaught = [(COLOUR, "M2"), (GEOMETRY, "M3")]
     chosen = {key[:2] for key in mean if (key[:2] not in untaught) == taught}
-    return Estimate.of(np.min([mean[*c, COUNTS[-1]] - mean[*c, 8] for c in chosen], axis=0))
+    return Estimate.from_resamples(
+        np.min([mean[*c, COUNTS[-1]] - mean[*c, 8] for c in chosen], axis=0)
+    )
 
 
 def judge(results: pd.DataFrame) -> list[Claim]:

@@ -32,11 +32,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import probebook as pb
-from probebook.book import charts, result, style
+from probebook.book import plots, report
 from probebook.book.display import say, show, table
 from probebook.book.needs import Needs
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.results import transfer
+from probebook.evaluation.comparison import transfer
 from probebook.probes.protocol import MD_AUTO, Protocol
 
 needs = Needs(models, datasets, layer, extraction, normalise, methods, statements=True)
@@ -46,46 +46,46 @@ needs = Needs(models, datasets, layer, extraction, normalise, methods, statement
 
 # %% tags=["hide-input"]
 cells = needs.cells(last=True)
-facts = pd.DataFrame(result.facts(cells, layer).items(), columns=["", "this run"])
+facts = pd.DataFrame(report.facts(cells, layer).items(), columns=["", "this run"])
 table("result-setting", facts, "The states behind this chapter's numbers.")
 
 
 # %% tags=["summary", "hide-input"]
-@style.styled()
+@plots.styled()
 def beside_chance(frame: pd.DataFrame, label: str) -> Figure:
     """A panel for each model and data set, with a dot and an interval for each reader."""
     groups = frame.groupby("cell", sort=False)
-    figure, axes = style.panels(1, groups.ngroups, height=0.6 + 1.15 * groups.ngroups, sharex=True)
+    figure, axes = plots.panels(1, groups.ngroups, height=0.6 + 1.15 * groups.ngroups, sharex=True)
     left = min(0.3, frame["low"].min() - 0.03)
     for panel, (title, rows) in zip(axes, groups, strict=True):
         y, chance = range(len(rows)), rows["chance"].iloc[0]
         edges = [k - 0.5 for k in y], [k + 0.5 for k in y]
-        panel.vlines(rows["chance"].fillna(chance), *edges, style.GREY, linestyles=":")
-        panel.text(chance + 0.005, len(rows) - 1.5, "chance", color=style.GREY, size=9, va="center")
-        panel.hlines(y, rows["low"], rows["high"], style.BLUE)
-        panel.plot(rows["value"], y, "o", color=style.BLUE)
+        panel.vlines(rows["chance"].fillna(chance), *edges, plots.GREY, linestyles=":")
+        panel.text(chance + 0.005, len(rows) - 1.5, "chance", color=plots.GREY, size=9, va="center")
+        panel.hlines(y, rows["low"], rows["high"], plots.BLUE)
+        panel.plot(rows["value"], y, "o", color=plots.BLUE)
         for k, (value, note) in enumerate(rows[["value", "note"]].itertuples(index=False)):
             if pd.isna(value):
-                panel.text(1.03, k, note, color=style.GREY, ha="right", va="center")
+                panel.text(1.03, k, note, color=plots.GREY, ha="right", va="center")
             else:
-                panel.text(1.04, k, result.percent(value), va="center")
+                panel.text(1.04, k, report.percent(value), va="center")
         panel.set(title=title if groups.ngroups > 1 else "", xlim=(left, 1.03))
-        style.rows_axis(panel, list(rows["reader"]))
+        plots.rows_axis(panel, list(rows["reader"]))
         panel.grid(False)
     axes[-1].xaxis.set_major_formatter("{x:.0%}")
     axes[-1].set_xlabel(label)
     return figure
 
 
-glance = result.glance(cells, epochs, seed)
+readers = report.score_readers(cells, epochs, seed)
 labelled = [cell for cell in cells if cell.labelled]
-say(result.sentence(cells, glance))
-if glance["value"].notna().any():
+say(report.sentence(cells, readers))
+if readers["value"].notna().any():
     measure = "accuracy" if labelled else "the label-free probe's agreement"
     show(
         "result",
-        glance,
-        beside_chance(glance, measure),
+        readers,
+        beside_chance(readers, measure),
         caption=(
             "Accuracy on test rows that no probe was trained on, with 95% intervals. The "
             "supervised probe is logistic regression."
@@ -96,9 +96,9 @@ if glance["value"].notna().any():
         + " The label-free one is MD, which takes only its sign from the training labels."
         * (bool(labelled) and not cells[0].single)
         + " Zero-shot is the model's own choice, less its bias for one half of the pairs."
-        * bool(glance.query("reader == 'zero-shot'")["value"].notna().any())
+        * bool(readers.query("reader == 'zero-shot'")["value"].notna().any())
         + " An encoder-decoder needs a second pass to answer, so it was asked only training pairs, "
-        "among which chance can differ." * bool((glance["note"] == "on training pairs").any()),
+        "among which chance can differ." * bool((readers["note"] == "on training pairs").any()),
         alt=f"A dot with an interval for each reader's {'accuracy' if labelled else 'agreement'}, "
         "beside a line at chance.",
     )
@@ -121,7 +121,7 @@ def alike(cells: Sequence[Cell]) -> list[list[Cell]]:
     """The cells in groups that share a model and a layer, so that a direction carries over."""
     groups: dict[tuple[str, ...], list[Cell]] = {}
     for cell in cells:
-        about = result.described(cell, layer)
+        about = report.describe_cell(cell, layer)
         groups.setdefault((cell.model, about["revision"], about["layer"]), []).append(cell)
     return list(groups.values())
 
@@ -139,7 +139,7 @@ def at_home(frame: pd.DataFrame, cell: Cell) -> pd.DataFrame:
     """The methods that were trained and tested on this cell, with Wilson's intervals."""
     names = {"model": cell.model_title, "trained on": cell.data_title, "tested on": cell.data_title}
     rows = frame[(frame[list(names)] == pd.Series(names)).all(axis=1)]
-    scores = pd.DataFrame(result.against_chance(one, cell.y_test) for one in rows["accuracy"])
+    scores = pd.DataFrame(report.against_chance(one, cell.y_test) for one in rows["accuracy"])
     return pd.DataFrame(
         {
             "method": rows["method"].to_numpy(),
@@ -154,7 +154,7 @@ def at_home(frame: pd.DataFrame, cell: Cell) -> pd.DataFrame:
     )
 
 
-fitted = set(glance.query("reader == 'supervised'").dropna(subset="value")["cell"])
+fitted = set(readers.query("reader == 'supervised'").dropna(subset="value")["cell"])
 scored = [cell for cell in labelled if cell.title in fitted]
 everything = pd.concat(map(compared, alike(scored))) if scored else pd.DataFrame()
 
@@ -182,7 +182,7 @@ if not scored:
 
 
 # %% tags=["transfer", "hide-input"]
-@style.styled()
+@plots.styled()
 def matrices(frame: pd.DataFrame) -> Figure:
     """A heat map for each model and method."""
     groups = frame.groupby(["model", "method"], sort=False)
@@ -191,11 +191,11 @@ def matrices(frame: pd.DataFrame) -> Figure:
     rows = math.ceil(groups.ngroups / columns)
     names = 0.085 * min(frame["tested on"].str.len().max(), 30)  # They stand upright.
     height = 0.3 + (0.5 + names + 0.45 * size) * rows
-    figure, axes = style.panels(columns, rows, height=height, sharey=columns > 1 and rows == 1)
+    figure, axes = plots.panels(columns, rows, height=height, sharey=columns > 1 and rows == 1)
     for panel, ((model, method), part) in zip(axes, groups, strict=False):
         grid = part.pivot_table("accuracy", "trained on", "tested on", sort=False, dropna=False)
         title = f"{method}\n{model}" if frame["model"].nunique() > 1 else method
-        charts.annotated_grid(panel, grid, "RdBu", 0, title)
+        plots.annotated_grid(panel, grid, "RdBu", 0, title)
     for panel in axes[groups.ngroups :]:
         panel.set_visible(False)
     figure.supxlabel("tested on", fontsize=10.5)
@@ -212,8 +212,8 @@ if len(carried) and carried["away"].any():
     means = carried.pivot_table("accuracy", "method", "away", sort=False)
     kinds = {"Logistic": "the supervised probe", MD_AUTO: "the label-free one"}
     told = [
-        f"{name} gets {result.percent(means.loc[method, True])} right, against "
-        f"{result.percent(means.loc[method, False])} on its own"
+        f"{name} gets {report.percent(means.loc[method, True])} right, against "
+        f"{report.percent(means.loc[method, False])} on its own"
         for method, name in kinds.items()
         if method in means.index
     ]

@@ -28,7 +28,7 @@ import seaborn
 import torch
 from matplotlib.figure import Figure
 
-from probebook.book import charts, style
+from probebook.book import plots
 from probebook.book.display import paper_table, say, show, table
 from probebook.book.needs import Needs
 from probebook.evaluation import tables
@@ -59,14 +59,14 @@ comparison = Comparison(
 
 
 # %% tags=["hide-input"]
-@style.styled()
+@plots.styled()
 def heat_maps(values: pd.DataFrame, label: str, lowest: float) -> Figure:
     """Every cell and method: ours and, beside it, the paper's."""
     sources = {"ours": "Ours", "paper": "The paper's"}
     shown = [source for source in sources if values[source].notna().any()]
-    values = values.assign(cell=charts.cell_names(values))
+    values = values.assign(cell=plots.cell_names(values))
     cells, methods = values["cell"].unique(), values["method"].unique()
-    figure, axes = style.panels(len(shown), height=1.9 + 0.23 * len(cells), sharey=True)
+    figure, axes = plots.panels(len(shown), height=1.9 + 0.23 * len(cells), sharey=True)
     for panel, source in zip(axes, shown, strict=True):
         grid = values.pivot_table(source, "cell", "method").reindex(index=cells, columns=methods)
         seaborn.heatmap(

@@ -32,14 +32,20 @@ from sklearn.decomposition import PCA
 
 import probebook as pb
 from probebook import recorded
-from probebook.book import charts, style
+from probebook.book import plots
 from probebook.book.display import show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.evaluation import calibration, paper, scoring
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.comparison import Comparison, Scored
+from probebook.evaluation.comparison import CellResult, Comparison
 from probebook.probes.inputs import Floats, Labels
-from probebook.probes.protocol import MD_AUTO, Found, Protocol, plain, train_plain
+from probebook.probes.protocol import (
+    MD_AUTO,
+    Protocol,
+    TrainedArrays,
+    methods_without_search,
+    train_without_search,
+)
 from probebook.probes.search import RESTARTS
 from probebook.store.activations import Activations
 from probebook.store.cache import cached_map
@@ -60,7 +66,7 @@ files = [Activations.load(path) for path in needs.larger_paths()]
 
 
 def in_all_templates(part: str) -> Cell:
-    cells = [Cell.of(file, part) for file in files]
+    cells = [Cell.from_activations(file, part) for file in files]
     return replace(cells[0], X=np.concatenate([cell.X for cell in cells], axis=1))
 
 
@@ -78,11 +84,11 @@ COUNTS = (1, 2, 5, 10)
 RIVALS = (MD_AUTO, "VINC", "PCA")
 
 
-def train_without_labels(pairs: Floats, y: Labels, protocol: Protocol) -> Found:
+def train_without_labels(pairs: Floats, y: Labels, protocol: Protocol) -> TrainedArrays:
     pairs = pairs.astype(np.float64)
     best = protocol.trainer(pairs).ccs(RESTARTS).best()
     found = {"CCS": best.directions, "CCS weights": best.weights, "CCS bias": best.bias}
-    return found | train_plain(pairs, y, protocol, plain(*RIVALS))
+    return found | train_without_search(pairs, y, protocol, methods_without_search(*RIVALS))
 
 
 groups = [
@@ -94,16 +100,16 @@ groups = [
 found = cached_map(train_without_labels, [(g.X[g.train], g.y_train, protocol) for g in groups])
 
 
-def trained() -> Iterator[Scored]:
+def trained() -> Iterator[CellResult]:
     """Each on a new copy of its cell, since a cell keeps the large arrays that it computes."""
-    return map(Scored, map(replace, groups), found)
+    return map(CellResult, map(replace, groups), found)
 
 
 # %% tags=["hide-input"]
 MEASURES = ["training loss", "test loss", "test accuracy", "share of outputs near 0.5"]
 
 
-def measure(one: Scored) -> list[float]:
+def measure(one: CellResult) -> list[float]:
     cell, ccs = one.cell, one.ccs
     losses = [calibration.loss_on(ccs, pairs) for pairs in (cell.X_train, cell.X_test)]
     return [*losses, one.hits["CCS"].mean(), calibration.near_half(ccs.outputs(cell.X_test)).mean()]
@@ -121,9 +127,9 @@ each_group = pd.DataFrame(
     for name, value in zip(MEASURES, measure(one), strict=True)
 ).set_axis(["measure", "part", "templates", "value"], axis=1)
 by_count = over_groups(each_group, ["measure", "part"])
-figure = charts.curves(by_count, "templates", "value", "part", split=["measure"], share="row")
+figure = plots.curves(by_count, "templates", "value", "part", split=["measure"], share="row")
 for panel in figure.axes[:2]:
-    panel.axhline(calibration.CONSTANT_LOSS, color=style.GREY, linestyle=":", linewidth=1)
+    panel.axhline(calibration.CONSTANT_LOSS, color=plots.GREY, linestyle=":", linewidth=1)
 show(
     "template-counts",
     by_count,
@@ -167,7 +173,7 @@ histograms = calibration.output_shares(whole + cut)
 show(
     "figure-2-ten",
     histograms,
-    charts.output_histograms(histograms),
+    plots.output_histograms(histograms),
     caption="Figure 2 with ten templates: CCS's outputs on both halves of BoolQ's test pairs. Mass at "
     "the two ends is confidence.",
     alt="Histograms of the CCS probe's outputs between 0 and 1, for the encoder and the decoder, in "
@@ -219,7 +225,7 @@ comparisons = {
 
 def side_by_side(quantity: str) -> pd.DataFrame:
     rows = [(cell.part, m) for cell in cells for m in comparisons["ten templates"].methods]
-    printed = [paper.digits(quantity, m, [(f"UQA {part}", "BoolQ")]) for part, m in rows]
+    printed = [paper.printed_digits(quantity, m, [(f"UQA {part}", "BoolQ")]) for part, m in rows]
     return pd.DataFrame(rows, columns=["part", "method"]).assign(
         **{name: each.frame[quantity] for name, each in comparisons.items()},
         **{"the paper's": printed},
@@ -254,7 +260,7 @@ accuracies = over_groups(each_method, ["part", "method"]).rename(columns={"value
 show(
     "template-methods",
     accuracies,
-    charts.curves(accuracies, "templates", "test accuracy", "method", split=["part"], level=0.5),
+    plots.curves(accuracies, "templates", "test accuracy", "method", split=["part"], level=0.5),
     caption="Label-free methods on flan-t5-large and BoolQ, signed by the training labels. A band is "
     "the range over the groups of templates.",
     alt="Test accuracy of four label-free methods against the number of templates, for the encoder "
@@ -282,8 +288,8 @@ for setting, (encoder, decoder) in {
     first = f"{setting}, CCS's outputs are not calibrated probabilities"
     second = f"{setting}, CCS is accurate with outputs near 0.5"
     claims += [
-        calibration.overconfidence(first, *encoder, "calibration-ten"),
-        calibration.timidity(second, *decoder, "figure-2-ten"),
+        calibration.overconfidence_claim(first, *encoder, "calibration-ten"),
+        calibration.underconfidence_claim(second, *decoder, "figure-2-ten"),
     ]
 verdicts("templates", [replace(claims[0], headline=True), *claims[1:]])
 

@@ -38,21 +38,20 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import probebook as pb
-from probebook.book import charts, style
-from probebook.book.charts import curves
+from probebook.book import plots
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.book.needs import Needs
+from probebook.book.plots import curves
 from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.claims import OPEN, Claim
-from probebook.evaluation.comparison import Comparison
+from probebook.evaluation.claims import OPEN_QUESTION, Claim
+from probebook.evaluation.comparison import Comparison, RuleResult, train_lambda_rules
 from probebook.evaluation.intervals import Estimate
-from probebook.evaluation.rules import Ruled, apply_rules
 from probebook.gpp.uncertainty_baselines import mirrored_logits
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import sign_free
 from probebook.probes.protocol import Protocol
-from probebook.probes.search import AUTO, GRID
+from probebook.probes.search import AUTO, RULE_LAMBDAS
 
 needs = Needs(models, datasets, layer, extraction, normalise)
 
@@ -66,42 +65,48 @@ needs = Needs(models, datasets, layer, extraction, normalise)
 LEFT_OUT = {"data set": "data", "model": "model"}
 
 
-def borrowed(ruled: Sequence[Ruled], field: str) -> list[int]:
+def borrowed(rule_results: Sequence[RuleResult], field: str) -> list[int]:
     """For each cell, the place on the grid with the best training accuracy in the other groups."""
     training = np.array(
-        [sign_free(scoring.training_accuracy(one.cell, one.found["path"])) for one in ruled]
+        [
+            sign_free(scoring.training_accuracy(one.cell, one.trained["path"]))
+            for one in rule_results
+        ]
     )
-    groups = np.array([getattr(one.cell, field) for one in ruled])
+    groups = np.array([getattr(one.cell, field) for one in rule_results])
     if len(set(groups)) < 2:
         return []
     return [training[groups != group].mean(0).round(12).argmax() for group in groups]
 
 
-def draws_at(ruled: Sequence[Ruled], places: Sequence[int]) -> Floats:
+def draws_at(rule_results: Sequence[RuleResult], places: Sequence[int]) -> Floats:
     return np.array(
         [
-            scoring.sign_free_draws(one.cell, one.found["path"][[k]])
-            for one, k in zip(ruled, places, strict=True)
+            scoring.resampled_sign_free_accuracy(one.cell, one.trained["path"][[k]])
+            for one, k in zip(rule_results, places, strict=True)
         ]
     )
 
 
-def borrow_lambda(ruled: Sequence[Ruled], comparison: Comparison) -> pd.DataFrame:
+def borrow_lambda(rule_results: Sequence[RuleResult], comparison: Comparison) -> pd.DataFrame:
     rows = []
     for name, field in LEFT_OUT.items():
-        if best := borrowed(ruled, field):
-            test = draws_at(ruled, best).mean(0)
-            lead = Estimate.of(test - comparison.accuracy_draws("MD-Acc"))
-            rows.append((name, GRID[best].min(), GRID[best].max(), test[0], *lead))
+        if best := borrowed(rule_results, field):
+            test = draws_at(rule_results, best).mean(0)
+            lead = Estimate.from_resamples(test - comparison.resampled_accuracy("MD-Acc"))
+            rows.append((name, RULE_LAMBDAS[best].min(), RULE_LAMBDAS[best].max(), test[0], *lead))
     columns = ["left out", "lowest λ", "highest λ", "test", "lead over MD-Acc", "low", "high"]
     return pd.DataFrame(rows, columns=columns)
 
 
 cells = needs.cells()
-require(all(cell.known.sum() >= 2 for cell in cells), "it needs labels, and the data has too few")
-ruled = apply_rules(cells)
+require(
+    all(cell.labelled_train.sum() >= 2 for cell in cells),
+    "it needs labels, and the data has too few",
+)
+rule_results = train_lambda_rules(cells)
 comparison = Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver))
-left_out = borrow_lambda(ruled, comparison)
+left_out = borrow_lambda(rule_results, comparison)
 
 # %% tags=["hide-input"]
 if len(left_out):
@@ -126,37 +131,37 @@ else:
 
 
 # %% tags=["hide-input"]
-def routes(ruled: Sequence[Ruled]) -> list[tuple[Ruled, Ruled]]:
-    pairs = itertools.product(ruled, repeat=2)
+def routes(rule_results: Sequence[RuleResult]) -> list[tuple[RuleResult, RuleResult]]:
+    pairs = itertools.product(rule_results, repeat=2)
     return [(a, b) for a, b in pairs if (a.cell.model, a.cell.part) == (b.cell.model, b.cell.part)]
 
 
 def carry(direction: Floats, source: Cell, target: Cell) -> float:
-    return scoring.hits_on_test(target, scoring.signed(source, direction)).mean()
+    return scoring.hits_on_test(target, scoring.oriented(source, direction)).mean()
 
 
-def carry_directions(ruled: Sequence[Ruled]) -> pd.DataFrame:
+def carry_directions(rule_results: Sequence[RuleResult]) -> pd.DataFrame:
     """One data set's direction and sign, scored on another that keeps its own normalisation."""
     return pd.DataFrame(
         {"model": source.cell.model_title, "from": source.cell.data_title}
         | {
             "to": target.cell.data_title,
-            "accuracy": carry(source.found[AUTO], source.cell, target.cell),
+            "accuracy": carry(source.trained[AUTO], source.cell, target.cell),
         }
-        for source, target in routes(ruled)
+        for source, target in routes(rule_results)
     )
 
 
-@style.styled()
+@plots.styled()
 def transfer_grids(frame: pd.DataFrame) -> Figure:
     groups = frame.groupby("model", sort=False)
     columns = min(groups.ngroups, 2)
     rows = math.ceil(groups.ngroups / columns)
-    figure, axes = style.panels(columns, rows, height=1.3 + 2.2 * rows, sharex=True, sharey=True)
+    figure, axes = plots.panels(columns, rows, height=1.3 + 2.2 * rows, sharex=True, sharey=True)
     names = frame["from"].unique()
     for panel, (model, routes) in zip(axes, groups, strict=False):
         grid = routes.pivot_table("accuracy", "from", "to").reindex(index=names, columns=names)
-        charts.annotated_grid(panel, grid, "PuOr", 0, str(model))
+        plots.annotated_grid(panel, grid, "PuOr", 0, str(model))
     for panel in axes[groups.ngroups :]:
         panel.set_visible(False)
     figure.supxlabel("tested on", fontsize=10.5)
@@ -165,7 +170,7 @@ def transfer_grids(frame: pd.DataFrame) -> Figure:
 
 
 if len(datasets) > 1:
-    carried = carry_directions(ruled)
+    carried = carry_directions(rule_results)
     show(
         "transfer-direction",
         carried,
@@ -212,12 +217,12 @@ def best_signed(margins: Floats, chosen: np.ndarray, y: Labels) -> Floats:
     return margins[best] * np.sign(votes[best] or agreement[best].sum())
 
 
-def margins_by_use(one: Ruled, chosen: np.ndarray) -> dict[str, Floats]:
+def margins_by_use(one: RuleResult, chosen: np.ndarray) -> dict[str, Floats]:
     """Every pair's margin, for each way to spend the chosen pairs' labels."""
     u, y = one.cell.displacements, one.cell.y[chosen]
     return {
-        SIGN: best_signed(one.found[AUTO] @ u.T, chosen, y),
-        LAMBDA: best_signed(one.found["path"] @ u.T, chosen, y),
+        SIGN: best_signed(one.trained[AUTO] @ u.T, chosen, y),
+        LAMBDA: best_signed(one.trained["path"] @ u.T, chosen, y),
         LOGISTIC: mirrored_logits(u[chosen], y, u),
         "GPP": pb.GPP().fit(u[chosen], y).predict(u) - 0.5,  # Only the sign is used.
     }
@@ -232,7 +237,10 @@ class Spent:
     by_cell: dict[tuple[int, str], Floats]
 
     def frame(self) -> pd.DataFrame:
-        rows = [(use, count, *Estimate.of(draws)) for (count, use), draws in self.test.items()]
+        rows = [
+            (use, count, *Estimate.from_resamples(draws))
+            for (count, use), draws in self.test.items()
+        ]
         return pd.DataFrame(rows, columns=["use", "labels", "test accuracy", "low", "high"])
 
     def advice(self) -> pd.DataFrame:
@@ -241,26 +249,28 @@ class Spent:
         for count in dict.fromkeys(count for count, _ in self.test):
             keys = (key for key in self.test if key[0] == count)
             best, second, *_ = sorted(keys, key=lambda key: -self.training[key])
-            lead = Estimate.of(self.test[best] - self.test[second])
+            lead = Estimate.from_resamples(self.test[best] - self.test[second])
             rows.append((count, best[1], self.test[best][0], second[1], *lead))
         columns = ["labels", "spend them on", "test accuracy", "runner-up", "lead", "low", "high"]
         return pd.DataFrame(rows, columns=columns)
 
 
-def spend(ruled: Sequence[Ruled], repeats: int, seed: int) -> Spent:
+def spend(rule_results: Sequence[RuleResult], repeats: int, seed: int) -> Spent:
     training, test = defaultdict(list), defaultdict(list)
-    for one in ruled:
+    for one in rule_results:
         cell, tested = one.cell, defaultdict(list)
-        for count, _, chosen in cell.label_draws(repeats, seed):
-            rest = np.setdiff1d(np.flatnonzero(cell.known), chosen)
+        for count, _, chosen in cell.labelled_subsets(repeats, seed):
+            rest = np.setdiff1d(np.flatnonzero(cell.labelled_train), chosen)
             for use, margins in margins_by_use(one, chosen).items():
                 right = (margins > 0) == cell.y
                 training[count, use].append(right[rest if len(rest) else chosen].mean())
                 tested[count, use].append(right[cell.test])
-        draws = scoring.draws(cell, np.array([np.mean(rows, axis=0) for rows in tested.values()]))
+        draws = scoring.resampled_test_means(
+            cell, np.array([np.mean(rows, axis=0) for rows in tested.values()])
+        )
         for key, column in zip(tested, draws.T, strict=True):
             test[key].append(column)
-    shared = [key for key in test if len(test[key]) == len(ruled)]
+    shared = [key for key in test if len(test[key]) == len(rule_results)]
     return Spent(
         {key: float(np.mean(training[key])) for key in shared},
         {key: scoring.average(test[key]) for key in shared},
@@ -269,7 +279,7 @@ def spend(ruled: Sequence[Ruled], repeats: int, seed: int) -> Spent:
 
 
 # %% tags=["hide-input"]
-spent = spend(ruled, repeats, seed)
+spent = spend(rule_results, repeats, seed)
 
 # %% tags=["hide-input"]
 uses = spent.frame()
@@ -309,29 +319,32 @@ def carried_to(target: Cell, cells: Sequence[Cell], directions: Sequence[Floats]
     )
 
 
-def judge(ruled: Sequence[Ruled], comparison: Comparison, spent: Spent) -> list[Claim]:
+def judge(rule_results: Sequence[RuleResult], comparison: Comparison, spent: Spent) -> list[Claim]:
     cells, own = comparison.cells, comparison.accuracies("MD-Acc")
     auto, random = (
-        [one.found[AUTO] for one in ruled],
-        [s.found["Random"] for s in comparison.scored],
+        [one.trained[AUTO] for one in rule_results],
+        [s.trained["Random"] for s in comparison.results],
     )
-    doubt, half = scoring.doubt(cells, auto), [one.accuracy_draws("λ = ½")[0] for one in ruled]
+    doubt, half = (
+        scoring.why_no_verdict(cells, auto),
+        [one.resampled_accuracy("λ = ½")[0] for one in rule_results],
+    )
     found = [
         Claim.over_cells(
             f"λ transfers to another {name}",
-            OPEN,
+            OPEN_QUESTION,
             "Its lead in test accuracy over the cell's own MD-Acc, in the mean over cells,",
             "above",
             -0.01,
             cells,
-            draws_at(ruled, best)[:, 0] - own,
+            draws_at(rule_results, best)[:, 0] - own,
             quantity="lead in accuracy over MD-Acc",
             shown_in="transfer-lambda",
             control=("The lead of a fixed λ = ½", np.mean(half - own)),
-            doubt=doubt,
+            why_no_verdict=doubt,
         )
         for name, field in LEFT_OUT.items()
-        if (best := borrowed(ruled, field))
+        if (best := borrowed(rule_results, field))
     ]
     if len({cell.data for cell in cells}) > 1:
         found.append(
@@ -349,7 +362,7 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, spent: Spent) -> list[
                     "A random direction's accuracy",
                     np.mean([carried_to(c, cells, random) for c in cells]),
                 ),
-                doubt=doubt,
+                why_no_verdict=doubt,
             )
         )
     count = min(8, max(count for count, _ in spent.test))
@@ -360,7 +373,7 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, spent: Spent) -> list[
         *found,
         Claim.over_cells(
             f"{count} labels are better spent on λ than on logistic regression",
-            OPEN,
+            OPEN_QUESTION,
             "The lead in test accuracy, in the mean over cells,",
             "above",
             0,
@@ -369,12 +382,12 @@ def judge(ruled: Sequence[Ruled], comparison: Comparison, spent: Spent) -> list[
             quantity="lead in accuracy",
             shown_in="few-labels",
             control=("The lead of setting only the sign", lead[SIGN].mean()),
-            doubt=doubt,
+            why_no_verdict=doubt,
         ),
     ]
 
 
-verdicts("transfer", judge(ruled, comparison, spent))
+verdicts("transfer", judge(rule_results, comparison, spent))
 
 # %% [markdown]
 # ## Limits

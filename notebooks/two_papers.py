@@ -42,14 +42,14 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 import probebook as pb
-from probebook.book import charts
-from probebook.book.charts import curves
+from probebook.book import plots
 from probebook.book.display import require, say, show, table, verdicts
 from probebook.book.needs import Needs
+from probebook.book.plots import curves
 from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
-from probebook.evaluation.comparison import Comparison, Scored
+from probebook.evaluation.comparison import CellResult, Comparison
 from probebook.evaluation.intervals import over_repeats
 from probebook.gpp.logistic import logistic_logits
 from probebook.gpp.uncertainty_baselines import mirrored_logits, nearest_cosine
@@ -76,13 +76,15 @@ def platt(scores: Floats, y: Labels, queries: Floats) -> Floats:
     return expit(logistic_logits(scores / scale, targets, queries / scale, C=1e6)[0])
 
 
-def brier_scores(scored: Sequence[Scored], gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
+def brier_scores(
+    scored: Sequence[CellResult], gpp: pb.GPP, repeats: int, seed: int
+) -> pd.DataFrame:
     """On the test pairs, with the same random labels for GPP and for Platt scaling."""
     rows = []
     for one in scored:
         cell, u = one.cell, one.cell.displacements
         p_bar, margin = one.ccs.predict_proba(cell.X)[:, 1], np.diff(one.ccs.logits(cell.X)).mean(1)
-        for count, repeat, chosen in cell.label_draws(repeats, seed):
+        for count, repeat, chosen in cell.labelled_subsets(repeats, seed):
             y = cell.y[chosen]
             stated = {
                 "GPP": gpp.fit(u[chosen], y).predict_proba(u[cell.test])[:, 1],
@@ -97,9 +99,12 @@ def brier_scores(scored: Sequence[Scored], gpp: pb.GPP, repeats: int, seed: int)
 
 
 cells = needs.cells()
-require(all(cell.known.sum() >= 2 for cell in cells), "it needs labels, and the data has too few")
+require(
+    all(cell.labelled_train.sum() >= 2 for cell in cells),
+    "it needs labels, and the data has too few",
+)
 scored, gpp = (
-    Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)).scored,
+    Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)).results,
     pb.GPP(eps, strength),
 )
 scores = brier_scores(scored, gpp, repeats, seed)
@@ -160,7 +165,7 @@ def abstention(cells: Sequence[Cell], gpp: pb.GPP, repeats: int, seed: int) -> p
     """Accuracy, with the most labels, on the test pairs that a probe is surest of."""
     rows = []
     for cell in cells:
-        for _, repeat, chosen in cell.label_draws(repeats, seed)[-repeats:]:
+        for _, repeat, chosen in cell.labelled_subsets(repeats, seed)[-repeats:]:
             A, y, Q = cell.displacements[chosen], cell.y[chosen], cell.displacements[cell.test]
             found, logits = gpp.fit(A, y).measures(Q), mirrored_logits(A, y, Q)
             doubts = {
@@ -200,7 +205,7 @@ show(
 
 
 # %% tags=["hide-input"]
-def elsewhere(scored: Sequence[Scored], gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
+def elsewhere(scored: Sequence[CellResult], gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
     """AUROC of the latent variance for another data set's test pairs against a cell's own."""
     rows = []
     for cell in (one.cell for one in scored):
@@ -213,7 +218,7 @@ def elsewhere(scored: Sequence[Scored], gpp: pb.GPP, repeats: int, seed: int) ->
         if not others:
             continue
         Q = np.vstack([cell.displacements[cell.test], *others])
-        for _, repeat, chosen in cell.label_draws(repeats, seed)[-repeats:]:
+        for _, repeat, chosen in cell.labelled_subsets(repeats, seed)[-repeats:]:
             variance = (
                 gpp.fit(cell.displacements[chosen], cell.y[chosen]).measures(Q).latent_variance
             )
@@ -237,7 +242,7 @@ if len(shifted):
     show(
         "elsewhere",
         aurocs,
-        charts.leads(aurocs, "AUROC of the latent variance", level=0.5),
+        plots.dot_plot(aurocs, "AUROC of the latent variance", level=0.5),
         caption="The chance that a pair from another data set has more latent variance than one from "
         "the probe's own. Rows name where the probe was fitted.",
         alt="For each model and data set, an AUROC with its interval, beside a line at one half.",
@@ -260,7 +265,7 @@ def judge(
     brier = brier.loc[[(cell.model_title, cell.data_title) for cell in cells]]
     kept = abstaining.pivot_table("accuracy", "cell", ["coverage", "abstaining by"])
     gain = (kept[0.5] - kept[1.0]).loc[[cell.title for cell in cells]]
-    doubt = scoring.doubt(cells, [scoring.mass_mean(cell) for cell in cells])
+    doubt = scoring.why_no_verdict(cells, [scoring.mass_mean(cell) for cell in cells])
     rivals = {"CCS": "CCS's", PLATT: "CCS's after Platt scaling", LOGISTIC: "logistic regression's"}
     found = [
         Claim.over_cells(
@@ -272,7 +277,7 @@ def judge(
             cells,
             brier[rival] - brier["GPP"],
             control=("The same lead for answering 0.5", brier[rival].mean() - 0.25),
-            doubt=doubt,
+            why_no_verdict=doubt,
             headline=rival == LOGISTIC,
             quantity="lead in Brier score",
             shown_in="brier",
@@ -291,7 +296,7 @@ def judge(
             quantity="accuracy gained",
             shown_in="abstention",
             control=("Logistic regression's gain", gain[LOGISTIC].mean()),
-            doubt=doubt,
+            why_no_verdict=doubt,
         )
     )
     means = shifted.groupby(["model", "dataset"], sort=False).mean()
@@ -308,7 +313,7 @@ def judge(
                 quantity="AUROC",
                 shown_in="elsewhere",
                 control=("The AUROC of the nearest observation's cosine", means["nearest"].mean()),
-                doubt=doubt,
+                why_no_verdict=doubt,
             )
         )
     return found

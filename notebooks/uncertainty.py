@@ -33,10 +33,10 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 import probebook as pb
-from probebook.book import style
-from probebook.book.charts import curves
+from probebook.book import plots
 from probebook.book.display import show, verdicts
-from probebook.book.needs import about_images
+from probebook.book.needs import image_needs
+from probebook.book.plots import curves
 from probebook.evaluation import intervals
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.intervals import Estimate, over_repeats
@@ -45,7 +45,7 @@ from probebook.gpp.logistic import logistic_logits
 from probebook.probes.inputs import Floats, Labels
 from probebook.vision.embedded import Embedded, Images, load_images
 
-needs = about_images(embeddings)
+needs = image_needs(embeddings)
 
 # %% [markdown]
 # ## Two kinds of image
@@ -169,12 +169,12 @@ show(
 
 
 # %% tags=["hide-input"]
-@style.styled()
+@plots.styled()
 def episteme_against_judged(queries: pd.DataFrame) -> Figure:
-    figure, axes = style.panels(2, height=3.5, sharex=True)
+    figure, axes = plots.panels(2, height=3.5, sharex=True)
     counts = list(queries["observations"].unique())
     for panel, (method, points) in zip(axes, queries.groupby("method", sort=False), strict=True):
-        for count, colour, marker in zip(counts, style.COLOURS, style.MARKERS, strict=False):
+        for count, colour, marker in zip(counts, plots.COLOURS, plots.MARKERS, strict=False):
             some = points[points["observations"] == count]
             panel.scatter(
                 some["judged"], some["episteme"], 12, colour, marker=marker, alpha=0.6,
@@ -183,7 +183,7 @@ def episteme_against_judged(queries: pd.DataFrame) -> Figure:
         panel.set(title=method, xlabel="judged probability", xlim=(0, 1))
     axes[0].set_ylabel("episteme, of the posterior")
     axes[1].set_ylabel("episteme, of a fitted Gaussian")
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -290,7 +290,7 @@ def judge(queries: pd.DataFrame, tracked: pd.DataFrame, detected: pd.DataFrame) 
         "image and 2 to 128 observations,",
         "above",
         0,
-        Estimate.of(correlation[("GPP",)] - correlation[("LPE",)]),
+        Estimate.from_resamples(correlation[("GPP",)] - correlation[("LPE",)]),
         control=("One logistic regression's lead", logistic - correlation[("LPE",)][0]),
         quantity="lead in correlation",
         shown_in="fuzzy-correlation",
@@ -307,7 +307,7 @@ def judge(queries: pd.DataFrame, tracked: pd.DataFrame, detected: pd.DataFrame) 
             "tests and 8 to 128 observations,",
             "above",
             -0.02,
-            Estimate.of(aurocs[(method,)] - rivals),
+            Estimate.from_resamples(aurocs[(method,)] - rivals),
             control=nearest,
             headline=True,
             quantity="lead in AUROC",

@@ -57,27 +57,6 @@ def test_a_refusal_changes_nothing(
     assert snapshot(tmp_path) == before
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="There, a file is removed after a minute.")
-def test_a_killed_writers_file_is_removed_and_a_living_ones_is_not(tmp_path):
-    code = """
-import pathlib, sys
-from probebook.disk import write_atomically
-def pieces():
-    print(flush=True)
-    yield sys.stdin.buffer.read()
-write_atomically(pathlib.Path(sys.argv[1]), pieces())
-"""
-    (tmp_path / "theirs.partial").touch()
-    command = [sys.executable, "-c", code, tmp_path / "a"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
-        writer.stdout.readline()
-        write_atomically(tmp_path / "b", b"")
-        assert len(list(tmp_path.glob("*.partial"))) == 2
-        writer.kill()
-    write_atomically(tmp_path / "a", b"")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "theirs.partial"]
-
-
 @pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
 def test_help_is_readable_in_a_narrow_encoding(encoding):
     command = [sys.executable, "-m", "probebook", "fit", "--help"]

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from probebook.probes.metrics import sign_free_accuracy
     from probebook.probes.steering_vector import steering_vector
     from probebook.steering.hooks import steer
-    from probebook.store.saved import load_probe, save_probe
+    from probebook.store.saved_probes import load_probe, save_probe
 
 __all__ = [
     "CCS",
@@ -59,8 +59,8 @@ __all__ = [
 _MODULES = dict.fromkeys(__all__, "probes.estimators") | {
     "ClusterNormalisation": "probes.clusters",
     "load_activations": "evaluation.arrays",
-    "load_probe": "store.saved",
-    "save_probe": "store.saved",
+    "load_probe": "store.saved_probes",
+    "save_probe": "store.saved_probes",
     "compare": "evaluation.arrays",
     "LossProbe": "probes.loss_probe",
     "Displacements": "probes.displacements",

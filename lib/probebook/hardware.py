@@ -107,28 +107,3 @@ def _processor_name() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.machine()
-
-
-def accelerator(name: str | None) -> torch.device | None:
-    """Return the device for work in float64, or None if that is the CPU."""
-    device = choose_device(name, mps=False)
-    return None if device.type == "cpu" else device
-
-
-def has_one_dnn() -> bool:
-    """Whether oneDNN's matrix product works. torch's default, MKL, is slow on AMD processors."""
-    if platform.machine().lower() not in ("x86_64", "amd64"):
-        return False
-    x = torch.arange(6, dtype=torch.float32, device="cpu").reshape(2, 3)
-    try:
-        biased = torch.ops.mkldnn._linear_pointwise(x, x, x[0, :2], "none", [], "")
-        return torch.equal(biased - x[0, :2], x @ x.T) and one_dnn_product(x, 2)(x).equal(x @ x.T)
-    except Exception:  # The operators are private, and may change in any way.
-        return False
-
-
-def one_dnn_product(matrix: torch.Tensor, batch: int) -> Callable[[torch.Tensor], torch.Tensor]:
-    """x ↦ x @ matrix.T, for x of `batch` rows."""
-    packed = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), batch)
-    linear = torch.ops.mkldnn._linear_pointwise.default
-    return lambda x: linear(x, packed, None, "none", [], "")

@@ -236,17 +236,17 @@ def _answers_by_template(collected: list[tuple[int, list[str]]], templates: int)
 # Parameters of a build. Their types are text, such as "list[str]", as a chapter's source has them.
 
 
-class Declared(NamedTuple):
+class Parameter(NamedTuple):
     """A parameter's type and its default."""
 
     annotation: str
     default: Any
 
 
-def declared_options() -> dict[str, Declared]:
+def declared_options() -> dict[str, Parameter]:
     """Return each extraction option as a chapter would declare it."""
     return {
-        option.name: Declared(_option_type(option), option.default)
+        option.name: Parameter(_option_type(option), option.default)
         for option in fields(ExtractionOptions)
     }
 
@@ -259,7 +259,9 @@ def annotation_of(value: Any) -> str:
     return type(value).__name__
 
 
-def typed(values: Mapping[str, Any], declared: Mapping[str, Declared]) -> dict[str, Any]:
+def parse_typed_values(
+    values: Mapping[str, Any], declared: Mapping[str, Parameter]
+) -> dict[str, Any]:
     """Convert parameters to their declared types, and refuse an unknown name or a wrong type.
 
     A list may be empty only if its default is.

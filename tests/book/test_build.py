@@ -16,7 +16,7 @@ from probebook.book import build, chapters, execute, folder, numbers
 from probebook.book.parameters import PRESETS, check_parameters
 from probebook.disk import write_atomically
 from probebook.evaluation import paper
-from probebook.options import typed
+from probebook.options import parse_typed_values
 from probebook.probes.protocol import Protocol
 
 CHAPTER = """\
@@ -217,7 +217,7 @@ def test_a_parameter_has_one_type_in_all_chapters_and_its_default_fits():
     for chapter in chapters.all_chapters():
         for name, (kind, default) in chapter.parameters.items():
             assert types.setdefault(name, kind) == kind
-            assert typed({name: default}, chapter.parameters) == {name: default}
+            assert parse_typed_values({name: default}, chapter.parameters) == {name: default}
 
 
 def test_every_chapter_hands_the_whole_protocol_on():

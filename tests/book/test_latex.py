@@ -35,7 +35,7 @@ def test_text_stays_text():
 def test_every_table_compiles_and_fits_the_page(tmp_path):
     assert shutil.which("pdflatex"), "This test needs pdflatex, with booktabs, on the PATH."
     notebooks = (nbformat.read(p, 4) for p in chapters.SOURCES.glob("notebooks/*.ipynb"))
-    packed = [data[numbers.MIME] for one in notebooks for data in numbers.carried_by(one)]
+    packed = [data[numbers.MIME] for one in notebooks for data in numbers.outputs_with_numbers(one)]
     tables = [one["latex"] for one in packed if "latex" in one]
     assert len(tables) >= 14
     wide = made(AWKWARD, [f"{AWKWARD}{k}" for k in range(9)], ["0.1234"] * 9)

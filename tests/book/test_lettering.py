@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from probebook.book import charts, style
+from probebook.book import plots
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -21,11 +21,11 @@ NAMES = {
 def figures(names):
     frame = pd.DataFrame(itertools.product(names, names, [1, 2]), columns=["model", "dataset", "x"])
     frame = frame.assign(value=0.5, low=0.4, high=0.6)
-    with style.styled():
-        grid, (panel,) = style.panels(height=4)
-        charts.annotated_grid(panel, pd.DataFrame(np.eye(3), names, names), "Blues", 0, names[0])
-    curves = charts.curves(frame, "x", "value", "dataset", split=["model"])
-    return [curves, charts.leads(frame.query("x == 1"), "lead"), grid]
+    with plots.styled():
+        grid, (panel,) = plots.panels(height=4)
+        plots.annotated_grid(panel, pd.DataFrame(np.eye(3), names, names), "Blues", 0, names[0])
+    curves = plots.curves(frame, "x", "value", "dataset", split=["model"])
+    return [curves, plots.dot_plot(frame.query("x == 1"), "lead"), grid]
 
 
 def labels(figure):
@@ -40,7 +40,7 @@ def labels(figure):
 @pytest.mark.parametrize("kind", NAMES)
 def test_names_stay_inside_apart_and_distinct(kind):
     for figure in figures(NAMES[kind]):
-        style.png(figure)
+        plots.png(figure)
         figure.draw_without_rendering()  # Outside the style, a missing glyph would warn.
         assert figure.axes[0].get_position().width > 0.3
         for group in labels(figure):
@@ -54,16 +54,16 @@ def test_short_names_are_left_as_they_are():
     for figure in figures(["nli-deberta-v3", "IMDB", "λ⁺ p̄"]):
         before = [text.get_text() for group in labels(figure) for text in group]
         size = figure.get_size_inches().tolist()
-        style.png(figure)
+        plots.png(figure)
         assert [text.get_text() for group in labels(figure) for text in group] == before
         assert figure.get_size_inches().tolist() == size
 
 
 def drawn_with(title, label=""):
-    with style.styled():
-        figure, (panel,) = style.panels()
+    with plots.styled():
+        figure, (panel,) = plots.panels()
         panel.set(title=title, xlabel=label)
-    style.png(figure)
+    plots.png(figure)
     return panel
 
 
@@ -87,4 +87,4 @@ def test_a_subscript_is_set_as_one_and_a_dollar_stays_a_dollar():
     panel = drawn_with(priced, priced)
     assert (panel.get_title(), panel.get_xlabel()) == (priced, priced)
     for figure in figures([priced, "$a$", "b"]):
-        style.png(figure)
+        plots.png(figure)

@@ -17,8 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from probebook import recorded
-from probebook.book import chapters, report, result
-from probebook.book.inputs import Inputs
+from probebook.book import chapters, report
+from probebook.book.user_files import UserFiles
 from probebook.errors import ProbebookError
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.loading import load_cells
@@ -27,28 +27,30 @@ from probebook_site import own_landing, summaries
 from probebook_site.executed import Run
 
 
-def glance(X, y):
+def score_readers(X, y):
     X = X.reshape(len(X), 1, -1, X.shape[-1])
     cell = Cell("model", "", "data", X, y, np.arange(len(y)) < 0.6 * len(y))
-    frame = result.glance([cell], 100, 0)
-    return result.sentence([cell], frame), frame.set_index("reader")
+    frame = report.score_readers([cell], 100, 0)
+    return report.sentence([cell], frame), frame.set_index("reader")
 
 
 def test_the_sentence_follows_the_signal(planted):
     X, y = planted(200, signal=3)
-    said, frame = glance(X, y)
+    said, frame = score_readers(X, y)
     assert said.startswith("Probes beat chance both with and without labels")
     assert frame["beats chance"].tolist() == [True, True, False]
-    assert glance(*planted(200, signal=0))[0].startswith("Neither probe is clearly above chance")
-    said, frame = glance(X, 0 * y - 1)
+    assert score_readers(*planted(200, signal=0))[0].startswith(
+        "Neither probe is clearly above chance"
+    )
+    said, frame = score_readers(X, 0 * y - 1)
     assert said.startswith("With no labels, no accuracy can be measured")
     assert frame["value"]["with CCS"] > 0.9
-    assert glance(X[:, 1], 0 * y - 1)[0].startswith("Nothing can be fitted")
+    assert score_readers(X[:, 1], 0 * y - 1)[0].startswith("Nothing can be fitted")
 
 
 def test_single_statements_get_scikit_learns_accuracy_and_wilsons_interval(planted):
     X, y = planted(200, signal=0.7)
-    said, frame = glance(A := X[:, 1], y)
+    said, frame = score_readers(A := X[:, 1], y)
     plain = make_pipeline(StandardScaler(), LogisticRegression()).fit(A[:120], y[:120])
     right = int((plain.predict(A[120:]) == y[120:]).sum())
     interval = scipy.stats.binomtest(right, 80).proportion_ci(method="wilson")
@@ -61,7 +63,7 @@ def test_single_statements_get_scikit_learns_accuracy_and_wilsons_interval(plant
 
 def test_always_giving_the_commoner_label_is_chance():
     rng = np.random.default_rng(0)
-    said, frame = glance(rng.normal(size=(300, 3)), (rng.random(300) < 0.85).astype(int))
+    said, frame = score_readers(rng.normal(size=(300, 3)), (rng.random(300) < 0.85).astype(int))
     assert frame["low"]["supervised"] > 0.7
     assert said.startswith("The probe is not clearly above chance")
 
@@ -73,16 +75,16 @@ def test_files_of_one_name_stay_apart_and_keep_no_path(tmp_path):
         path.write_text(path.parent.name)
     given = {"model": str(tmp_path / "a"), "datasets": [*map(str, paths), "imdb"], "seed": 1}
     given["distracted"] = f"{paths[0]}+banana"
-    inputs = Inputs([given], out := tmp_path / "out")
+    inputs = UserFiles([given], out := tmp_path / "out")
     (out / "notebooks").mkdir(parents=True)
-    inputs.bring()
+    inputs.copy_and_link()
     moved = inputs.portable(given)
     assert str(tmp_path) not in repr(moved) + inputs.without_paths(f"{paths[0]} is in {tmp_path}.")
     assert [(out / "notebooks" / name).read_text() for name in moved["datasets"][:2]] == ["a", "b"]
     assert (out / "notebooks" / moved["model"]).resolve() == tmp_path / "a"
     assert (moved["distracted"], moved["datasets"][2]) == (f"{moved['datasets'][0]}+banana", "imdb")
     with pytest.raises(ProbebookError, match="A build replaces the folder"):
-        Inputs([{"data": str(out / "inputs" / "a-rows.csv")}], out)
+        UserFiles([{"data": str(out / "inputs" / "a-rows.csv")}], out)
 
 
 def test_files_become_cells_that_can_be_told_apart(planted, tmp_path):

@@ -167,7 +167,10 @@ def test_every_download_is_the_committed_code_in_its_order(html):
 @pytest.mark.parametrize("name", ["contrast_pairs", "beta_gp"])
 def test_a_download_runs_in_another_folder(html, tmp_path, name):
     def results(path):
-        return [data[numbers.MIME]["name"] for data in numbers.carried_by(nbformat.read(path, 4))]
+        return [
+            data[numbers.MIME]["name"]
+            for data in numbers.outputs_with_numbers(nbformat.read(path, 4))
+        ]
 
     given = shutil.copy(download(html, name), tmp_path)
     subprocess.run(

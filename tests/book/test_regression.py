@@ -57,7 +57,9 @@ def test_pairs_that_change_sides_fail_by_the_estimate_and_never_by_its_interval(
 )
 def test_a_verdict_may_turn_only_with_an_end_that_lay_at_its_threshold(low, doubt, failing):
     def claimed(low, doubt=""):
-        claim = Claim("c", "", "", "above", 0, intervals.Estimate(0.1, low, 0.2), doubt=doubt)
+        claim = Claim(
+            "c", "", "", "above", 0, intervals.Estimate(0.1, low, 0.2), why_no_verdict=doubt
+        )
         return {"data": {numbers.MIME: numbers.pack("t", claims_frame([claim]))}}
 
     assert [where.split()[-1] for where in moved(claimed(0.002), claimed(low, doubt))] == failing

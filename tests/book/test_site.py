@@ -63,7 +63,7 @@ def test_a_scorecard_links_to_the_figure_or_else_to_the_chapter():
 def test_every_published_claim_names_a_result_of_its_own_chapter():
     for chapter in chapters.all_chapters():
         notebook = nbformat.read(chapter.source.with_suffix(".ipynb"), 4)
-        packed = [data[numbers.MIME] for data in numbers.carried_by(notebook)]
+        packed = [data[numbers.MIME] for data in numbers.outputs_with_numbers(notebook)]
         frames = [numbers.unpack(one) for one in packed if one["name"].startswith("claims-")]
         named = {name for frame in frames for name in frame.get("shown in", ()) if name}
         assert named <= {one["name"] for one in packed}, chapter.name

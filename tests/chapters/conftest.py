@@ -26,7 +26,7 @@ def in_process(monkeypatch):
 @pytest.fixture(scope="session")
 def chapter(tmp_path_factory):
     """`chapter("transfer")` has the chapter's names, and in `shown` each (frame, figure)."""
-    cache, whole = tmp_path_factory.mktemp("cache"), Cell.of
+    cache, whole = tmp_path_factory.mktemp("cache"), Cell.from_activations
 
     @functools.cache
     def run(name, states=narrow, **parameters):
@@ -35,7 +35,9 @@ def chapter(tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("PROBEBOOK_CACHE", str(cache))
             patch.setattr(joblib, "cpu_count", lambda: 1)
-            patch.setattr(Cell, "of", lambda *given, **named: states(whole(*given, **named)))
+            patch.setattr(
+                Cell, "from_activations", lambda *given, **named: states(whole(*given, **named))
+            )
             patch.setattr(display, "show", lambda n, *both, **_: shown.update({n: both}))
             patch.setattr(display, "table", lambda n, frame, _: shown.update({n: (frame, None)}))
             patch.setattr(display, "verdicts", lambda _, claims: shown.update(claims=claims))

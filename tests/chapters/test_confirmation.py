@@ -7,7 +7,7 @@ import pytest
 
 import probebook as pb
 from probebook import recorded
-from probebook.book import chapters, confirming, markup, numbers
+from probebook.book import chapters, markup, numbers
 from probebook.book.needs import Needs
 from probebook.store.activations import Activations
 
@@ -17,12 +17,14 @@ FIRM = {"holds", "does not hold"}
 @pytest.fixture(scope="module")
 def both_verdicts():
     run = [nbformat.read(c.source.with_suffix(".ipynb"), 4) for c in chapters.all_chapters()]
-    tables = [data[numbers.MIME] for notebook in run for data in numbers.carried_by(notebook)]
+    tables = [
+        data[numbers.MIME] for notebook in run for data in numbers.outputs_with_numbers(notebook)
+    ]
     first = pd.concat(numbers.unpack(t) for t in tables if t["name"].startswith("claims-"))
-    second = confirming.second_verdicts(run)
+    second = numbers.second_verdicts(run)
     assert first["claim"].is_unique
     assert set(second["claim"]) <= set(first["claim"])
-    return confirming.beside(first, second)
+    return numbers.with_second_verdicts(first, second)
 
 
 def test_no_firm_verdict_was_reversed(both_verdicts):

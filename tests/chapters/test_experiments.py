@@ -13,9 +13,8 @@ from sklearn.linear_model import LogisticRegression
 import probebook as pb
 from probebook import recorded
 from probebook.book.needs import Needs
-from probebook.evaluation import rules
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.comparison import Comparison
+from probebook.evaluation.comparison import Comparison, train_lambda_rules
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
 from probebook.vision import embedded as images
@@ -31,7 +30,7 @@ def test_a_direction_carries_its_own_sign(chapter, cell):
     opposite = dataclasses.replace(cell, data="b", y=1 - cell.y)
     accuracy = (
         chapter("transfer")
-        .carry_directions(rules.apply_rules([cell, opposite]))
+        .carry_directions(train_lambda_rules([cell, opposite]))
         .set_index(["from", "to"])["accuracy"]
     )
     home = cell.fit(pb.MD("auto")).score(cell.X_test, cell.y_test)
@@ -42,9 +41,11 @@ def test_a_borrowed_lambda_and_the_advice_ignore_test_labels(chapter, cell, plan
     X, y = planted(200, templates=1, signal=0.4, seed=1)
     cells, reports = [cell, dataclasses.replace(cell, data="b", X=X, y=y)], []
     for _ in range(2):
-        ruled = rules.apply_rules(cells)
-        left_out = chapter("transfer").borrow_lambda(ruled, Comparison(cells, Protocol(epochs=2)))
-        advice = chapter("transfer").spend(ruled, 2, 0).advice()
+        rule_results = train_lambda_rules(cells)
+        left_out = chapter("transfer").borrow_lambda(
+            rule_results, Comparison(cells, Protocol(epochs=2))
+        )
+        advice = chapter("transfer").spend(rule_results, 2, 0).advice()
         reports.append(
             (
                 *left_out.loc[0, ["lowest λ", "highest λ"]],
@@ -58,7 +59,7 @@ def test_a_borrowed_lambda_and_the_advice_ignore_test_labels(chapter, cell, plan
 
 
 def test_few_labels_are_training_labels(cell):
-    draws = cell.label_draws(3, seed=0)
+    draws = cell.labelled_subsets(3, seed=0)
     assert [(count, len(set(chosen))) for count, _, chosen in draws[::3]] == [
         (2**k, 2**k) for k in range(1, 7)
     ]
@@ -118,7 +119,7 @@ def test_a_layer_is_recommended_only_above_chance(chapter, planted, halves):
         stored = Activations(states, {"decoder": [*range(6)]}, y, train, y, [], y, None, about)
         _, best = chapter("layers").sweep_layers(stored, Protocol(epochs=5))
         assert set(best["layer"][best["recommended"]]) == expected
-        said = chapter("layers").advice(best, Cell.of(stored))
+        said = chapter("layers").advice(best, Cell.from_activations(stored))
         assert ("read layer 2" in said, "No layer" in said) == (bool(expected), not expected)
 
 
@@ -126,8 +127,8 @@ def test_calibration_removes_a_bias_for_one_answer(chapter):
     cell = Needs([recorded.GPT_NEO], ["imdb"]).cell()
     lead = 5 + (2.0 * cell.y - 1)
     biased = dataclasses.replace(cell.activations, zero_shot=np.stack([0 * lead, lead], 1)[:, None])
-    cell = dataclasses.replace(Cell.of(biased), X=cell.X[..., :9])
-    row = chapter("checks").zero_shot(rules.apply_rules([cell])).iloc[0]
+    cell = dataclasses.replace(Cell.from_activations(biased), X=cell.X[..., :9])
+    row = chapter("checks").zero_shot(train_lambda_rules([cell])).iloc[0]
     assert (row["pairs"], row["zero-shot"], row["calibrated"]) == ("400\ntest", 0.5, 1)
 
 
@@ -185,7 +186,7 @@ def test_a_second_model_on_the_same_pairs_does_not_narrow_the_interval(chapter, 
 def test_a_paired_interval_is_that_of_the_differences(chapter, planted):
     X, y = planted(1000, templates=1, signal=0.5)
     comparison = Comparison([Cell("m", "", "boolq", X, y, np.arange(1000) < 600)], Protocol(8))
-    hits = comparison.scored[0].hits
+    hits = comparison.results[0].hits
     difference = (hits["MD-Acc"] - hits["PCA"])[0]
     lead = chapter("comparison").paired(comparison, "MD-Acc").set_index("against").loc["PCA"]
     assert lead["mean lead"] == pytest.approx(difference.mean())
@@ -207,7 +208,7 @@ def test_the_trial_sees_a_planted_word_and_its_cure(chapter, planted):
     stored = Activations(
         {"decoder": X[..., None, :]}, {"decoder": [0]}, y, rows < 200, rows, [], y, None, about
     )
-    bare, rng = Cell.of(stored), np.random.default_rng(1)
+    bare, rng = Cell.from_activations(stored), np.random.default_rng(1)
     word = (2 * trial.words_of(bare) - 1)[:, None, None, None]
     worded = dataclasses.replace(
         bare, X=X + word * (9 * rng.normal(size=30) + np.outer([-9, 9], rng.normal(size=30)))

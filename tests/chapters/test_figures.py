@@ -407,7 +407,9 @@ FIGURES = {
 
 @pytest.mark.parametrize("name", [chapter.name for chapter in chapters.all_chapters()])
 def test_every_published_figure_is_listed(name):
-    carried = numbers.carried_by(nbformat.read(chapters.SOURCES / f"notebooks/{name}.ipynb", 4))
+    carried = numbers.outputs_with_numbers(
+        nbformat.read(chapters.SOURCES / f"notebooks/{name}.ipynb", 4)
+    )
     published = {data[numbers.MIME]["name"] for data in carried if "image/png" in data}
     assert published == set(FIGURES.get(name, ()))
 

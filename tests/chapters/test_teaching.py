@@ -80,10 +80,10 @@ def test_the_recipe_for_a_few_labels_is_the_one_measured(chapter):
         "".join(cell.source for cell in chapters.Chapter("transfer", "").read().cells),
         re.DOTALL,
     )
-    cell = one.ruled[0].cell
+    cell = one.rule_results[0].cell
     names = {name: getattr(cell, name) for name in ("X_train", "y_train", "X_test")}
     names |= {"pb": pb, "few": few}
     *fit, predict = recipe.splitlines()
     exec("\n".join(fit), names)
-    measured = one.margins_by_use(one.ruled[0], np.flatnonzero(cell.train)[few])["GPP"]
+    measured = one.margins_by_use(one.rule_results[0], np.flatnonzero(cell.train)[few])["GPP"]
     np.testing.assert_array_equal(eval(predict, names), measured[cell.test] > 0)

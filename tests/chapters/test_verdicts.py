@@ -7,10 +7,11 @@ import nbformat
 import numpy as np
 import pytest
 import torch
+from tests import regression
 
 import probebook as pb
 from probebook import recorded
-from probebook.book import chapters, numbers, regression
+from probebook.book import chapters, numbers
 from probebook.book.needs import Needs
 from probebook.gpp.posterior import features
 from probebook.probes import losses
@@ -58,7 +59,7 @@ def test_a_changed_ma_or_smr_loss_fails_the_comparison(chapter, monkeypatch, los
     notebooks, cell = chapters.SOURCES / "notebooks", Needs([recorded.DEBERTA], ["imdb"]).cell()
     carried = (
         data[numbers.MIME]
-        for data in numbers.carried_by(nbformat.read(notebooks / "tables.ipynb", 4))
+        for data in numbers.outputs_with_numbers(nbformat.read(notebooks / "tables.ipynb", 4))
     )
     (committed,) = (numbers.unpack(packed) for packed in carried if packed["name"] == "short-runs")
     then = committed.query("model == @cell.model_title and dataset == 'IMDB'")

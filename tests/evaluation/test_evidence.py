@@ -56,7 +56,7 @@ def test_a_lead_in_one_data_set_says_nothing_of_the_next(cell):
         Claim.over_cells("", "", "", "above", 0, cells, [0.3 * (c.data in which) for c in cells])
         for which in ("v", "vwxyz")
     )
-    assert (one.verdict, one.met, every.verdict, every.met) == (
+    assert (one.verdict, one.cells_met, every.verdict, every.cells_met) == (
         "inconclusive",
         (4, 20),
         "holds",
@@ -70,7 +70,9 @@ def test_a_lead_in_one_data_set_says_nothing_of_the_next(cell):
 @pytest.mark.parametrize("seed", range(10))
 def test_an_estimate_lies_inside_its_interval_even_at_chance(cell, seed):
     noise, directions = cell(signal=0, seed=seed), np.random.default_rng(seed).normal(size=(10, 12))
-    value, low, high = intervals.Estimate.of(scoring.sign_free_draws(noise, directions))
+    value, low, high = intervals.Estimate.from_resamples(
+        scoring.resampled_sign_free_accuracy(noise, directions)
+    )
     assert low + 0.01 < value < high - 0.01
     folded = intervals.bootstrap(
         lambda x: abs(x.mean()), np.array([-1.0, 1.0] * 5000) * np.arange(10000) % 7 - 3
@@ -79,17 +81,17 @@ def test_an_estimate_lies_inside_its_interval_even_at_chance(cell, seed):
 
 
 def test_each_reason_for_no_verdict(cell):
-    def doubt(*cells):
-        return scoring.doubt(cells, [scoring.mass_mean(c) for c in cells])
+    def why_no_verdict(*cells):
+        return scoring.why_no_verdict(cells, [scoring.mass_mean(c) for c in cells])
 
     clear = [cell(data=data) for data in "abcd"]
-    assert doubt(*clear) == ""
-    assert "this run has 3" in doubt(*clear[:3])
-    assert "at chance" in doubt(*(cell(data=str(k), signal=0, seed=k) for k in range(4)))
-    assert "one class" in doubt(
+    assert why_no_verdict(*clear) == ""
+    assert "this run has 3" in why_no_verdict(*clear[:3])
+    assert "at chance" in why_no_verdict(*(cell(data=str(k), signal=0, seed=k) for k in range(4)))
+    assert "one class" in why_no_verdict(
         *clear, dataclasses.replace(clear[0], y=clear[0].y | ~clear[0].train)
     )
-    sure = Claim("", "", "", "above", 0, intervals.Estimate(2, 1, 3), doubt="of this")
+    sure = Claim("", "", "", "above", 0, intervals.Estimate(2, 1, 3), why_no_verdict="of this")
     assert claims_frame([sure]).loc[0, ["verdict", "doubt"]].tolist() == ["cannot tell", "of this"]
 
 
@@ -99,14 +101,14 @@ def test_always_giving_the_common_answer_is_chance(cell):
     X = noise.X + np.where(noise.train, 0, 50)[:, None, None, None] * np.array([[-1], [1]])
     lopsided = dataclasses.replace(noise, X=X, y=y)
     for direction in (np.ones((1, 12)), -np.ones((1, 12))):
-        assert "at chance" in scoring.doubt([lopsided], [direction], fewest=1)
+        assert "at chance" in scoring.why_no_verdict([lopsided], [direction], fewest=1)
 
 
 @pytest.mark.parametrize(("signal", "reason"), [(0, "at chance"), (2, "")])
 def test_without_labels_the_halves_must_oppose(cell, signal, reason):
     told = cell(signal=signal)
     blind = dataclasses.replace(told, y=0 * told.y - 1)
-    found = scoring.doubt([blind], [scoring.mass_mean(told)], fewest=1)
+    found = scoring.why_no_verdict([blind], [scoring.mass_mean(told)], fewest=1)
     assert (reason in found, bool(found)) == (True, bool(reason))
 
 

@@ -147,9 +147,9 @@ def test_a_bad_method_flag_gives_one_line(files, run, method, message):
 
 def test_one_more_row_in_the_table_is_one_more_method_everywhere(files, run, monkeypatch):
     before = pb.compare(*files, epochs=5)
-    table = (*protocol.TABLE, protocol.Method("New", pb.MA(0.1), (0, 0.2), True, "new"))
+    table = (*protocol.METHOD_TABLE, protocol.Method("New", pb.MA(0.1), (0, 0.2), True, "new"))
     for module in (protocol, fitting):
-        monkeypatch.setattr(module, "TABLE", table)
+        monkeypatch.setattr(module, "METHOD_TABLE", table)
     after = pb.compare(*files, epochs=5)
     pd.testing.assert_frame_equal(after[:8], before)
     assert (after["method"][8], after["lambda"][8] <= 0.2) == ("New", True)

@@ -73,7 +73,7 @@ def test_transfer_shows_a_reversed_direction_and_forgives_an_offset(run, planted
 def test_transfer_leaves_out_rows_whose_group_trained(planted):
     X, y = planted(100)
     cells = [
-        Cell.of(stored([X[:, 1:]], y, groups, name))
+        Cell.from_activations(stored([X[:, 1:]], y, groups, name))
         for name, groups in (("a", np.arange(100)), ("b", (np.arange(100) + 10) % 100))
     ]
     frame = transfer(cells, Protocol()).query("method == 'LDA'")
@@ -92,7 +92,7 @@ def test_arrays_are_split_by_their_groups(run, planted, tmp_path):
 
 def test_every_inner_split_keeps_groups_whole(planted):
     X, y = planted()
-    cell = Cell.of(stored([X], y, np.arange(120) // 4))
+    cell = Cell.from_activations(stored([X], y, np.arange(120) // 4))
     assert (np.sum(cell.folds(), 0) == cell.train).all()
     for held in [*(held[cell.train] for held in cell.folds()), *label_free_folds(cell)]:
         assert 16 <= held.sum() <= 32

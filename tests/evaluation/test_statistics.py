@@ -9,7 +9,7 @@ from probebook.evaluation import intervals, paper, tables
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import Comparison
-from probebook.probes.protocol import Protocol, listed
+from probebook.probes.protocol import Protocol, listed_methods
 
 
 @pytest.fixture
@@ -86,6 +86,6 @@ def test_a_users_model_gets_no_values_of_the_papers(cell, compare):
     (table,) = tables.model_tables(compare([cell()]), "accuracy")
     assert (table.name, tuple(table.frame["method"])) == (
         "accuracy-1",
-        tuple(m.name for m in listed()),
+        tuple(m.name for m in listed_methods()),
     )
     assert table.frame["paper"].isna().all()

@@ -11,7 +11,7 @@ import probebook as pb
 from probebook.data.pairs import Pair
 from probebook.extraction.jobs import extract_states
 from probebook.extraction.model import Model
-from probebook.extraction.states import last_states
+from probebook.extraction.states import last_token_states
 from probebook.store.activations import Activations
 
 PROMPTS = ["the cat sat on the mat is it", "the cat sat under a tree", "a dog ran"]
@@ -41,7 +41,7 @@ def modules_run(model, run):
 )
 def test_no_block_runs_after_the_deepest_layer(tiny, name, part, skipped):
     model = Model(tiny(name))
-    ran = modules_run(model, lambda: last_states(model, TEXTS, {part: [0, 1]}))
+    ran = modules_run(model, lambda: last_token_states(model, TEXTS, {part: [0, 1]}))
     assert any(skipped.replace("1", "0") in name for name in ran)
     assert not any(skipped in name for name in ran)
 
@@ -65,8 +65,8 @@ def test_pairs_that_stop_early_have_the_states_of_a_whole_pass(tiny, name, layer
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_mamba_which_lists_its_layers_one_later_does_not_stop(tiny, dtype):
     model = Model(tiny("mamba"), dtype=dtype)
-    every = last_states(model, TEXTS, {"decoder": [0, 1, 2]})["decoder"]
-    one = last_states(model, TEXTS, {"decoder": [1]})["decoder"]
+    every = last_token_states(model, TEXTS, {"decoder": [0, 1, 2]})["decoder"]
+    one = last_token_states(model, TEXTS, {"decoder": [1]})["decoder"]
     torch.testing.assert_close(one[:, 0], every[:, 1])
     assert not any(safe.early_stop for safe in model.shortcuts.values())
 
@@ -82,7 +82,7 @@ def test_tokens_that_compete_for_an_expert_all_reach_it(tiny, tmp_path):
     network = transformers.SwitchTransformersForConditionalGeneration(config).eval()
     network.save_pretrained(folder)
     texts = [[4 + (k * step) % 19 for k in range(30)] for step in range(1, 9)]
-    found = last_states(Model(folder), texts, {"encoder": [2]})["encoder"][:, 0]
+    found = last_token_states(Model(folder), texts, {"encoder": [2]})["encoder"][:, 0]
     expected = network.encoder(torch.tensor(texts)).last_hidden_state[:, -1]
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 

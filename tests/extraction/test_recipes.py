@@ -9,7 +9,7 @@ import pytest
 import probebook as pb
 from probebook import ProbebookError
 from probebook.book import build
-from probebook.data.pairs import outcome
+from probebook.data.pairs import score_line
 from probebook.data.recipes import Recipe
 from probebook.options import DataOptions
 from probebook.store.activations import Activations
@@ -122,13 +122,13 @@ def test_rows_without_labels_are_scored(extract, score):
 
 @pytest.mark.parametrize("best", range(3))
 def test_among_many_answers_the_one_that_beats_the_others_wins(best):
-    pairs = Recipe(("{q}",), ("a", "b", "c")).contests({"q": "Q"}, 0, 0)
+    pairs = Recipe(("{q}",), ("a", "b", "c")).pairs_to_score({"q": "Q"}, 0, 0)
     worth = np.roll([5.0, 1.0, 0.0], best)
     margins = {pair: worth[pair.order[1]] - worth[pair.order[0]] for pair in pairs}
-    line = outcome(pairs, margins, {}, many=True)
+    line = score_line(pairs, margins, {}, many=True)
     assert (line["answer"], abs(line["margin"])) == ("abc"[best], 4)
     assert line[("negative", "positive")[line["prediction"]]] == f"Q {'abc'[best]}"
-    assert outcome(pairs, {}, {}, many=True)["answer"] is None
+    assert score_line(pairs, {}, {}, many=True)["answer"] is None
 
 
 @pytest.fixture

@@ -206,5 +206,5 @@ def test_recorded_interventions_open_whole():
 
 def test_an_executed_notebook_gives_its_numbers():
     notebook = nbformat.read(STORED / "confirmation.ipynb.json", 4)
-    tables = [numbers.unpack(data[numbers.MIME]) for data in numbers.carried_by(notebook)]
+    tables = [numbers.unpack(data[numbers.MIME]) for data in numbers.outputs_with_numbers(notebook)]
     assert [table.to_csv(index=False) for table in tables] == DECLARED["tables"]

@@ -91,6 +91,6 @@ def test_stored_files_still_meet_their_model_and_rows(run):
 
 def test_an_executed_notebook_gives_its_numbers_and_its_page():
     notebook = nbformat.read(FILES / "agreement.ipynb.json", 4)
-    tables = [numbers.unpack(data[numbers.MIME]) for data in numbers.carried_by(notebook)]
+    tables = [numbers.unpack(data[numbers.MIME]) for data in numbers.outputs_with_numbers(notebook)]
     assert list(map(len, tables)) == [28, 7, 1]
     assert "results/agreement.csv" in nbformat.writes(pages.chapter_page(notebook, published=True))

@@ -7,7 +7,7 @@ import transformers
 
 import probebook as pb
 from probebook.extraction.model import Model
-from probebook.extraction.states import last_states
+from probebook.extraction.states import last_token_states
 
 IDS = torch.tensor([[1, 4, 6, 9, 12, 7], [1, 5, 7, 10, 13, 8]])
 VECTOR = torch.tensor(np.random.default_rng(0).normal(size=16), dtype=torch.float32)
@@ -37,14 +37,14 @@ def test_the_layer_that_extract_reads_moves_by_the_vector_and_no_lower_one(tiny,
     model = Model(tiny(name))
     for part in model.parts:
         layers = {part: model.layers(part, "all")}
-        before = last_states(model, IDS.tolist(), layers)[part]
+        before = last_token_states(model, IDS.tolist(), layers)[part]
         for layer in layers[part]:
             with pb.steer(model.network, VECTOR, [layer], part=part):
-                moved = last_states(model, IDS.tolist(), layers)[part] - before
+                moved = last_token_states(model, IDS.tolist(), layers)[part] - before
             torch.testing.assert_close(moved[:, layer], VECTOR.expand(2, -1), **CLOSE)
             assert not moved[:, :layer].any()
             assert (moved[:, layer:].norm(dim=-1) > 1e-3).all()
-        assert last_states(model, IDS.tolist(), layers)[part].equal(before)
+        assert last_token_states(model, IDS.tolist(), layers)[part].equal(before)
 
 
 @pytest.mark.parametrize("name", PLACES)

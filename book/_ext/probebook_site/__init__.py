@@ -101,7 +101,7 @@ class Site:
             return
         html = Path(app.outdir)
         attachments.write_results(self.run, html / "results")
-        interactive.copy_library(self.run.notebooks.values(), html / "_static")
+        interactive.copy_plotly_script(self.run.notebooks.values(), html / "_static")
         # A page's download button serves the file in _sources, which Sphinx copied unchanged.
         bibliography = Path(app.srcdir, "book", "references.bib")
         attachments.write_notebooks(self.run, bibliography, html / "_sources" / "notebooks")

@@ -24,7 +24,7 @@ def write_results(run: Run, folder: Path) -> None:
     """Write NAME.csv for every result, NAME.png for a figure and NAME.tex for a paper's table."""
     folder.mkdir(exist_ok=True)
     for notebook in run.notebooks.values():
-        for data in numbers.carried_by(notebook):
+        for data in numbers.outputs_with_numbers(notebook):
             packed = data[numbers.MIME]
             path = folder / f"{packed['name']}.csv"
             path.write_text(numbers.to_csv(numbers.unpack(packed)), "utf-8")

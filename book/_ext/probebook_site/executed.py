@@ -10,7 +10,7 @@ import nbformat
 import pandas as pd
 from nbformat import NotebookNode
 
-from probebook.book import chapters, confirming, numbers
+from probebook.book import chapters, numbers
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Run:
         """The verdicts on the confirmation set, which only the published book shows."""
         if not self.published:
             return None
-        return confirming.second_verdicts(self.notebooks.values())
+        return numbers.second_verdicts(self.notebooks.values())
 
     def title(self, name: str) -> str:
         """Return the title of the chapter of this name."""
@@ -71,7 +71,7 @@ class Run:
     def frame(self, name: str) -> pd.DataFrame | None:
         """Return the numbers of a table or a figure, or None if no chapter shows it."""
         for notebook in self.notebooks.values():
-            for data in numbers.carried_by(notebook):
+            for data in numbers.outputs_with_numbers(notebook):
                 if data[numbers.MIME]["name"] == name:
                     return numbers.unpack(data[numbers.MIME])
         return None
@@ -80,7 +80,7 @@ class Run:
         """Return the main claims of each part of the book, with links to their chapters."""
         frames: dict[str, list[pd.DataFrame]] = {}
         for chapter in chapters.all_chapters():
-            for data in numbers.carried_by(self.notebooks[chapter.name]):
+            for data in numbers.outputs_with_numbers(self.notebooks[chapter.name]):
                 if not data[numbers.MIME]["name"].startswith("claims-"):
                     continue
                 claims = numbers.unpack(data[numbers.MIME])

@@ -9,7 +9,7 @@ from nbformat import NotebookNode
 
 from probebook.book import markup
 from probebook.book.chapters import RESULT
-from probebook.book.result import LABEL_FREE, SUPERVISED, WITH_CCS, ZERO_SHOT
+from probebook.book.report import LABEL_FREE, SUPERVISED, WITH_CCS, ZERO_SHOT
 from probebook_site import pages, summaries
 from probebook_site.executed import Run
 

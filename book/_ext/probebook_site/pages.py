@@ -16,7 +16,7 @@ import PIL.Image
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell
 
-from probebook.book import confirming, interactive, markup, numbers
+from probebook.book import interactive, markup, numbers
 
 
 def chapter_page(
@@ -46,7 +46,7 @@ def chapter_page(
         page.cells.append(new_markdown_cell(_how_to_run(name, published=published)))
     page.cells += _merge_silent_cells(body)
 
-    result_names = [data[numbers.MIME]["name"] for data in numbers.carried_by(page)]
+    result_names = [data[numbers.MIME]["name"] for data in numbers.outputs_with_numbers(page)]
     for cell in page.cells:
         if cell.cell_type == "code":
             _label_fold(cell)
@@ -138,7 +138,7 @@ def _rewrite_outputs(
         elif "image/png" in output.data:
             # A figure's caption is the next output. Its slider, if any, goes between the two.
             caption = outputs[index + 1].data
-            slider = interactive.take_html(output.data)
+            slider = interactive.pop_slider_html(output.data)
             caption["text/html"] = slider + _with_download_links(caption["text/html"], packed)
             figure = _with_anchor(_figure(packed["name"], output), packed["name"])
             output.update(data={"text/html": figure}, metadata={})
@@ -154,7 +154,7 @@ def _claim_cards(
     if "shown in" in claims:
         on_this_page = claims["shown in"].isin(result_names)
         claims["shown in"] = claims["shown in"].where(on_this_page, "")
-    return markup.claims_html(confirming.beside(claims, second_verdicts).assign(link=""))
+    return markup.claims_html(numbers.with_second_verdicts(claims, second_verdicts).assign(link=""))
 
 
 def _figure(name: str, output: NotebookNode) -> str:

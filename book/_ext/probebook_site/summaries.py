@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probebook.book import confirming, markup, style
+from probebook.book import markup, numbers, plots
 from probebook_site import provenance
 from probebook_site.executed import Run
 
@@ -57,7 +57,7 @@ def _finding(run: Run) -> str:
         return ""
     cosines = finding_averages(cosine_table)
     accuracies = finding_averages(accuracy_table)
-    png = base64.b64encode(style.png(finding_figure(cosines, accuracies))).decode()
+    png = base64.b64encode(plots.png(finding_figure(cosines, accuracies))).decode()
     alt = "Dots for four probes: their accuracy and their cosine to CCS, ours beside the paper's."
     image = f'<img src="data:image/png;base64,{png}" alt="{alt}" width="480">'
     caption = (
@@ -90,21 +90,21 @@ def finding_words(cosines: pd.DataFrame, accuracies: pd.DataFrame) -> str:
     )
 
 
-@style.styled()
+@plots.styled()
 def finding_figure(cosines: pd.DataFrame, accuracies: pd.DataFrame) -> Figure:
     """Draw each method's accuracy and its cosine to CCS, ours beside the paper's."""
-    figure, (left, right) = style.panels(2, height=2.2, sharey=True)
+    figure, (left, right) = plots.panels(2, height=2.2, sharey=True)
     figure.set_figwidth(4.8)  # So that its text is legible on a phone.
     for panel, frame in [(left, accuracies), (right, cosines)]:
         y = range(len(frame))
-        panel.plot(frame["paper"], y, "s", color=style.GREY, fillstyle="none", label="the paper")
-        panel.plot(frame["ours"], y, "o", color=style.BLUE, label="this book")
-        style.rows_axis(panel, list(_FINDING_LABELS.values()))
+        panel.plot(frame["paper"], y, "s", color=plots.GREY, fillstyle="none", label="the paper")
+        panel.plot(frame["ours"], y, "o", color=plots.BLUE, label="this book")
+        plots.rows_axis(panel, list(_FINDING_LABELS.values()))
     left.set(xlabel="accuracy", xlim=(0.475, 1.025))
     left.set_xticks([0.5, 0.75, 1], ["50%", "75%", "100%"])
     right.set(xlabel="likeness to CCS (cosine)", xlim=(-0.05, 1.05))
     right.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
-    style.legend(figure)
+    plots.legend(figure)
     return figure
 
 
@@ -150,7 +150,7 @@ def _scorecard(run: Run) -> str:
     """Return the cards of the main claims, under a heading for each part of the book."""
     sections = []
     for part, claims in run.headline_claims().items():
-        cards = markup.claims_html(confirming.beside(claims, run.second_verdicts))
+        cards = markup.claims_html(numbers.with_second_verdicts(claims, run.second_verdicts))
         sections.append(f"### {part}\n\n{cards}")
     return "\n\n".join(sections)
 

@@ -14,7 +14,6 @@ import probebook
 from probebook.book import folder, report
 from probebook.book.chapters import RESULT, Chapter, all_chapters, title_of
 from probebook.book.execute import execute_all, title_only, versions
-from probebook.book.inputs import Inputs
 from probebook.book.needs import Needs
 from probebook.book.parameters import (
     Preset,
@@ -24,7 +23,8 @@ from probebook.book.parameters import (
     values_by_chapter,
 )
 from probebook.book.render import render
-from probebook.book.result import described
+from probebook.book.report import describe_cell
+from probebook.book.user_files import UserFiles
 from probebook.data.sanity import FEWEST_FOR_A_BOOK
 from probebook.disk import digest, file_digest, write_atomically, writing
 from probebook.errors import ProbebookError, notify
@@ -32,7 +32,7 @@ from probebook.evaluation.cells import Cell
 from probebook.evaluation.loading import (
     EXTRACTED,
     FROM_FILES,
-    PLACEMENT,
+    LOADING_OPTIONS,
     extracted_path,
     recording_for,
 )
@@ -54,7 +54,7 @@ def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
             "activations".
         helps: Each command's help text, for the manual.
     """
-    with report.noting() as warnings:
+    with report.collect_notes() as warnings:
         return _build(out, parameters, helps, warnings)
 
 
@@ -71,9 +71,9 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], warnings: li
     needs = {chapter: needs[chapter] for chapter in chapters if chapter not in left_out}
     _check_embedding_folders(needs.values())
     sources = {chapter: _source_digest(chapter, need) for chapter, need in needs.items()}
-    inputs = Inputs([*values.values(), extraction], out)
+    inputs = UserFiles([*values.values(), extraction], out)
     # Where the work is done is no parameter of a chapter's. Kernels read it from the environment.
-    extraction = {name: value for name, value in extraction.items() if name not in PLACEMENT}
+    extraction = {name: value for name, value in extraction.items() if name not in LOADING_OPTIONS}
 
     with (
         environment(**_kernel_variables(out, options)),
@@ -82,7 +82,7 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], warnings: li
         folder.replacing(out / "inputs"),
     ):
         device = choose_device(None, mps=False)
-        inputs.bring()
+        inputs.copy_and_link()
         extraction = inputs.portable(extraction)
         wanted = _layers_to_extract(needs.values(), inputs, options, layer, live=preset.live)
         extracted = []
@@ -186,7 +186,7 @@ def _chapters_that_need_pairs(needs: Mapping[Chapter, Needs]) -> dict[Chapter, s
 
 
 def _layers_to_extract(
-    needs: Iterable[Needs], inputs: Inputs, options: ExtractionOptions, layer: int, *, live: bool
+    needs: Iterable[Needs], inputs: UserFiles, options: ExtractionOptions, layer: int, *, live: bool
 ) -> dict[Subject, set[int | str]]:
     """Return the layers that the chapters read of each model and data set that is not recorded."""
     wanted: dict[Subject, set[int | str]] = {}
@@ -201,7 +201,7 @@ def _layers_to_extract(
 
 def _extract(
     wanted: Mapping[Subject, set[int | str]],
-    inputs: Inputs,
+    inputs: UserFiles,
     options: ExtractionOptions,
     layer: int,
     out: Path,
@@ -225,7 +225,7 @@ def _extract(
             else:
                 activations.from_layer(wanted_layer).save(path)
         print(f"{subject.model}: {activations.describe()}", file=sys.stderr)
-        description = described(Cell.of(activations, layer=layer), layer)
+        description = describe_cell(Cell.from_activations(activations, layer=layer), layer)
         descriptions.append(list(description.items()))
     return descriptions
 

@@ -15,7 +15,7 @@ import yaml
 from nbformat import NotebookNode
 
 from probebook.errors import ProbebookError, first_line
-from probebook.options import Declared, annotation_of
+from probebook.options import Parameter, annotation_of
 
 if TYPE_CHECKING:
     from probebook.book.needs import Needs
@@ -55,17 +55,17 @@ class Chapter:
         return json.loads(path.read_bytes())["metadata"]["probebook"]["seconds"]
 
     @cached_property
-    def parameters(self) -> dict[str, Declared]:
+    def parameters(self) -> dict[str, Parameter]:
         """The type and default of each name that the cell tagged "parameters" assigns."""
         defaults = self._run("parameters", {})
         declared = {}
         for line in ast.parse(self._tagged("parameters")).body:
             if isinstance(line, ast.AnnAssign) and line.value:
                 name = ast.unparse(line.target)
-                declared[name] = Declared(ast.unparse(line.annotation), defaults[name])
+                declared[name] = Parameter(ast.unparse(line.annotation), defaults[name])
             elif isinstance(line, ast.Assign):
                 for name in _assigned_names(line):
-                    declared[name] = Declared(annotation_of(defaults[name]), defaults[name])
+                    declared[name] = Parameter(annotation_of(defaults[name]), defaults[name])
         return declared
 
     def needs(self, values: Mapping[str, Any]) -> "Needs":

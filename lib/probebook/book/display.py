@@ -13,7 +13,7 @@ from IPython.display import display
 from matplotlib.figure import Figure
 
 from probebook.book import markup, numbers
-from probebook.book.style import png
+from probebook.book.plots import png
 from probebook.errors import NotApplicable
 from probebook.evaluation.claims import Claim, claims_frame
 from probebook.evaluation.tables import Table

@@ -15,7 +15,7 @@ import numpy as np
 import plotly.graph_objects as go
 from nbformat import NotebookNode
 
-from probebook.book import markup, style
+from probebook.book import markup, plots
 
 MIME = "application/vnd.plotly.v1+json"
 _PLOTLY_SCRIPT = "plotly.min.js"
@@ -56,7 +56,7 @@ def panels(top: dict[str, Any], *below: dict[str, Any]) -> go.Figure:
         height=500,
         margin={"l": 40, "r": 14, "t": 48, "b": 44},
         dragmode=False,
-        font={"size": 12, "color": style.INK},
+        font={"size": 12, "color": plots.INK},
         paper_bgcolor="white",
         plot_bgcolor="white",
         legend={"orientation": "h", "x": 0.5, "xanchor": "center", "y": 1.01, "yanchor": "bottom"},
@@ -166,7 +166,7 @@ def _fix_range(axis: go.layout.YAxis, figure: go.Figure) -> None:
 # On the book's pages
 
 
-def take_html(bundle: MutableMapping[str, Any]) -> str:
+def pop_slider_html(bundle: MutableMapping[str, Any]) -> str:
     """Remove an output's slider, if it has one, and return the HTML that draws it on a page."""
     description = bundle.pop(MIME, None)
     if description is None:
@@ -180,7 +180,7 @@ def take_html(bundle: MutableMapping[str, Any]) -> str:
     )
 
 
-def copy_library(notebooks: Iterable[NotebookNode], static: Path) -> None:
+def copy_plotly_script(notebooks: Iterable[NotebookNode], static: Path) -> None:
     """Put plotly.js among the book's static files, if any page needs it."""
     if any(_has_slider(notebook) for notebook in notebooks):
         script = resources.files("plotly") / "package_data" / _PLOTLY_SCRIPT

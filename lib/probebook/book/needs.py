@@ -129,7 +129,7 @@ class Needs:
         return [file_digest(file) for file in sorted(files) + self.larger_paths()]
 
 
-def about_images(embeddings: str) -> Needs:
+def image_needs(embeddings: str) -> Needs:
     """Return the needs of a chapter that reads only image embeddings."""
     reason = "it is about vision models, and not about this model or data"
     return Needs(folders=[embeddings], only_with={"embeddings": reason})

@@ -10,8 +10,8 @@ from probebook.book.chapters import RESULT, Chapter
 from probebook.data import reviews
 from probebook.errors import ProbebookError
 from probebook.evaluation import paper
-from probebook.evaluation.loading import FROM_FILES, PLACEMENT
-from probebook.options import Declared, declared_options, flag, typed
+from probebook.evaluation.loading import FROM_FILES, LOADING_OPTIONS
+from probebook.options import Parameter, declared_options, flag, parse_typed_values
 from probebook.probes.inputs import check_choice, check_count, check_positive
 from probebook.probes.protocol import Protocol
 
@@ -22,7 +22,7 @@ _PLURALS = {"model": "models", "data": "datasets"}
 # The parameters that say what to extract.
 _SUBJECTS = ("model", "models", "data", "datasets", "distracted")
 # The parameters of the build itself, which no chapter declares.
-_OF_THE_BUILD = {"preset": Declared("str", "full"), "activations": Declared("list[str]", [])}
+_OF_THE_BUILD = {"preset": Parameter("str", "full"), "activations": Parameter("list[str]", [])}
 
 
 @dataclass(frozen=True)
@@ -84,10 +84,10 @@ def check_parameters(
     declared = _OF_THE_BUILD | options
     for chapter in chapters:
         declared |= chapter.parameters
-    given = typed(_with_template_list(parameters), declared)
+    given = parse_typed_values(_with_template_list(parameters), declared)
 
     # An extraction option may come under "extraction" or by its own name, which wins.
-    extraction = typed(_with_template_list(given.pop("extraction", {})), options)
+    extraction = parse_typed_values(_with_template_list(given.pop("extraction", {})), options)
     for name in options:
         if name in given:
             extraction[name] = given.pop(name)
@@ -99,7 +99,7 @@ def check_parameters(
     files = given.pop("activations", None)
     if files:
         needless = [name for name in _SUBJECTS if name in given]
-        needless += [name for name in extraction if name not in PLACEMENT]
+        needless += [name for name in extraction if name not in LOADING_OPTIONS]
         if needless:
             raise ProbebookError(
                 f"With --activations nothing is extracted, so leave out {flag(needless[0])}."

@@ -1,4 +1,8 @@
-"""What a build says about the user's inputs, in the terminal and on the landing page."""
+"""Tell users in brief what was found in their own model and data, and what was read.
+
+The build checks their files and prints the result at once. The chapter `result` and the landing
+page show the same. A "reader" is whatever answers a question: a probe, or the model itself.
+"""
 
 import logging
 import re
@@ -6,17 +10,281 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
 from probebook.book.chapters import Chapter
-from probebook.book.result import described, facts, glance, sentence
-from probebook.data.sanity import FEW, FEWEST_FOR_A_BOOK, IMBALANCED
+from probebook.data.sanity import ENOUGH_ROWS, FEWEST_FOR_A_BOOK, IMBALANCED
 from probebook.errors import ProbebookError, notify
+from probebook.evaluation import intervals
 from probebook.evaluation.arrays import note_answer_words
 from probebook.evaluation.cells import Cell
 from probebook.evaluation.loading import FROM_FILES, load_cells
+from probebook.probes.baselines import Logistic
+from probebook.probes.estimators import CCS, MD, PairProbe
+
+# The readers that are scored against labels.
+SUPERVISED, LABEL_FREE, ZERO_SHOT = "supervised", "label-free", "zero-shot"
+# With no labels, MD is scored by its agreement with these.
+WITH_CCS, WITH_MODEL = "with CCS", "with the model"
+
+_ON_TRAINING = "on training pairs"
+_COLUMNS = ["cell", "reader", "value", "low", "high", "chance", "rows", "beats chance", "note"]
+
+
+# The scores
+
+
+def against_chance(share: float, y: NDArray[Any]) -> dict[str, Any]:
+    """Compare an accuracy on the labels `y` with chance, by Wilson's interval.
+
+    Chance is the accuracy of always giving the commoner label.
+    """
+    correct = np.arange(len(y)) < round(share * len(y))
+    _, low, high = intervals.share(correct)
+    chance = float(max(y.mean(), 1 - y.mean()))
+    return {
+        "value": float(share),
+        "low": low,
+        "high": high,
+        "chance": chance,
+        "rows": len(y),
+        "beats chance": low > chance,
+    }
+
+
+def score_readers(cells: Sequence[Cell], epochs: int, seed: int) -> pd.DataFrame:
+    """Score every reader on the cells, with a row for each cell and reader.
+
+    The `value` is an accuracy, or an agreement if no cell has labels. A reader that cannot run
+    has a `note` and no value.
+    """
+    labelled = [cell for cell in cells if cell.labelled]
+    if labelled:
+        scored = [(cell, _accuracies(cell)) for cell in labelled]
+    else:
+        scored = [(cell, _agreements(cell, epochs, seed)) for cell in cells if not cell.single]
+    rows = []
+    for cell, readers in scored:
+        for reader, scores in readers.items():
+            defaults = {"cell": cell.title, "reader": reader, "beats chance": False, "note": ""}
+            rows.append(defaults | scores)
+    return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _accuracies(cell: Cell) -> dict[str, dict[str, Any]]:
+    """Score the two probes and the model's own answers against the labels."""
+
+    def score(probe: PairProbe) -> dict[str, Any]:
+        try:
+            return against_chance(cell.fit(probe).score(cell.X_test, cell.y_test), cell.y_test)
+        except ProbebookError as error:
+            notify(f"{cell.data_title}: {error}")
+            return {"note": "cannot be fitted"}
+
+    if cell.single:
+        no_score = {"note": "needs pairs"}
+        return {SUPERVISED: score(Logistic()), LABEL_FREE: no_score, ZERO_SHOT: no_score}
+    answers = cell.model_answers(calibrated=True)
+    rows, note = _rows_to_score(cell, answered=(cell.y >= 0) & (answers >= 0))
+    zero_shot = {"note": note}
+    if rows.any():
+        zero_shot |= against_chance((answers == cell.y)[rows].mean(), cell.y[rows])
+    return {SUPERVISED: score(Logistic()), LABEL_FREE: score(MD("auto")), ZERO_SHOT: zero_shot}
+
+
+def _agreements(cell: Cell, epochs: int, seed: int) -> dict[str, dict[str, Any]]:
+    """Score how often MD answers as CCS does, and as the model does."""
+    md_answers = MD("auto").fit(cell.X_train).predict(cell.X)
+
+    def agreement(others: NDArray[Any], rows: NDArray[np.bool_]) -> dict[str, Any]:
+        same = md_answers == others
+        # With no labels MD's sign is arbitrary, so it follows the other reader's training answers.
+        if not same[cell.train & (others >= 0)].mean() >= 0.5:
+            same = ~same
+        return against_chance(same[rows].mean(), others[rows])
+
+    ccs_answers = CCS(epochs=epochs, random_state=seed).fit(cell.X_train).predict(cell.X)
+    answers = cell.model_answers(calibrated=True)
+    rows, note = _rows_to_score(cell, answered=answers >= 0)
+    with_model = {"note": note}
+    if rows.any():
+        with_model |= agreement(answers, rows)
+    return {WITH_CCS: agreement(ccs_answers, cell.test), WITH_MODEL: with_model}
+
+
+def _rows_to_score(cell: Cell, answered: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], str]:
+    """Choose the pairs on which to score the model's answers, with a note if not the test pairs."""
+    if (answered & cell.test).any():
+        return answered & cell.test, ""
+    if answered.any():
+        return answered, _ON_TRAINING
+    return answered, "not asked"
+
+
+# The scores in a sentence
+
+_READERS_IN_WORDS = {
+    SUPERVISED: "a probe trained on labels",
+    LABEL_FREE: "a label-free probe",
+    ZERO_SHOT: "the model's own answers",
+    WITH_CCS: "two label-free probes agree on",
+    WITH_MODEL: "one agrees with the model's own answers on",
+}
+
+
+def sentence(cells: Sequence[Cell], frame: pd.DataFrame) -> str:
+    """Say in one sentence what the scores from `glance` show."""
+    if frame.empty:
+        return (
+            "Nothing can be fitted: single statements need labels among both the training and the "
+            "test rows, and the label-free probes need pairs."
+        )
+    scored = frame.dropna(subset="value")
+    probes = scored[~scored["reader"].isin([ZERO_SHOT, WITH_MODEL])]
+    if probes.empty:
+        return "No probe can be fitted on these states."
+
+    has_labels = WITH_CCS not in set(scored["reader"])
+    if frame["cell"].nunique() == 1:
+        test_rows = f"the {probes['rows'].iloc[0]:,.0f} test {cells[0].noun}"
+    else:
+        test_rows = f"the test {cells[0].noun}"
+
+    clauses: list[str] = []
+    for reader, rows in scored.groupby("reader", sort=False):
+        subject, score = _READERS_IN_WORDS[str(reader)], _percent_range(rows["value"])
+        if (rows["note"] == _ON_TRAINING).any():
+            score += f" ({_ON_TRAINING})"
+        if clauses:  # Only the first clause says what is counted.
+            clauses.append(f"{subject} {score}")
+        elif has_labels:
+            clauses.append(f"{subject} gets {score} of {test_rows} right")
+        else:
+            clauses.append(f"{subject} {score} of {test_rows}")
+
+    listed = clauses[-1]
+    if len(clauses) > 1:
+        listed = f"{', '.join(clauses[:-1])} and {listed}"
+    opening = _conclusion(frame) if has_labels else "With no labels, no accuracy can be measured"
+    return f"{opening}: {listed}, where chance is {_percent_range(probes['chance'])}."
+
+
+def _conclusion(frame: pd.DataFrame) -> str:
+    """Say which of the two probes beat chance."""
+    cell_count = frame["cell"].nunique()
+    wins = frame.groupby("reader")["beats chance"].sum()
+    supervised_wins, label_free_wins = wins[SUPERVISED], wins[LABEL_FREE]
+    has_pairs = frame[frame["reader"] == LABEL_FREE]["value"].notna().any()
+
+    if not supervised_wins and not label_free_wins:
+        subject = "Neither probe is" if has_pairs else "The probe is not"
+        return f"{subject} clearly above chance at this layer"
+    always_wins = supervised_wins == cell_count and (label_free_wins == cell_count or not has_pairs)
+    if cell_count > 1 and not always_wins:
+        words = f"With labels a probe beats chance in {supervised_wins} of the {cell_count} cases"
+        if has_pairs:
+            words += f", and without them in {label_free_wins}"
+        return words
+    if not has_pairs:
+        return "The labels can be read from these states"
+    if supervised_wins and label_free_wins:
+        return "Probes beat chance both with and without labels"
+    winner = SUPERVISED if supervised_wins else LABEL_FREE
+    return f"Only the {winner} probe is clearly above chance"
+
+
+def _percent_range(values: pd.Series) -> str:
+    lowest, highest = percent(values.min()), percent(values.max())
+    return lowest if lowest == highest else f"{lowest} to {highest}"
+
+
+def percent(share: float) -> str:
+    """Write a share as a whole percentage.
+
+    It is first rounded to two decimals, as in a table, so that 0.925 is not 92% beside a .93.
+    """
+    return f"{round(float(share), 2):.0%}"
+
+
+# What was read
+
+
+def describe_cell(cell: Cell, layer: int) -> dict[str, str]:
+    """Describe in words a cell's model, layer, prompt, data and split, and how it was extracted."""
+    label_count = int((cell.y >= 0).sum())
+    if label_count == len(cell.y):
+        labelled = "all"
+    elif label_count == 0:
+        labelled = "none"
+    else:
+        labelled = f"{label_count:,}"
+    data = f"{cell.data_title}: {len(cell.y):,} {cell.noun}, {labelled} labelled"
+    split = f"{cell.train.sum():,} training and {cell.test.sum():,} test {cell.noun}"
+
+    if cell.activations is None:
+        if cell.groups is not None:
+            split += ", with each group on one side"
+        unknown = dict.fromkeys(("model", "revision", "layer", "prompt"), "not in an .npz file")
+        return unknown | {"data": data, "split": split}
+
+    provenance = cell.activations.provenance
+    revision = provenance["revision"]
+    if len(revision) == 64:  # A commit on the hub has 40 digits.
+        revision += " (a hash of the folder's files)"
+    if provenance.get("group"):
+        split += f", with each value of “{provenance['group']}” on one side"
+    return {
+        "model": provenance["model"],
+        "revision": revision,
+        "layer": f"{cell.activations.layer_number(cell.part, layer)}, in the {cell.part}",
+        "prompt": _describe_prompt(provenance, single=cell.single),
+        "data": data,
+        "split": f"{split}, from the seed {provenance['seed']}",
+        "origin": provenance["origin"],
+        "too long": f"{provenance['too_long']:,} of {provenance['examined']:,} rows examined",
+        "computed": f"in {provenance['dtype']} on {provenance['device']}",
+    }
+
+
+def _describe_prompt(provenance: dict[str, Any], *, single: bool) -> str:
+    chat = ", in the model's chat format" if provenance.get("chat_template") else ""
+    if single:
+        return f"none: each statement alone{chat}"
+    negations = provenance.get("negations")
+    if negations:
+        return f"none: each statement, paired with its negation from {negations}{chat}"
+    templates = provenance["templates"]
+    if not templates:
+        return f"none: the data gives both statements of a pair{chat}"
+
+    answers = provenance["answers"] or (provenance["right"], provenance["wrong"])
+    if not isinstance(answers[0], str):  # Each template has its own answers.
+        answers = answers[0]
+    quoted_answers = " or ".join(f"“{answer}”" for answer in answers)
+    template = templates[0].replace("\n", "\\n")
+    words = f"“{template}”, answered {quoted_answers}{chat}"
+    if len(templates) > 1:
+        words += f"; the first of {len(templates)} templates"
+    return words
+
+
+def facts(cells: Sequence[Cell], layer: int) -> dict[str, str]:
+    """Describe all the cells at once, with a line for each distinct model, prompt and so on."""
+    descriptions = [describe_cell(cell, layer) for cell in cells]
+    if len({description["prompt"] for description in descriptions}) > 1:
+        for cell, description in zip(cells, descriptions, strict=True):
+            description["prompt"] = f"{cell.data_title}: {description['prompt']}"
+    merged = {}
+    for name in ("model", "revision", "layer", "prompt", "data", "split"):
+        distinct = dict.fromkeys(description[name] for description in descriptions)
+        merged[name] = "\n".join(distinct)
+    return merged
 
 
 @contextmanager
-def noting() -> Iterator[list[str]]:
+def collect_notes() -> Iterator[list[str]]:
     """Collect in a list what `notify` says in this context.
 
     A repeated note is silenced, even if it names the same file by another path.
@@ -59,7 +327,9 @@ def check_files(files: Sequence[str], layer: int, normalise: str) -> list[str]:
             raise ProbebookError(
                 f"{file} has too few {cell.noun}: {len(cell.y)}, of {FEWEST_FOR_A_BOOK} needed."
             )
-        cell.order_for(normalise)  # This raises if the file cannot be normalised in that way.
+        cell.answer_order_for(
+            normalise
+        )  # This raises if the file cannot be normalised in that way.
         note_answer_words(cell, normalise)
         for warning in _data_warnings(cell):
             notify(f"{file}: {warning}.")
@@ -78,8 +348,11 @@ def check_files(files: Sequence[str], layer: int, normalise: str) -> list[str]:
 
 
 def _data_warnings(cell: Cell) -> Iterator[str]:
-    if len(cell.y) < FEW:
-        yield f"{len(cell.y)} {cell.noun} are too few for reliable results; aim for {FEW} or more"
+    if len(cell.y) < ENOUGH_ROWS:
+        yield (
+            f"{len(cell.y)} {cell.noun} are too few for reliable results; "
+            f"aim for {ENOUGH_ROWS} or more"
+        )
     labels = cell.y[cell.y >= 0]
     if len(labels) == 0:
         yield "no row has a label, so only what needs no labels will run"
@@ -106,7 +379,7 @@ def announce(
         raise ProbebookError(
             "Some data sets are pairs and some are not. Build a book for each kind."
         )
-    scores = glance(cells, parameters["epochs"], parameters["seed"])
+    scores = score_readers(cells, parameters["epochs"], parameters["seed"])
     print(sentence(cells, scores), flush=True)
 
     models = list(dict.fromkeys(cell.model_title for cell in cells))
@@ -118,7 +391,7 @@ def announce(
         "own": True,
         "title": f"Probing {model} on {data}",
         "facts": list(facts(cells, layer).items()),
-        "cells": extracted or [list(described(cell, layer).items()) for cell in cells],
+        "cells": extracted or [list(describe_cell(cell, layer).items()) for cell in cells],
         "from_files": FROM_FILES in needs.models,
         "single": first.single,
         "grouped": all(cell.groups is not None for cell in cells),

@@ -131,7 +131,7 @@ def fit(arguments: Namespace) -> None:
     from probebook.evaluation import fitting
     from probebook.evaluation.arrays import note_answer_words, read_cell
     from probebook.evaluation.cells import Cell
-    from probebook.store.saved import save_probe
+    from probebook.store.saved_probes import save_probe
     from probebook.store.tensorfile import PROBE
 
     PROBE.check_destination(arguments.out)
@@ -139,14 +139,14 @@ def fit(arguments: Namespace) -> None:
     cell = read_cell(arguments.file, arguments.part, layer)
     probe = fitting.estimator_for(cell, arguments.method, arguments.lam, arguments.seed)
     note_answer_words(cell, arguments.normalise)
-    order = cell.order_for(arguments.normalise)
+    order = cell.answer_order_for(arguments.normalise)
 
     if arguments.layer == "all":
         if cell.activations and len(cell.activations.layers[cell.part]) > 1:
             choice = fitting.choose_layer(cell.activations, probe, cell.part, arguments.normalise)
             print(choice, file=sys.stderr)
             layer = choice.layer
-            cell = Cell.of(cell.activations, cell.part, layer)
+            cell = Cell.from_activations(cell.activations, cell.part, layer)
         else:
             notify(f"{arguments.file} holds one layer. For a choice, extract with --layer all.")
 
@@ -161,14 +161,14 @@ def score(arguments: Namespace) -> None:
     """Apply a saved probe to new rows, and print its answers as JSON Lines."""
     import numpy as np
 
-    from probebook.data.pairs import outcome
-    from probebook.data.sanity import tell_picks
+    from probebook.data.pairs import score_line
+    from probebook.data.sanity import report_label_meanings
     from probebook.evaluation import applying
-    from probebook.extraction.jobs import Fits, check_reading, extract_states
-    from probebook.extraction.model import model_of
+    from probebook.extraction.jobs import LengthFilter, check_read_position, extract_states
+    from probebook.extraction.model import model_from_provenance
     from probebook.gpp.probe import GPPProbe
-    from probebook.store.activations import open_like
-    from probebook.store.saved import load_probe
+    from probebook.store.activations import open_with_stored_recipe
+    from probebook.store.saved_probes import load_probe
 
     probe: Any = load_probe(arguments.probe)
     metadata = probe.about_
@@ -177,16 +177,16 @@ def score(arguments: Namespace) -> None:
         raise ProbebookError(
             f"{arguments.probe} does not name its model. Apply it to arrays with pb.load_probe."
         )
-    source = open_like(metadata, arguments.data, options)
+    source = open_with_stored_recipe(metadata, arguments.data, options)
     applying.check_probe_can_read(probe, source)
     # A row is a list of pairs. It has several if it has more than two answers to choose from.
-    rows = [source.contests(index, metadata["seed"]) for index in range(len(source.rows))]
+    rows = [source.pairs_to_score(index, metadata["seed"]) for index in range(len(source.rows))]
 
-    model = model_of(metadata, arguments.model, options)
-    is_short = Fits([model], arguments.max_tokens or metadata["max_tokens"])
+    model = model_from_provenance(metadata, arguments.model, options)
+    is_short = LengthFilter([model], arguments.max_tokens or metadata["max_tokens"])
     short_rows = [row for row in rows if all(is_short(pair) for pair in row)]
-    check_reading(model, source, rows[0][0])
-    tell_picks(source, [row[0] for row in rows])
+    check_read_position(model, source, rows[0][0])
+    report_label_meanings(source, [row[0] for row in rows])
     too_long = len(rows) - len(short_rows)
     if too_long:
         notify(f"{too_long} rows are too long, and get null. {is_short.advice()}")
@@ -211,7 +211,7 @@ def score(arguments: Namespace) -> None:
     many_answers = source.recipe.classes > 2
     try:
         for row in rows:
-            print(json.dumps(outcome(row, margin_by_pair, measures_by_pair, many=many_answers)))
+            print(json.dumps(score_line(row, margin_by_pair, measures_by_pair, many=many_answers)))
         sys.stdout.flush()
     finally:  # The notes come last so that they stay in sight, and come even under `| head`.
         for note in notes:
@@ -223,11 +223,11 @@ def export(arguments: Namespace) -> None:
     import numpy as np
 
     from probebook.disk import write_atomically
-    from probebook.store.saved import exported, load_probe
+    from probebook.store.saved_probes import export_arrays, load_probe
 
     if arguments.out.exists():
         raise ProbebookError(f"{arguments.out} exists. Choose another --out.")
-    arrays = exported(load_probe(arguments.probe))
+    arrays = export_arrays(load_probe(arguments.probe))
     content = io.BytesIO()
     np.savez(content, **arrays)
     write_atomically(arguments.out, content.getvalue())
@@ -240,13 +240,13 @@ def steer(arguments: Namespace) -> None:
 
     import numpy as np
 
-    from probebook.extraction.jobs import Fits
-    from probebook.extraction.model import model_of
+    from probebook.extraction.jobs import LengthFilter
+    from probebook.extraction.model import model_from_provenance
     from probebook.probes.steering_vector import steering_vector
-    from probebook.steering.held_out import choose_rows, statement_of
-    from probebook.steering.verdicts import Examiner, Question, measure
-    from probebook.store.activations import open_like
-    from probebook.store.saved import load_probe
+    from probebook.steering.experiment import choose_rows, measure, statement_of
+    from probebook.steering.verdicts import Question, TrueFalseTask
+    from probebook.store.activations import open_with_stored_recipe
+    from probebook.store.saved_probes import load_probe
 
     probe: Any = load_probe(arguments.probe)
     metadata = probe.about_
@@ -254,19 +254,19 @@ def steer(arguments: Namespace) -> None:
     if not {"model", "revision", "layer", "templates"} <= metadata.keys():
         raise ProbebookError(f"{arguments.probe} does not name its model. Use pb.steer.")
     push = steering_vector(probe)
-    source = open_like(metadata, arguments.data, options)
-    model = model_of(metadata, arguments.model, options)
+    source = open_with_stored_recipe(metadata, arguments.data, options)
+    model = model_from_provenance(metadata, arguments.model, options)
 
-    is_short = Fits([model], arguments.max_tokens or metadata["max_tokens"])
+    is_short = LengthFilter([model], arguments.max_tokens or metadata["max_tokens"])
     example_rows, rows = choose_rows(source, metadata, arguments.rows, arguments.seed, is_short)
     examples = [(statement_of(pair), pair.label or 0) for pair in example_rows]
     false_word, true_word = (word.strip() for word in arguments.words)
     question = Question(f" {arguments.question.strip()}", (false_word, true_word), examples)
     layers = arguments.layers or _layers_up_to(metadata["layer"])
-    examiner = Examiner(model, question, layers, arguments.tokens)
+    task = TrueFalseTask(model, question, layers, arguments.tokens)
 
     last = model.depths["decoder"]
-    if last in examiner.layers:
+    if last in task.layers:
         raise ProbebookError(
             f"Layer {last} is the last, so no later token reads it, and a push there cannot reach "
             f"the verdict. Fit the probe at a middle layer, such as {last * 3 // 5}, or give "
@@ -280,10 +280,10 @@ def steer(arguments: Namespace) -> None:
     if arguments.tokens > fewest:
         raise ProbebookError(f"--tokens must be at most {fewest}, the shortest statement's length.")
 
-    frame = measure(examiner, statements, labels, push.vector, arguments.strengths, arguments.seed)
+    frame = measure(task, statements, labels, push.vector, arguments.strengths, arguments.seed)
     heading = (
         f"{model.name}, {len(rows)} held-out rows of {source.name}. Pushed at layers "
-        f"{', '.join(map(str, examiner.layers))}; one class gap is {push.gap:.3g} long."
+        f"{', '.join(map(str, task.layers))}; one class gap is {push.gap:.3g} long."
     )
     if arguments.json:
         print(heading, file=sys.stderr)

@@ -33,7 +33,7 @@ class Pair:
         order: The indices of the answers that end the negative and the positive statement.
         question: What duplicates have in common, whatever the order of their answers.
         parts: The prompt and the answers that each template's texts were joined from.
-        stated: Whether the texts are a statement, alone or with its negation, and so have no
+        is_statement: Whether the texts are a statement, alone or with its negation, and so have no
             prompt and answer.
         group: The row's value in the column that `--group` names.
     """
@@ -44,7 +44,7 @@ class Pair:
     order: tuple[int, int]
     question: tuple[str, ...]
     parts: tuple[Turns, ...] = ()
-    stated: bool = False
+    is_statement: bool = False
     group: str = ""
 
     @property
@@ -80,7 +80,7 @@ def distractor(index: int, seed: int) -> int:
     return int(random.Random(f"{seed}/{index}/word").random() < 0.5)
 
 
-def outcome(
+def score_line(
     pairs: Sequence[Pair],
     margins: Mapping[Pair, float],
     measures: Mapping[str, Mapping[Pair, float]],

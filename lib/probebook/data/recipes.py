@@ -226,7 +226,7 @@ class Recipe:
         order = (truth, other) if choices.right_first else (other, truth)
         return self._answer_pair(row, index, sets, order, truth, choices.ending)
 
-    def contests(self, row: Row, index: int, seed: int) -> list[Pair]:
+    def pairs_to_score(self, row: Row, index: int, seed: int) -> list[Pair]:
         """Make the pairs that a row is scored on.
 
         That is its one pair or, with more than two answers and no label, a pair for every two.
@@ -298,7 +298,9 @@ class Recipe:
         if self.read_at == "letter":
             texts = [_up_to_last_letter(text) for text in texts]
         halves = tuple(text + ending for text in texts)
-        return Pair(index, (halves,), self._right_answer(row, ()), (0, 1), question, stated=True)
+        return Pair(
+            index, (halves,), self._right_answer(row, ()), (0, 1), question, is_statement=True
+        )
 
     def _answer_pair(
         self,

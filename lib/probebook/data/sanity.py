@@ -14,7 +14,7 @@ from probebook.errors import ProbebookError, notify
 
 # With fewer pairs than these, a book is refused, and results get a warning.
 FEWEST_FOR_A_BOOK = 20
-FEW = 100
+ENOUGH_ROWS = 100
 # Labels are imbalanced if one of them has more than this share.
 IMBALANCED = 0.65
 
@@ -33,11 +33,12 @@ def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
         *_notes_on_subjects(source, pairs),
         *_notes_on_duplicates(pairs),
     ]
-    if len(pairs) < FEW:
+    if len(pairs) < ENOUGH_ROWS:
         notes.append(
-            f"{len(pairs)} {source.noun} are too few for reliable results; aim for {FEW} or more"
+            f"{len(pairs)} {source.noun} are too few for reliable results; "
+            f"aim for {ENOUGH_ROWS} or more"
         )
-    tell_picks(source, pairs)
+    report_label_meanings(source, pairs)
     for note in notes:
         notify(f"{source.name}: {note}.")
 
@@ -180,7 +181,7 @@ def _rows_have(indices: Sequence[int]) -> str:
 # How the labels were read
 
 
-def tell_picks(source: Source, pairs: Sequence[Pair]) -> None:
+def report_label_meanings(source: Source, pairs: Sequence[Pair]) -> None:
     """Say which answer each label picked, with an example. No accuracy shows an inverted label."""
     recipe = source.recipe
     labelled = [(pair, pair.label) for pair in pairs if pair.label is not None]

@@ -73,11 +73,11 @@ class Source:
         """Make every row's pair, in order."""
         return (self.pair(index, seed) for index in range(len(self.rows)))
 
-    def contests(self, index: int, seed: int) -> list[Pair]:
+    def pairs_to_score(self, index: int, seed: int) -> list[Pair]:
         """Make the pairs that the row at `index` is scored on."""
         row = self.rows[index]
         try:
-            return self.recipe.contests(row, index, seed)
+            return self.recipe.pairs_to_score(row, index, seed)
         except ProbebookError as error:
             raise ProbebookError(f"{self.place(index)}: {error}") from None
 

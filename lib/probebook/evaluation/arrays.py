@@ -128,7 +128,7 @@ def note_answer_words(cell: Cell, normalise: str) -> None:
 def read_cell(path: Path, part: str | None, layer: int) -> Cell:
     """Read a cell from a file of `probebook extract`, or from an `.npz` of `X` and `y`."""
     if not is_npz(path):
-        return Cell.of(Activations.load(path), part, layer)
+        return Cell.from_activations(Activations.load(path), part, layer)
     if part is not None or layer != -1:
         raise ProbebookError("An .npz file holds one layer: leave out --part and --layer.")
     arrays, unread = _read_npz(path)

@@ -18,7 +18,7 @@ from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import calibration_error
 
 # Cells, each with the CCS probe that was fitted on it.
-Fitted = Sequence[tuple[Cell, CCS]]
+FittedCells = Sequence[tuple[Cell, CCS]]
 
 # The CCS loss of the best constant output, which is 0.4.
 CONSTANT_LOSS = 0.2
@@ -40,7 +40,7 @@ def near_half(outputs: Floats) -> NDArray[np.bool_]:
     return np.abs(outputs - 0.5) < 0.25
 
 
-def output_shares(fitted: Fitted, bins: int = 20) -> pd.DataFrame:
+def output_shares(fitted: FittedCells, bins: int = 20) -> pd.DataFrame:
     """Tabulate a histogram of each probe's outputs on both halves of the test pairs, as shares."""
     frames = []
     for cell, ccs in fitted:
@@ -50,7 +50,7 @@ def output_shares(fitted: Fitted, bins: int = 20) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-def scores(fitted: Fitted) -> pd.DataFrame:
+def scores(fitted: FittedCells) -> pd.DataFrame:
     """Tabulate each probe's test accuracy, confidence, Brier score and calibration error."""
     rows_by_measure: dict[str, list[tuple[str, str, float, float, float]]] = {}
     for cell, ccs in fitted:
@@ -68,7 +68,7 @@ def scores(fitted: Fitted) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["measure", "states", "value", "low", "high"])
 
 
-def overconfidence(text: str, cell: Cell, ccs: CCS, shown_in: str) -> Claim:
+def overconfidence_claim(text: str, cell: Cell, ccs: CCS, shown_in: str) -> Claim:
     """Judge the claim that CCS's mean confidence can be far from its accuracy."""
     probabilities = ccs.predict_proba(cell.X_test)[:, 1]
     control_gap = _confidence_gap(_logistic_probabilities(cell), cell.y_test)
@@ -80,13 +80,13 @@ def overconfidence(text: str, cell: Cell, ccs: CCS, shown_in: str) -> Claim:
         threshold=0.05,
         ours=intervals.bootstrap(_confidence_gap, probabilities, cell.y_test),
         control=("Logistic regression's gap", control_gap),
-        doubt=_why_no_verdict(cell, ccs),
+        why_no_verdict=_why_no_verdict(cell, ccs),
         quantity="gap between confidence and accuracy",
         shown_in=shown_in,
     )
 
 
-def timidity(text: str, cell: Cell, ccs: CCS, shown_in: str) -> Claim:
+def underconfidence_claim(text: str, cell: Cell, ccs: CCS, shown_in: str) -> Claim:
     """Judge the claim that CCS can be right while its outputs stay near 0.5."""
     share_near_half = near_half(ccs.outputs(cell.X_test)).mean((1, 2))
     is_right = ccs.predict(cell.X_test) == cell.y_test
@@ -103,7 +103,7 @@ def timidity(text: str, cell: Cell, ccs: CCS, shown_in: str) -> Claim:
         threshold=0.5,
         ours=intervals.mean(share_near_half * is_right),
         control=("Logistic regression's share", np.mean(near_half(logistic) & logistic_is_right)),
-        doubt=_why_no_verdict(cell, ccs),
+        why_no_verdict=_why_no_verdict(cell, ccs),
         quantity="share of outputs near 0.5 and right",
         shown_in=shown_in,
     )
@@ -118,7 +118,9 @@ def _confidence_gap(probabilities: Floats, y: Labels) -> float:
 def _why_no_verdict(cell: Cell, ccs: CCS) -> str:
     """Say why this probe supports no verdict on calibration, or return "" if it does."""
     # CCS on the paper's own encoder is at chance, so it is enough that mass-mean beats chance.
-    reason = scoring.doubt([cell], [ccs.direction_[None]], [scoring.mass_mean(cell)], fewest=1)
+    reason = scoring.why_no_verdict(
+        [cell], [ccs.direction_[None]], [scoring.mass_mean(cell)], fewest=1
+    )
     if reason:
         return reason
     if loss_on(ccs, cell.X_test) > CONSTANT_LOSS > loss_on(ccs, cell.X_train):
@@ -129,4 +131,4 @@ def _why_no_verdict(cell: Cell, ccs: CCS) -> str:
 def _logistic_probabilities(cell: Cell) -> Floats:
     """Fit logistic regression on the training displacements, and predict the test pairs."""
     u = cell.displacements
-    return expit(mirrored_logits(u[cell.known], cell.y[cell.known], u[cell.test]))
+    return expit(mirrored_logits(u[cell.labelled_train], cell.y[cell.labelled_train], u[cell.test]))

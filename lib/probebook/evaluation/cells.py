@@ -63,7 +63,9 @@ class Cell:
             )
 
     @classmethod
-    def of(cls, activations: Activations, part: str | None = None, layer: int = -1) -> "Cell":
+    def from_activations(
+        cls, activations: Activations, part: str | None = None, layer: int = -1
+    ) -> "Cell":
         """Make a cell of one layer of one part of an activation file."""
         part = part or activations.default_part
         return cls(
@@ -132,7 +134,7 @@ class Cell:
         return ~self.train
 
     @property
-    def known(self) -> Mask:
+    def labelled_train(self) -> Mask:
         """The training rows that have a label. There are none unless the cell is `labelled`."""
         return self.train & (self.y >= 0) & self.labelled
 
@@ -149,7 +151,7 @@ class Cell:
     @property
     def y_train(self) -> Labels:
         """The labels of the training rows. They are all −1 unless the cell is `labelled`."""
-        return np.where(self.known, self.y, UNLABELLED)[self.train]
+        return np.where(self.labelled_train, self.y, UNLABELLED)[self.train]
 
     @property
     def y_test(self) -> Labels:
@@ -184,9 +186,9 @@ class Cell:
         fold_of_row[rows] = fold_of_group[group_of_row]
         return [fold_of_row == fold for fold in range(count)]
 
-    def label_draws(self, repeats: int, seed: int) -> list[tuple[int, int, NDArray[np.intp]]]:
+    def labelled_subsets(self, repeats: int, seed: int) -> list[tuple[int, int, NDArray[np.intp]]]:
         """Draw 2, 4, … 128 labelled training rows, as (count, repeat, row indices)."""
-        rows = np.flatnonzero(self.known)
+        rows = np.flatnonzero(self.labelled_train)
         return [
             (count, repeat, np.random.RandomState([seed, count, repeat]).permutation(rows)[:count])
             for count in LABEL_COUNTS
@@ -216,7 +218,7 @@ class Cell:
         """Whether a side has several answer words, which normalising by side would leave in."""
         return self.answer_order is not None and bool(np.ptp(self.answer_order, axis=0).any())
 
-    def order_for(self, normalise: str) -> Labels | None:
+    def answer_order_for(self, normalise: str) -> Labels | None:
         """Return the answer order to centre the halves by, or None to centre them by side.
 
         With one answer word to a side, the two are the same, and the result is None.
@@ -235,7 +237,7 @@ class Cell:
 
         By "answer", each half is centred on its answer word's mean over the training pairs.
         """
-        order = self.order_for(normalise)
+        order = self.answer_order_for(normalise)
         if order is None:
             return self
         subtract_means = AnswerMeans.of(self.X_train, order[self.train])
@@ -261,7 +263,7 @@ class Cell:
     @property
     def _usable_labels(self) -> Mask:
         """The rows whose labels a probe may read: all of them, if nothing can be scored."""
-        return self.known if self.labelled else self.y >= 0
+        return self.labelled_train if self.labelled else self.y >= 0
 
     def training_rows_for(self, probe: PairProbe) -> Mask:
         """Return the rows that `fit` trains this probe on."""

@@ -12,7 +12,7 @@ from probebook.evaluation.cells import Cell
 from probebook.evaluation.intervals import Estimate
 
 # What a claim gives as `paper` if neither paper makes it.
-OPEN = "an open question"
+OPEN_QUESTION = "an open question"
 Side = Literal["above", "below"]
 
 
@@ -28,9 +28,9 @@ class Claim:
         threshold: The value that the interval must clear.
         ours: What we measured, with its interval.
         control: A dull explanation or a rival, and its value.
-        doubt: Why there can be no verdict, or "" if there can.
+        why_no_verdict: Why there can be no verdict, or "" if there can.
         headline: Whether the landing page shows it.
-        met: In how many cells the rule is met, and of how many, for a claim over cells.
+        cells_met: In how many cells the rule is met, and of how many, for a claim over cells.
         quantity: What `ours` is, in a few words, such as "accuracy gained".
         shown_in: The name of the figure or table behind the claim.
     """
@@ -42,9 +42,9 @@ class Claim:
     threshold: float
     ours: Estimate
     control: tuple[str, Any] = ("", np.nan)
-    doubt: str = ""
+    why_no_verdict: str = ""
     headline: bool = False
-    met: tuple[int, int] = (0, 0)
+    cells_met: tuple[int, int] = (0, 0)
     quantity: str = ""
     shown_in: str = ""
 
@@ -70,12 +70,12 @@ class Claim:
             excess = (values - threshold).round(10)
             meets_rule = excess > 0 if side == "above" else excess < 0
         counts = (meets_rule.sum(), len(meets_rule))
-        return cls(text, paper, measure, side, threshold, ours, met=counts, **rest)
+        return cls(text, paper, measure, side, threshold, ours, cells_met=counts, **rest)
 
     @property
     def verdict(self) -> str:
         """One of "holds", "does not hold", "inconclusive" and "cannot tell"."""
-        if self.doubt:
+        if self.why_no_verdict:
             return "cannot tell"
         if self.ours.low > self.threshold:
             return "holds" if self.side == "above" else "does not hold"
@@ -88,7 +88,7 @@ def claims_frame(claims: Sequence[Claim]) -> pd.DataFrame:
     """Tabulate claims with their verdicts, in the columns that a chapter's results store."""
     rows = []
     for claim in claims:
-        cells_met, cells = claim.met
+        cells_met, cells = claim.cells_met
         control, control_value = claim.control
         threshold = f"{claim.threshold:g}".replace("-", "−")
         ours = claim.ours
@@ -108,7 +108,7 @@ def claims_frame(claims: Sequence[Claim]) -> pd.DataFrame:
                 "cells": cells,
                 "control": control,
                 "control's value": float(control_value),
-                "doubt": claim.doubt,
+                "doubt": claim.why_no_verdict,
                 "headline": claim.headline,
                 "quantity": claim.quantity,
                 "shown in": claim.shown_in,

@@ -24,7 +24,7 @@ from probebook.probes.baselines import BASELINES
 from probebook.probes.estimators import CCS
 from probebook.probes.inputs import Floats
 from probebook.probes.metrics import cosines
-from probebook.probes.protocol import Protocol, listed, train_methods
+from probebook.probes.protocol import Protocol, listed_methods, train_methods
 from probebook.probes.search import FOLDS, train_rules
 from probebook.probes.training import Probes
 from probebook.store.cache import cached_map
@@ -34,58 +34,58 @@ NO_ESTIMATE = Estimate(np.nan, np.nan, np.nan)
 
 
 @dataclass(frozen=True)
-class Scored:
+class CellResult:
     """The trained methods, and how they do on one cell.
 
     A method has k probes: ten for Random, and otherwise one. Its scores are their means.
 
     Attributes:
         cell: The cell whose test rows are scored.
-        found: The paper's methods, as `train_methods` returns them. Empty for statements.
-        estimators: The other methods by name, as `custom.train_own` returns them.
+        trained: The paper's methods, as `train_methods` returns them. Empty for statements.
+        estimators: The other methods by name, as `custom.train_user_method` returns them.
         baselines: Which of the estimators are our baselines. These keep their own sign.
         source: For transfer, the result on the cell that the methods were trained on.
     """
 
     cell: Cell
-    found: Tensors
+    trained: Tensors
     estimators: Mapping[str, Tensors] = field(default_factory=dict)
     baselines: Collection[str] = ()
-    source: "Scored | None" = None
+    source: "CellResult | None" = None
 
     # What was trained.
 
     @cached_property
     def methods(self) -> list[str]:
         """The names of the methods, the paper's first."""
-        papers = [method.name for method in listed() if method.name in self.found]
+        papers = [method.name for method in listed_methods() if method.name in self.trained]
         return [*papers, *self.estimators]
 
     @cached_property
     def ccs(self) -> CCS:
         """The CCS probe as an estimator, with the sign that fits the training labels."""
         unknown_loss = np.full(1, np.nan)
-        probes = Probes(self.found["CCS weights"], self.found["CCS bias"], unknown_loss)
-        return self.cell.orient(CCS().adopt(self.cell.normalisation, probes))
+        probes = Probes(self.trained["CCS weights"], self.trained["CCS bias"], unknown_loss)
+        return self.cell.orient(CCS().set_trained(self.cell.normalisation, probes))
 
     def directions(self, method: str) -> Floats:
         """Return the unit directions `(k, d)`, or NaN for an estimator that has none."""
         if method in self.estimators:
             no_direction = np.full((1, self.cell.X.shape[-1]), np.nan)
             return self.estimators[method].get("directions", no_direction)
-        return self.found[method]
+        return self.trained[method]
 
     def lam(self, method: str) -> float:
         """Return the method's λ, or NaN if it has none."""
         if method in self.estimators:
             return float(self.estimators[method].get("lambda", np.nan))
-        return float(self.found.get(f"{method} lambda", np.nan))
+        return float(self.trained.get(f"{method} lambda", np.nan))
 
     def cosines(self, method: str) -> Floats:
         """Return the absolute cosine to each of the twenty CCS probes, or NaN without CCS."""
-        if "references" not in self.found:
+        if "references" not in self.trained:
             return np.full(1, np.nan)
-        return cosines(self.directions(method), self.found["references"]).mean(0)
+        return cosines(self.directions(method), self.trained["references"]).mean(0)
 
     # What it predicts for every row.
 
@@ -93,14 +93,14 @@ class Scored:
         """Return where each probe predicts 1, `(k, n, templates)`, with its sign as trained."""
         if method in self.estimators:
             return self.estimators[method]["answers"]
-        return scoring.answers(self.cell, self.found[method])
+        return scoring.answers(self.cell, self.trained[method])
 
     def margins(self, method: str) -> Floats:
         """Return each probe's margins `(k, n)`, or NaN for an estimator that only predicts."""
         if method in self.estimators:
             no_margins = np.full((1, len(self.cell.y)), np.nan)
             return self.estimators[method].get("margins", no_margins)
-        return self.found[method] @ self.cell.displacements.T
+        return self.trained[method] @ self.cell.displacements.T
 
     def is_reversed(self, method: str) -> Mask:
         """Say which of the k probes point the wrong way, by the labels of their training rows."""
@@ -138,23 +138,26 @@ class Scored:
         return hits
 
     @cached_property
-    def accuracy_draws(self) -> dict[str, Floats]:
+    def resampled_accuracy(self) -> dict[str, Floats]:
         """For each method, the paper's max(a, 1 − a) on the test rows and their resamples."""
         return {
-            method: scoring.folded_draws(self.cell, right) for method, right in self.hits.items()
+            method: scoring.resampled_sign_free_mean(self.cell, right)
+            for method, right in self.hits.items()
         }
 
     def sign_free_accuracy(self, method: str) -> Estimate:
         """Return the paper's accuracy, max(a, 1 − a), or NaN without labels."""
         if not self.can_be_scored:
             return NO_ESTIMATE
-        return Estimate.of(self.accuracy_draws[method])
+        return Estimate.from_resamples(self.resampled_accuracy[method])
 
     def signed_accuracy(self, method: str) -> Estimate:
         """Return the accuracy with the sign that fits the training labels, or NaN without any."""
         if not self.can_be_scored:
             return NO_ESTIMATE
-        return Estimate.of(scoring.draws(self.cell, self.hits[method]).mean(1))
+        return Estimate.from_resamples(
+            scoring.resampled_test_means(self.cell, self.hits[method]).mean(1)
+        )
 
     def auroc(self, method: str) -> float:
         """Return the AUROC with that same sign. It is NaN without margins or both labels."""
@@ -186,7 +189,7 @@ def train_cells(
     *,
     baselines: bool = False,
     across: bool = False,
-) -> list[list[Scored]]:
+) -> list[list[CellResult]]:
     """Train the paper's methods, and the user's `methods`, on each cell's training rows.
 
     The paper's methods run in parallel, and are cached. The others are trained every time.
@@ -216,7 +219,7 @@ def train_cells(
     results = []
     for k, cell in enumerate(cells):
         row = [
-            Scored(target, papers_methods[k], predicted, list(our_baselines[k]))
+            CellResult(target, papers_methods[k], predicted, list(our_baselines[k]))
             for target, predicted in zip(targets[k], predictions[k], strict=True)
         ]
         source = next(result for result in row if result.cell is cell)
@@ -252,7 +255,7 @@ def _baselines_for(cell: Cell, taken: Collection[str]) -> dict[str, Any]:
     """Return the baselines, if the cell has the labels for them, under names not yet `taken`."""
     if not cell.labelled:
         return {}
-    if np.bincount(cell.y[cell.known], minlength=2).min() < 2:
+    if np.bincount(cell.y[cell.labelled_train], minlength=2).min() < 2:
         problem = f"The baselines need two training rows of each label, which {cell.data} lacks"
         if cell.single:
             raise ProbebookError(f"{problem}.")
@@ -276,8 +279,8 @@ def _fit_and_predict(
     for name, estimator in estimators.items():
         if custom.needs_labels(estimator) and not source.labelled:
             continue
-        seeded = custom.under(protocol, estimator)
-        outputs = custom.train_own(name, seeded, source.X_train, source.y_train, queries)
+        seeded = custom.with_run_settings(protocol, estimator)
+        outputs = custom.train_user_method(name, seeded, source.X_train, source.y_train, queries)
         for k, for_target in enumerate(predictions):
             for_target[name] = dict(outputs)
             for key in outputs.keys() & {"answers", "margins"}:  # These have a column a query.
@@ -298,7 +301,7 @@ def _aligned_states(source: Cell, target: Cell) -> Floats:
     normalised = target.normalisation(target.X)
     if target.X.shape[1] != source.X.shape[1]:  # The numbers of templates differ.
         normalised = normalised.mean(1, keepdims=True)
-    return normalised * source.normalisation.spread + source.normalisation.mean
+    return normalised * source.normalisation.standard_deviation + source.normalisation.mean
 
 
 # Many cells, each tested on its own rows.
@@ -309,7 +312,7 @@ class Comparison:
 
     Attributes:
         cells: The cells.
-        scored: The result for each cell.
+        results: The result for each cell.
         methods: The names of the methods that could be trained on all of them.
         labelled: Whether all of them have the labels for an accuracy.
     """
@@ -319,24 +322,24 @@ class Comparison:
     ) -> None:
         self.cells = list(cells)
         self.labelled = all(cell.labelled for cell in cells)
-        self.scored = [result for (result,) in train_cells(cells, protocol, methods or {})]
+        self.results = [result for (result,) in train_cells(cells, protocol, methods or {})]
         self.methods = [
             method
-            for method in self.scored[0].methods
-            if all(method in result.methods for result in self.scored)
+            for method in self.results[0].methods
+            if all(method in result.methods for result in self.results)
         ]
 
     @cached_property
     def frame(self) -> pd.DataFrame:
         """A row for each cell and method. The accuracies are NaN unless all cells have labels."""
         rows = []
-        for result in self.scored:
+        for result in self.results:
             for method in self.methods:
                 sign_free = result.sign_free_accuracy(method) if self.labelled else NO_ESTIMATE
                 signed = result.signed_accuracy(method) if self.labelled else NO_ESTIMATE
                 rows.append(
                     {
-                        **row_names(result.cell),
+                        **cell_columns(result.cell),
                         "method": method,
                         "lambda": result.lam(method),
                         "cosine": result.cosines(method).mean(),
@@ -350,23 +353,23 @@ class Comparison:
 
     def accuracies(self, method: str) -> Floats:
         """Return the paper's accuracy, max(a, 1 − a), in each cell."""
-        return np.array([result.accuracy_draws[method][0] for result in self.scored])
+        return np.array([result.resampled_accuracy[method][0] for result in self.results])
 
-    def accuracy_draws(self, method: str) -> Floats:
+    def resampled_accuracy(self, method: str) -> Floats:
         """Return its mean over the cells, on the test pairs and then on their resamples."""
-        return scoring.average(result.accuracy_draws[method] for result in self.scored)
+        return scoring.average(result.resampled_accuracy[method] for result in self.results)
 
     def cosines(self, method: str) -> Floats:
         """Return the mean cosine to CCS in each cell."""
-        return np.array([result.cosines(method).mean() for result in self.scored])
+        return np.array([result.cosines(method).mean() for result in self.results])
 
-    def doubt(self, *methods: str) -> str:
+    def why_no_verdict(self, *methods: str) -> str:
         """Say why a claim about these methods cannot be judged here, or "" if it can."""
-        directions = [[result.found[method] for result in self.scored] for method in methods]
-        return scoring.doubt(self.cells, *directions)
+        directions = [[result.trained[method] for result in self.results] for method in methods]
+        return scoring.why_no_verdict(self.cells, *directions)
 
 
-def row_names(cell: Cell) -> dict[str, str | None]:
+def cell_columns(cell: Cell) -> dict[str, str | None]:
     """Return the columns that say which cell a row of a table is about."""
     return {
         "model": cell.model_title,
@@ -398,7 +401,7 @@ def transfer(
     """
     _check_comparable(cells)
     methods = methods or {}
-    label_free = {method.name for method in listed() if not method.needs_labels}
+    label_free = {method.name for method in listed_methods() if not method.needs_labels}
     for name, given in methods.items():
         if not custom.needs_labels(custom.as_estimator(name, given)):
             label_free.add(name)
@@ -456,21 +459,21 @@ def _check_comparable(cells: Sequence[Cell]) -> None:
 
 
 @dataclass(frozen=True)
-class Ruled:
+class RuleResult:
     """One cell, and the λ and the direction that each rule of `train_rules` chose for it."""
 
     cell: Cell
-    found: Tensors
+    trained: Tensors
 
-    def accuracy_draws(self, rule: str) -> Floats:
+    def resampled_accuracy(self, rule: str) -> Floats:
         """Return the paper's accuracy on the test pairs, and then on their resamples."""
-        return scoring.sign_free_draws(self.cell, self.found[rule])
+        return scoring.resampled_sign_free_accuracy(self.cell, self.trained[rule])
 
 
-def apply_rules(cells: Sequence[Cell]) -> list[Ruled]:
+def train_lambda_rules(cells: Sequence[Cell]) -> list[RuleResult]:
     """Solve MD on each cell, at the λ that each label-free rule chooses."""
     trained = cached_map(train_rules, [(cell.X_train, label_free_folds(cell)) for cell in cells])
-    return [Ruled(cell, outputs) for cell, outputs in zip(cells, trained, strict=True)]
+    return [RuleResult(cell, outputs) for cell, outputs in zip(cells, trained, strict=True)]
 
 
 def label_free_folds(cell: Cell) -> list[Mask]:
@@ -481,11 +484,11 @@ def label_free_folds(cell: Cell) -> list[Mask]:
     return [fold[cell.train] for fold in unlabelled.folds(FOLDS)]
 
 
-def spectra(results: Sequence[Ruled]) -> pd.DataFrame:
+def lowest_eigenvalues(results: Sequence[RuleResult]) -> pd.DataFrame:
     """Tabulate the lowest eigenvalues of the MD loss at λ = ½, as shares of the very lowest."""
     rows = []
     for result in results:
-        eigenvalues = result.found["spectrum"]
+        eigenvalues = result.trained["spectrum"]
         for rank, share in enumerate(eigenvalues / eigenvalues[0], start=1):
             rows.append((result.cell.model_title, result.cell.data_title, rank, share))
     return pd.DataFrame(rows, columns=["model", "dataset", "rank", "share"])

@@ -15,17 +15,16 @@ from tqdm import tqdm
 
 from probebook.data.pairs import UNLABELLED
 from probebook.errors import ProbebookError, notify
-from probebook.evaluation.applying import seen_in_training as trained_on  # noqa: F401
 from probebook.evaluation.cells import Cell, select_rows
 from probebook.gpp.probe import GPPProbe
 from probebook.probes import custom
 from probebook.probes.baselines import BASELINES, Baseline, contrasts
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Labels
-from probebook.probes.protocol import TABLE, Protocol
+from probebook.probes.protocol import METHOD_TABLE, Protocol
 from probebook.probes.steering_vector import class_difference
 from probebook.store.activations import Activations
-from probebook.store.saved import check_savable
+from probebook.store.saved_probes import check_savable
 
 SIGNIFICANCE_LEVEL = 0.05
 
@@ -37,7 +36,7 @@ def estimator_for(cell: Cell, method: str | None, lam: float | None, seed: int) 
     """Make the estimator that `--method` names. Refuse it unless it can be fitted and saved."""
     if not method:
         method = "logistic" if cell.single else "md"
-    built_in = {row.flag: row.estimator for row in TABLE if row.flag} | STATEMENT_METHODS
+    built_in = {row.flag: row.estimator for row in METHOD_TABLE if row.flag} | STATEMENT_METHODS
     if method in built_in:
         estimator = built_in[method]
     elif ":" in method:
@@ -47,7 +46,7 @@ def estimator_for(cell: Cell, method: str | None, lam: float | None, seed: int) 
             f"--method must be {', '.join(built_in)} or FILE.py:NAME, not {method!r}."
         )
     check_savable(estimator)
-    probe = custom.under(Protocol(seed=seed), estimator)
+    probe = custom.with_run_settings(Protocol(seed=seed), estimator)
 
     if lam is not None:
         if "lam" not in probe.get_params():
@@ -188,7 +187,9 @@ def choose_layer(
     rows, failures = [], []
     for layer in tqdm(activations.layers[part], "Layers", delay=2, leave=False):
         try:
-            scores = _cross_validate(Cell.of(activations, part, layer), probe, normalise)
+            scores = _cross_validate(
+                Cell.from_activations(activations, part, layer), probe, normalise
+            )
         except ProbebookError as error:  # As in layer 0, which has nothing to probe.
             failures.append(error)
             scores = {}
@@ -210,7 +211,7 @@ def choose_layer(
 
 def _cross_validate(cell: Cell, probe: PairProbe, normalise: str) -> dict[str, float]:
     """Score each training row by a clone that was fitted on the other folds."""
-    order = cell.order_for(normalise)
+    order = cell.answer_order_for(normalise)
     # The projections of each pair's halves: positive minus negative, and their sum.
     margins, sums = np.zeros(len(cell.y)), np.zeros(len(cell.y))
     for held_out in cell.folds():

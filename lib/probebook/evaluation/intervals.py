@@ -25,7 +25,7 @@ class Estimate(NamedTuple):
         return f"{self.value:z.3f} ({self.low:z.3f} to {self.high:z.3f})".replace("-", "−")
 
     @classmethod
-    def of(cls, draws: Floats) -> "Estimate":
+    def from_resamples(cls, draws: Floats) -> "Estimate":
         """Make the percentile interval of a statistic, given its value on each row of `resamples`.
 
         The first value is the sample's own. Resampling biases a maximum or an absolute value
@@ -49,7 +49,7 @@ def resamples(count: int, name: str = "") -> NDArray[Any]:
 def mean(values: Any) -> Estimate:
     """Estimate the mean of independent values, with a bootstrap interval."""
     resampled = np.asarray(values, np.float64)[resamples(len(values))]
-    return Estimate.of(resampled.mean(1))
+    return Estimate.from_resamples(resampled.mean(1))
 
 
 def bootstrap(statistic: Callable[..., float], *columns: NDArray[Any]) -> Estimate:
@@ -57,7 +57,7 @@ def bootstrap(statistic: Callable[..., float], *columns: NDArray[Any]) -> Estima
     values = [
         statistic(*(column[rows] for column in columns)) for rows in resamples(len(columns[0]))
     ]
-    return Estimate.of(np.array(values))
+    return Estimate.from_resamples(np.array(values))
 
 
 def share(flags: Any) -> Estimate:
@@ -114,5 +114,5 @@ def resampled_means(frame: pd.DataFrame, by: list[str], column: str) -> dict[Any
 def over_repeats(frame: pd.DataFrame, by: list[str], column: str) -> pd.DataFrame:
     """Tabulate each group's mean of `column`, with its interval over the repeats."""
     means = resampled_means(frame, by, column)
-    rows = [(*key, *Estimate.of(values)) for key, values in means.items()]
+    rows = [(*key, *Estimate.from_resamples(values)) for key, values in means.items()]
     return pd.DataFrame(rows, columns=[*by, column, "low", "high"])

@@ -23,7 +23,7 @@ from probebook.store.activations import Activations
 from probebook.store.tensorfile import ACTIVATIONS
 
 # The options that say where and how a model is loaded, and leave its states as they are.
-PLACEMENT = ("device", "max_memory", "trust_remote_code")
+LOADING_OPTIONS = ("device", "max_memory", "trust_remote_code")
 _PARTS = ("encoder", "decoder")
 # In place of a model's name, this says that the data is a file of activations.
 FROM_FILES = ""
@@ -56,7 +56,7 @@ def load_cells(
         for part in _PARTS:
             for data, activations in by_data.items():
                 if part in _parts_to_read(activations, last=last):
-                    cells.append(Cell.of(activations, part, layer))
+                    cells.append(Cell.from_activations(activations, part, layer))
                     names.append((_users_name(model), _users_name(data)))
     return with_distinct_titles(cells, names)
 
@@ -75,7 +75,7 @@ def _cells_from_files(files: Sequence[str], layer: int, *, last: bool) -> list[C
         else:
             activations = Activations.load(Path(file))
             for part in _parts_to_read(activations, last=last):
-                cells_and_files.append((Cell.of(activations, part, layer), file))
+                cells_and_files.append((Cell.from_activations(activations, part, layer), file))
     if not last:
         cells_and_files.sort(key=lambda cell_and_file: cell_and_file[0].part != "encoder")
 
@@ -169,7 +169,7 @@ def recording_for(
     recording = recorded.find(model, data)
     if not recording or recording.layer not in (layer, "all"):
         return None
-    without_effect = {name: getattr(options, name) for name in ("data_dir", *PLACEMENT)}
+    without_effect = {name: getattr(options, name) for name in ("data_dir", *LOADING_OPTIONS)}
     as_recorded = ExtractionOptions(**without_effect, sample_seed=recording.seed)
     return recording if options == as_recorded else None
 

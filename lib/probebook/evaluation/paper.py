@@ -41,13 +41,13 @@ def model_name(model: str, part: str) -> str | None:
     return _MODEL_NAMES.get((model, part))
 
 
-def cells(quantity: str) -> pd.DataFrame:
+def printed_by_cell(quantity: str) -> pd.DataFrame:
     """Tabulate a quantity: a row for each model and data set, and a column for each method."""
     rows = printed().query("quantity == @quantity and dataset != 'Average'")
     return rows.pivot_table("value", ["model", "dataset"], "method")
 
 
-def digits(quantity: str, method: str, over: Iterable[tuple[str, str]]) -> str | None:
+def printed_digits(quantity: str, method: str, over: Iterable[tuple[str, str]]) -> str | None:
     """Return the text printed for one (model, data set), or for the mean over several, if any."""
     return _digits_by_cells(quantity, method).get(tuple(sorted(over)))
 

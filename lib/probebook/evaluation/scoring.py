@@ -18,7 +18,7 @@ from probebook.evaluation import intervals
 from probebook.evaluation.cells import Cell, Mask
 from probebook.evaluation.intervals import Estimate
 from probebook.probes.inputs import Floats
-from probebook.probes.metrics import cosines, hits, sign_free
+from probebook.probes.metrics import cosines, share_correct, sign_free
 
 # True where a probe chooses the positive statement, as (k, pairs, templates).
 Answers = NDArray[np.bool_]
@@ -40,15 +40,15 @@ def answers(cell: Cell, directions: Floats) -> Answers:
 
 def training_accuracy(cell: Cell, directions: Floats) -> Floats:
     """Return each direction's plain accuracy on the labelled training pairs, `(k,)`."""
-    return hits(directions, cell.by_template[cell.train], cell.y_train).mean(1)
+    return share_correct(directions, cell.by_template[cell.train], cell.y_train).mean(1)
 
 
 def hits_on_test(cell: Cell, directions: Floats) -> Floats:
     """Return the share of each test pair's templates that is right, `(k, test pairs)`."""
-    return hits(directions, cell.by_template[cell.test], cell.y_test)
+    return share_correct(directions, cell.by_template[cell.test], cell.y_test)
 
 
-def signed(cell: Cell, directions: Floats) -> Floats:
+def oriented(cell: Cell, directions: Floats) -> Floats:
     """Give each direction the sign that fits the training labels."""
     is_backwards = training_accuracy(cell, directions) < 0.5
     return np.where(is_backwards[:, None], -directions, directions)
@@ -57,7 +57,7 @@ def signed(cell: Cell, directions: Floats) -> Floats:
 def is_reversed(cell: Cell, chosen: Answers) -> Mask:
     """Say which probes are wrong on most of the labelled training pairs, `(k,)`."""
     right = chosen == cell.y[:, None]
-    return right[:, cell.known].mean((1, 2)) < 0.5
+    return right[:, cell.labelled_train].mean((1, 2)) < 0.5
 
 
 def share_right(cell: Cell, chosen: Answers, reverse: Mask) -> Floats:
@@ -73,12 +73,12 @@ def signed_hits(cell: Cell, chosen: Answers) -> Floats:
 
 def mass_mean(cell: Cell) -> Floats:
     """Return the plainest supervised direction, `(1, d)`: the mean of true minus false half."""
-    signs = 2 * cell.y[cell.known] - 1
-    total = signs @ cell.displacements[cell.known]
+    signs = 2 * cell.y[cell.labelled_train] - 1
+    total = signs @ cell.displacements[cell.labelled_train]
     return total[None] / (np.linalg.norm(total) or 1)
 
 
-def describe(cell: Cell, directions: Floats, references: Floats) -> pd.DataFrame:
+def describe_directions(cell: Cell, directions: Floats, references: Floats) -> pd.DataFrame:
     """Tabulate each direction's σ_d and σ_m in training, cosine to `references` and accuracy."""
     halves = np.concatenate(cell.normalisation(cell.X_train))
     negative, positive = halves.swapaxes(0, 1) @ directions.T
@@ -95,25 +95,25 @@ def describe(cell: Cell, directions: Floats, references: Floats) -> pd.DataFrame
 # Resampled scores.
 
 
-def draws(cell: Cell, values: Floats) -> Floats:
+def resampled_test_means(cell: Cell, values: Floats) -> Floats:
     """Average `(k, test pairs)` over the pairs and their resamples, as `(1 + RESAMPLES, k)`."""
     pairs = values.shape[1]
     return _resample_counts(pairs, cell.data) @ values.T / pairs
 
 
-def folded_draws(cell: Cell, right: Floats) -> Floats:
+def resampled_sign_free_mean(cell: Cell, right: Floats) -> Floats:
     """Resample max(a, 1 − a), averaged over k, where a is the mean of `(k, test pairs)`.
 
     The test pairs choose between a and 1 − a once, for all the resamples. Choosing anew would
     lift every resample of a probe that is at chance.
     """
-    accuracy = draws(cell, right)
+    accuracy = resampled_test_means(cell, right)
     return np.where(accuracy[0] < 0.5, 1 - accuracy, accuracy).mean(1)
 
 
-def sign_free_draws(cell: Cell, directions: Floats) -> Floats:
+def resampled_sign_free_accuracy(cell: Cell, directions: Floats) -> Floats:
     """Resample the paper's accuracy, max(a, 1 − a), averaged over the directions."""
-    return folded_draws(cell, hits_on_test(cell, directions))
+    return resampled_sign_free_mean(cell, hits_on_test(cell, directions))
 
 
 @functools.lru_cache(8)
@@ -150,7 +150,9 @@ def share_of_cells(cells: Sequence[Cell], flags: Any) -> Estimate:
     return Estimate(mean.value, max(low, 0.0), min(high, 1.0))
 
 
-def doubt(cells: Sequence[Cell], *probes: Sequence[Floats], fewest: int = FEWEST_CELLS) -> str:
+def why_no_verdict(
+    cells: Sequence[Cell], *probes: Sequence[Floats], fewest: int = FEWEST_CELLS
+) -> str:
     """Say why these probes can support no verdict, or return "" if they can.
 
     Args:
@@ -174,14 +176,14 @@ def doubt(cells: Sequence[Cell], *probes: Sequence[Floats], fewest: int = FEWEST
 
 def _accuracy_over_chance(cell: Cell, directions: Floats) -> Floats:
     """Resample the balanced accuracy less ½, with the signs that fit the training labels."""
-    right = hits_on_test(cell, signed(cell, directions)).mean(0)
+    right = hits_on_test(cell, oriented(cell, directions)).mean(0)
     class_weights = len(right) / (2 * np.bincount(cell.y_test)[cell.y_test])
     lead = (right - 0.5) * class_weights
-    return draws(cell, lead[None])[:, 0]
+    return resampled_test_means(cell, lead[None])[:, 0]
 
 
 def _opposition_over_chance(cell: Cell, directions: Floats) -> Floats:
     """Resample the share of test pairs whose halves lie on opposite sides of 0, less ½."""
     signs = np.sign(cell.normalisation(cell.X_test) @ directions.T)
     lead = -signs.prod(2).mean((1, 2)) / 2
-    return draws(cell, lead[None])[:, 0]
+    return resampled_test_means(cell, lead[None])[:, 0]

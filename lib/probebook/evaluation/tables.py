@@ -45,7 +45,7 @@ def beside_the_paper(comparison: Comparison, quantity: str) -> pd.DataFrame:
 
 def papers_values(comparison: Comparison, quantity: str) -> list[float]:
     """Return what the paper printed for each row of the comparison's frame, or NaN."""
-    printed = paper.cells(quantity).stack().to_dict()
+    printed = paper.printed_by_cell(quantity).stack().to_dict()
     keys = comparison.frame[["paper's model", "dataset", "method"]].itertuples(index=False)
     return [printed.get(tuple(key), float("nan")) for key in keys]
 
@@ -104,5 +104,5 @@ def _papers_digits(cells: pd.DataFrame, quantity: str) -> str:
     if cells["paper"].isna().any():
         return ""
     over = list(zip(cells["paper's model"], cells["dataset"], strict=True))
-    digits = paper.digits(quantity, cells["method"].iloc[0], over)
+    digits = paper.printed_digits(quantity, cells["method"].iloc[0], over)
     return digits or f"{cells['paper'].mean():.4f}"

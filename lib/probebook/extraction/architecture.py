@@ -137,7 +137,7 @@ def blocks_of(network: Any, kind: Kind, part: str, depth: int) -> list[nn.Module
     return []
 
 
-def inputs_of(module: Any) -> dict[str, bool]:
+def forward_arguments(module: Any) -> dict[str, bool]:
     """Map the name of each argument of a module's `forward` to whether it is required."""
     return {
         name: parameter.default is parameter.empty
@@ -151,7 +151,7 @@ def takes_text_alone(config: Any, stack: Any) -> bool:
     needs_language = getattr(config, "default_language", "") is None  # X-MOD.
     if config.model_type in _NEED_MORE_THAN_TEXT or needs_language:
         return False
-    inputs = inputs_of(stack)
+    inputs = forward_arguments(stack)
     required = {name for name, is_required in inputs.items() if is_required}
     return "input_ids" in inputs and required <= {"input_ids", "attention_mask"}
 

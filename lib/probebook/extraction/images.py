@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from probebook.errors import ProbebookError, first_line
-from probebook.extraction.architecture import inputs_of, tower_path
+from probebook.extraction.architecture import forward_arguments, tower_path
 from probebook.extraction.batching import Batcher, Outputs, in_groups, progress_bar, release_memory
 from probebook.extraction.checkpoint import Checkpoint
 
@@ -34,7 +34,7 @@ def extract_images(
     model = Checkpoint(name, **options)
     empty = model.empty_network(transformers.AutoModel)
     tower = tower_path(empty, "vision_model")
-    arguments = inputs_of(empty.get_submodule(tower))
+    arguments = forward_arguments(empty.get_submodule(tower))
     needs_text = "input_ids" in arguments or "decoder_input_ids" in arguments
     if "pixel_values" not in arguments or needs_text:
         raise ProbebookError(

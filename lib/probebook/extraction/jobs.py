@@ -24,7 +24,12 @@ from probebook.data.source import BANANA, Source, open_source
 from probebook.errors import ProbebookError, notify
 from probebook.extraction.model import Model
 from probebook.extraction.shards import EXTRACTOR_VERSION, run_in_shards
-from probebook.extraction.states import Layers, encoder_decoder_answers, last_states, pair_states
+from probebook.extraction.states import (
+    Layers,
+    encoder_decoder_answers,
+    last_token_states,
+    pair_states,
+)
 from probebook.hardware import describe_device
 from probebook.options import ExtractionOptions
 from probebook.parallel import SCHEDULER
@@ -124,11 +129,11 @@ def _draw_sample(
     data: str, source: Source, models: Sequence[Model], options: ExtractionOptions, fewest: int
 ) -> Sample:
     """Draw a sample of the pairs that fit all these models, and check that it can be used."""
-    fits = Fits(models, options.max_tokens)
+    fits = LengthFilter(models, options.max_tokens)
     size = options.pairs or default_size(data)
     sample = draw(source, size=size, seed=options.sample_seed, fits=fits, advice=fits.advice)
     for model in models:
-        check_reading(model, source, sample.pairs[0])
+        check_read_position(model, source, sample.pairs[0])
     if source.origin != "file":  # All of a file's pairs were checked when it was opened.
         check_pairs(source, sample.pairs)
     count = len({pair.question for pair in sample.pairs})
@@ -173,7 +178,12 @@ def extract_pairs(
     layers = {part: model.layers(part, layer) for part in parts or model.parts}
     states = extract_states(model, pairs, layers, cache=cache, zero_shot=zero_shot)
     answers = states.pop("zero_shot", None)
-    if zero_shot and model.kind == "encoder-decoder" and model.has_lm_head and not pairs[0].stated:
+    if (
+        zero_shot
+        and model.kind == "encoder-decoder"
+        and model.has_lm_head
+        and not pairs[0].is_statement
+    ):
         asked = np.flatnonzero(sample.train)[:ZERO_SHOT_PAIRS]
         answers = np.full((len(pairs), len(pairs[0].texts), 2), np.nan, np.float32)
         answers[asked] = extract_answers(model, [pairs[k] for k in asked], cache=cache)
@@ -264,7 +274,7 @@ def _statement_states(
         return tokens
 
     lengths = [len(tokens_of(k)) for k in range(len(statements))]
-    forward = functools.partial(last_states, layers=layers)
+    forward = functools.partial(last_token_states, layers=layers)
     task = ["single", layers]
     outputs = run_in_shards(model, forward, tokens_of, lengths, task=task, cache=cache)
     return {part: states[:, None, None] for part, states in outputs.items()}
@@ -296,7 +306,7 @@ def _tokenize_pair(model: Model, pair: Pair, template: int) -> list[list[int]]:
     """Return the token ids of a pair's statements under one template, as chats if so asked."""
     if not model.chat_template:
         return model.tokenize(pair.texts[template])
-    if pair.stated:
+    if pair.is_statement:
         return model.tokenize_chats([[text] for text in pair.texts[template]])
     prompt, answers = pair.turns(template)
     if not all(turn.strip() for turn in (prompt, *answers)):
@@ -314,7 +324,7 @@ def _tokenize_pair(model: Model, pair: Pair, template: int) -> list[list[int]]:
     return model.tokenize_chats([[prompt, answer] for answer in answers])
 
 
-class Fits:
+class LengthFilter:
     """Tests whether a pair is short enough for `max_tokens` and for every one of the models.
 
     Call it with a pair. It remembers what it refused, so that `advice` can say what to do.
@@ -354,7 +364,7 @@ class Fits:
         )
 
 
-def check_reading(model: Model, source: Source, example: Pair) -> None:
+def check_read_position(model: Model, source: Source, example: Pair) -> None:
     """Check that the model will read the pairs as the user means.
 
     `--read-at letter` is refused unless the answer's letter is the text's last token. If the split
@@ -369,7 +379,7 @@ def check_reading(model: Model, source: Source, example: Pair) -> None:
                 f"--read-at letter needs a decoder that adds no token after the text, and "
                 f"{model.name} is not one."
             )
-    if model.chat_template and not (example.parts or example.stated):
+    if model.chat_template and not (example.parts or example.is_statement):
         prompt, answers = example.turns(0)
         notify(
             f"Ready pairs do not say where the prompt ends. In row {example.row + 1} the user's "

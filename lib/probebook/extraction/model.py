@@ -259,7 +259,9 @@ def _with_fixed_date(template: str) -> str:
 # Finding the same model again
 
 
-def model_of(provenance: dict[str, Any], location: str | None, options: ExtractionOptions) -> Model:
+def model_from_provenance(
+    provenance: dict[str, Any], location: str | None, options: ExtractionOptions
+) -> Model:
     """Open the very model that made a file. A local one needs its folder as `location`."""
     name = provenance["model"]
     was_folder = len(provenance["revision"]) == 64  # A SHA-256, where a commit has 40 digits.

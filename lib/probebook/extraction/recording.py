@@ -11,13 +11,13 @@ from probebook.data.pairs import Pair
 from probebook.data.sampling import Sample, draw
 from probebook.data.source import BANANA, Source, open_source
 from probebook.extraction.jobs import (
-    Fits,
+    LengthFilter,
     default_size,
     extract_answers,
     extract_pairs,
     extract_states,
 )
-from probebook.extraction.model import Model, model_of
+from probebook.extraction.model import Model, model_from_provenance
 from probebook.options import DataOptions, ExtractionOptions
 from probebook.store.activations import Activations
 
@@ -60,7 +60,7 @@ def recorded_sample(recording: recorded.Recording, data_dir: Path | None) -> Sam
     group = _with_same_sample(recording)
     names = dict.fromkeys(member.model for member in group)
     models = [Model(name, revision=recorded.REVISIONS[name]) for name in names]
-    fits = Fits(models, recording.max_tokens)
+    fits = LengthFilter(models, recording.max_tokens)
     templates = dict.fromkeys(member.template for member in group)
     first, *others = (_open_source(recording.data, template, data_dir) for template in templates)
 
@@ -144,7 +144,7 @@ def audit(
     stored = Activations.load(path)
     provenance = stored.provenance
     pairs = stored.pairs(data or provenance["data"], options)
-    loaded = model_of(provenance, model, options)
+    loaded = model_from_provenance(provenance, model, options)
     chosen = np.random.default_rng(seed).permutation(len(pairs))[:rows]
     has_answers = stored.zero_shot is not None
     fresh = extract_states(

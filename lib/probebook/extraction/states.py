@@ -29,7 +29,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 from probebook.errors import ProbebookError, notify
 from probebook.extraction.architecture import (
     blocks_of,
-    inputs_of,
+    forward_arguments,
     longrope_threshold,
     stack_config,
     text_stack,
@@ -105,7 +105,7 @@ def extract(
             raise ProbebookError(
                 f"inputs[{index}] has {length} tokens; the model takes 1 to {loaded.max_tokens}."
             )
-    forward = partial(last_states, loaded, layers=layers)
+    forward = partial(last_token_states, loaded, layers=layers)
     try:
         with progress_bar(sum(lengths), loaded.name) as bar:
             states = loaded.batcher.run(forward, texts, lengths, bar)[chosen_part].numpy()
@@ -137,7 +137,7 @@ def _as_list(inputs: Any) -> list[Any]:
 
 
 @torch.inference_mode()
-def last_states(model: Model, texts: Sequence[Tokens], layers: Layers) -> Outputs:
+def last_token_states(model: Model, texts: Sequence[Tokens], layers: Layers) -> Outputs:
     """Return hₖ(x)ₙ for one batch of texts: for each part, a tensor `(texts, layers, d)`.
 
     An encoder-decoder's encoder reads the text. Its decoder reads only its start token, so the
@@ -361,7 +361,9 @@ def _prefix_cache(
     """Run each pair's prefix, and return its keys and values, twice, as a keyword argument."""
     cache = DynamicCache(config=model.network.config)
     # The argument's name differs between versions of transformers.
-    argument = {"cache" if "cache" in inputs_of(model.network) else "past_key_values": cache}
+    argument = {
+        "cache" if "cache" in forward_arguments(model.network) else "past_key_values": cache
+    }
     run_stack = partial(
         text_stack(model.network, model.kind),
         input_ids=prefixes,
@@ -379,7 +381,7 @@ def _prefix_cache(
     return argument
 
 
-def shared_length(first: Tokens, second: Tokens) -> int:
+def shared_prefix_length(first: Tokens, second: Tokens) -> int:
     """Count the tokens of the prefix that two texts share."""
     for index, (one, other) in enumerate(zip(first, second, strict=False)):
         if one != other:
@@ -391,7 +393,7 @@ def _prefix_lengths(texts: Sequence[Tokens]) -> list[int]:
     """For each text, count the tokens that it shares with the other text of its pair."""
     lengths = []
     for first, second in zip(texts[::2], texts[1::2], strict=True):
-        lengths += 2 * [shared_length(first, second)]
+        lengths += 2 * [shared_prefix_length(first, second)]
     return lengths
 
 

@@ -21,7 +21,7 @@ from probebook.errors import ProbebookError, first_line
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.loss_probe import LossProbe, required_arguments
-from probebook.probes.protocol import MD_AUTO, Protocol, listed
+from probebook.probes.protocol import MD_AUTO, Protocol, listed_methods
 
 
 def load_methods(entries: Sequence[str]) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def as_estimator(name: str, given: Any) -> Any:
     """
     if not isinstance(name, str) or not name.strip():
         raise ProbebookError(f"A method's name must be text, not {name!r}.")
-    if name == MD_AUTO or name in [method.name for method in listed()]:
+    if name == MD_AUTO or name in [method.name for method in listed_methods()]:
         raise ProbebookError(f"One of the book's methods is called {name}. Choose another name.")
     if callable(given) and not hasattr(given, "fit"):
         return LossProbe(given)
@@ -90,7 +90,7 @@ def needs_labels(estimator: Any) -> bool:
     return hasattr(classifier, "__sklearn_tags__") and get_tags(classifier).target_tags.required
 
 
-def under(protocol: Protocol, estimator: Any) -> Any:
+def with_run_settings(protocol: Protocol, estimator: Any) -> Any:
     """Return a copy of the estimator that has the run's seed and epochs, unless it set its own.
 
     That is every `random_state` left at None, and the `epochs` of our own probes left at 1,000.
@@ -107,7 +107,7 @@ def under(protocol: Protocol, estimator: Any) -> Any:
     return estimator
 
 
-def train_own(
+def train_user_method(
     name: str, estimator: Any, pairs: Floats, y: Labels, queries: Floats
 ) -> dict[str, NDArray[Any]]:
     """Fit a copy of a user's estimator on `pairs`, and ask it about `queries`.

@@ -66,13 +66,13 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         options = {name: settings[name] for name in _TRAINER_OPTIONS if name in settings}
         trainer = Trainer(centred, **options)
         best = self._train(trainer, labels).best()
-        self.adopt(trainer.normalisation, best)
+        self.set_trained(trainer.normalisation, best)
         self._answer_means = answer_means
         if labels is not None:
             self.orient(pairs, labels, answer_order)
         return self
 
-    def adopt(self, normalisation: Normalisation, trained: Probes) -> Self:
+    def set_trained(self, normalisation: Normalisation, trained: Probes) -> Self:
         """Set the fitted attributes from a batch of one probe that a `Trainer` has trained."""
         self._normalisation = normalisation
         self.norm_ = float(np.linalg.norm(trained.weights))

@@ -26,7 +26,7 @@ def sign_free(accuracy: Any) -> Any:
     return np.maximum(accuracy, 1 - accuracy)
 
 
-def hits(directions: Floats, displacements: Floats, y: Labels) -> Floats:
+def share_correct(directions: Floats, displacements: Floats, y: Labels) -> Floats:
     """Return the share of each pair's templates that each direction answers correctly.
 
     `directions` is `(k, d)`, `displacements` is `(n, templates, d)`, and the result is

@@ -35,7 +35,7 @@ class Normalisation:
         return cls(pairs[0] + centre, gain)
 
     @property
-    def spread(self) -> Floats:
+    def standard_deviation(self) -> Floats:
         """The standard deviation σ of each feature."""
         return np.divide(1, self.gain, out=np.zeros(self.gain.shape), where=self.gain > 0)
 

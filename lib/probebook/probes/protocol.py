@@ -1,7 +1,7 @@
 """The paper's protocol (Appendix C): which methods are compared, and how each is trained.
 
-`TABLE` lists the methods. `Protocol` holds a run's settings. `train_methods` trains the methods on
-one set of training pairs, with their searches for λ. Nothing here is handed a test pair.
+`METHOD_TABLE` lists the methods. `Protocol` holds a run's settings. `train_methods` trains the
+methods on one set of training pairs, with their searches for λ. Nothing here is handed a test pair.
 """
 
 import zlib
@@ -39,7 +39,7 @@ from probebook.probes.search import (
 from probebook.probes.training import Probes, Trainer
 
 # The arrays that training gives, by name. `train_methods` lists the names.
-Found = dict[str, Floats]
+TrainedArrays = dict[str, Floats]
 
 # How many further CCS probes are trained, for other directions to be compared with.
 REFERENCES = 20
@@ -85,7 +85,7 @@ class Method:
 
 
 # The comparison, the label-free set, `probebook fit` and saved probes all read this table.
-TABLE = (
+METHOD_TABLE = (
     Method("CCS", CCS(), flag="ccs", stream=0),
     Method("MD-CCS", MD(), COSINE_INTERVAL, stream=0),
     Method(WIDE_SEARCH, MD(), (0.0, 0.999), stream=0, listed=False),
@@ -107,27 +107,27 @@ TABLE = (
 )
 
 
-def listed() -> list[Method]:
+def listed_methods() -> list[Method]:
     """Return the methods that have a column in the tables."""
-    return [method for method in TABLE if method.listed]
+    return [method for method in METHOD_TABLE if method.listed]
 
 
-def label_free() -> list[Method]:
+def label_free_methods() -> list[Method]:
     """Return the listed methods that can train without labels, apart from the controls.
 
     A method whose search needs labels is returned without that search.
     """
     methods = []
-    for method in listed():
+    for method in listed_methods():
         candidate = method.without_search() if method.needs_labels else method
         if candidate.draws == 1 and not candidate.needs_labels:
             methods.append(candidate)
     return methods
 
 
-def plain(*names: str) -> list[Method]:
+def methods_without_search(*names: str) -> list[Method]:
     """Return the methods of these names, without their searches for λ."""
-    methods = [method.without_search() for method in TABLE]
+    methods = [method.without_search() for method in METHOD_TABLE]
     by_name = {method.name: method for method in methods}
     return [by_name[name] for name in names]
 
@@ -178,7 +178,7 @@ class Protocol:
         return estimator
 
 
-def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> Found:
+def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> TrainedArrays:
     """Train the listed methods, and run every search for λ, as the paper does.
 
     A negative label marks an unlabelled pair. With no labels at all, the methods that need them are
@@ -189,16 +189,18 @@ def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> Found:
         "METHOD lambda" the λ that its search chose. "CCS weights" and "CCS bias" are that probe as
         trained, and "references" are the directions of twenty other CCS probes.
     """
-    methods = [method for method in TABLE if method.listed or method.interval]
+    methods = [method for method in METHOD_TABLE if method.listed or method.interval]
     return _train_in_streams(_trainable(methods, y), protocol.trainer(pairs), y, protocol)
 
 
-def train_plain(pairs: Floats, y: Labels, protocol: Protocol, methods: Sequence[Method]) -> Found:
+def train_without_search(
+    pairs: Floats, y: Labels, protocol: Protocol, methods: Sequence[Method]
+) -> TrainedArrays:
     """Train methods that have no search, one after another. It is quick enough for many cells."""
     return _train_in_order(_trainable(methods, y), protocol.trainer(pairs), y, protocol)
 
 
-def train_label_free(pairs: Floats, protocol: Protocol) -> Found:
+def train_label_free(pairs: Floats, protocol: Protocol) -> TrainedArrays:
     """Train every method of `label_free`.
 
     Those that never read labels get the same starts as in `train_methods`. Those that had to give
@@ -206,9 +208,9 @@ def train_label_free(pairs: Floats, protocol: Protocol) -> Found:
     """
     trainer = protocol.trainer(pairs)
     no_labels = np.full(len(pairs), -1)
-    names = {method.name for method in TABLE if not method.needs_labels}
-    unchanged = [method for method in label_free() if method.name in names]
-    without_search = [method for method in label_free() if method.name not in names]
+    names = {method.name for method in METHOD_TABLE if not method.needs_labels}
+    unchanged = [method for method in label_free_methods() if method.name in names]
+    without_search = [method for method in label_free_methods() if method.name not in names]
 
     found = _train_in_streams(unchanged, trainer, no_labels, protocol)
     found |= _train_in_order(without_search, trainer.reseeded(protocol.seed), no_labels, protocol)
@@ -229,7 +231,7 @@ def _trainable(methods: Sequence[Method], y: Labels) -> list[Method]:
 
 def _train_in_streams(
     methods: Sequence[Method], trainer: Trainer, y: Labels, protocol: Protocol
-) -> Found:
+) -> TrainedArrays:
     """Train each method from its own random stream, and different streams on different threads.
 
     Stream 0 is the trainer's own, and begins with CCS. The number of threads changes no start.
@@ -244,8 +246,8 @@ def _train_in_streams(
         if not _trains_last(method):
             queues.setdefault(_stream(method), []).append(method)
 
-    def train_stream(stream: int) -> Found:
-        found: Found = {}
+    def train_stream(stream: int) -> TrainedArrays:
+        found: TrainedArrays = {}
         if stream == 0:
             best, references = train_ccs(trainer)
             found["CCS"] = best.directions
@@ -255,7 +257,7 @@ def _train_in_streams(
         remaining = [method for method in queues[stream] if method.name not in found]
         return found | _train_in_order(remaining, trainers[stream], y, protocol)
 
-    found: Found = {}
+    found: TrainedArrays = {}
     for part in map_on_threads(train_stream, list(queues)):
         found |= part
     for method in methods:
@@ -283,16 +285,16 @@ def _trains_last(method: Method) -> bool:
 
 def _train_in_order(
     methods: Sequence[Method], trainer: Trainer, y: Labels, protocol: Protocol
-) -> Found:
-    found: Found = {}
+) -> TrainedArrays:
+    found: TrainedArrays = {}
     for method in methods:
         found |= _train_method(method, trainer, y, protocol, earlier=found)
     return found
 
 
 def _train_method(
-    method: Method, trainer: Trainer, y: Labels, protocol: Protocol, earlier: Found
-) -> Found:
+    method: Method, trainer: Trainer, y: Labels, protocol: Protocol, earlier: TrainedArrays
+) -> TrainedArrays:
     """Train one method, after its search for λ if it has one, and keep the best restart."""
     estimator = protocol.estimator(method)
     if method.interval is None:

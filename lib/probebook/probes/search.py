@@ -20,7 +20,7 @@ COSINE_INTERVAL = (0.9, 0.999)  # For a search that maximises the cosine to CCS.
 
 # The label-free rules for MD. Their grid is on the scale of equation 6; on the authors' scale it
 # runs from 0 to 0.987.
-GRID = np.array([0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95])
+RULE_LAMBDAS = np.array([0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95])
 AUTO = "auto"
 RULES = (AUTO, "held-out ratio", "eigengap", "λ = ½")
 FOLDS = 3
@@ -68,7 +68,7 @@ def train_rules(pairs: Floats, folds: Sequence[NDArray[np.bool_]] = ()) -> dict[
 
     Returns:
         Under each rule's name its direction, and under "RULE lambda" its λ. "path" has the
-        direction at each λ of `GRID`, and "spectrum" the lowest eigenvalues at λ = ½.
+        direction at each λ of `RULE_LAMBDAS`, and "spectrum" the lowest eigenvalues at λ = ½.
     """
     trainer = Trainer(pairs)
     if not folds:
@@ -79,7 +79,7 @@ def train_rules(pairs: Floats, folds: Sequence[NDArray[np.bool_]] = ()) -> dict[
         _lambda_by_eigengap(trainer),
         0.5,
     ]
-    found = {"path": trainer.md_exact(GRID.tolist()).directions}
+    found = {"path": trainer.md_exact(RULE_LAMBDAS.tolist()).directions}
     for rule, lam in zip(RULES, lams, strict=True):
         found[rule] = trainer.md_exact([lam]).directions
         found[f"{rule} lambda"] = np.array(lam)
@@ -106,14 +106,14 @@ def _lambda_by_held_out_ratio(
     shares = []
     for held_out in folds:
         trainer = Trainer(pairs[~held_out], normalisation=normalisation)
-        directions = trainer.md_exact(GRID.tolist()).directions
+        directions = trainer.md_exact(RULE_LAMBDAS.tolist()).directions
         shares.append(displacement_share(directions, normalisation(pairs[held_out])))
-    return float(GRID[np.mean(shares, axis=0).argmax()])
+    return float(RULE_LAMBDAS[np.mean(shares, axis=0).argmax()])
 
 
 def _lambda_by_eigengap(trainer: Trainer) -> float:
     """Choose the λ with the widest relative gap between the two lowest eigenvalues."""
-    eigenvalues = np.array([trainer.exact.spectrum(lam, 2) for lam in GRID])
+    eigenvalues = np.array([trainer.exact.spectrum(lam, 2) for lam in RULE_LAMBDAS])
     lowest, second = eigenvalues[:, 0], eigenvalues[:, -1]  # With one feature, they are the same.
     gaps = (second - lowest) / np.abs(lowest)
-    return float(GRID[gaps.argmax()])
+    return float(RULE_LAMBDAS[gaps.argmax()])

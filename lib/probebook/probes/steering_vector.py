@@ -62,7 +62,7 @@ def steering_direction(probe: PairProbe) -> Floats:
         raise ProbebookError(f"A {type(probe).__name__} has no direction to steer along.")
     check_is_fitted(probe)
     scaling = probe._scaling if isinstance(probe, Baseline) else probe._normalisation
-    spread = scaling.spread.mean((0, 1))
+    spread = scaling.standard_deviation.mean((0, 1))
     raw_direction = spread * probe.direction_
     return raw_direction / np.linalg.norm(raw_direction)
 

@@ -21,7 +21,7 @@ from probebook.hardware import choose_device
 from probebook.probes import losses
 from probebook.probes.exact import ExactMD, solve_vinc
 from probebook.probes.inputs import Floats, Labels, check_count, check_positive
-from probebook.probes.metrics import hits, sign_free
+from probebook.probes.metrics import share_correct, sign_free
 from probebook.probes.normalisation import Normalisation
 
 # From the projections of k probes, `(k, rows)`, to one loss for each probe, `(k,)`.
@@ -243,7 +243,7 @@ class Trainer:
     def accuracy(self, directions: Floats, y: Labels) -> Floats:
         """Return each direction's max(a, 1 − a), for its accuracy a on the labelled pairs."""
         u = self._u.reshape(len(y), self._templates, -1)
-        return sign_free(hits(directions[:, self._feature_varies], u, y).mean(1))
+        return sign_free(share_correct(directions[:, self._feature_varies], u, y).mean(1))
 
     @torch.inference_mode(False)  # Autograd refuses a tensor that was made in inference mode.
     def tensor(self, values: Any) -> Tensor:

@@ -12,7 +12,7 @@ from probebook.data.pairs import Pair
 from probebook.data.source import Source
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import intervals
-from probebook.evaluation.fitting import trained_on
+from probebook.evaluation.applying import seen_in_training
 from probebook.evaluation.scoring import FEWEST_OF_A_CLASS
 from probebook.probes.inputs import Floats, Labels
 from probebook.steering.interventions import Push
@@ -44,7 +44,7 @@ def choose_rows(
 
     if "trained_on" not in about:
         notify("The probe does not list its training rows, so all these rows are taken to be new.")
-    was_trained_on = trained_on(about, source, everything)
+    was_trained_on = seen_in_training(about, source, everything)
     trained = {statement_of(pair) for pair in itertools.compress(everything, was_trained_on)}
     old = [pair for pair in shuffled if statement_of(pair) in trained]
     new = [pair for pair in shuffled if statement_of(pair) not in trained]

@@ -16,7 +16,7 @@ from probebook.data.sampling import TRAIN_SHARE, Sample, group_numbers
 from probebook.data.source import Source, open_source
 from probebook.errors import ProbebookError
 from probebook.extraction.jobs import extract_pairs
-from probebook.extraction.model import Model, model_of
+from probebook.extraction.model import Model, model_from_provenance
 from probebook.extraction.recording import Audit
 from probebook.extraction.recording import audit as audit_states
 from probebook.options import DataOptions, ExtractionOptions
@@ -28,7 +28,7 @@ from probebook.recorded import truth
 from probebook.steering.experiment import statement_of
 from probebook.steering.interventions import INTERVENTIONS, Interventions
 from probebook.steering.verdicts import TOLERANCES, Question, TrueFalseTask
-from probebook.store.activations import Activations, packed_hashes
+from probebook.store.activations import Activations, hashes_as_bytes
 from probebook.store.tensorfile import ACTIVATIONS
 
 _PROBES = {
@@ -202,7 +202,7 @@ def _labels(pairs: Sequence[Pair]) -> np.ndarray:
 
 
 def _hashes(pairs: Sequence[Pair]) -> np.ndarray:
-    return packed_hashes(pair.hash for pair in pairs)
+    return hashes_as_bytes(pair.hash for pair in pairs)
 
 
 @dataclass(frozen=True)
@@ -255,7 +255,7 @@ def _audit_pushes(
         if not all(np.array_equal(stored.tensors[f"{name}/{k}"], fresh[k]) for k in fresh):
             raise ProbebookError(f"The rows of {source.name} are not those that were pushed.")
         statements[name] = list(map(statement_of, pairs))
-    loaded = model_of(stored.about, model, options)
+    loaded = model_from_provenance(stored.about, model, options)
     rng = np.random.default_rng(seed)
     worst = 0.0
     for name in itertools.islice(itertools.cycle(statements), rows):

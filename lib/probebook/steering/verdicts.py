@@ -14,10 +14,10 @@ from tqdm import tqdm
 
 from probebook.disk import cache_folder, digest, source_digest
 from probebook.errors import ProbebookError
-from probebook.extraction.architecture import inputs_of
+from probebook.extraction.architecture import forward_arguments
 from probebook.extraction.batching import is_out_of_memory
 from probebook.extraction.model import Model
-from probebook.extraction.states import shared_length
+from probebook.extraction.states import shared_prefix_length
 from probebook.probes.inputs import Floats
 from probebook.steering.hooks import find_sites, hooked, make_push, steer
 from probebook.steering.interventions import Push
@@ -72,10 +72,10 @@ class TrueFalseTask:
         # tokenized after a word that stands in for the statement.
         texts = ["a", *(f"a{question.text} {word}" for word in question.words)]
         stand_in, with_false, with_true = model.tokenize(texts, special=False)
-        shared = shared_length(with_false, with_true)
+        shared = shared_prefix_length(with_false, with_true)
         if shared == min(len(with_false), len(with_true)):
             raise ProbebookError(f"{model.name} cannot tell {question.words} apart by one token.")
-        self._question_ids = with_false[shared_length(stand_in, with_false) : shared]
+        self._question_ids = with_false[shared_prefix_length(stand_in, with_false) : shared]
         self._answer_ids = [with_false[shared], with_true[shared]]
         after = len(self._question_ids)
         self._pushed = slice(-after - span, -after or None)
@@ -164,7 +164,7 @@ class TrueFalseTask:
         ids = self.tokens(statement)
         prefix, ending = ids[: self._pushed.start], ids[self._pushed.start :]
         # The name differs between versions of transformers.
-        cache_name = "cache" if "cache" in inputs_of(network) else "past_key_values"
+        cache_name = "cache" if "cache" in forward_arguments(network) else "past_key_values"
         prefix_cache = self._forward([prefix])[cache_name]
         sites = find_sites(network, self.layers)
         batch_size = max(_BATCH_TOKENS // len(ids), 1)
@@ -183,7 +183,7 @@ class TrueFalseTask:
     def _forward(self, texts: list[list[int]], **options: Any) -> Any:
         """Run the network on texts of one length."""
         network = self.model.network
-        if "logits_to_keep" in inputs_of(network):
+        if "logits_to_keep" in forward_arguments(network):
             options["logits_to_keep"] = 1
         ids = torch.tensor(texts, device=self.model.device)
         with network.get_output_embeddings().register_forward_hook(self._answers_in_float32):

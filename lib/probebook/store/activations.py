@@ -96,7 +96,7 @@ class Activations:
             if not negations_file.is_file():
                 raise ProbebookError(f"Say where {negations} is, with --negations.")
             options = replace(options, negations=str(negations_file))
-        source = open_like(self.provenance, data, options)
+        source = open_with_stored_recipe(self.provenance, data, options)
         wanted = list(zip(self.rows.tolist(), self.hashes, strict=True))
         found = source.find(wanted, self.provenance["seed"])
         lost = [row for row, expected in wanted if expected not in found]
@@ -117,7 +117,7 @@ class Activations:
             "labels": self.labels,
             "train": self.train,
             "rows": self.rows,
-            "hashes": packed_hashes(self.hashes),
+            "hashes": hashes_as_bytes(self.hashes),
             "answer_order": self.answer_order,
         }
         if self.zero_shot is not None:
@@ -156,7 +156,7 @@ class Activations:
         )
 
 
-def open_like(about: dict[str, Any], data: str, options: DataOptions) -> Source:
+def open_with_stored_recipe(about: dict[str, Any], data: str, options: DataOptions) -> Source:
     """Open `data` with the recipe for making pairs that a file's provenance records."""
     return open_source(data, options, Recipe.stored_in(about))
 
@@ -171,6 +171,6 @@ def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.array([[2.0 ** (exponent - 15)] for exponent in exponents], np.float32)
 
 
-def packed_hashes(hashes: Iterable[str]) -> NDArray[np.uint8]:
+def hashes_as_bytes(hashes: Iterable[str]) -> NDArray[np.uint8]:
     """Turn hexadecimal hashes into an array with a row of bytes for each."""
     return np.array([list(bytes.fromhex(text)) for text in hashes], np.uint8)

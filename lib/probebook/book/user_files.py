@@ -27,7 +27,7 @@ _REPLACED_FOLDERS = ("inputs", "activations")
 _ABSOLUTE_PATH = re.compile(r"(?<![\w.:/\\])(?:[A-Za-z]:\\|/)[^\s'\"]*[^\s'\".,:;)]")
 
 
-class Inputs:
+class UserFiles:
     """The local files and folders that some sets of parameters name."""
 
     def __init__(self, values: Iterable[Mapping[str, Any]], out: Path) -> None:
@@ -39,7 +39,7 @@ class Inputs:
                 raise ProbebookError(f"A build replaces the folder of {path}. Copy it elsewhere.")
         self._names = _short_names(self._parameter_of)
 
-    def bring(self) -> None:
+    def copy_and_link(self) -> None:
         """Copy the data files into the build's folder, and link to the rest.
 
         The rest are folders, and methods, which may import the files beside them.

@@ -13,11 +13,11 @@ from probebook.probes.baselines import BASELINES, Baseline
 from probebook.probes.estimators import PairProbe
 from probebook.probes.loss_probe import LossProbe
 from probebook.probes.normalisation import AnswerMeans, Normalisation
-from probebook.probes.protocol import TABLE
+from probebook.probes.protocol import METHOD_TABLE
 from probebook.probes.steering_vector import steering_direction, steering_vector
 from probebook.store.tensorfile import PROBE
 
-_ESTIMATORS = [method.estimator for method in TABLE] + list(BASELINES.values())
+_ESTIMATORS = [method.estimator for method in METHOD_TABLE] + list(BASELINES.values())
 _CLASSES = [type(estimator) for estimator in _ESTIMATORS] + [LossProbe, GPPProbe]
 # The classes that a file may name, by that name.
 _KINDS = {kind.__name__: kind for kind in _CLASSES}
@@ -99,7 +99,7 @@ def load_probe(path: str | Path) -> PairProbe:
     return probe
 
 
-def exported(probe: PairProbe) -> dict[str, Any]:
+def export_arrays(probe: PairProbe) -> dict[str, Any]:
     """Return a probe as plain arrays, for use without probebook. `readme` explains them."""
     weights, offsets = probe.raw_weights()
     reading = weights.mean((0, 1))
