@@ -158,6 +158,11 @@ class ExtractionOptions(DataOptions):
         metavar="N",
     )
     max_tokens: int = _option(512, "leave out rows longer than this", type=int, metavar="N")
+    pool: str = _option(
+        "last",
+        "last for the last token's state, or mean over a text or a chat's last message",
+        metavar="HOW",
+    )
     revision: str | None = _option(None, "the model's branch, tag or commit")
     dtype: str = _option("float32", "float32, bfloat16 or float16")
     device: str | None = _option(
@@ -175,6 +180,12 @@ class ExtractionOptions(DataOptions):
     trust_remote_code: bool = _option(
         False, "run code that comes with the model", action="store_const", const=True
     )
+
+    def __post_init__(self) -> None:
+        """Refuse a value of the wrong type, or out of range."""
+        super().__post_init__()
+        if self.pool not in ("last", "mean"):
+            raise ProbebookError(f"--pool must be last or mean, not {self.pool!r}.")
 
     def for_model(self) -> dict[str, Any]:
         """Return the options that loading a model takes."""

@@ -36,6 +36,9 @@ class Pair:
         is_statement: Whether the texts are a statement, alone or with its negation, and so have no
             prompt and answer.
         group: The row's value in the column that `--group` names.
+        statements: The row's whole statements as it has them, if it has no template.
+        messages: The role and content of each message, if the row is a chat. A chat counts as a
+            single statement, whose text is its transcript.
     """
 
     row: int
@@ -46,14 +49,23 @@ class Pair:
     parts: tuple[Turns, ...] = ()
     is_statement: bool = False
     group: str = ""
+    statements: tuple[str, ...] = ()
+    messages: tuple[tuple[str, str], ...] = ()
 
     @property
     def single(self) -> bool:
         """Whether this is one statement, with no negative half."""
         return len(self.texts[0]) == 1
 
-    def shown(self, template: int = 0) -> dict[str, str | int | None]:
+    @property
+    def chat(self) -> list[dict[str, str]]:
+        """The messages, as a chat template takes them."""
+        return [{"role": role, "content": content} for role, content in self.messages]
+
+    def shown(self, template: int = 0) -> dict[str, Any]:
         """Return the texts and the label under the names that the commands print."""
+        if self.messages:
+            return {"messages": self.chat, "label": self.label}
         names = ("statement",) if self.single else ("negative", "positive")
         return {**dict(zip(names, self.texts[template], strict=True)), "label": self.label}
 
@@ -61,6 +73,18 @@ class Pair:
     def hash(self) -> str:
         """A digest that identifies the texts and the label without giving them away."""
         return digest([self.texts, self.label])[:16]
+
+    @property
+    def content_keys(self) -> tuple[str, ...]:
+        """Digests of what the row says. Two rows that share any of them count as the same row.
+
+        They do not depend on the row's place or label, the seed, the order of its answers or a
+        distracting word. A whole statement has a key of its own, so it is known alone and in a
+        pair. A chat has one key, and so has a row that fills in a template.
+        """
+        if self.statements:
+            return tuple(digest([statement])[:16] for statement in self.statements)
+        return (digest(self.question)[:16],)
 
     def turns(self, template: int) -> Turns:
         """Split the pair into its prompt and its answers.

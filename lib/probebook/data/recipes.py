@@ -298,8 +298,9 @@ class Recipe:
         if self.read_at == "letter":
             texts = [_up_to_last_letter(text) for text in texts]
         halves = tuple(text + ending for text in texts)
+        label = self._right_answer(row, ())
         return Pair(
-            index, (halves,), self._right_answer(row, ()), (0, 1), question, is_statement=True
+            index, (halves,), label, (0, 1), question, is_statement=True, statements=question
         )
 
     def _answer_pair(
@@ -333,7 +334,10 @@ class Recipe:
         own_answers = sorted(required_text(row, name) for name in self.answer_columns)
         question = (*columns.values(), *own_answers)
         label = None if truth is None else order.index(truth)
-        return Pair(index, tuple(texts), label, order, question, tuple(parts))
+        statements = () if self.templates else tuple(sorted(sets[0]))
+        return Pair(
+            index, tuple(texts), label, order, question, tuple(parts), statements=statements
+        )
 
     def _join(self, prompt: str, answer: str) -> str:
         """Join a prompt and its answer with one space, unless the prompt ends in a line break."""

@@ -198,6 +198,7 @@ def extract_pairs(
         answer_order=np.array([pair.order for pair in pairs], np.int16),
         zero_shot=answers,
         groups=sample.groups,
+        content_keys=[pair.content_keys for pair in pairs],
         provenance=_provenance(model, sample, max_tokens),
     )
 

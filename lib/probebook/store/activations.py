@@ -33,6 +33,8 @@ class Activations:
         zero_shot: `(pairs, templates, 2)`: each answer's log-probability, NaN where not asked.
         provenance: The model, data and options that the states came from.
         groups: Rows that share a number here stay on one side of every split.
+        content_keys: Each pair's `Pair.content_keys`, by which its row is known in any other file.
+            Older files have none.
     """
 
     states: dict[str, NDArray[np.float32]]
@@ -45,6 +47,7 @@ class Activations:
     zero_shot: NDArray[np.float32] | None
     provenance: dict[str, Any]
     groups: NDArray[np.int64] | None = None
+    content_keys: list[tuple[str, ...]] | None = None
 
     @property
     def single(self) -> bool:
@@ -71,6 +74,11 @@ class Activations:
         if part not in self.states:
             raise ProbebookError(f"There are no {part} states, only {list(self.states)}.")
         stored = self.layers[part]
+        if isinstance(layer, bool) or not isinstance(layer, int | np.integer):
+            raise ProbebookError(
+                f"One layer is read at a time, so the layer must be a whole number, not {layer!r}. "
+                f"The {part} has {stored}."
+            )
         if layer not in stored and not -len(stored) <= layer < 0:
             raise ProbebookError(f"There is no layer {layer} of the {part}, only {stored}.")
         index = layer if layer < 0 else stored.index(layer)
@@ -124,6 +132,8 @@ class Activations:
             tensors["zero_shot"] = self.zero_shot
         if self.groups is not None:
             tensors["groups"] = self.groups
+        if self.content_keys is not None:
+            tensors["content_keys"] = np.stack([hashes_as_bytes(row) for row in self.content_keys])
         for part, states in self.states.items():
             if half:
                 scale = _half_scale(states)
@@ -133,7 +143,9 @@ class Activations:
                 tensors[part] = states
             tensors[f"{part}_scale"] = scale
         header = {"layers": self.layers, **self.provenance}
-        if self.single:  # A reader of version 1 expects two halves.
+        if "pool" in header or "messages" in header:  # An earlier reader would ignore these.
+            header["format_version"] = 3
+        elif self.single:  # A reader of version 1 expects two halves.
             header["format_version"] = 2
         ACTIVATIONS.write(path, header, tensors)
 
@@ -142,17 +154,21 @@ class Activations:
         """Read an activation file. The states come back as float32."""
         header, tensors = ACTIVATIONS.read(path)
         layers = header.pop("layers")
+        content_keys = None
+        if "content_keys" in tensors:
+            content_keys = [tuple(_hashes_as_text(row)) for row in tensors["content_keys"]]
         return cls(
             states={part: tensors[part] * tensors[f"{part}_scale"] for part in layers},
             layers=layers,
             labels=tensors["labels"],
             train=tensors["train"],
             rows=tensors["rows"],
-            hashes=[row.tobytes().hex() for row in tensors["hashes"]],
+            hashes=_hashes_as_text(tensors["hashes"]),
             answer_order=tensors["answer_order"],
             zero_shot=tensors.get("zero_shot"),
             provenance=header,
             groups=tensors.get("groups"),
+            content_keys=content_keys,
         )
 
 
@@ -174,3 +190,8 @@ def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:
 def hashes_as_bytes(hashes: Iterable[str]) -> NDArray[np.uint8]:
     """Turn hexadecimal hashes into an array with a row of bytes for each."""
     return np.array([list(bytes.fromhex(text)) for text in hashes], np.uint8)
+
+
+def _hashes_as_text(hashes: NDArray[np.uint8]) -> list[str]:
+    """Undo `hashes_as_bytes`."""
+    return [row.tobytes().hex() for row in hashes]
