@@ -18,7 +18,7 @@ from scipy.stats import fisher_exact
 from probebook.data.pairs import UNLABELLED
 from probebook.data.sampling import TRAIN_SHARE, split_groups
 from probebook.errors import ProbebookError, first_line, notify
-from probebook.evaluation.cells import Cell, Mask
+from probebook.evaluation.cells import Cell, Mask, check_layer, check_seed
 from probebook.evaluation.comparison import transfer
 from probebook.probes.baselines import as_states
 from probebook.probes.inputs import Labels, as_answer_order, as_labels
@@ -45,7 +45,7 @@ def load_activations(path: str | Path, *, part: str | None = None, layer: int = 
     Args:
         path: The file.
         part: "encoder" or "decoder". By default the decoder, if there is one.
-        layer: By default the last in the file.
+        layer: The number of one layer. By default the last in the file.
 
     Returns:
         `X` of shape `(pairs, templates, 2, d)`, or `(statements, d)`; the labels `y`; the booleans
@@ -91,6 +91,7 @@ def compare(
     """
     if not isinstance(methods or {}, Mapping):
         raise ProbebookError('methods must map names to estimators, as in {"Mine": mine}.')
+    check_seed(seed)
     cell = _cell_from_arrays("X", "X", X, y, train, answer_order, groups)
     cell = cell.normalised_by("side" if answer_order is None else "answer")
     return compare_cell(cell, Protocol(epochs, seed), methods or {}, baselines=baselines)
@@ -127,6 +128,7 @@ def note_answer_words(cell: Cell, normalise: str) -> None:
 
 def read_cell(path: Path, part: str | None, layer: int) -> Cell:
     """Read a cell from a file of `probebook extract`, or from an `.npz` of `X` and `y`."""
+    check_layer(layer)
     if not is_npz(path):
         return Cell.from_activations(Activations.load(path), part, layer)
     if part is not None or layer != -1:
@@ -161,6 +163,8 @@ def _read_npz(path: Path) -> tuple[dict[str, NDArray[Any]], list[str]]:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             arrays = {name: archive[name] for name in archive.files if name in _NPZ_ARRAYS}
             return arrays, [name for name in archive.files if name not in _NPZ_ARRAYS]
+    except MemoryError:  # It says nothing about the file.
+        raise
     except Exception as error:  # Each kind of compression has exceptions of its own.
         raise ProbebookError(
             f"Cannot read {path} as plain arrays ({first_line(error)}). If it is damaged, copy it "

@@ -3,10 +3,12 @@
 The name comes from the paper's tables, which have a cell for each model and data set.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,6 +34,9 @@ LABEL_COUNTS = (2, 4, 8, 16, 32, 64, 128)
 class Cell:
     """One model's states on one data set, with their labels and their split.
 
+    `dataclasses.replace(cell, X=other)` gives a cell with other states for the same rows. A copy
+    keeps its test rows, even if it is given another `train`.
+
     Attributes:
         model: The model's name.
         part: "encoder" or "decoder", or "" for bare arrays.
@@ -43,6 +48,8 @@ class Cell:
         answer_order: Which answer ends each half of a pair, `(n, 2)`.
         full_name: Whether titles give the model's owner too, as in "alice/gpt2".
         groups: Rows that share a number here stay on one side of every split.
+        layer: The model's number for the layer, if it is known.
+        held_out: True for the rows kept for testing. By default, all that do not train.
     """
 
     model: str
@@ -55,18 +62,34 @@ class Cell:
     answer_order: Labels | None = None
     full_name: bool = False
     groups: Labels | None = None
+    layer: int | None = None
+    held_out: Mask = None  # type: ignore[assignment]  # `__post_init__` fills it in.
 
     def __post_init__(self) -> None:
-        if self.train.sum() < 2 or self.train.all():
+        rows = len(self.y)
+        shape = np.shape(self.X)
+        if len(shape) != 4 or shape[0] != rows or shape[2] not in (1, 2):
             raise ProbebookError(
-                f"{len(self.y)} {self.noun} are too few to split into training and test."
+                f"A cell's X must have the shape ({rows}, templates, 2, d), or ({rows}, 1, 1, d) "
+                f"for single statements, not {shape}."
             )
+        _check_mask("train", self.train, rows)
+        if self.held_out is None:
+            object.__setattr__(self, "held_out", ~self.train)
+        _check_mask("held_out", self.held_out, rows)
+        if (self.train & self.held_out).any():
+            raise ProbebookError(
+                f"train marks test rows of {self.title}. For a new split, give held_out as well."
+            )
+        if self.train.sum() < 2 or not self.held_out.any():
+            raise ProbebookError(f"{rows} {self.noun} are too few to split into training and test.")
 
     @classmethod
     def from_activations(
         cls, activations: Activations, part: str | None = None, layer: int = -1
     ) -> "Cell":
         """Make a cell of one layer of one part of an activation file."""
+        check_layer(layer)
         part = part or activations.default_part
         return cls(
             model=activations.provenance["model"],
@@ -78,6 +101,7 @@ class Cell:
             activations=activations,
             answer_order=activations.answer_order.astype(np.int64),
             groups=activations.groups,
+            layer=activations.layer_number(part, layer),
         )
 
     # What the cell is called.
@@ -120,18 +144,34 @@ class Cell:
 
     # The split.
 
+    def subset(self, *, train: int, seed: int = 0) -> "Cell":
+        """Return a cell with `train` of the training rows, drawn at random, and the same test rows.
+
+        With one seed, a smaller subset lies within a larger one.
+        """
+        check_seed(seed)
+        rows = np.flatnonzero(self.train)
+        if not isinstance(train, Integral) or not 2 <= train <= len(rows):
+            raise ProbebookError(
+                f"train must be a whole number from 2 to {len(rows)}, the training {self.noun} of "
+                f"{self.title}, not {train!r}."
+            )
+        kept = np.zeros_like(self.train)
+        kept[np.random.RandomState(seed).permutation(rows)[:train]] = True
+        return replace(self, train=kept)
+
     @property
     def labelled(self) -> bool:
-        """Whether both the training rows and the others have some labels."""
+        """Whether both the training rows and the held-out ones have some labels."""
         has_label = self.y >= 0
-        return bool(has_label[self.train].any() and has_label[~self.train].any())
+        return bool(has_label[self.train].any() and has_label[self.held_out].any())
 
     @property
     def test(self) -> Mask:
         """The rows to score. In a labelled cell, these are only the ones that have a label."""
         if self.labelled:
-            return ~self.train & (self.y >= 0)
-        return ~self.train
+            return self.held_out & (self.y >= 0)
+        return self.held_out
 
     @property
     def labelled_train(self) -> Mask:
@@ -282,6 +322,67 @@ class Cell:
         if not rows.any():
             return probe
         return probe.orient(self.X[rows], self.y[rows], select_rows(order, rows))
+
+
+def _check_mask(name: str, mask: Any, rows: int) -> None:
+    if not isinstance(mask, np.ndarray) or mask.dtype != bool or mask.shape != (rows,):
+        raise ProbebookError(f"A cell's {name} must be a boolean array of the shape ({rows},).")
+
+
+def check_layer(layer: Any) -> None:
+    """Refuse anything but the number of one layer."""
+    if not isinstance(layer, Integral):
+        raise ProbebookError(
+            f"One layer is read at a time, so layer must be a whole number, not {layer!r}. "
+            "The last is -1."
+        )
+
+
+def check_seed(seed: Any) -> None:
+    """Refuse anything but a seed that NumPy takes, and that gives the same result each time."""
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise ProbebookError(f"seed must be from 0 to {2**32 - 1}, not {seed!r}.")
+
+
+def check_same_model(cells: Sequence[Cell], names: Sequence[object] | None = None) -> None:
+    """Refuse cells between which no direction carries over.
+
+    They must have the same width and, as far as their files say, the same model, revision, part,
+    layer and pooling. An `.npz` file says none of that. Messages call the cells by their `names`,
+    which are by default those of their data.
+    """
+    named = list(zip(names or [cell.data for cell in cells], cells, strict=True))
+    for (name, cell), (other_name, other) in itertools.combinations(named, 2):
+        difference = _difference_in_origin(cell, other)
+        if difference:
+            raise ProbebookError(f"{name} and {other_name} {difference}")
+
+
+def _difference_in_origin(first: Cell, second: Cell) -> str:
+    """Say how the two cells' states differ in where they come from, or return ""."""
+    if first.activations and second.activations:
+        one, other = first.activations.provenance, second.activations.provenance
+        if one["model"] != other["model"]:
+            return (
+                f"come from different models, {one['model']} and {other['model']}, so no direction "
+                "carries over."
+            )
+        if any(one.get(key) != other.get(key) for key in ("revision", "base_revision")):
+            return (
+                f"come from different models: two versions of {one['model']}, or two folders of "
+                "that name. Extract both with the same one."
+            )
+        if (first.part, first.layer) != (second.part, second.layer):
+            return (
+                f"give different layers: layer {first.layer} of the {first.part}, and layer "
+                f"{second.layer} of the {second.part}. Choose one with --layer and --part."
+            )
+        pools = one.get("pool", "last"), other.get("pool", "last")
+        if pools[0] != pools[1]:
+            return f"differ in pooling: {pools[0]} and {pools[1]}. Extract both with one --pool."
+    if first.X.shape[-1] != second.X.shape[-1]:
+        return f"have {first.X.shape[-1]} and {second.X.shape[-1]} features."
+    return ""
 
 
 def select_rows(values: Labels | None, rows: Mask) -> Labels | None:

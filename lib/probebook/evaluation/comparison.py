@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from probebook.data.pairs import UNLABELLED
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import paper, scoring
-from probebook.evaluation.cells import Cell, Mask
+from probebook.evaluation.cells import Cell, Mask, check_same_model
 from probebook.evaluation.intervals import Estimate
 from probebook.probes import custom
 from probebook.probes.baselines import BASELINES
@@ -138,11 +138,21 @@ class CellResult:
         return hits
 
     @cached_property
+    def resampled_hits(self) -> dict[str, Floats]:
+        """For each method, the mean of `hits` over the test rows and each of their resamples.
+
+        The shape is `(1 + RESAMPLES, k)`. The rows are resampled once, for all the methods.
+        """
+        means = scoring.resampled_test_means(self.cell, np.concatenate(list(self.hits.values())))
+        boundaries = np.cumsum([len(right) for right in self.hits.values()])[:-1]
+        return dict(zip(self.hits, np.split(means, boundaries, axis=1), strict=True))
+
+    @cached_property
     def resampled_accuracy(self) -> dict[str, Floats]:
         """For each method, the paper's max(a, 1 − a) on the test rows and their resamples."""
         return {
-            method: scoring.resampled_sign_free_mean(self.cell, right)
-            for method, right in self.hits.items()
+            method: scoring.sign_free_mean(accuracy)
+            for method, accuracy in self.resampled_hits.items()
         }
 
     def sign_free_accuracy(self, method: str) -> Estimate:
@@ -155,9 +165,7 @@ class CellResult:
         """Return the accuracy with the sign that fits the training labels, or NaN without any."""
         if not self.can_be_scored:
             return NO_ESTIMATE
-        return Estimate.from_resamples(
-            scoring.resampled_test_means(self.cell, self.hits[method]).mean(1)
-        )
+        return Estimate.from_resamples(self.resampled_hits[method].mean(1))
 
     def auroc(self, method: str) -> float:
         """Return the AUROC with that same sign. It is NaN without margins or both labels."""
@@ -174,6 +182,10 @@ def _seen_in_training(source: Cell, target: Cell) -> Mask:
     if not (source.activations and target.activations):
         return np.zeros(len(target.y), bool)
     seen = np.isin(target.activations.hashes, np.array(source.activations.hashes)[source.train])
+    source_keys, target_keys = source.activations.content_keys, target.activations.content_keys
+    if source_keys and target_keys:
+        trained_on = {key for row in np.flatnonzero(source.train) for key in source_keys[row]}
+        seen |= [not trained_on.isdisjoint(keys) for keys in target_keys]
     if source.groups is not None and target.groups is not None:
         seen |= np.isin(target.groups, source.groups[source.train])
     return seen
@@ -435,19 +447,12 @@ def _check_comparable(cells: Sequence[Cell]) -> None:
     """Refuse cells between which no direction carries over, or on which nothing can train."""
     first = cells[0]
     for cell in cells[1:]:
-        both = f"{first.data} and {cell.data}"
         if cell.single != first.single:
             raise ProbebookError(
-                f"{both} hold {first.noun} and {cell.noun}. Compare like with like."
+                f"{first.data} and {cell.data} hold {first.noun} and {cell.noun}. Compare like "
+                "with like."
             )
-        if first.activations and cell.activations and first.model != cell.model:
-            raise ProbebookError(
-                f"{both} come from different models, so no direction carries over."
-            )
-        if cell.X.shape[-1] != first.X.shape[-1]:
-            raise ProbebookError(
-                f"{both} have {first.X.shape[-1]} and {cell.X.shape[-1]} features."
-            )
+    check_same_model(cells)
     if first.single and not any(cell.labelled for cell in cells):
         raise ProbebookError(
             "Single statements need labels, among both the training and the test rows. Without "

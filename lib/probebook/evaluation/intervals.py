@@ -1,7 +1,7 @@
 """Compute 95% intervals: percentile bootstraps, Wilson's for a share, and Student's over a grid."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
 
     @classmethod
     def from_resamples(cls, draws: Floats) -> "Estimate":
-        """Make the percentile interval of a statistic, given its value on each row of `resamples`.
+        """Make the percentile interval of a statistic, given its value on each of the `resamples`.
 
         The first value is the sample's own. Resampling biases a maximum or an absolute value
         upwards, so the interval is widened, if need be, to contain it.
@@ -36,20 +36,21 @@ class Estimate(NamedTuple):
         return cls(value, min(float(low), value), max(float(high), value))
 
 
-def resamples(count: int, name: str = "") -> NDArray[Any]:
-    """Return indices `(1 + RESAMPLES, count)`: the sample itself, then draws with replacement.
+def resamples(count: int, name: str = "") -> Iterator[NDArray[Any]]:
+    """Yield `count` indices at a time: the sample itself, then RESAMPLES draws with replacement.
 
     One name and count always give the same draws. That pairs the methods and the models that are
     scored on the same test pairs.
     """
     generator = np.random.RandomState(zlib.crc32(name.encode()))
-    return np.vstack([np.arange(count), generator.randint(count, size=(RESAMPLES, count))])
+    yield np.arange(count)
+    for _ in range(RESAMPLES):
+        yield generator.randint(count, size=count)
 
 
 def mean(values: Any) -> Estimate:
     """Estimate the mean of independent values, with a bootstrap interval."""
-    resampled = np.asarray(values, np.float64)[resamples(len(values))]
-    return Estimate.from_resamples(resampled.mean(1))
+    return bootstrap(np.mean, np.asarray(values, np.float64))
 
 
 def bootstrap(statistic: Callable[..., float], *columns: NDArray[Any]) -> Estimate:
@@ -106,7 +107,7 @@ def resampled_means(frame: pd.DataFrame, by: list[str], column: str) -> dict[Any
     The frame has a column `repeat`. All the groups share the resamples, so they can be subtracted.
     """
     means = frame.groupby([*by, "repeat"], sort=False)[column].mean().reset_index()
-    rows = resamples(means["repeat"].nunique())
+    rows = np.array(list(resamples(means["repeat"].nunique())))
     groups = means.groupby(by, sort=False)
     return {key: group[column].to_numpy()[rows].mean(1) for key, group in groups}
 

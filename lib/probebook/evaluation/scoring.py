@@ -29,6 +29,9 @@ FEWEST_OF_A_CLASS = 5
 # Several probes may be tried, so one must clear chance by more than the usual two.
 STANDARD_ERRORS = 3
 
+# Up to this many test pairs, the resamples are kept for the next call. That takes 16 MB.
+_MOST_PAIRS_KEPT = 1000
+
 
 # Scores on one cell.
 
@@ -98,17 +101,24 @@ def describe_directions(cell: Cell, directions: Floats, references: Floats) -> p
 def resampled_test_means(cell: Cell, values: Floats) -> Floats:
     """Average `(k, test pairs)` over the pairs and their resamples, as `(1 + RESAMPLES, k)`."""
     pairs = values.shape[1]
-    return _resample_counts(pairs, cell.data) @ values.T / pairs
+    if pairs <= _MOST_PAIRS_KEPT:
+        return _resample_counts(pairs, cell.data) @ values.T / pairs
+    resamples = intervals.resamples(pairs, cell.data)
+    return np.array([values @ np.bincount(rows, minlength=pairs) for rows in resamples]) / pairs
 
 
-def resampled_sign_free_mean(cell: Cell, right: Floats) -> Floats:
-    """Resample max(a, 1 − a), averaged over k, where a is the mean of `(k, test pairs)`.
+def sign_free_mean(accuracy: Floats) -> Floats:
+    """Average max(a, 1 − a) over k probes, given their resampled accuracies `(1 + RESAMPLES, k)`.
 
     The test pairs choose between a and 1 − a once, for all the resamples. Choosing anew would
     lift every resample of a probe that is at chance.
     """
-    accuracy = resampled_test_means(cell, right)
     return np.where(accuracy[0] < 0.5, 1 - accuracy, accuracy).mean(1)
+
+
+def resampled_sign_free_mean(cell: Cell, right: Floats) -> Floats:
+    """Resample max(a, 1 − a), averaged over k, where a is the mean of `(k, test pairs)`."""
+    return sign_free_mean(resampled_test_means(cell, right))
 
 
 def resampled_sign_free_accuracy(cell: Cell, directions: Floats) -> Floats:
