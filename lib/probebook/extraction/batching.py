@@ -1,7 +1,9 @@
 """Run inputs in batches of similar length, which shrink when memory runs out."""
 
 import gc
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +29,22 @@ _OUT_OF_MEMORY_MESSAGES = (
     "invalid buffer size",  # MPS, for one tensor that is too large.
 )
 
+# Whether the running code is inside `one_text_at_a_time`.
+RUNS_ALONE = ContextVar("runs_alone", default=False)
+
+
+@contextmanager
+def one_text_at_a_time() -> Iterator[None]:
+    """Inside this context, each input has a plain forward pass to itself.
+
+    That is for hooks that choose tokens by their place, which sorting and padding would change.
+    """
+    previous = RUNS_ALONE.set(True)
+    try:
+        yield
+    finally:
+        RUNS_ALONE.reset(previous)
+
 
 @dataclass
 class Batcher:
@@ -50,12 +68,22 @@ class Batcher:
         bar: tqdm | None = None,
     ) -> Outputs:
         """Call `forward` on the items, sorted by length, and return its outputs in their order."""
+        results = [outputs for _, outputs in self.batches(forward, items, lengths, bar)]
+        return _restore_order(results, longest_first(lengths))
+
+    def batches(
+        self,
+        forward: Forward,
+        items: Sequence[Any],
+        lengths: Sequence[int],
+        bar: tqdm | None = None,
+    ) -> Iterator[tuple[list[int], Outputs]]:
+        """Call `forward` on the items, longest first. Yield each batch's indices and outputs."""
         order = longest_first(lengths)
-        results = []
         done = 0
         while done < len(order):
             longest = lengths[order[done]]
-            size = max(self.budget // longest, 1)
+            size = 1 if RUNS_ALONE.get() else max(self.budget // longest, 1)
             batch = order[done : done + size]
             outputs = _run_if_it_fits(forward, [items[k] for k in batch])
             if outputs is None:
@@ -72,11 +100,10 @@ class Batcher:
                     "The model gave states that are NaN or infinite. "
                     "float16 overflows in many models: use the dtype float32 or bfloat16."
                 )
-            results.append(outputs)
             done += len(batch)
             if bar is not None:
                 bar.update(sum(lengths[k] for k in batch))
-        return _restore_order(results, order)
+            yield batch, outputs
 
 
 def longest_first(lengths: Sequence[int]) -> list[int]:

@@ -6,11 +6,11 @@ import json
 import sys
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import transformers
 
@@ -24,6 +24,27 @@ from probebook.options import ExtractionOptions
 CHAT_DATE = datetime(2024, 7, 26)
 # With no files to read, transformers makes a tokenizer of special tokens and a word mark or two.
 _SMALLEST_VOCABULARY = 4
+# Stands in for a message's content, to show where a template puts it. It is in no alphabet.
+_PLACEHOLDER = "\ue000\ue001"
+
+# Messages, each with a "role" and a "content".
+Chat = Sequence[Mapping[str, Any]]
+
+
+class Reading(NamedTuple):
+    """The tokens of a text or a chat, and which of them are read.
+
+    Attributes:
+        ids: Every token that the model is given.
+        start: With `stop`, `ids[start:stop]` are a text's own tokens, without those that the
+            tokenizer adds, or the tokens of the content of a chat's last message.
+        last: The index of the token that the pooling "last" reads.
+    """
+
+    ids: Sequence[int]
+    start: int
+    stop: int
+    last: int = -1
 
 
 @dataclass(frozen=True)
@@ -145,6 +166,12 @@ class Model(Checkpoint):
             provenance["base_revision"] = self.base.revision
         return provenance
 
+    def parts_to_pool(self, pool: str | None) -> tuple[str, ...]:
+        """List the parts that can be pooled so. An encoder-decoder's decoder reads no text."""
+        if self.kind == "encoder-decoder" and pool != "last":
+            return ("encoder",)
+        return self.parts
+
     def layers(self, part: str, layer: int | str) -> list[int]:
         """Turn a layer's number, or "all", into indices of `hidden_states`; 0 is the embeddings."""
         if part not in self.parts:
@@ -172,15 +199,7 @@ class Model(Checkpoint):
 
     def tokenize(self, texts: Sequence[str], *, special: bool = True) -> list[list[int]]:
         """Return each text's token ids, neither padded nor cut, with special tokens if asked."""
-        encoded = self.tokenizer(list(texts), add_special_tokens=special, verbose=False)
-        highest = max((max(ids, default=0) for ids in encoded["input_ids"]), default=0)
-        if highest >= self.vocabulary_size:
-            token = self.tokenizer.convert_ids_to_tokens(highest)
-            raise ProbebookError(
-                f"The tokenizer of {self.name} has the token {token!r}, for which the model has no "
-                "embedding. Use the tokenizer that the model was trained with."
-            )
-        return encoded["input_ids"]
+        return self._encode(texts, add_special_tokens=special)["input_ids"]
 
     def tokenize_chats(self, chats: Sequence[Sequence[str]]) -> list[list[int]]:
         """Return the token ids of chats, each a user's turn and perhaps the assistant's reply.
@@ -192,19 +211,97 @@ class Model(Checkpoint):
             [{"role": role, "content": text} for role, text in zip(roles, chat, strict=False)]
             for chat in chats
         ]
+        texts = self._render(messages, "a question and its answer", continue_final_message=True)
+        return self.tokenize(texts, special=False)
+
+    def read_text(self, text: str) -> Reading:
+        """Tokenize a text, and find its own tokens among those that the tokenizer adds."""
+        encoded = self._encode([text], return_special_tokens_mask=True)
+        ids, is_added = encoded["input_ids"][0], encoded["special_tokens_mask"][0]
+        own = [index for index, added in enumerate(is_added) if not added]
+        if not own:
+            return Reading(ids, 0, 0)
+        return Reading(ids, own[0], own[-1] + 1)
+
+    def read_chat(self, messages: Chat) -> Reading:
+        """Put a chat through the template, and find the tokens of its last message's content.
+
+        The template writes all the special tokens, so the tokenizer adds none. A token that lies
+        across the content's edge counts, unless all that it has of the content is white space.
+        """
+        if not self.tokenizer.chat_template:
+            raise ProbebookError(
+                f"{self.name} has no chat template. Use a chat model, or write the chat as a text."
+            )
+        if not self.tokenizer.is_fast:
+            raise ProbebookError(
+                f"The tokenizer of {self.name} does not say where in a text its tokens are, so a "
+                "message cannot be found. Use a fast tokenizer, or write the chat as a text."
+            )
+        text, begin, end = self._find_last_content(messages)
+        encoded = self._encode([text], add_special_tokens=False, return_offsets_mapping=True)
+        own = []
+        for index, (left, right) in enumerate(encoded["offset_mapping"][0]):
+            is_inside = begin <= left and begin < right <= end
+            overlap = text[max(left, begin) : min(right, end)]
+            if is_inside or overlap.strip():
+                own.append(index)
+        if not own:
+            raise ProbebookError(f"The last message is no tokens to {self.name}.")
+        return Reading(encoded["input_ids"][0], own[0], own[-1] + 1, last=own[-1])
+
+    def _find_last_content(self, messages: Chat) -> tuple[str, int, int]:
+        """Return a chat as one text, and the characters where its last content begins and ends.
+
+        A search for the content could find the same words elsewhere, or miss them if the template
+        trims them. So the chat is also written with a placeholder, to see what stands around it.
+        """
+        *earlier, last = messages
+        with_placeholder = [*earlier, {**last, "content": _PLACEHOLDER}]
+        text, outline = self._render([list(messages), with_placeholder], "this chat")
+        before, placeholder, after = outline.rpartition(_PLACEHOLDER)
+        if placeholder and text.endswith(after):
+            end = len(text) - len(after)
+            if text.startswith(before):
+                return text, len(before), end
+            # What comes before depends on the content, as where a template sets reasoning apart.
+            for content in (last["content"], last["content"].strip()):
+                if text[:end].endswith(content):
+                    return text, end - len(content), end
+        raise ProbebookError(
+            f"The chat template of {self.name} leaves out or rewrites the last message, so its "
+            "tokens cannot be found. End the chat on another message, or write it as a text."
+        )
+
+    def _render(self, chats: Sequence[Chat], what: str, **options: Any) -> list[str]:
+        """Write each chat as one text, by the chat template. `what` names them in an error."""
         try:
-            texts = self.tokenizer.apply_chat_template(
-                messages,
-                chat_template=_with_fixed_date(self.tokenizer.get_chat_template()),
-                tokenize=False,
-                continue_final_message=True,
+            template = _with_fixed_date(self.tokenizer.get_chat_template())
+            return self.tokenizer.apply_chat_template(
+                chats, chat_template=template, tokenize=False, **options
             )
         except Exception as error:  # A template can raise anything.
             raise ProbebookError(
-                f"The chat template of {self.name} fails on a question and its answer: "
-                f"{first_line(error)}"
+                f"The chat template of {self.name} fails on {what}: {first_line(error)}"
             ) from None
-        return self.tokenize(texts, special=False)
+
+    def _encode(self, texts: Sequence[str], **options: Any) -> Any:
+        """Call the tokenizer, and refuse a token that the model has no embedding for."""
+        encoded = self.tokenizer(list(texts), verbose=False, **options)
+        highest = max((max(ids, default=0) for ids in encoded["input_ids"]), default=0)
+        if highest >= self.vocabulary_size:
+            token = self.tokenizer.convert_ids_to_tokens(highest)
+            raise ProbebookError(
+                f"The tokenizer of {self.name} has the token {token!r}, for which the model has no "
+                "embedding. Use the tokenizer that the model was trained with."
+            )
+        return encoded
+
+    @functools.cached_property
+    def added_tokens(self) -> tuple[list[int], list[int]]:
+        """The special tokens that the tokenizer puts before every text, and those it puts after."""
+        ids, start, stop, _ = self.read_text("a")
+        return list(ids[:start]), list(ids[stop:])
 
     # The weights
 
@@ -271,7 +368,14 @@ def model_from_provenance(
     settings = {key: provenance[key] for key in keys if key in provenance}
     model = Model(location or name, **options.for_model() | settings)
     if not _has_revisions(model, provenance):
-        raise ProbebookError(f"{model.name} is not the version of {name} that was used.")
+        if model.revision == provenance["revision"]:
+            cause = f"its base model, {model.base.path}, has other files"
+        else:
+            cause = f"its revision is {model.revision[:12]}, not {provenance['revision'][:12]}"
+        raise ProbebookError(
+            f"The model at {model.location} is not the version that was used: {cause}. "
+            f"Name the {name} that gave the states with --model, or extract them again."
+        )
     return model
 
 

@@ -13,8 +13,7 @@ Write hₖ(x)ₜ for the state of token t of the text x = x₁ … xₙ at layer
 comes after the final norm. The state of the whole text is that of its last token, hₖ(x)ₙ.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -28,21 +27,34 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 
 from probebook.errors import ProbebookError, notify
 from probebook.extraction.architecture import (
-    blocks_of,
     forward_arguments,
     longrope_threshold,
-    stack_config,
     text_stack,
 )
-from probebook.extraction.batching import Outputs, in_groups, is_out_of_memory, progress_bar
+from probebook.extraction.batching import (
+    RUNS_ALONE,
+    Outputs,
+    in_groups,
+    is_out_of_memory,
+    progress_bar,
+)
+from probebook.extraction.forward import (
+    Layers,
+    Pooling,
+    Tokens,
+    each_token,
+    last_token,
+    mean_of_tokens,
+    pad,
+    pool_layers,
+    run_batch,
+    run_to_layers,
+    select_layers,
+    start_token,
+    whole,
+)
 from probebook.extraction.images import extract_images
-from probebook.extraction.model import Model, Shortcuts
-
-# The token ids of one text.
-Tokens = Sequence[int]
-# The layers that are wanted from each part of a model, such as {"encoder": [6, 12]}.
-Layers = Mapping[str, Sequence[int]]
-
+from probebook.extraction.model import Model, Reading, Shortcuts
 
 # 1. pb.extract
 
@@ -133,162 +145,57 @@ def _as_list(inputs: Any) -> list[Any]:
     return list(inputs)
 
 
-# 2. The forward pass
+# 2. The states of a batch
 
 
-@torch.inference_mode()
-def last_token_states(model: Model, texts: Sequence[Tokens], layers: Layers) -> Outputs:
-    """Return hₖ(x)ₙ for one batch of texts: for each part, a tensor `(texts, layers, d)`.
+@torch.no_grad()  # Under `inference_mode`, what a user's model caches could not be trained through.
+def pooled_states(
+    model: Model, readings: Sequence[Reading], layers: Layers, pool: str | None
+) -> Outputs:
+    """Return the states of one batch: for each part, a tensor `(inputs, layers, d)`.
+
+    `pool` is "last" or "mean". With None the shape is `(inputs, tokens, layers, d)`, where zeros
+    follow each input's own tokens.
 
     An encoder-decoder's encoder reads the text. Its decoder reads only its start token, so the
-    decoder's state is the one at that token.
+    decoder's state is the one at that token, and it has nothing to pool.
     """
-    return _last_states(model, texts, layers, safe_shortcuts(model, texts, layers))
-
-
-def _last_states(
-    model: Model, texts: Sequence[Tokens], layers: Layers, shortcuts: Shortcuts
-) -> Outputs:
-    """Run the texts together or, if padding would move their states, in groups of one length."""
-    forward = partial(_forward, model, layers=layers, early_stop=shortcuts.early_stop)
-    if shortcuts.padding:
-        return forward(texts)
-    return in_groups(forward, texts, key=len)
-
-
-def _forward(model: Model, texts: Sequence[Tokens], layers: Layers, early_stop: bool) -> Outputs:
-    """Run one padded batch, and read the state of each text at each of the layers."""
-    ids, mask = _pad(model, texts)
-    last = mask.sum(1).cpu() - 1
-    stack = text_stack(model.network, model.kind)
-    run_stack = partial(stack, input_ids=ids, attention_mask=mask, output_hidden_states=True)
-    if model.kind != "encoder-decoder" or "decoder" not in layers:
-        part = model.parts[0]
-        states = _run_to_layers(model, part, run_stack, layers[part], early_stop)
-        return {part: _read_at(model, states, last)}
-
-    # The decoder attends to the encoder's last layer, so the whole encoder runs.
-    encoded = run_stack()
-    outputs = {}
-    if "encoder" in layers:
-        states = _select_layers(model, "encoder", encoded, layers["encoder"])
-        outputs["encoder"] = _read_at(model, states, last)
-    start_ids, _ = _pad(model, [[_start_token(model, text)] for text in texts])
-    run_decoder = partial(
-        model.network,
-        encoder_outputs=encoded,
-        attention_mask=mask,
-        decoder_input_ids=start_ids,
-        use_cache=False,
-        output_hidden_states=True,
-    )
-    states = _run_to_layers(model, "decoder", run_decoder, layers["decoder"], early_stop)
-    outputs["decoder"] = _read_at(model, states, torch.zeros_like(last))
-    return outputs
-
-
-def _pad(model: Model, texts: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
-    """Return the token ids and the attention mask of a batch, on the model's device.
-
-    The padding is on the right, whatever the tokenizer prefers, so that real tokens keep the
-    positions that they would have alone.
-    """
-    pad_id = model.tokenizer.pad_token_id
-    if pad_id is None or not 0 <= pad_id < model.vocabulary_size:
-        pad_id = 0
-    rows = [torch.tensor(text) for text in texts]
-    ids = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=pad_id)
-    lengths = torch.tensor([len(text) for text in texts])
-    mask = torch.arange(ids.shape[1]) < lengths[:, None]
-    return ids.to(model.device), mask.long().to(model.device)
-
-
-def _start_token(model: Model, text: Tokens) -> int:
-    """Return the token that a decoder reads first. mBART's is the last token of the text."""
-    return text[-1] if model.start_token is None else model.start_token
-
-
-class _EarlyStop(Exception):
-    """Ends a forward pass from inside a hook, once every wanted layer has been seen."""
-
-
-def _run_to_layers(
-    model: Model, part: str, run: Callable[[], Any], layers: Sequence[int], early_stop: bool
-) -> list[tuple[int, Tensor]]:
-    """Call `run`, a forward pass, and return each layer's number and `(texts, tokens, d)` states.
-
-    Layer k is also what goes into `blocks[k]`. So with `early_stop`, hooks take the states there,
-    and end the pass before the first block that is not needed.
-    """
-    # One block always runs, because a model learns the length of its cache from the first.
-    blocks_needed = max(1, *layers)
-    if not early_stop or blocks_needed == model.depths[part]:
-        return _select_layers(model, part, run(), layers)
-
-    captured = {}
-
-    def capture(layer: int, block: nn.Module, args: tuple[Any, ...], kwargs: Any) -> None:
-        captured[layer] = args[0] if args else kwargs["hidden_states"]
-        if layer == blocks_needed:
-            raise _EarlyStop
-
-    blocks = blocks_of(model.network, model.kind, part, model.depths[part])
-    with ExitStack() as hooks, suppress(_EarlyStop):
-        for layer in {*layers, blocks_needed}:
-            hook = partial(capture, layer)
-            hooks.enter_context(blocks[layer].register_forward_pre_hook(hook, with_kwargs=True))
-        run()
-    return [(layer, _main_stream(model, part, captured[layer])) for layer in layers]
-
-
-def _select_layers(
-    model: Model, part: str, output: Any, layers: Sequence[int]
-) -> list[tuple[int, Tensor]]:
-    """Return each layer's number and states, from the output of a pass that ran to its end."""
-    if hasattr(output, "decoder_hidden_states"):
-        hidden_states = list(output.decoder_hidden_states)
+    if not set(layers) <= set(model.parts_to_pool(pool)):
+        raise ProbebookError(
+            f"The decoder of {model.name} reads only its start token, so it has no state for each "
+            "of a text's tokens. Use the part 'encoder', or the pooling 'last'."
+        )
+    pooling: Pooling
+    if pool == "last":
+        pooling = last_token
+    elif pool == "mean":
+        pooling = mean_of_tokens
     else:
-        hidden_states = list(output.hidden_states)
-        # CLIP and Gemma 3n list their last layer before the final norm.
-        if getattr(output, "last_hidden_state", None) is not None:
-            hidden_states[-1] = output.last_hidden_state
-    depth = model.depths[part]
-    selected = []
-    for layer in layers:
-        if layer != depth and len(hidden_states) != depth + 1:
-            raise ProbebookError(
-                f"Layer {layer} of {model.name} is not one state for each token. "
-                "Ask for the last layer."
-            )
-        states = hidden_states[-1] if layer == depth else hidden_states[layer]
-        selected.append((layer, _main_stream(model, part, states)))
-    return selected
+        longest = max(reading.stop - reading.start for reading in readings)
+        pooling = partial(each_token, width=longest)
+    shortcuts = safe_shortcuts(model, [reading.ids for reading in readings], layers)
+    return _run(model, readings, layers, pooling, shortcuts)
 
 
-def _main_stream(model: Model, part: str, states: Tensor) -> Tensor:
-    """Return the states as they are or, of Gemma 3n's several streams, the one its blocks read."""
-    stream = getattr(stack_config(model.config, part), "altup_active_idx", None)
-    if stream is not None and states.ndim == 4:
-        return states[stream]
-    return states
+def last_token_states(model: Model, texts: Sequence[Tokens], layers: Layers) -> Outputs:
+    """Return the state of the last token of each text, given as token ids, like `pooled_states`."""
+    return pooled_states(model, [whole(text) for text in texts], layers, "last")
 
 
-def _read_at(model: Model, layers: Sequence[tuple[int, Tensor]], positions: Tensor) -> Tensor:
-    """Read one token of each text in every layer, and return float32 `(texts, layers, d)`.
-
-    `positions` is on the CPU, from where it can index a layer on any device.
-    """
-    rows = torch.arange(len(positions))
-    vectors = []
-    for layer, states in layers:
-        if states is None or states.ndim != 3 or len(states) != len(positions):
-            raise ProbebookError(
-                f"Layer {layer} of {model.name} is not one state for each token. Ask for another."
-            )
-        vectors.append(states[rows, positions].float().cpu())
-    if len({vector.shape for vector in vectors}) > 1:
-        raise ProbebookError(f"The layers of {model.name} differ in width. Ask for one.")
-    return torch.stack(vectors, dim=1)
+def _run(
+    model: Model,
+    readings: Sequence[Reading],
+    layers: Layers,
+    pooling: Pooling,
+    shortcuts: Shortcuts,
+) -> Outputs:
+    """Run the inputs together or, if padding would move their states, in groups of one length."""
+    forward = partial(
+        run_batch, model, layers=layers, pooling=pooling, early_stop=shortcuts.early_stop
+    )
+    if shortcuts.padding:
+        return forward(readings)
+    return in_groups(forward, readings, key=lambda reading: len(reading.ids))
 
 
 # 3. Contrast pairs, and the cache of their shared prefix
@@ -325,8 +232,8 @@ def _pair_states(
     it needs no position ids, and is right for sliding windows and relative positions too.
     """
     if not shortcuts.pairs_in_one_pass:
-        return _last_states(model, texts, layers, shortcuts)
-    ids, mask = _pad(model, texts)
+        return _run(model, [whole(text) for text in texts], layers, last_token, shortcuts)
+    ids, mask = pad(model, texts)
     last = mask.sum(1).cpu() - 1
     prefix_lengths = torch.tensor(_prefix_lengths(texts))
     wanted = layers["decoder"]
@@ -338,19 +245,20 @@ def _pair_states(
     else:
         cut, cache = 0, {}
     endings = ids[:, cut:]
+    readings = [whole(text[cut:]) for text in texts]
     inputs = {"input_ids": endings, "attention_mask": mask, "output_hidden_states": True, **cache}
 
     if not zero_shot:
         run_stack = partial(text_stack(model.network, model.kind), **inputs)
-        states = _run_to_layers(model, "decoder", run_stack, wanted, shortcuts.early_stop)
-        return {"decoder": _read_at(model, states, last - cut)}
+        states = run_to_layers(model, "decoder", run_stack, wanted, shortcuts.early_stop)
+        return {"decoder": pool_layers(model, states, readings, last_token)}
 
     output = model.network(**inputs)
-    states = _select_layers(model, "decoder", output, wanted)
+    states = select_layers(model, "decoder", output, wanted)
     positions = torch.arange(cut, ids.shape[1])
     is_answer = (positions >= prefix_lengths[:, None]) & (positions <= last[:, None])
     return {
-        "decoder": _read_at(model, states, last - cut),
+        "decoder": pool_layers(model, states, readings, last_token),
         "zero_shot": _log_probability(output.logits, endings, is_answer),
     }
 
@@ -372,7 +280,7 @@ def _prefix_cache(
         output_hidden_states=True,
         **argument,
     )
-    _run_to_layers(model, "decoder", run_stack, layers, early_stop)
+    run_to_layers(model, "decoder", run_stack, layers, early_stop)
     plain_layers = (DynamicLayer, DynamicSlidingWindowLayer)
     is_plain = all(type(layer) in plain_layers for layer in cache.layers)
     if not is_plain or cache.get_seq_length() != prefixes.shape[1]:
@@ -420,7 +328,7 @@ def _causal_answers(model: Model, texts: Sequence[Tokens]) -> Tensor:
     """Return the log-probability of each answer in a list of pairs, from one pass on each text."""
     scores = []
     for text, prefix_length in zip(texts, _prefix_lengths(texts), strict=True):
-        ids, mask = _pad(model, [text])
+        ids, mask = pad(model, [text])
         logits = model.network(input_ids=ids, attention_mask=mask).logits
         is_answer = torch.arange(len(text))[None] >= prefix_length
         scores.append(_log_probability(logits, ids, is_answer))
@@ -435,13 +343,13 @@ def encoder_decoder_answers(model: Model, questions: Sequence[Sequence[Tokens]])
     """
 
     def forward(batch: Sequence[Sequence[Tokens]]) -> Outputs:
-        ids, mask = _pad(model, [prompt for prompt, *_ in batch])
+        ids, mask = pad(model, [prompt for prompt, *_ in batch])
         encoded = model.network.get_encoder()(input_ids=ids, attention_mask=mask)
         encoded["last_hidden_state"] = encoded.last_hidden_state.repeat_interleave(2, dim=0)
         answers = [
-            [_start_token(model, prompt), *answer] for prompt, *both in batch for answer in both
+            [start_token(model, prompt), *answer] for prompt, *both in batch for answer in both
         ]
-        answer_ids, answer_mask = _pad(model, answers)
+        answer_ids, answer_mask = pad(model, answers)
         width = max(answer_ids.shape[1] - 1, 1)  # The last token predicts nothing that counts.
         logits = model.network(
             encoder_outputs=encoded,
@@ -473,6 +381,8 @@ def safe_shortcuts(
     zero_shot: bool = False,
 ) -> Shortcuts:
     """Return the shortcuts that give this model's own states. Each task is tried only once."""
+    if RUNS_ALONE.get():
+        return Shortcuts()
     task = repr([layers, causal_pairs, zero_shot])
     if task not in model.shortcuts:
         found = _try_shortcuts(model, layers, causal_pairs, zero_shot)
@@ -491,7 +401,7 @@ def safe_shortcuts(
 def _try_shortcuts(model: Model, layers: Layers, causal_pairs: bool, zero_shot: bool) -> Shortcuts:
     """Add one shortcut at a time, and keep it if the states are still those of a plain pass."""
     texts = _trial_pairs(model)
-    plain = _last_states(model, texts, layers, Shortcuts())
+    plain = _pair_states(model, texts, layers, Shortcuts(), zero_shot=False)
 
     def is_safe(candidate: Shortcuts, tolerance: float = _TOLERANCES[model.dtype]) -> bool:
         try:
@@ -525,10 +435,10 @@ def is_causal(model: Model) -> bool:
     if model.kind != "decoder":
         return False
     if model.causal is None:
-        ids, mask = _pad(model, _trial_pairs(model)[:2])
+        ids, mask = pad(model, _trial_pairs(model)[:2])
         stack = text_stack(model.network, model.kind)
         output = stack(input_ids=ids, attention_mask=mask, output_hidden_states=True)
-        ((_, states),) = _select_layers(model, "decoder", output, [model.depths["decoder"]])
+        ((_, states),) = select_layers(model, "decoder", output, [model.depths["decoder"]])
         first, second = states[:, :-2].float()  # The two texts differ in their last two tokens.
         model.causal = _agree(first, second, _TOLERANCES[model.dtype])
         if not model.causal:
