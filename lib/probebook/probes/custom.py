@@ -4,9 +4,8 @@ They are loaded from `--method FILE.py:NAME` or handed to `pb.compare`, and then
 book's methods.
 """
 
+import contextlib
 import inspect
-import runpy
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,39 +20,30 @@ from probebook.errors import ProbebookError, first_line
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.loss_probe import LossProbe, required_arguments
+from probebook.probes.method_files import run_method_files
 from probebook.probes.protocol import MD_AUTO, Protocol, listed_methods
 
 
 def load_methods(entries: Sequence[str]) -> dict[str, Any]:
     """Run the file of each entry FILE.py:NAME, and return the estimators by name."""
-    methods = {}
+    files = {}
     for entry in entries:
         file, _, name = entry.rpartition(":")
         if not file or not name.isidentifier():
             raise ProbebookError(f"A method of your own is given as FILE.py:NAME, not {entry!r}.")
-        if name in methods:
+        if name in files:
             raise ProbebookError(f"Two methods are called {name}. Rename one of them.")
-        defined = _run_file(Path(file).expanduser())
+        files[name] = Path(file).expanduser()
+
+    definitions = run_method_files(list(files.values()))
+    methods = {}
+    for name, path in files.items():
+        defined = definitions[path]
         if name not in defined:
             names = [other for other in defined if not other.startswith("_")]
-            raise ProbebookError(f"{file} does not define {name}, only {names}.")
+            raise ProbebookError(f"{path} does not define {name}, only {names}.")
         methods[name] = as_estimator(name, defined[name])
     return methods
-
-
-def _run_file(path: Path) -> dict[str, Any]:
-    """Run a Python file, and return what it defines. It may import the files in its folder."""
-    if not path.is_file():
-        raise ProbebookError(f"There is no file {path}.")
-    folder = str(path.resolve().parent)
-    if folder not in sys.path:
-        sys.path.append(folder)
-    try:
-        return runpy.run_path(str(path), run_name="probebook_method")
-    except (Exception, SystemExit) as error:
-        raise ProbebookError(
-            f"Running {path} raised {type(error).__name__}: {first_line(error)}"
-        ) from error
 
 
 def as_estimator(name: str, given: Any) -> Any:
@@ -146,7 +136,8 @@ def train_user_method(
     direction = getattr(classifier, "direction_", ())
     if np.shape(direction) == (dimensions,):
         found["directions"] = np.array([direction], np.float64) / np.linalg.norm(direction)
-    if hasattr(classifier, "lam_"):
+    # A user's `lam_` may be missing, None, or anything else that is not one number.
+    with contextlib.suppress(AttributeError, TypeError, ValueError):
         found["lambda"] = np.array(float(classifier.lam_))
     return found
 
