@@ -26,6 +26,10 @@ from probebook.probes.inputs import Floats
 def features(a: Tensor) -> Tensor:
     """Map each row a to ψ(a) = [a, 1] / √(|a|² + 1). The kernel is k(a, a′) = v ψ(a)ᵀψ(a′)."""
     extended = torch.hstack([a, a.new_ones(len(a), 1)])
+    # The norm overflows above 1e154, so each row is first divided by a power of two near its
+    # largest entry, which loses no digit.
+    largest = extended.abs().amax(dim=1, keepdim=True)
+    extended /= largest / torch.frexp(largest).mantissa
     return extended / extended.norm(dim=1, keepdim=True)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from probebook.gpp.estimator import GPP
 from probebook.gpp.posterior import Measures
-from probebook.probes.baselines import Baseline
+from probebook.probes.baselines import Baseline, length
 from probebook.probes.inputs import Floats, Labels
 
 
@@ -34,4 +34,4 @@ class GPPProbe(Baseline):
         assert latents is not None
         alpha, beta = latents
         weights = (alpha.weights - beta.weights).cpu().numpy()
-        return weights[:-1], weights[-1]
+        return weights[:-1], weights[-1] / length(weights[:-1])

@@ -6,17 +6,27 @@ They read single statements as well as contrast pairs.
 from typing import Any, Self
 
 import numpy as np
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+import scipy.linalg
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from probebook.errors import ProbebookError
 from probebook.probes.estimators import PairProbe
-from probebook.probes.inputs import Floats, Labels, as_answer_order, as_labels, as_numbers, as_pairs
+from probebook.probes.inputs import (
+    FLIP_HALF,
+    Floats,
+    Labels,
+    as_answer_order,
+    as_labels,
+    as_numbers,
+    as_pairs,
+    warn_if_one_sided,
+)
 from probebook.probes.normalisation import AnswerMeans, Normalisation
+from probebook.probes.shrinkage import solve_within_class_covariance
 
-# Centred rows that are all smaller than this hold float32's rounding and nothing else.
+# Standardised rows that are all smaller than this hold float32's rounding and nothing else.
 _ROUNDING_ERROR = 1e-4
 _NOTHING_TO_PROBE = (
     "The states do not differ between the labels, so there is nothing to probe. Layer 0 often "
@@ -47,6 +57,15 @@ def contrasts(halves: Floats) -> Floats:
     return halves[:, :, 0]
 
 
+def length(weights: Floats) -> float:
+    """Return the length of a classifier's weights, and refuse weights that are all zero."""
+    # Unlike NumPy's norm, SciPy's neither overflows nor vanishes at extreme scales.
+    norm = float(scipy.linalg.norm(weights))
+    if norm == 0:
+        raise ProbebookError(_NOTHING_TO_PROBE)
+    return norm
+
+
 class Baseline(PairProbe):
     """A linear classifier of standardised statements `(n, d)`, or of pairs' displacements.
 
@@ -59,26 +78,30 @@ class Baseline(PairProbe):
         if y is None:
             raise ProbebookError(f"{type(self).__name__} needs labels: call fit(X, y).")
         labels = as_labels(y, len(states))
+        are_pairs = states.shape[2] == 2
         if labels.min() == labels.max():
-            raise ProbebookError(f"Every training label is {labels[0]}, and a probe needs both.")
+            message = f"Every training label is {labels[0]}, and a probe needs both."
+            raise ProbebookError(f"{message} {FLIP_HALF}" if are_pairs else message)
+        if are_pairs:
+            warn_if_one_sided(labels)
         answer_means = None
         if answer_order is not None:
             order = as_answer_order(answer_order, len(as_pairs(X)))
             answer_means = AnswerMeans.of(states, order)
             states = answer_means(states, order)
+        self._forget()
         self._normalisation = Normalisation.of(states)
         self._answer_means = answer_means
 
         rows = self._rows(states)
-        if np.abs(rows).max() <= _ROUNDING_ERROR:
+        # The rows of pairs are always standardised. Those of statements may have any scale.
+        tolerance = _ROUNDING_ERROR if are_pairs else 0
+        if np.abs(rows).max() <= tolerance:
             raise ProbebookError(_NOTHING_TO_PROBE)
         weights, bias = self._solve(rows, labels)
-        norm = float(np.linalg.norm(weights))
-        if norm == 0:
-            raise ProbebookError(_NOTHING_TO_PROBE)
-        self.direction_ = weights / norm
-        self.norm_ = norm
-        self.bias_ = float(bias / norm)
+        self.norm_ = length(weights)
+        self.direction_ = weights / self.norm_
+        self.bias_ = float(bias)
         self.classes_ = np.array([0, 1])
         return self
 
@@ -143,7 +166,7 @@ class Baseline(PairProbe):
         return contrasts(self._scaling(states)).mean(1)
 
     def _solve(self, rows: Floats, y: Labels) -> tuple[Floats, float]:
-        """Fit the classifier, and return its weights and its intercept."""
+        """Fit the classifier, and return its weights, and its intercept over their `length`."""
         raise NotImplementedError
 
 
@@ -169,17 +192,26 @@ class MassMean(Baseline):
         false_mean, true_mean = rows[y == 0].mean(0), rows[y == 1].mean(0)
         weights = true_mean - false_mean
         midpoint = (true_mean + false_mean) / 2
-        return weights, -weights @ midpoint
+        direction = weights / length(weights)
+        return weights, -direction @ midpoint
 
 
 class LDA(Baseline):
-    """scikit-learn's linear discriminant, with Ledoit and Wolf's shrinkage of the covariance."""
+    """The linear discriminant, with Ledoit and Wolf's shrinkage of the covariance.
+
+    It equals scikit-learn's `LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto")`, whose
+    cost grows as d³ however few the rows are.
+    """
 
     def _solve(self, rows: Floats, y: Labels) -> tuple[Floats, float]:
         if np.bincount(y).min() < 2:
             raise ProbebookError("LDA needs at least two training rows of each label.")
-        model = LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto").fit(rows, y)
-        return model.coef_[0], model.intercept_[0]
+        false_rows, true_rows = rows[y == 0], rows[y == 1]
+        false_mean, true_mean = false_rows.mean(0), true_rows.mean(0)
+        weights = solve_within_class_covariance([false_rows, true_rows], true_mean - false_mean)
+        midpoint = (true_mean + false_mean) / 2
+        intercept = np.log(len(true_rows) / len(false_rows)) - weights @ midpoint
+        return weights, intercept / length(weights)
 
 
 class Logistic(Baseline):
@@ -187,7 +219,8 @@ class Logistic(Baseline):
 
     def _solve(self, rows: Floats, y: Labels) -> tuple[Floats, float]:
         model = LogisticRegression(max_iter=2000).fit(rows, y)
-        return model.coef_[0], model.intercept_[0]
+        weights = model.coef_[0]
+        return weights, model.intercept_[0] / length(weights)
 
 
 BASELINES = {"Mass-mean": MassMean(), "LDA": LDA(), "Logistic": Logistic()}

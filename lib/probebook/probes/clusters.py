@@ -8,7 +8,7 @@ from sklearn.cluster import HDBSCAN
 from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from sklearn.utils.validation import check_is_fitted
 
-from probebook.probes.inputs import Floats, Labels, as_pairs, check_count
+from probebook.probes.inputs import Floats, Labels, as_pairs, check_count, warn_if_one_sided
 from probebook.probes.normalisation import Normalisation
 
 _OUTLIER = -1  # HDBSCAN's label for a pair in no cluster.
@@ -19,7 +19,7 @@ class ClusterNormalisation(TransformerMixin, BaseEstimator):
 
     Put it before a probe, as in `make_pipeline(pb.ClusterNormalisation(), pb.CCS())`. HDBSCAN
     clusters the training pairs, and its outliers keep the global statistics. A new pair goes with
-    the training pair whose midpoint is nearest. It reads no label.
+    the training pair whose midpoint is nearest. It learns nothing from labels.
 
     Args:
         min_cluster_size: The fewest pairs that HDBSCAN calls a cluster.
@@ -35,6 +35,7 @@ class ClusterNormalisation(TransformerMixin, BaseEstimator):
         """Find the clusters and their statistics."""
         check_count("min_cluster_size", self.min_cluster_size)
         pairs = as_pairs(X)
+        warn_if_one_sided(y)
         # The statistics of all the pairs serve for the outliers, and for finding the clusters.
         self._normalisations = {_OUTLIER: Normalisation.of(pairs)}
         self._midpoints = self._midpoints_of(pairs)

@@ -6,7 +6,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from probebook.probes.inputs import Floats, as_pairs
+from probebook.probes.inputs import Floats, as_pairs, warn_if_one_sided
 from probebook.probes.normalisation import Normalisation
 
 
@@ -15,12 +15,13 @@ class Displacements(TransformerMixin, BaseEstimator):
 
     Put it before `GPP`, or any other classifier of rows, as in
     `make_pipeline(pb.Displacements(), pb.GPP())`. Without the normalisation, what the answer words
-    add to every pair swamps the truth. It reads no label.
+    add to every pair swamps the truth. It learns nothing from labels.
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each side's mean and deviation."""
         self.normalisation_ = Normalisation.of(as_pairs(X))
+        warn_if_one_sided(y)
         return self
 
     def transform(self, X: Any) -> Floats:

@@ -23,6 +23,7 @@ from probebook.probes.inputs import (
     check_choice,
     check_count,
     check_lambda,
+    warn_if_one_sided,
 )
 from probebook.probes.losses import SmrMean
 from probebook.probes.normalisation import AnswerMeans, Normalisation
@@ -30,6 +31,10 @@ from probebook.probes.training import Probes, Trainer
 
 # The parameters that an estimator passes on to its `Trainer`, if it has them.
 _TRAINER_OPTIONS = ("epochs", "learning_rate", "random_state", "device")
+# What a fit, or a saved file, leaves on a probe.
+_FITTED = ("direction_", "norm_", "bias_", "classes_", "about_", "class_difference_")
+# Fewer pairs than this, given to `orient`, say little about the layout of the training pairs.
+_MANY_PAIRS = 20
 
 
 class PairProbe(ClassifierMixin, BaseEstimator):
@@ -37,6 +42,8 @@ class PairProbe(ClassifierMixin, BaseEstimator):
 
     `X` is raw activations, NumPy or torch, of shape `(n, 2, d)` or `(n, templates, 2, d)`, where
     `X[..., 0, :]` is the negative statement. `y` is 1 where the positive statement is true.
+    Each side is centred on its own mean, so the true statement must be on each side in about half
+    of the pairs.
 
     With more than two answers, give `fit` the `answer_order`, `(n, 2)`: a number for the answer
     that ends each half. The probe then centres each half by its answer's training mean, so that it
@@ -54,6 +61,7 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         """Learn the normalisation and the direction. Without `y`, the sign is arbitrary."""
         pairs = as_pairs(X)
         labels = None if y is None else as_labels(y, len(pairs))
+        warn_if_one_sided(labels)
         settings = self.get_params()
         check_count("restarts", settings.get("restarts", 1))
         answer_means = None
@@ -69,11 +77,12 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         self.set_trained(trainer.normalisation, best)
         self._answer_means = answer_means
         if labels is not None:
-            self.orient(pairs, labels, answer_order)
+            self._choose_sign(pairs, labels, answer_order)
         return self
 
     def set_trained(self, normalisation: Normalisation, trained: Probes) -> Self:
         """Set the fitted attributes from a batch of one probe that a `Trainer` has trained."""
+        self._forget()
         self._normalisation = normalisation
         self.norm_ = float(np.linalg.norm(trained.weights))
         self.bias_ = float(trained.bias[0])
@@ -87,9 +96,9 @@ class PairProbe(ClassifierMixin, BaseEstimator):
 
     def orient(self, X: Any, y: Any, answer_order: Any = None) -> Self:
         """Reverse the fitted probe if it gets most of these pairs wrong. A few are enough."""
-        if self.score(X, y, answer_order=answer_order) < 0.5:
-            self.direction_ = -self.direction_
-            self.bias_ = -self.bias_
+        self._choose_sign(X, y, answer_order)
+        if len(y) >= _MANY_PAIRS:
+            warn_if_one_sided(y)
         return self
 
     def project(self, X: Any, answer_order: Any = None) -> Floats:
@@ -134,6 +143,17 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         tags.classifier_tags.multi_class = False
         tags.target_tags.required = self.needs_labels()
         return tags
+
+    def _forget(self) -> None:
+        """Drop what was fitted or loaded before, so that none of it describes the next fit."""
+        for name in _FITTED:
+            vars(self).pop(name, None)
+        self._answer_means = None
+
+    def _choose_sign(self, X: Any, y: Any, answer_order: Any) -> None:
+        if self.score(X, y, answer_order=answer_order) < 0.5:
+            self.direction_ = -self.direction_
+            self.bias_ = -self.bias_
 
     def _check_and_centre(self, states: Floats, answer_order: Any) -> Floats:
         """Check the states' shape, and centre them by answer if the training pairs were."""

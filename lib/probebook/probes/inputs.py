@@ -8,10 +8,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from probebook.errors import ProbebookError, first_line
+from probebook.errors import ProbebookError, first_line, notify
 
 Floats = NDArray[np.float64]
 Labels = NDArray[np.int64]
+
+# When this share of the pairs has one label, centring removes most of what the labels mean.
+_NEARLY_ALL = 0.9
+FLIP_HALF = (
+    "Flip half of the pairs, and their labels: X[::2] = X[::2, ..., ::-1, :] and "
+    "y[::2] = 1 - y[::2], in NumPy."
+)
 
 
 def as_numbers(values: Any, name: str) -> NDArray[Any]:
@@ -52,6 +59,20 @@ def as_labels(y: Any, count: int, allowed: Collection[int] = (0, 1)) -> Labels:
     if others.size:
         raise ProbebookError(f"y must hold only 0 and 1, but holds {others[0]:g}.")
     return labels.astype(np.int64)
+
+
+def warn_if_one_sided(y: Any) -> None:
+    """Warn if all the pairs, or nearly all, have the same label. The label −1 does not count."""
+    if y is None:
+        return
+    labels = np.asarray(y.cpu() if isinstance(y, torch.Tensor) else y)
+    values, counts = np.unique(labels[labels != -1], return_counts=True)
+    if counts.size and counts.max() >= _NEARLY_ALL * counts.sum():
+        notify(
+            f"Warning: {counts.max():,} of the {counts.sum():,} labelled pairs have the same "
+            f"label, {values[counts.argmax()]}. Each side is centred on its own mean, which "
+            f"removes a concept that keeps to one side, so the probe cannot learn it. {FLIP_HALF}"
+        )
 
 
 def as_answer_order(order: Any, count: int) -> Labels:

@@ -159,3 +159,13 @@ def _check_gradient(values: Tensor, negative: Tensor, positive: Tensor) -> None:
             "One probe's loss depends on the other probes. Reduce over the last axis alone, as in "
             ".mean(-1, keepdim=True)."
         )
+    # Each side is centred, so a gradient that is the same for all its pairs adds up to zero too.
+    gradients = torch.autograd.grad(
+        values.sum(), [negative, positive], retain_graph=True, materialize_grads=True
+    )
+    if all((gradient == gradient[:, :1]).all() for gradient in gradients):
+        raise ProbebookError(
+            "The loss has no gradient at any random start, so training would not move. Steps such "
+            "as sign() and round() have none: use a smooth function, such as tanh(). Nor has a "
+            "plain mean of the projections, which normalisation makes zero."
+        )

@@ -30,8 +30,19 @@ class Normalisation:
         shifted = pairs - pairs[0]
         centre = shifted.mean(0)
         shifted -= centre
-        deviation = np.sqrt(np.einsum("n...,n...->...", shifted, shifted) / len(pairs))
+        # Squares overflow above 1e154 and vanish below 1e-162, so each feature is first brought
+        # near 1. Dividing by a power of two loses no digit.
+        largest = np.maximum(shifted.max(0), -shifted.min(0))
+        _, exponent = np.frexp(largest)
+        unit = np.ldexp(np.ones_like(largest), exponent)
+        shifted /= unit
+        deviation = unit * np.sqrt(np.einsum("n...,n...->...", shifted, shifted) / len(pairs))
         gain = np.divide(1, deviation, out=np.zeros(deviation.shape), where=deviation > 0)
+        if not (np.isfinite(deviation).all() and np.isfinite(gain).all()):
+            raise ProbebookError(
+                "The states are too large or too small for floating point to normalise. Multiply "
+                "them by a constant that brings them nearer to 1."
+            )
         return cls(pairs[0] + centre, gain)
 
     @property

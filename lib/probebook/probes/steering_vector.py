@@ -6,7 +6,7 @@ a step along σθ in the model's own. The two agree only where all features vary
 
 from typing import Any, NamedTuple
 
-import numpy as np
+import scipy.linalg
 from sklearn.utils.validation import check_is_fitted
 
 from probebook.errors import ProbebookError
@@ -64,7 +64,8 @@ def steering_direction(probe: PairProbe) -> Floats:
     scaling = probe._scaling if isinstance(probe, Baseline) else probe._normalisation
     spread = scaling.standard_deviation.mean((0, 1))
     raw_direction = spread * probe.direction_
-    return raw_direction / np.linalg.norm(raw_direction)
+    # Unlike NumPy's norm, SciPy's neither overflows nor vanishes at extreme scales.
+    return raw_direction / scipy.linalg.norm(raw_direction)
 
 
 def class_difference(probe: PairProbe, X: Any, y: Any = None, answer_order: Any = None) -> Floats:

@@ -1,15 +1,17 @@
 """Save a fitted probe, load it, or export it as plain arrays. See the manual's file formats."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 from sklearn.utils.validation import check_is_fitted
 
 from probebook.errors import ProbebookError
 from probebook.gpp.probe import GPPProbe
-from probebook.probes.baselines import BASELINES, Baseline
+from probebook.probes.baselines import BASELINES, LDA, Baseline, Logistic
 from probebook.probes.estimators import PairProbe
 from probebook.probes.loss_probe import LossProbe
 from probebook.probes.normalisation import AnswerMeans, Normalisation
@@ -21,14 +23,18 @@ _ESTIMATORS = [method.estimator for method in METHOD_TABLE] + list(BASELINES.val
 _CLASSES = [type(estimator) for estimator in _ESTIMATORS] + [LossProbe, GPPProbe]
 # The classes that a file may name, by that name.
 _KINDS = {kind.__name__: kind for kind in _CLASSES}
+# The others are made by `probebook fit` alone.
+_PUBLIC_KINDS = [name for name, kind in _KINDS.items() if kind not in (LDA, Logistic, GPPProbe)]
 
 
 def check_savable(probe: Any) -> None:
     """Refuse an estimator whose class is not one of the library's probes."""
-    if type(probe).__name__ not in _KINDS:
+    kind = type(probe)
+    if kind not in _CLASSES:
         raise ProbebookError(
-            f"A saved probe holds no code, so it must be one of {', '.join(_KINDS)}, and not "
-            f"{type(probe).__name__}. Pickle any other estimator."
+            "A saved probe holds no code, so it must be one of probebook's own "
+            f"{', '.join(_PUBLIC_KINDS)}, and not {kind.__module__}.{kind.__name__}. Pickle a "
+            "subclass, or any other estimator."
         )
 
 
@@ -39,8 +45,9 @@ def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | No
         probe: Any of the probes but `GPP`, which `probebook fit --method gpp` can save. A
             `LossProbe` is saved without its loss.
         path: A new file, or one that holds a probe.
-        about: What the probe reads, such as the model and the layer, in values that JSON can hold.
-            By default the probe's own `about_`, if it was loaded from a file.
+        about: What the probe reads, such as the model and the layer. It is stored as JSON, so
+            arrays come back as lists, and keys as text. By default the probe's own `about_`, if it
+            was loaded from a file and not fitted since.
     """
     check_savable(probe)
     check_is_fitted(probe)
@@ -55,11 +62,12 @@ def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | No
     }
     if about is None:
         about = getattr(probe, "about_", {})
+    about = _as_json(dict(about), "about")
     header: dict[str, Any] = {
         "kind": type(probe).__name__,
         "settings": settings,
         "fitted": scalars,
-        "about": dict(about),
+        "about": about,
     }
     PROBE.check_destination(Path(path))
     tensors = {"direction": probe.direction_, **vars(probe._normalisation)}
@@ -71,9 +79,39 @@ def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | No
         tensors["class_difference"] = probe.class_difference_
     if isinstance(probe, Baseline):
         header["format_version"] = 3
+    if "pool" in about or "messages" in about or isinstance(about.get("files"), list):
+        # A reader of version 3 would apply the probe to other states than it was fitted on.
+        header["format_version"] = 4
     if isinstance(probe, GPPProbe):
         tensors |= probe._observations
     PROBE.write(Path(path), header, tensors)
+
+
+def _as_json(value: Any, where: str) -> Any:
+    """Convert a value to the types that JSON holds. `where` names it in an error."""
+    if hasattr(value, "tolist"):  # An array, a tensor or a NumPy number.
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        entries = {}
+        for key, item in value.items():
+            plain_key = _as_json(key, f"A key of {where}")
+            text = plain_key if isinstance(plain_key, str) else json.dumps(plain_key)
+            if text in entries:
+                raise ProbebookError(
+                    f"Keys are stored as text, and two keys of {where} become {text!r}. Rename one."
+                )
+            entries[text] = _as_json(item, f"{where}[{key!r}]")
+        return entries
+    if isinstance(value, list | tuple):
+        return [_as_json(item, f"{where}[{index}]") for index, item in enumerate(value)]
+    if isinstance(value, Path):
+        return str(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise ProbebookError(
+        f"{where} is a {type(value).__name__}, which a saved probe cannot hold. Give text, a "
+        "number, a list or a dictionary."
+    )
 
 
 def load_probe(path: str | Path) -> PairProbe:
@@ -107,7 +145,7 @@ def export_arrays(probe: PairProbe) -> dict[str, Any]:
     single_statements = weights.shape[1] == 1
     arrays: dict[str, Any] = {
         "format_version": 3 if single_statements else 1,
-        "direction": reading / np.linalg.norm(reading),
+        "direction": reading / scipy.linalg.norm(reading),
         "weights": weights,
         "offsets": offsets,
         "steering_direction": steering_direction(probe),
@@ -129,6 +167,9 @@ def export_arrays(probe: PairProbe) -> dict[str, Any]:
     for name in ("model", "revision", "part"):
         if isinstance(about.get(name), str):
             arrays[name] = about[name]
+    if about.get("pool") == "mean":
+        arrays["pool"] = "mean"
+        lines.append("A state is the mean over the tokens of a text, or of a chat's last message.")
     layer = about.get("layer")
     if isinstance(layer, int) and layer >= 0:
         arrays |= {"layer": layer, "block": layer - 1}

@@ -38,8 +38,9 @@ class Format:
         """Write the file whole or not at all, and add the version and checksum to its header."""
         # safetensors writes an array's memory as it lies, which would scramble a transposed one.
         tensors = {name: np.asarray(values, order="C") for name, values in tensors.items()}
-        header = {"format_version": self.version, **header}
-        header["checksum"] = _checksum(header, tensors)
+        # JSON turns every key into text. The checksum must be of the header as it will be read.
+        header = json.loads(json.dumps({"format_version": self.version, **header}))
+        header["checksum"] = _checksum(json.dumps(header, sort_keys=True), tensors)
         metadata = {self.key: json.dumps(header, sort_keys=True)}
         with atomic_file(path) as partial:
             # safetensors makes a file that only its owner can read.
@@ -55,7 +56,9 @@ class Format:
         """Return the header and the tensors, and refuse a file whose checksum does not match."""
         header = self.header(path)
         tensors = safetensors.numpy.load_file(path)
-        if header.pop("checksum", None) != _checksum(header, tensors):
+        checksum = header.pop("checksum", None)
+        # The keys stay in the file's order: some releases sorted integer keys as numbers.
+        if checksum != _checksum(json.dumps(header), tensors):
             raise ProbebookError(f"{path} is damaged: its checksum does not match its contents.")
         del header["format_version"]
         return header, tensors
@@ -91,9 +94,9 @@ class Format:
             raise ProbebookError(f"{path} exists and is not {self.noun}. Choose another.") from None
 
 
-ACTIVATIONS = Format("an activation file", "probebook", 1, newest=2)
+ACTIVATIONS = Format("an activation file", "probebook", 1, newest=3)
 EMBEDDINGS = Format("a file of image embeddings", "probebook.embeddings", 1)
-PROBE = Format("a saved probe", "probebook.probe", 1, newest=3)
+PROBE = Format("a saved probe", "probebook.probe", 1, newest=4)
 _CACHED = Format("an entry of the cache", "probebook.cached", 1)
 
 
@@ -110,9 +113,9 @@ def write_cached(path: Path, tensors: Tensors) -> None:
     _CACHED.write(path, {}, tensors)
 
 
-def _checksum(header: Mapping[str, Any], tensors: Tensors) -> str:
+def _checksum(header_json: str, tensors: Tensors) -> str:
     """Return the SHA-256 of the header and of each contiguous array's name, type, shape, bytes."""
-    total = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+    total = hashlib.sha256(header_json.encode())
     for name, values in sorted(tensors.items()):
         total.update(f"{name} {values.dtype} {values.shape}".encode())
         total.update(values.data)
