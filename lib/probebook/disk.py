@@ -1,17 +1,22 @@
-"""The cache folder, digests for cache keys, and writes that are either whole or absent."""
+"""The cache folder, digests for cache keys, locks, and writes that are either whole or absent."""
 
+import errno
 import hashlib
 import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
 import platformdirs
 
 from probebook.errors import ProbebookError
+
+# What a file system answers if it has no locks, as some NFS and Lustre mounts do.
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
 
 
 def cache_folder(name: str) -> Path:
@@ -74,6 +79,23 @@ def creating_folder(folder: Path) -> Iterator[None]:
             with suppress(OSError):
                 path.rmdir()
         raise
+
+
+@contextmanager
+def file_lock(path: Path, timeout: float) -> Iterator[bool]:
+    """Hold a lock on a file, and give True. On a file system without locks, give False.
+
+    If another process holds it for `timeout` seconds, raise `filelock.Timeout`. −1 waits for ever.
+    """
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(path, timeout=timeout))
+            is_locked = True
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            is_locked = False
+        yield is_locked
 
 
 @contextmanager

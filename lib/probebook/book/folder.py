@@ -3,13 +3,13 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import filelock
 
-from probebook.disk import creating_folder, writing
-from probebook.errors import ProbebookError
+from probebook.disk import creating_folder, file_lock, writing
+from probebook.errors import ProbebookError, notify
 
 MARKER = ".probebook.json"  # Says that probebook made the folder.
 _LOCK = ".lock"
@@ -19,7 +19,8 @@ def check_ours(out: Path) -> None:
     """Refuse a folder that holds anything, unless probebook made it."""
     if not out.exists() or (out / MARKER).is_file():
         return
-    if not out.is_dir() or any(out.iterdir()):
+    # A build that stopped before it wrote the marker has left only its lock.
+    if not out.is_dir() or any(path.name != _LOCK for path in out.iterdir()):
         raise ProbebookError(
             f"{out} is not empty and was not made by probebook. Choose another --out."
         )
@@ -34,12 +35,15 @@ def claim(out: Path) -> Iterator[None]:
     check_ours(out)
     with creating_folder(out):
         before = set(out.iterdir())
+        lock = ExitStack()
         try:
-            lock = filelock.FileLock(out / _LOCK).acquire(timeout=0)
+            is_locked = lock.enter_context(file_lock(out / _LOCK, timeout=0))
         except filelock.Timeout:
             raise ProbebookError(
                 f"Another build is writing to {out}. Choose another --out."
             ) from None
+        if not is_locked:
+            notify(f"{out} is on a file system without locks, so run one build in it at a time.")
         try:
             with lock:
                 if out / MARKER not in before:
