@@ -10,6 +10,7 @@ import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -17,7 +18,7 @@ import pandas as pd
 
 from probebook.book import numbers
 
-DECIMAL = re.compile(r"[-−]?\d+\.\d+")
+DECIMAL = re.compile(r"[-−]?\d+(?:(?:\.\d+)?e[-−+]\d+|\.\d+)")
 # A resample can hold one test pair five times. So a pair that changes sides moves the end of an
 # interval several times as far as it moves the estimate.
 END_ALLOWANCE = 0.02
@@ -78,7 +79,7 @@ class Change:
     @property
     def tolerated(self):
         """Whether the change is within its rule's tolerance."""
-        return self.size <= self.rule.tolerance + 1e-9
+        return self.size <= self.rule.tolerance * (1 + 1e-6)  # The excess is for rounding.
 
     def __str__(self):
         limit = (self.rule.tolerance + self.allowance) / self.weight
@@ -156,7 +157,8 @@ def _text_changes(old_text, new_text, rules):
     without_tags = re.sub("<.*?>", "", old_text)
     where = f"a number in {without_tags[:60]!r}"
     for old, new in zip(DECIMAL.findall(old_text), DECIMAL.findall(new_text), strict=True):
-        last_digit = 10.0 ** -len(old.partition(".")[2])  # Rounding can move it by one.
+        # Rounding can move the last digit by one.
+        last_digit = 10.0 ** Decimal(old.replace("−", "-")).as_tuple().exponent
         yield Change(where, _to_float(old), _to_float(new), rule, allowance=last_digit)
 
 

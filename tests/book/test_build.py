@@ -107,6 +107,19 @@ warnings.warn("Take care.")
 cell = Needs([model], [data], layer, extraction).cell()
 print(cell, needs.methods, load_texts(cell, data, extraction)[0].texts)
 """
+FIGURE = """\
+# %% [markdown]
+# # Small
+
+# %%
+import pandas as pd
+from probebook.book import display, plots
+
+frame = pd.DataFrame({"x": [1, 2], "y": [3e-9, 0.5], "by": "a"})
+figure = plots.curves(frame, "x", "y", "by")
+figure.axes[0].set_title("Drawn outside the style")
+display.show("small", frame, figure, caption="A line.", alt="A line.")
+"""
 HOSTILE = "=1+1 <script>alert(1)</script> {ref}`nowhere`\n\n$x$ \\(y\\) \"'"
 
 
@@ -144,6 +157,24 @@ def test_a_build_renders_reuses_and_keeps_users_text_as_text(small, run, tmp_pat
     assert status == 1
     assert "index.md:3: WARNING" in errors
     assert page.exists()
+
+
+def test_a_figure_is_written_whatever_the_users_settings(small, run, tmp_path, monkeypatch):
+    (small / "notebooks" / "small.py").write_text(FIGURE)
+    (tmp_path / "matplotlibrc").write_text("text.usetex: True\nno.such.key: 1\n")
+    monkeypatch.setenv("MATPLOTLIBRC", str(tmp_path))
+    long_folder = tmp_path / ("t" * 120)  # The path of a Unix socket has at most 107 bytes.
+    long_folder.mkdir()
+    monkeypatch.setenv("TMPDIR", str(long_folder))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    out = tmp_path / "out"
+    status, _, errors = run("build", "--out", out)
+    assert status == 0, errors
+    assert "notes" not in nbformat.read(out / "notebooks/small.ipynb", 4).metadata["probebook"]
+    assert pd.read_csv(out / "results/small.csv")["y"].tolist() == [3e-9, 0.5]
+    assert b"/FontFile2" in (out / "results/small.pdf").read_bytes()
+    page = (out / "html/notebooks/small.html").read_text()
+    assert all(f'"../results/small.{kind}" download' in page for kind in ("csv", "png", "pdf"))
 
 
 def test_a_raising_cell_fails_the_build(small, run, tmp_path):

@@ -71,11 +71,14 @@ def test_a_book_without_labels_keeps_awkward_text_as_text(run, tiny, tmp_path):
         "build", "--model", tiny("bert"), "--data", data, *flags, "-p", "epochs", 20, "--out", out
     )
     assert status == 0, errors
-    pages = {path.stem: path.read_text() for path in out.glob("html/**/*.html")}
+    pages = {
+        path.relative_to(out / "html").as_posix(): path.read_text()
+        for path in out.glob("html/**/*.html")
+    }
     assert not [name for name, page in pages.items() if "<script>x" in page or "=<b>$" in page]
-    assert "&lt;script&gt;x" in pages["layers"]
-    assert "left out, because it needs labels" in pages["hyperplane"]
-    assert "MD-CCS finds nearly" in pages["index"]
-    assert "MD-Acc beats" not in pages["index"]
+    assert "&lt;script&gt;x" in pages["notebooks/layers.html"]
+    assert "left out, because it needs labels" in pages["notebooks/hyperplane.html"]
+    assert "MD-CCS finds nearly" in pages["index.html"]
+    assert "MD-Acc beats" not in pages["index.html"]
     assert set(pd.read_csv(out / "results/cell-cosines.csv")["dataset"]) == {"'" + data.name}
     assert r"\$\textbackslash{}bad\{\$\_\&" in (out / "results/cosine-1.tex").read_text()

@@ -21,7 +21,7 @@ _ADDRESS_PREFIXES = {"eprint": "https://arxiv.org/abs/", "doi": "https://doi.org
 
 
 def write_results(run: Run, folder: Path) -> None:
-    """Write NAME.csv for every result, NAME.png for a figure and NAME.tex for a paper's table."""
+    """Write NAME.csv for every result, .png and .pdf for a figure, and .tex for a paper's table."""
     folder.mkdir(exist_ok=True)
     for notebook in run.notebooks.values():
         for data in numbers.outputs_with_numbers(notebook):
@@ -30,6 +30,8 @@ def write_results(run: Run, folder: Path) -> None:
             path.write_text(numbers.to_csv(numbers.unpack(packed)), "utf-8")
             if "latex" in packed:
                 path.with_suffix(".tex").write_text(packed["latex"], "utf-8")
+            if "pdf" in packed:
+                path.with_suffix(".pdf").write_bytes(base64.b64decode(packed["pdf"]))
             if "image/png" in data:
                 path.with_suffix(".png").write_bytes(base64.b64decode(data["image/png"]))
 

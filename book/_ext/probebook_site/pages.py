@@ -176,6 +176,8 @@ def _with_download_links(html: str, packed: Mapping[str, str]) -> str:
     formats = {"csv": "CSV"}
     if "latex" in packed:
         formats["tex"] = "LaTeX"
+    if "pdf" in packed:
+        formats |= {"png": "PNG", "pdf": "PDF"}
     links = "".join(
         f' <a class="numbers" href="../results/{packed["name"]}.{suffix}" download>{label}</a>'
         for suffix, label in formats.items()

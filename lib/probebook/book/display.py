@@ -13,7 +13,7 @@ from IPython.display import display
 from matplotlib.figure import Figure
 
 from probebook.book import markup, numbers
-from probebook.book.plots import png
+from probebook.book.plots import pdf, png
 from probebook.errors import NotApplicable
 from probebook.evaluation.claims import Claim, claims_frame
 from probebook.evaluation.tables import Table
@@ -63,13 +63,14 @@ def show(
 ) -> None:
     """Show a figure with its caption. Call it at most once in a notebook cell.
 
-    `frame` holds what the figure plots, and the book offers it as results/NAME.csv. A `slider`,
-    from `interactive.slider`, takes the figure's place wherever Plotly can draw it.
+    `frame` holds what the figure plots, and the book offers it as results/NAME.csv, beside NAME.png
+    and NAME.pdf. A `slider`, from `interactive.slider`, takes the figure's place wherever Plotly
+    can draw it.
     """
     output = {
         "image/png": base64.b64encode(png(figure)).decode(),
         "text/plain": alt,
-        numbers.MIME: numbers.pack(name, frame),
+        numbers.MIME: numbers.pack(name, frame, pdf=pdf(figure)),
     }
     if slider:
         output.update(slider)

@@ -65,6 +65,7 @@ def execute_all(
     variables = {
         "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(threads)),
         "IPYTHONDIR": str(folder.resolve()),
+        "MATPLOTLIBRC": os.devnull,  # In place of the user's settings.
         "PYDEVD_DISABLE_FILE_VALIDATION": "1",  # Or an old ipykernel warns.
     }
     seconds = {chapter: chapter.published_seconds() + 1 for chapter in changes}

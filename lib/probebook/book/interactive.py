@@ -15,7 +15,7 @@ import numpy as np
 import plotly.graph_objects as go
 from nbformat import NotebookNode
 
-from probebook.book import markup, plots
+from probebook.book import markup, numbers, plots
 
 MIME = "application/vnd.plotly.v1+json"
 _PLOTLY_SCRIPT = "plotly.min.js"
@@ -105,8 +105,8 @@ def trace(panel: int, x: Any, y: Any, colour: str, name: str = "", **settings: A
     A `name` goes in the legend, and `settings` go to Plotly's `Scatter`.
     """
     line = go.Scatter(
-        x=np.asarray(x, np.float64).round(3).tolist(),
-        y=np.asarray(y, np.float64).round(3).tolist(),
+        x=[numbers.rounded(float(value), 3) for value in x],
+        y=[numbers.rounded(float(value), 3) for value in y],
         xaxis=f"x{panel + 1}",
         yaxis=f"y{panel + 1}",
         name=name,

@@ -10,11 +10,12 @@ from typing import Any
 
 import pandas as pd
 
-from probebook.evaluation.intervals import Estimate
 from probebook.evaluation.tables import Table
 
 # These classes keep MathJax from reading a $ in a name as the start of a formula.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
+# A float this many times the size of its neighbours is what arithmetic leaves of a zero.
+_ROUNDING_ERROR = 1e-15
 
 
 # Text
@@ -38,12 +39,22 @@ def paragraph(words: str, kind: str = "said") -> str:
     return f'<p class="{kind} {_NO_MATH}">{_prose(words)}</p>'
 
 
-def number(value: Any, digits: int = 3) -> str:
-    """Write a table's value: a float to `digits` places, a bool as yes or no, and NaN as blank."""
+def _float_text(value: float, digits: int, scale: float = 1) -> str:
+    """Write a float to `digits` places or, if those are all zeros, to two significant digits.
+
+    `scale` is the size of the numbers beside it, which tells a small result from rounding error.
+    """
+    if _ROUNDING_ERROR * scale < abs(value) < 0.5 * 10**-digits:
+        return f"{value:.2g}"
+    return f"{value:z.{digits}f}"
+
+
+def number(value: Any, digits: int = 3, scale: float = 1) -> str:
+    """Write a table's value: a float as `_float_text` does, a bool as yes or no, NaN as blank."""
     if pd.isna(value):
         return ""
     if isinstance(value, float):
-        return f"{value:z.{digits}f}".replace("-", "−")
+        return _float_text(value, digits, scale).replace("-", "−")
     if isinstance(value, bool):
         value = "yes" if value else "no"
     shown = text(value)
@@ -65,7 +76,7 @@ def frame_html(frame: pd.DataFrame) -> str:
 
     The columns low and high are shown as the interval of the column before them.
     """
-    columns = {name: [number(value) for value in frame[name]] for name in frame}
+    columns = {name: _column_html(frame[name]) for name in frame}
     if "low" in columns:
         estimated = frame.columns[list(frame).index("low") - 1]
         lows, highs = columns.pop("low"), columns.pop("high")
@@ -79,6 +90,11 @@ def frame_html(frame: pd.DataFrame) -> str:
     rows = zip(*columns.values(), strict=True)
     numeric = [pd.api.types.is_numeric_dtype(frame[name]) for name in columns]
     return _table_html(header, rows, numeric)
+
+
+def _column_html(column: pd.Series) -> list[str]:
+    largest = column.abs().max() if pd.api.types.is_float_dtype(column) else 1
+    return [number(value, scale=min(largest, 1)) for value in column]
 
 
 def paper_table_html(table: Table) -> str:
@@ -182,7 +198,9 @@ def _decimal(value: Any) -> str:
 
 
 def _estimate_text(value: Any, low: Any, high: Any) -> str:
-    return _decimal(value) if pd.isna(low) else str(Estimate(value, low, high))
+    if pd.isna(low):
+        return _decimal(value)
+    return f"{_decimal(value)} ({_decimal(low)} to {_decimal(high)})"
 
 
 # Tables in LaTeX
@@ -216,7 +234,8 @@ def paper_table_latex(table: Table) -> str:
     for row, methods in table.frame.assign(printed=table.printed).groupby("row", sort=False):
         cells = [_latex_text(row)]
         for ours, best in methods[["ours", "best"]].itertuples(index=False):
-            cells.append(rf"\textbf{{{ours:.4f}}}" if best else f"{ours:.4f}")
+            value = _float_text(ours, 4)
+            cells.append(rf"\textbf{{{value}}}" if best else value)
         rows.append(_latex_row(cells))
         if any(methods["printed"]):
             printed = [rf"\textit{{{digits}}}" if digits else "" for digits in methods["printed"]]

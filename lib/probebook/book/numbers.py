@@ -1,9 +1,10 @@
 """Store the numbers behind a table or a figure in its notebook output, and read them back.
 
-They are kept to eight decimals. The regression tests compare them, and the book's CSV files and
-scorecard are made from them.
+They keep at least eight significant digits. The regression tests compare them, and the book's CSV
+files and scorecard are made from them.
 """
 
+import base64
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -15,16 +16,37 @@ MIME = "application/vnd.probebook.numbers+json"
 FORMAT_VERSION = 1
 
 
-def pack(name: str, frame: pd.DataFrame, latex: str | None = None) -> dict[str, Any]:
-    """Return what an output stores under `MIME`: a named frame, and its LaTeX if it has any.
+def pack(
+    name: str, frame: pd.DataFrame, latex: str | None = None, pdf: bytes | None = None
+) -> dict[str, Any]:
+    """Return what an output stores under `MIME`: a named frame, and its LaTeX or its PDF.
 
     The frame is one JSON string, because a notebook file would spend a line on each bare number.
+    The PDF has no MIME type of its own, or Jupyter would open a viewer in place of the picture.
     """
-    table = frame.to_json(orient="split", index=False, double_precision=8, force_ascii=False)
-    packed = {"format_version": FORMAT_VERSION, "name": name, "table": table}
+    packed = {"format_version": FORMAT_VERSION, "name": name, "table": _to_json(frame)}
     if latex is not None:
         packed["latex"] = latex
+    if pdf is not None:
+        packed["pdf"] = base64.b64encode(pdf).decode()
     return packed
+
+
+def _to_json(frame: pd.DataFrame) -> str:
+    """Write a frame as JSON. pandas alone would round a small number to 0."""
+    table = json.loads(frame.to_json(orient="split", index=False))
+    for stored, row in zip(table["data"], frame.itertuples(index=False), strict=False):
+        for column, value in enumerate(row):
+            if isinstance(stored[column], float):
+                stored[column] = rounded(float(value), 8)
+    return json.dumps(table, ensure_ascii=False, separators=(",", ":"))
+
+
+def rounded(value: float, digits: int) -> float:
+    """Round a number to this many decimals or, if it is below 1, significant digits."""
+    if abs(value) < 1:
+        return float(f"{value:.{digits}g}")
+    return round(value, digits)
 
 
 def unpack(packed: Mapping[str, Any]) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Draw the book's figures with Matplotlib, in one style and with room for any model's name.
 
 A chapter decorates its drawing function with `styled`, starts the figure with `panels`, and hands
-it to `display.show`, which calls `png`.
+it to `display.show`, which calls `png` and then `pdf`.
 """
 
 import functools
@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
+import matplotlib.style
 import numpy as np
 import pandas as pd
 import PIL.Image
@@ -66,14 +67,18 @@ _SETTINGS: Any = {
     "font.size": 10.5,
     "legend.fontsize": 10,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # TrueType. Many publishers refuse the default, Type 3.
     "text.parse_math": False,  # A $ in a model's or a file's name stays a $.
 }
 
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Give the book's style to the figures drawn in this context, or in the decorated function."""
-    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
+    """Give the book's style to the figures drawn in this context, or in the decorated function.
+
+    It starts from Matplotlib's defaults, so nothing in a user's matplotlibrc reaches a figure.
+    """
+    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         # An unusual name causes these warnings until `png` has fitted it to the figure.
         warnings.filterwarnings("ignore", "Glyph .* missing from|constrained_layout not applied")
         yield
@@ -161,6 +166,17 @@ def png(figure: Figure) -> bytes:
     smaller = io.BytesIO()
     image.save(smaller, "png")
     return smaller.getvalue()
+
+
+def pdf(figure: Figure) -> bytes:
+    """Return a figure that `png` has fitted as a vector PDF, with its fonts embedded.
+
+    It carries no date, so the same figure always has the same bytes.
+    """
+    drawing = io.BytesIO()
+    with styled():
+        figure.savefig(drawing, format="pdf", metadata={"CreationDate": None})
+    return drawing.getvalue()
 
 
 def _wrap_long_names(figure: Figure) -> None:
