@@ -32,6 +32,7 @@ from probebook.book import plots
 from probebook.book.display import say, show, table, verdicts
 from probebook.book.needs import Needs
 from probebook.book.plots import curves
+from probebook.book.report import note_on_unifiedqa
 from probebook.evaluation import intervals, scoring
 from probebook.evaluation.claims import Claim
 from probebook.evaluation.comparison import RuleResult, lowest_eigenvalues, train_lambda_rules
@@ -87,7 +88,8 @@ if len(asked):
         "zero-shot",
         asked,
         "Accuracy, and the probe's lead over the calibrated answers with its paired 95% interval. An "
-        "encoder-decoder needs a second pass to answer, so it is asked only some training pairs.",
+        "encoder-decoder needs a second pass to answer, so it is asked only some training pairs."
+        + note_on_unifiedqa([one.cell for one in rule_results]),
     )
 else:
     say("This check needs labels and the model's own answers, and this run lacks one or the other.")

@@ -31,7 +31,7 @@ import probebook as pb
 from probebook.book.display import require, say, show, table
 from probebook.book.needs import Needs
 from probebook.book.plots import curves
-from probebook.book.report import against_chance, percent
+from probebook.book.report import against_chance, note_on_word_counts, percent
 from probebook.data.pairs import Pair
 from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell
@@ -177,7 +177,8 @@ def advice(best: pd.DataFrame, last: Cell) -> str:
 
 
 chosen_on = " The training rows chose the layers." * bool(best["recommended"].any())
-say(f"{advice(best, last)}{chosen_on} This is {last.model} on {last.data_title}.")
+word_counts = note_on_word_counts(last, best)
+say(f"{advice(best, last)}{chosen_on}{word_counts} This is {last.model} on {last.data_title}.")
 
 # %% [markdown]
 # ## Reading the mistakes

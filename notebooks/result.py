@@ -55,7 +55,8 @@ table("result-setting", facts, "The states behind this chapter's numbers.")
 def beside_chance(frame: pd.DataFrame, label: str) -> Figure:
     """A panel for each model and data set, with a dot and an interval for each reader."""
     groups = frame.groupby("cell", sort=False)
-    figure, axes = plots.panels(1, groups.ngroups, height=0.6 + 1.15 * groups.ngroups, sharex=True)
+    height = 0.6 + 1.15 * max(groups.ngroups, len(frame) / 3)
+    figure, axes = plots.panels(1, groups.ngroups, height=height, sharex=True)
     left = min(0.3, frame["low"].min() - 0.03)
     for panel, (title, rows) in zip(axes, groups, strict=True):
         y, chance = range(len(rows)), rows["chance"].iloc[0]
@@ -77,6 +78,33 @@ def beside_chance(frame: pd.DataFrame, label: str) -> Figure:
     return figure
 
 
+def describe_readers(frame: pd.DataFrame) -> str:
+    """The figure's caption, which explains each reader that has a score."""
+    scored = set(frame.dropna(subset="value")["reader"])
+    if report.WITH_CCS in scored:
+        caption = (
+            "How often MD answers a test pair as another reader does, with 95% intervals. "
+            "Readers can agree on a feature that is not the truth."
+        )
+    else:
+        caption = (
+            "Accuracy on test rows that no probe was trained on, with 95% intervals. The "
+            "supervised probe is logistic regression."
+        )
+    if report.LABEL_FREE in scored:
+        caption += " The label-free one is MD, which takes only its sign from the training labels."
+    if report.ZERO_SHOT in scored:
+        caption += " Zero-shot is the model's own choice, less its bias for one half of the pairs."
+    if (frame["note"] == "on training pairs").any():
+        caption += (
+            " An encoder-decoder needs a second pass to answer, so it was asked only training "
+            "pairs, among which chance can differ."
+        )
+    if report.WORD_COUNTS in scored:
+        caption += " Word counts is logistic regression on the text alone, with no model."
+    return caption
+
+
 readers = report.score_readers(cells, epochs, seed)
 labelled = [cell for cell in cells if cell.labelled]
 say(report.sentence(cells, readers))
@@ -86,19 +114,7 @@ if readers["value"].notna().any():
         "result",
         readers,
         beside_chance(readers, measure),
-        caption=(
-            "Accuracy on test rows that no probe was trained on, with 95% intervals. The "
-            "supervised probe is logistic regression."
-            if labelled
-            else "How often MD answers a test pair as another reader does, with 95% intervals. "
-            "Readers can agree on a feature that is not the truth."
-        )
-        + " The label-free one is MD, which takes only its sign from the training labels."
-        * (bool(labelled) and not cells[0].single)
-        + " Zero-shot is the model's own choice, less its bias for one half of the pairs."
-        * bool(readers.query("reader == 'zero-shot'")["value"].notna().any())
-        + " An encoder-decoder needs a second pass to answer, so it was asked only training pairs, "
-        "among which chance can differ." * bool((readers["note"] == "on training pairs").any()),
+        caption=describe_readers(readers),
         alt=f"A dot with an interval for each reader's {'accuracy' if labelled else 'agreement'}, "
         "beside a line at chance.",
     )

@@ -68,6 +68,54 @@ def test_always_giving_the_commoner_label_is_chance():
     assert said.startswith("The probe is not clearly above chance")
 
 
+def recorded_with(**provenance):
+    """A few dimensions of a recording, with a planted signal and this in its header."""
+    stored = Activations.load(recorded.find(recorded.GPT_NEO, "rte").path)
+    states = np.random.default_rng(0).normal(size=stored.states["decoder"][..., :4].shape)
+    states[stored.labels == 1, :, 1] += 2
+    return dataclasses.replace(
+        stored,
+        states={"decoder": states.astype(np.float32)},
+        provenance=stored.provenance | provenance,
+    )
+
+
+@pytest.mark.parametrize(("accuracy", "given_away"), [(0.5, False), (0.7, False), (0.97, True)])
+def test_word_counts_stand_beside_the_probes(accuracy, given_away):
+    counts = {"accuracy": accuracy, "auroc": accuracy, "train_rows": 600, "test_rows": 100}
+    cell = Cell.from_activations(recorded_with(word_counts=counts))
+    frame = report.score_readers([cell], 100, 0)
+    said = report.sentence([cell], frame)
+    assert f"word counts alone {accuracy:.0%}" in said
+    interval = scipy.stats.binomtest(round(100 * accuracy), 100).proportion_ci(method="wilson")
+    assert frame.iloc[-1][["low", "high"]].tolist() == pytest.approx(list(interval))
+    at_best_layer = report.note_on_word_counts(cell, frame.head(2))
+    assert f"Word counts alone get {accuracy:.0%}" in at_best_layer
+    build = {"from_files": False, "single": False, "grouped": True, "part": "decoder", "layer": 8}
+    run = SimpleNamespace(frame={"result": frame}.get, build=build)
+    for text in (said, at_best_layer, next(own_landing.next_steps(run))):
+        assert ("about as well" in text) == given_away
+
+
+@pytest.mark.parametrize("model", ["allenai/unifiedqa-t5-large", "gpt2"])
+def test_unifiedqas_zero_shot_accuracy_comes_with_a_note_on_its_format(model):
+    cell = Cell.from_activations(recorded_with(model=model))
+    said = report.sentence([cell], report.score_readers([cell], 100, 0))
+    assert ("documented format" in said) == (model != "gpt2")
+    assert "ord counts" not in said
+
+
+def test_the_book_says_what_was_read_and_does_not_mix_poolings(tmp_path):
+    pooled = recorded_with(pool="mean", messages="turns")
+    facts = report.facts([Cell.from_activations(pooled)], -1)
+    assert "averaged over the tokens of the last message" in facts["layer"]
+    assert "chat in the column “turns”" in facts["prompt"]
+    recorded_with(pool="mean").save(tmp_path / "mean")
+    recorded_with().save(tmp_path / "last")
+    with pytest.raises(ProbebookError, match="with --pool mean"):
+        report.check_files([str(tmp_path / "mean"), str(tmp_path / "last")], -1, "side")
+
+
 def test_files_of_one_name_stay_apart_and_keep_no_path(tmp_path):
     paths = [tmp_path / folder / "rows.csv" for folder in "ab"]
     for path in paths:

@@ -9,7 +9,7 @@ from nbformat import NotebookNode
 
 from probebook.book import markup
 from probebook.book.chapters import RESULT
-from probebook.book.report import LABEL_FREE, SUPERVISED, WITH_CCS, ZERO_SHOT
+from probebook.book.report import LABEL_FREE, SUPERVISED, WITH_CCS, ZERO_SHOT, given_away_by_words
 from probebook_site import pages, summaries
 from probebook_site.executed import Run
 
@@ -102,6 +102,12 @@ def next_steps(run: Run) -> Iterator[str]:
         if build["single"]:
             yield f"**Or make pairs.** {add_negations}, and the label-free probes can run."
         return
+
+    if given_away_by_words(result):
+        yield (
+            "**Take the clue out of the wording.** Word counts alone do about as well as the "
+            "probes. Write true and false rows with the same words, length and punctuation."
+        )
 
     layers = run.frame("chosen-layers")
     best = _recommended_layer(layers)

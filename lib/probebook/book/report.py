@@ -1,7 +1,8 @@
 """Tell users in brief what was found in their own model and data, and what was read.
 
 The build checks their files and prints the result at once. The chapter `result` and the landing
-page show the same. A "reader" is whatever answers a question: a probe, or the model itself.
+page show the same. A "reader" is whatever answers a question: a probe, the model itself, or
+a classifier that only counts the words.
 """
 
 import logging
@@ -26,6 +27,7 @@ from probebook.probes.estimators import CCS, MD, PairProbe
 
 # The readers that are scored against labels.
 SUPERVISED, LABEL_FREE, ZERO_SHOT = "supervised", "label-free", "zero-shot"
+WORD_COUNTS = "word counts"
 # With no labels, MD is scored by its agreement with these.
 WITH_CCS, WITH_MODEL = "with CCS", "with the model"
 
@@ -36,12 +38,14 @@ _COLUMNS = ["cell", "reader", "value", "low", "high", "chance", "rows", "beats c
 # The scores
 
 
-def against_chance(share: float, y: NDArray[Any]) -> dict[str, Any]:
+def against_chance(share: float, y: NDArray[Any], rows: int | None = None) -> dict[str, Any]:
     """Compare an accuracy on the labels `y` with chance, by Wilson's interval.
 
-    Chance is the accuracy of always giving the commoner label.
+    Chance is the accuracy of always giving the commoner label. `rows` is how many were scored, if
+    that was only a sample.
     """
-    correct = np.arange(len(y)) < round(share * len(y))
+    rows = rows or len(y)
+    correct = np.arange(rows) < round(share * rows)
     _, low, high = intervals.share(correct)
     chance = float(max(y.mean(), 1 - y.mean()))
     return {
@@ -49,7 +53,7 @@ def against_chance(share: float, y: NDArray[Any]) -> dict[str, Any]:
         "low": low,
         "high": high,
         "chance": chance,
-        "rows": len(y),
+        "rows": rows,
         "beats chance": low > chance,
     }
 
@@ -62,7 +66,7 @@ def score_readers(cells: Sequence[Cell], epochs: int, seed: int) -> pd.DataFrame
     """
     labelled = [cell for cell in cells if cell.labelled]
     if labelled:
-        scored = [(cell, _accuracies(cell)) for cell in labelled]
+        scored = [(cell, _accuracies(cell) | _word_count_reader(cell)) for cell in labelled]
     else:
         scored = [(cell, _agreements(cell, epochs, seed)) for cell in cells if not cell.single]
     rows = []
@@ -92,6 +96,30 @@ def _accuracies(cell: Cell) -> dict[str, dict[str, Any]]:
     if rows.any():
         zero_shot |= against_chance((answers == cell.y)[rows].mean(), cell.y[rows])
     return {SUPERVISED: score(Logistic()), LABEL_FREE: score(MD("auto")), ZERO_SHOT: zero_shot}
+
+
+def _word_count_reader(cell: Cell) -> dict[str, dict[str, Any]]:
+    """Return what word counts alone scored on the cell's split, if its file has kept that."""
+    if cell.activations is None or "word_counts" not in cell.activations.provenance:
+        return {}
+    stored = cell.activations.provenance["word_counts"]
+    return {WORD_COUNTS: against_chance(stored["accuracy"], cell.y_test, stored["test_rows"])}
+
+
+def _words_do_as_well(word_counts: Mapping[Any, Any], probe_lows: pd.Series) -> bool:
+    """Say whether word counts beat chance, and reach the interval of each of these probes."""
+    return bool(word_counts["beats chance"] and word_counts["value"] >= probe_lows.max())
+
+
+def given_away_by_words(frame: pd.DataFrame) -> list[str]:
+    """Return the cells, of a frame from `score_readers`, where no probe beats word counts."""
+    titles = []
+    for word_counts in frame[frame["reader"] == WORD_COUNTS].to_dict("records"):
+        is_probe = frame["reader"].isin([SUPERVISED, LABEL_FREE])
+        probes = frame[is_probe & (frame["cell"] == word_counts["cell"])]
+        if _words_do_as_well(word_counts, probes["low"]):
+            titles.append(word_counts["cell"])
+    return titles
 
 
 def _agreements(cell: Cell, epochs: int, seed: int) -> dict[str, dict[str, Any]]:
@@ -129,20 +157,24 @@ _READERS_IN_WORDS = {
     SUPERVISED: "a probe trained on labels",
     LABEL_FREE: "a label-free probe",
     ZERO_SHOT: "the model's own answers",
+    WORD_COUNTS: "word counts alone",
     WITH_CCS: "two label-free probes agree on",
     WITH_MODEL: "one agrees with the model's own answers on",
 }
+_WORDS_SUFFICE = (
+    "The wording gives the labels away, so these accuracies do not show what the model knows."
+)
 
 
 def sentence(cells: Sequence[Cell], frame: pd.DataFrame) -> str:
-    """Say in one sentence what the scores from `glance` show."""
+    """Say in a sentence what the scores from `score_readers` show, and add any reason to doubt."""
     if frame.empty:
         return (
             "Nothing can be fitted: single statements need labels among both the training and the "
             "test rows, and the label-free probes need pairs."
         )
     scored = frame.dropna(subset="value")
-    probes = scored[~scored["reader"].isin([ZERO_SHOT, WITH_MODEL])]
+    probes = scored[~scored["reader"].isin([ZERO_SHOT, WITH_MODEL, WORD_COUNTS])]
     if probes.empty:
         return "No probe can be fitted on these states."
 
@@ -168,7 +200,42 @@ def sentence(cells: Sequence[Cell], frame: pd.DataFrame) -> str:
     if len(clauses) > 1:
         listed = f"{', '.join(clauses[:-1])} and {listed}"
     opening = _conclusion(frame) if has_labels else "With no labels, no accuracy can be measured"
-    return f"{opening}: {listed}, where chance is {_percent_range(probes['chance'])}."
+    said = f"{opening}: {listed}, where chance is {_percent_range(probes['chance'])}."
+
+    given_away = given_away_by_words(frame)
+    if given_away:
+        where = f" for {' and '.join(given_away)}" if frame["cell"].nunique() > 1 else ""
+        said += f" Word counts alone do about as well as any probe, or better{where}. "
+        said += _WORDS_SUFFICE
+    if (scored["reader"] == ZERO_SHOT).any():
+        said += note_on_unifiedqa(cells)
+    return said
+
+
+def note_on_word_counts(cell: Cell, chosen: pd.DataFrame) -> str:
+    """Return sentences that set word counts beside the chosen layers' probes, or else "".
+
+    `chosen` has a row for each probe, with the `low` end of its test accuracy's interval.
+    """
+    readers = _word_count_reader(cell) if cell.labelled else {}
+    if not readers:
+        return ""
+    word_counts = readers[WORD_COUNTS]
+    score = f" Word counts alone get {percent(word_counts['value'])}"
+    if _words_do_as_well(word_counts, chosen["low"]):
+        return f"{score}: about as well as the best layer, or better. {_WORDS_SUFFICE}"
+    return f"{score}."
+
+
+def note_on_unifiedqa(cells: Sequence[Cell]) -> str:
+    """Return sentences to follow a zero-shot accuracy if a cell is UnifiedQA's, or else ""."""
+    if not any("unifiedqa" in cell.model.lower() for cell in cells):
+        return ""
+    return (
+        " UnifiedQA's documented format is lower case, with the question first and a literal \\n "
+        "between the parts. Neither our prompts nor the paper's follow it, so its zero-shot "
+        "accuracy on them may be too low."
+    )
 
 
 def _conclusion(frame: pd.DataFrame) -> str:
@@ -235,10 +302,16 @@ def describe_cell(cell: Cell, layer: int) -> dict[str, str]:
         revision += " (a hash of the folder's files)"
     if provenance.get("group"):
         split += f", with each value of “{provenance['group']}” on one side"
+    states = f"{cell.activations.layer_number(cell.part, layer)}, in the {cell.part}"
+    if _is_pooled(cell):
+        tokens = "the last message" if "messages" in provenance else "each text"
+        states += f", averaged over the tokens of {tokens}"
+    elif "messages" in provenance:
+        states += ", at the last token of the last message"
     return {
         "model": provenance["model"],
         "revision": revision,
-        "layer": f"{cell.activations.layer_number(cell.part, layer)}, in the {cell.part}",
+        "layer": states,
         "prompt": _describe_prompt(provenance, single=cell.single),
         "data": data,
         "split": f"{split}, from the seed {provenance['seed']}",
@@ -248,7 +321,13 @@ def describe_cell(cell: Cell, layer: int) -> dict[str, str]:
     }
 
 
+def _is_pooled(cell: Cell) -> bool:
+    return cell.activations is not None and cell.activations.provenance.get("pool") == "mean"
+
+
 def _describe_prompt(provenance: dict[str, Any], *, single: bool) -> str:
+    if "messages" in provenance:
+        return f"each chat in the column “{provenance['messages']}”, in the model's chat format"
     chat = ", in the model's chat format" if provenance.get("chat_template") else ""
     if single:
         return f"none: each statement alone{chat}"
@@ -323,13 +402,17 @@ def check_files(files: Sequence[str], layer: int, normalise: str) -> list[str]:
             raise ProbebookError(
                 f"{files[0]} holds {first.noun} and {file} {cell.noun}. Build a book for each kind."
             )
+        if _is_pooled(cell) != _is_pooled(first):
+            raise ProbebookError(
+                f"Only one of {files[0]} and {file} was extracted with --pool mean. Build a book "
+                "for each kind."
+            )
         if len(cell.y) < FEWEST_FOR_A_BOOK:
             raise ProbebookError(
                 f"{file} has too few {cell.noun}: {len(cell.y)}, of {FEWEST_FOR_A_BOOK} needed."
             )
-        cell.answer_order_for(
-            normalise
-        )  # This raises if the file cannot be normalised in that way.
+        # This raises if the file cannot be normalised in that way.
+        cell.answer_order_for(normalise)
         note_answer_words(cell, normalise)
         for warning in _data_warnings(cell):
             notify(f"{file}: {warning}.")
