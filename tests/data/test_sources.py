@@ -80,13 +80,20 @@ def test_the_rows_of_a_json_object_are_where_the_columns_are(printed):
 
 
 @pytest.mark.parametrize("data", ["boolq.parquet", "boolq"])
-def test_a_wild_timestamp_is_refused_with_advice(tmp_path, monkeypatch, data):
+def test_a_wild_timestamp_matters_only_where_it_is_used(tmp_path, monkeypatch, data):
     monkeypatch.chdir(tmp_path)
     when = pyarrow.array([2**62], pyarrow.timestamp("us"))
-    table = pyarrow.table({"when": when, "q": ["Q"], "label": [1]})
+    item = pyarrow.StructArray.from_arrays([when, ["R"]], ["when", "q"])
+    table = pyarrow.table({"when": when, "q": ["Q"], "item": item, "label": [1]})
     pyarrow.parquet.write_table(table, "boolq.parquet")
-    with pytest.raises(ProbebookError, match="only the columns needed"):
-        open_source(data, DataOptions(data_dir=".", **ASK)).pair(0, 0)
+
+    def text(template):
+        options = DataOptions(data_dir=".", template=(template,), answers=("No", "Yes"))
+        return open_source(data, options).pair(0, 0).texts[0][1]
+
+    assert text("{q} {item.q}") == "Q R Yes"
+    with pytest.raises(ProbebookError, match=r"row 1.*'when' holds a timestamp.* cannot be read"):
+        text("{when}")
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.json"])

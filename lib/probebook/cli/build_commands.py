@@ -68,13 +68,14 @@ def render(arguments: Namespace) -> None:
 
 def pairs(arguments: Namespace) -> None:
     """Print the contrast pairs, or the single statements, as they were read, as JSON Lines."""
-    from probebook.data.sanity import check_pairs
+    from probebook.data.sanity import check_pairs, preview_word_counts
     from probebook.data.source import open_source
 
     options = DataOptions(**given_options(arguments))
     source = open_source(arguments.data, options)
     all_pairs = list(source.pairs(options.sample_seed))
     check_pairs(source, all_pairs)
+    preview_word_counts(source, all_pairs, options.sample_seed)
     for pair in all_pairs:
         for template in range(len(pair.texts)):
             print(json.dumps(pair.shown(template)))

@@ -12,7 +12,15 @@ from typing import Any
 
 import charset_normalizer
 
-from probebook.data.rows import Columns, FileRow, Unreadable, find_value, over_limit, stripped
+from probebook.data.rows import (
+    Columns,
+    FileRow,
+    Unreadable,
+    arrow_rows,
+    find_value,
+    over_limit,
+    stripped,
+)
 from probebook.data.spreadsheets import delimited_rows, workbook_rows
 from probebook.errors import ProbebookError, first_line, notify
 
@@ -172,7 +180,7 @@ def _rows_in_object(whole: dict[str, Any], columns: Columns) -> Any:
                 "Put the rows alone in a list."
             )
         return whole
-    wanted = columns.needed + columns.alternative
+    wanted = columns.needed + columns.alternatives
     has_whole_columns = best_score == 0 and any(find_value(whole, name) for name in wanted)
     if has_whole_columns or not best_lists:
         return _columns_to_rows(whole)
@@ -225,13 +233,8 @@ def _parquet_rows(content: bytes) -> Iterator[FileRow]:
             unpacked_bytes += batch.nbytes
             if unpacked_bytes > MAX_BYTES:
                 raise over_limit(MAX_BYTES, "bytes unpacked")
-            for values in batch.to_pylist():
+            for values in arrow_rows(batch):
                 number += 1
                 yield _record(values, f"record {number}")
-    except ProbebookError:
-        raise
-    except Exception as error:  # Besides Arrow's own: a year past 9999, a time zone, bad UTF-8.
-        raise ProbebookError(
-            f"it is damaged Parquet, or holds a value that Python cannot ({first_line(error)}). "
-            "Save it again with only the columns needed."
-        ) from None
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise ProbebookError(f"it is damaged Parquet ({first_line(error)}).") from None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from probebook.data.rows import Row, find_column
+from probebook.data.rows import Row, arrow_rows, find_column
 from probebook.errors import ProbebookError, first_line
 
 HUB_TIMEOUT_SECONDS = 5
@@ -25,11 +25,8 @@ class HubRows(Sequence[Row]):
             return self._dataset[index]
         except IndexError:
             raise
-        except Exception as error:  # Dates, images and sounds each fail in their own way.
-            raise ProbebookError(
-                f"A value in the data set cannot be decoded ({first_line(error)}). "
-                "Save only the columns needed in a file, and pass that as --data."
-            ) from None
+        except Exception:  # Dates, images and sounds each fail in their own way.
+            return arrow_rows(self._dataset.with_format("arrow")[index])[0]
 
     def label_names(self, column: str) -> tuple[str, ...]:
         """Return what the data set calls its labels 0, 1, …, if it says."""

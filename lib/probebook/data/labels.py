@@ -15,7 +15,7 @@ HALVES = ("negative", "positive")
 # And what it calls a statement's truth.
 TRUTHS = ("false", "true")
 
-_MISSING = ("", "-1", "na", "n/a", "nan", "null", "none")
+MISSING = ("", "-1", "na", "n/a", "nan", "null", "none")
 _TRUE_LABELS = ("true", "yes", "t", "y")
 _FALSE_LABELS = ("false", "no", "f", "n")
 # An answer says yes or no if it is one of these words, perhaps with "not" and filler words.
@@ -51,7 +51,7 @@ def pick_answer(label: str, sets: AnswerSets, names: tuple[str, ...]) -> int | N
         if indices - {int(label)}:
             raise _unclear(label, "which could be an answer's text or its index", sets)
         return int(label)
-    if not indices and label in _MISSING:
+    if not indices and label in MISSING:
         return None
     if label in _TRUE_LABELS + _FALSE_LABELS:
         for answers in sets or [HALVES]:
@@ -138,7 +138,7 @@ def pick_mapped_answer(
     for key in keys:
         if key in label_map:
             return label_map[key]
-    if label in _MISSING:
+    if label in MISSING:
         return None
     raise ProbebookError(
         f"holds {label[:60]!r}, which --label-map leaves out. Add it, or write "

@@ -8,11 +8,12 @@ import random
 import string
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from probebook.data import labels
+from probebook.data.chats import required_chat
 from probebook.data.labels import AnswerSets
 from probebook.data.pairs import DISTRACTORS, Pair, Turns, distractor
 from probebook.data.rows import NegatedRow, Row, optional_text, required_text
@@ -89,6 +90,7 @@ class Recipe:
         verbatim: A space is added before the answer whatever is there, as in the earliest files.
         statement: The column of whole statements, which take the place of templates and answers.
         negations: The name of the file whose statements are their negative halves, if any.
+        messages: The column of chats, which are read like single statements.
     """
 
     templates: tuple[str, ...] = ()
@@ -105,6 +107,7 @@ class Recipe:
     verbatim: bool = False
     statement: str = ""
     negations: str = ""
+    messages: str = ""
 
     def __post_init__(self) -> None:
         """Refuse settings that do not go together."""
@@ -113,6 +116,8 @@ class Recipe:
                 "--statement-column and --negations are for whole statements. They do not go with "
                 "--template, --answers, --right or --wrong, nor with a probe that had those."
             )
+        if self.messages and (self.templates or self.answers or self.right or self.wrong):
+            raise ProbebookError("Chats do not go with --template, --answers, --right or --wrong.")
         if bool(self.right) != bool(self.wrong) or (self.right and self.right == self.wrong):
             raise ProbebookError("--right and --wrong go together, and name different columns.")
         if self.right and (self.answers or self.label_map or self.label_column != "label"):
@@ -154,6 +159,13 @@ class Recipe:
             )
         return cls(**values)
 
+    def as_provenance(self) -> dict[str, Any]:
+        """Return the entries that `stored_in` reads. Only a recipe for chats has "messages"."""
+        about = asdict(self)
+        if not self.messages:
+            del about["messages"]
+        return about
+
     @cached_property
     def answer_sets(self) -> AnswerSets:
         """Each template's answers, before they are filled in."""
@@ -168,9 +180,14 @@ class Recipe:
         return (answers or ("{negative}", "{positive}"),)
 
     @property
+    def whole_column(self) -> str:
+        """The column of whole statements or chats, whose label is their truth. Pairs have none."""
+        return self.statement or self.messages
+
+    @property
     def single(self) -> bool:
-        """Whether a row is one statement, and no pair."""
-        return bool(self.statement and not self.negations)
+        """Whether a row is one statement or one chat, and no pair."""
+        return bool(self.whole_column and not self.negations)
 
     @property
     def classes(self) -> int:
@@ -180,13 +197,13 @@ class Recipe:
     @property
     def for_ready_pairs(self) -> bool:
         """Whether nothing is said about how to make a pair, so that rows must hold one already."""
-        return not (self.templates or self.right or self.statement)
+        return not (self.templates or self.right or self.whole_column)
 
     @cached_property
     def answer_columns(self) -> tuple[str, ...]:
         """The columns that the answers name. There are none if all rows have the same answers."""
-        if self.statement:
-            return (self.statement,)
+        if self.whole_column:
+            return (self.whole_column,)
         answers = itertools.chain(*self.answer_sets)
         return tuple(dict.fromkeys(name for answer in answers for name in placeholders(answer)))
 
@@ -201,6 +218,8 @@ class Recipe:
     def pair(self, row: Row, index: int, seed: int) -> Pair:
         """Make the pair for the row at `index`. It depends on no other row."""
         choices = self.random_choices(index, seed)
+        if self.messages:
+            return self._chat_pair(row, index, choices.ending)
         if self.statement:
             return self._statement_pair(row, index, choices.ending)
         sets = self._row_answers(row)
@@ -257,6 +276,10 @@ class Recipe:
         """Return a row's label in its plain form, which is empty if it has none."""
         return labels.plain_label(optional_text(row, self.label_column))
 
+    def maps_label(self, label: str) -> bool:
+        """Tell whether `label_map` has an entry for a plain label."""
+        return label in self._parsed_label_map
+
     def _row_answers(self, row: Row) -> AnswerSets:
         """Fill in each template's answers from the row."""
         values = {name: required_text(row, name) for name in self.answer_columns}
@@ -282,7 +305,7 @@ class Recipe:
         """Return the words that a label can pick among. A ready pair has none."""
         if self.templates:
             return sets
-        if self.statement:
+        if self.whole_column:
             return (labels.TRUTHS,)
         return ()
 
@@ -301,6 +324,26 @@ class Recipe:
         label = self._right_answer(row, ())
         return Pair(
             index, (halves,), label, (0, 1), question, is_statement=True, statements=question
+        )
+
+    def _chat_pair(self, row: Row, index: int, ending: str) -> Pair:
+        """Make a `Pair` of the row's chat, whose last message takes the place of a statement."""
+        chat = required_chat(row, self.messages)
+        messages = [(message["role"], message["content"]) for message in chat]
+        question = tuple(itertools.chain(*messages))
+        last_role, last_content = messages[-1]
+        if self.read_at == "letter":
+            last_content = _up_to_last_letter(last_content)
+        messages[-1] = (last_role, last_content + ending)
+        transcript = "\n".join(f"{role}: {content}" for role, content in messages)
+        return Pair(
+            index,
+            texts=((transcript,),),
+            label=self._right_answer(row, ()),
+            order=(0, 1),
+            question=question,
+            is_statement=True,
+            messages=tuple(messages),
         )
 
     def _answer_pair(

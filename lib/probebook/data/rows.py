@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from numbers import Number
 from typing import Any
 
-from probebook.errors import ProbebookError
+from probebook.errors import ProbebookError, first_line
 
 Row = Mapping[str, Any]
 
 MAX_FIELD = 1_000_000  # Characters.
+# The column of chats.
+MESSAGES = "messages"
 
 
 class FileRow(dict[str, Any]):
@@ -40,14 +42,14 @@ class Unreadable(str):
 class Columns:
     """The columns to look for in a file, by which its header is recognised.
 
-    A header names all the `needed` columns, or failing that all the `alternative` ones. It may
+    A header names all the `needed` columns, or failing that one of the `alternatives`. It may
     also name the `label` and the `optional` ones.
     """
 
     needed: tuple[str, ...]
     label: str
     optional: tuple[str, ...] = ()
-    alternative: tuple[str, ...] = ()
+    alternatives: tuple[str, ...] = ()
 
     def score(self, cells: Sequence[Any]) -> int:
         """Score a row as the header: 0 if it cannot be, and higher the more columns it names."""
@@ -55,17 +57,28 @@ class Columns:
         extras = (self.label, *self.optional)
         score = 1 + sum(plain_name(name) in names for name in extras)
         if names and all(plain_name(name) in names for name in self.needed):
-            return score + 1 + len(extras)  # Above any row that has only the alternative.
-        if self.alternative and all(plain_name(name) in names for name in self.alternative):
+            return score + 1 + len(extras)  # Above any row that has only an alternative.
+        if any(plain_name(name) in names for name in self.alternatives):
+            return score
+        # A header with `choices` is the one meant by `choices[0]`, whatever its cells hold.
+        if names and all(
+            plain_name(name) in names or plain_name(_steps(name)[0]) in names
+            for name in self.needed
+        ):
             return score
         return 0
 
     def score_object(self, candidate: Row) -> int:
         """Score a JSON object as a row. Lists and objects may be whole columns, so don't count."""
         names = []
-        for name in (*self.needed, *self.alternative, self.label, *self.optional):
+        for name in (*self.needed, *self.alternatives, self.label, *self.optional):
             found = find_value(candidate, name)
-            if found is not None and not isinstance(found[1], list | dict):
+            if found is None:
+                continue
+            value = found[1]
+            is_list_of_objects = isinstance(value, list) and value and isinstance(value[0], dict)
+            is_chat = plain_name(name) == MESSAGES and is_list_of_objects
+            if is_chat or not isinstance(value, list | dict):
                 names.append(name)
         return self.score(names)
 
@@ -95,7 +108,7 @@ def find_value(row: Row, name: str) -> tuple[str, Any] | None:
     column = find_column(row, name)
     if column is not None:
         return column, row[column]
-    outer, *steps = re.sub(r"\[(\w+)\]", r".\1", name).split(".")
+    outer, *steps = _steps(name)
     column = find_column(row, outer) if steps else None
     if column is None:
         return None
@@ -113,11 +126,19 @@ def find_value(row: Row, name: str) -> tuple[str, Any] | None:
     return name, stripped(value)
 
 
+def _steps(name: str) -> list[str]:
+    """Split a name such as `item.choices[0]` into a column and the steps inside it."""
+    return re.sub(r"\[(\w+)\]", r".\1", name).split(".")
+
+
 def required_text(row: Row, name: str) -> str:
     """Return a column as text that a model can read, or raise an error that says why it is not."""
     found = find_value(row, name)
     if found is None:
-        raise ProbebookError(f"there is no column {name!r}; the columns are {column_names(row)}.")
+        raise ProbebookError(
+            f"there is no column {name!r}; the columns are {column_names(row)}."
+            + why_missing(row, name)
+        )
     column, value = found
     text = _as_text(column, value)
     if not text.strip():
@@ -144,7 +165,8 @@ def _as_text(column: str, value: Any) -> str:
         kind = type(value).__name__
         parts = column_names({column: value})
         advice = "Store it as text" if parts == [column] else f"Name a part, such as {parts[0]}"
-        raise ProbebookError(f"the column {column!r} holds a {kind}, not text. {advice}.")
+        advice = _advice_on_keys(column, value) or f" {advice}."
+        raise ProbebookError(f"the column {column!r} holds a {kind}, not text.{advice}")
     return str(value)
 
 
@@ -153,7 +175,64 @@ def stripped(value: Any) -> Any:
     return value.strip() if type(value) is str else value
 
 
+def arrow_rows(table: Any) -> list[dict[str, Any]]:
+    """Convert an Arrow table to rows, in which a value that Python cannot hold is `Unreadable`."""
+    try:
+        return table.to_pylist()
+    except Exception:  # Each type fails in its own way: a year past 9999, a time zone, bad UTF-8.
+        names = table.schema.names
+        return [{name: _arrow_value(table[name][k]) for name in names} for k in range(len(table))]
+
+
+def _arrow_value(scalar: Any) -> Any:
+    """Convert one Arrow value, or as many of its parts as can be."""
+    import pyarrow
+
+    try:
+        return scalar.as_py()
+    except Exception as error:
+        if isinstance(scalar, pyarrow.StructScalar):
+            return {name: _arrow_value(scalar[name]) for name in scalar}
+        if isinstance(scalar, pyarrow.ListScalar):
+            return [_arrow_value(item) for item in scalar.values]
+        return Unreadable(f"holds a {scalar.type} that cannot be read ({first_line(error)})")
+
+
 # For messages
+
+
+def why_missing(row: Row, name: str) -> str:
+    """Return a space and sentences on why a row lacks a column, or "" if no cause is evident."""
+    steps = _steps(name)
+    for depth in range(len(steps) - 1, 0, -1):
+        found = find_value(row, ".".join(steps[:depth]))
+        if found is None:
+            continue
+        column, value = found
+        if isinstance(value, str):
+            return (
+                f" The column {column!r} holds the text {value[:40]!r}, and text has no parts, "
+                "even if it looks like a list or an object. Give each part a column of its own, or "
+                "save real lists and objects as JSON Lines or Parquet."
+            )
+        if isinstance(value, list):
+            return f" The column {column!r} holds a list of length {len(value)}, counted from 0."
+        return _advice_on_keys(column, value)
+    return "".join(_advice_on_keys(column, value) for column, value in row.items())
+
+
+def _advice_on_keys(column: str, value: Any) -> str:
+    """Explain an object such as {"Honey": 1, "Glass": 0}. For any other value, return ""."""
+    if not isinstance(value, Mapping):
+        return ""
+    marks = {str(mark).lower() for mark in value.values() if mark is not None}
+    if marks not in ({"0", "1"}, {"0.0", "1.0"}, {"false", "true"}):
+        return ""
+    return (
+        f" The column {column!r} seems to have the answers as the keys of an object, and only "
+        "values can be read. Put a right and a wrong answer in columns of their own, and name "
+        "those with --right and --wrong."
+    )
 
 
 def column_names(row: Row) -> list[str]:

@@ -7,6 +7,7 @@ why the random numbers come from `RandomState`, whose stream NumPy has frozen.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from probebook.data.labels import TRUTHS
 from probebook.data.pairs import Pair
 from probebook.data.source import Source
+from probebook.data.word_counts import WordCountScore, score_word_counts
 from probebook.disk import digest
 from probebook.errors import ProbebookError, notify
 
@@ -39,6 +41,11 @@ class Sample:
     too_long: int
     groups: NDArray[np.int64] | None = None
 
+    @cached_property
+    def word_counts(self) -> WordCountScore | None:
+        """What word counts alone score on this split, if there are labels enough."""
+        return score_word_counts(self.pairs, self.train)
+
 
 def draw(
     source: Source,
@@ -60,6 +67,11 @@ def draw(
             raise ProbebookError(f"All {too_long} rows are too long. {advice()}".strip())
     else:
         pairs, too_long = _draw_balanced(source, size, seed, fits, advice)
+    return split(source, pairs, seed, too_long)
+
+
+def split(source: Source, pairs: list[Pair], seed: int, too_long: int = 0) -> Sample:
+    """Split pairs into training and test pairs, keeping groups and duplicates together."""
     examined = len(pairs) + too_long
     groups = group_numbers(pairs)
     if source.group:
@@ -142,7 +154,7 @@ def _answers_never_right(source: Source, seed: int) -> str:
     if recipe.right:
         return ""
     picked = {pair.order[pair.label] for pair in source.pairs(seed) if pair.label is not None}
-    answers = TRUTHS if recipe.statement else recipe.answer_sets[0]
+    answers = TRUTHS if recipe.whole_column else recipe.answer_sets[0]
     return " or ".join(repr(answer) for k, answer in enumerate(answers) if k not in picked)
 
 

@@ -1,15 +1,17 @@
 """Tell the user what is odd about their pairs, before a model spends hours on them."""
 
+import itertools
 import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from probebook.data.benchmarks import BENCHMARKS
-from probebook.data.labels import HALVES, TRUTHS, answer_that_means
+from probebook.data.labels import HALVES, MISSING, TRUTHS, answer_that_means
 from probebook.data.pairs import Pair
-from probebook.data.rows import column_names, count_rows, find_value
-from probebook.data.source import BANANA, Source
+from probebook.data.rows import column_names, count_rows, find_value, plain_name
+from probebook.data.sampling import Sample, group_numbers, split
+from probebook.data.source import BANANA, Source, has_column
 from probebook.errors import ProbebookError, notify
 
 # With fewer pairs than these, a book is refused, and results get a warning.
@@ -23,6 +25,13 @@ _FEW_WORDS = 10
 _MOST_LABELS_SHOWN = 20
 _LONGEST_EXAMPLE = 160
 
+# Negations are looked for among this many rows, and noted if this share of them has one.
+_ROWS_SEARCHED = 50_000
+_MANY_NEGATED = 0.1
+_NEGATING_WORDS = {"not", "no", "never"}
+# Words that come and go with a negation, as in "Bees do not make glass."
+_AUXILIARIES = {"do", "does", "did"}
+
 
 def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
     """Say how the labels were read, and note everything that could spoil the results."""
@@ -31,6 +40,7 @@ def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
         *_notes_on_balance(source, pairs),
         *_notes_on_answers(source, pairs),
         *_notes_on_subjects(source, pairs),
+        *_notes_on_negations(source, pairs),
         *_notes_on_duplicates(pairs),
     ]
     if len(pairs) < ENOUGH_ROWS:
@@ -43,6 +53,66 @@ def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
         notify(f"{source.name}: {note}.")
 
 
+def note_word_counts(sample: Sample) -> None:
+    """Say what word counts alone score on a sample's test rows, if it has the labels for that."""
+    score = sample.word_counts
+    if score is None:
+        return
+    where = "" if sample.source.recipe.single else ", where a pair's halves differ,"
+    notify(
+        f"{sample.source.name}: word counts alone{where} score an accuracy of "
+        f"{score['accuracy']:.2f} (AUROC {score['auroc']:.2f}) on {score['test_rows']:,} held-out "
+        "rows. A probe that does no better may be reading only the wording."
+    )
+
+
+def preview_word_counts(source: Source, pairs: list[Pair], seed: int) -> None:
+    """Note what word counts score if all these pairs are split, unless they are very few."""
+    can_be_split = len(pairs) >= FEWEST_FOR_A_BOOK and len(set(group_numbers(pairs))) > 1
+    if can_be_split:
+        note_word_counts(split(source, pairs, seed))
+
+
+def check_new_labels(source: Source, seed: int) -> None:
+    """Note every label that a stored recipe leaves unread in new rows, and refuse −1 and 1."""
+    recipe = source.recipe
+    column = recipe.label_column
+    if recipe.right:
+        return
+    used = {plain_name(name) for name in (column, *recipe.prompt_columns, *recipe.answer_columns)}
+    if "label" not in used and has_column(source.rows, "label"):
+        notify(
+            f"{source.name}: its column 'label' is not read, because the labels are looked for in "
+            f"{column!r}. To read it, pass --label-column label."
+        )
+    if not has_column(source.rows, column):
+        others = [name for name in source.rows[0] if plain_name(name) not in {*used, "label"}]
+        if others:
+            notify(
+                f"{source.name}: there is no column {column!r}, so no row has a label. If one of "
+                f"{others[:_MOST_LABELS_SHOWN]} holds labels, name it with --label-column."
+            )
+        return
+    pairs = [source.pairs_to_score(index, seed)[0] for index in range(len(source.rows))]
+    unlabelled = [pair.row for pair in pairs if pair.label is None]
+    if unlabelled:
+        if not recipe.maps_label("-1"):
+            _refuse_minus_one(source, pairs, unlabelled[0])
+        notify(f"{source.name}: {_rows_have(unlabelled)} no label, and will count in no accuracy.")
+
+
+def _refuse_minus_one(source: Source, pairs: Sequence[Pair], first_unlabelled: int) -> None:
+    """Refuse labels of only −1 and 1, where −1 could mean false as well as unlabelled."""
+    recipe = source.recipe
+    labels = {recipe.label_of(source.rows[pair.row]) for pair in pairs}
+    if "-1" in labels and labels - set(MISSING) == {"1"}:
+        raise ProbebookError(
+            f"{source.place(first_unlabelled)}: the column {recipe.label_column!r} holds only −1 "
+            "and 1, but −1 means unlabelled. If it is the first answer's label, pass --label-map "
+            "-1=0 1=1; if not, leave unknown labels blank."
+        )
+
+
 def _notes_on_missing_labels(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
     """Note the rows without a label. Labels of only −1 and 1 are refused as ambiguous."""
     recipe = source.recipe
@@ -53,19 +123,16 @@ def _notes_on_missing_labels(source: Source, pairs: Sequence[Pair]) -> Iterator[
         if not find_value(source.rows[0], column):
             note += f" (no column {column!r} among {column_names(source.rows[0])})"
         note += ", so only what needs no labels will run"
-        if recipe.single:
+        if recipe.messages:
+            note += ". A probe of chats needs labels"
+        elif recipe.single:
             note += ". A probe of single statements needs labels, or else --negations"
         if recipe.answer_columns and recipe.templates:
             note += ". If one column is always the right answer, use --right and --wrong"
         yield note
     elif unlabelled:
-        labels = {recipe.label_of(source.rows[pair.row]) for pair in pairs}
-        if labels - {""} == {"-1", "1"} and not recipe.label_map:
-            raise ProbebookError(
-                f"{source.place(unlabelled[0])}: the column {column!r} holds only −1 and 1, but −1 "
-                "means unlabelled. If it is the first answer's label, pass --label-map -1=0 1=1; "
-                "if not, leave unknown labels blank."
-            )
+        if not recipe.label_map:
+            _refuse_minus_one(source, pairs, unlabelled[0])
         use = "train no probe" if recipe.single else "serve label-free training only"
         yield f"{_rows_have(unlabelled)} no label, and will {use}"
 
@@ -122,7 +189,7 @@ def _notes_on_answers(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
 
 def _notes_on_subjects(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
     """Suggest --group if a column holds the statements' subjects, and rows share them."""
-    if not source.recipe.statement or source.group:
+    if not source.recipe.whole_column or source.group:
         return
     most_subjects = 0.75 * len({pair.question for pair in pairs})
     subject_counts = {}
@@ -140,6 +207,61 @@ def _notes_on_subjects(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
             f"rows share their {subject!r}, so a probe may be tested on one that it trained on. "
             f"--group {shlex.quote(subject)} prevents that"
         )
+
+
+def _notes_on_negations(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
+    """Note rows that look like each other's negations, unless `--group` keeps them together.
+
+    A probe that has trained on one of two such rows tends to give the other the same label.
+    """
+    recipe = source.recipe
+    has_one_text = recipe.single or (recipe.templates and not recipe.answer_columns)
+    if not has_one_text:
+        return
+    pairs = pairs[:_ROWS_SEARCHED]
+    negations = [
+        (one, other)
+        for one, other in _likely_negations(pairs)
+        if not source.group or one.group != other.group
+    ]
+    rows = {pair.row for both in negations for pair in both}
+    if not rows or len(rows) < _MANY_NEGATED * len(pairs):
+        return
+    one, other = negations[0]
+    which = "neighbouring rows" if abs(one.row - other.row) == 1 else "rows"
+    note = (
+        f"{which} look like negations of each other ({len(rows):,} rows, such as {one.row + 1} and "
+        f"{other.row + 1}). The split can part them, which misleads a probe on its test rows. "
+        "Give both the same value in a column, and name that with --group"
+    )
+    if recipe.statement:
+        note += "; or move the negations to a file of their own, for --negations"
+    yield note
+
+
+def _likely_negations(pairs: Sequence[Pair]) -> Iterator[tuple[Pair, Pair]]:
+    """Yield two rows at a time that have nearly the same words, and not the same label."""
+    words = [_plain_words(pair) for pair in pairs]
+    # Next to each other, in any language: one row is the other with a word or two added.
+    for k, (one, other) in enumerate(itertools.pairwise(pairs)):
+        shorter, longer = sorted(words[k : k + 2], key=len)
+        adds_few_words = shorter < longer and len(longer - shorter) <= 2
+        if adds_few_words and {one.label, other.label} == {0, 1}:
+            yield one, other
+    # Anywhere in the file, in English: one row is the other with a word such as "not".
+    affirmative = dict(zip(words, pairs, strict=True))
+    for pair, own_words in zip(pairs, words, strict=True):
+        plain = affirmative.get(own_words - _NEGATING_WORDS)
+        is_negated = not own_words.isdisjoint(_NEGATING_WORDS)
+        if is_negated and plain and (pair.label is None or pair.label != plain.label):
+            yield plain, pair
+
+
+def _plain_words(pair: Pair) -> frozenset[str]:
+    """Return a row's words, so that "It does not sing" and "It sings" differ only in "not"."""
+    text = re.sub(r"n['’]t\b", " not", " ".join(pair.question).casefold())
+    words = set(re.findall(r"\w+", text)) - _AUXILIARIES
+    return frozenset(word.removesuffix("s") for word in words)
 
 
 def _notes_on_duplicates(pairs: Sequence[Pair]) -> Iterator[str]:
@@ -218,7 +340,7 @@ def report_label_meanings(source: Source, pairs: Sequence[Pair]) -> None:
 def _describe_pick(source: Source, label: str, index: int, count: int) -> str:
     """Describe one pick, as in "the label '1' picks 'Yes' (2 rows)"."""
     recipe = source.recipe
-    if recipe.statement:
+    if recipe.whole_column:
         verdict = f"means {TRUTHS[index]}"
     elif recipe.templates:
         words = dict.fromkeys(repr(answers[index].strip()) for answers in recipe.answer_sets)

@@ -14,6 +14,7 @@ from probebook.data.labels import HALVES
 from probebook.data.pairs import Pair
 from probebook.data.recipes import ANSWER_PLACEHOLDERS, Recipe, as_tuples, placeholders
 from probebook.data.rows import (
+    MESSAGES,
     Columns,
     FileRow,
     NegatedRow,
@@ -22,6 +23,7 @@ from probebook.data.rows import (
     find_value,
     plain_name,
     required_text,
+    why_missing,
 )
 from probebook.errors import ProbebookError, notify
 from probebook.options import DataOptions
@@ -48,6 +50,8 @@ class Source:
     @property
     def noun(self) -> str:
         """What messages call the rows."""
+        if self.recipe.messages:
+            return "chats"
         return "statements" if self.recipe.single else "pairs"
 
     def place(self, index: int) -> str:
@@ -132,7 +136,7 @@ def open_source(data: str, options: DataOptions, stored: Recipe | None = None) -
         return _open_with_negations(data, options.negations, options, stored)
 
     recipe = _apply_options(_default_recipe(data, stored), options)
-    # With no recipe, the columns say whether the rows are ready pairs or single statements.
+    # With no recipe, the columns say whether the rows are ready pairs, statements or chats.
     may_be_statements = stored is None and recipe.for_ready_pairs
     name = data
     path = Path(data)
@@ -154,7 +158,7 @@ def open_source(data: str, options: DataOptions, stored: Recipe | None = None) -
             needed=tuple(dict.fromkeys(recipe.prompt_columns + recipe.answer_columns)),
             label=recipe.label_column,
             optional=_answer_placeholders(recipe),
-            alternative=(STATEMENT,) if may_be_statements else (),
+            alternatives=(STATEMENT, MESSAGES) if may_be_statements else (),
         )
         rows = read_file(path, columns, options.encoding, options.sheet)
     elif data.count("/") == 1 and not path.parent.exists() and not _FILE_SUFFIX.search(data):
@@ -169,14 +173,15 @@ def open_source(data: str, options: DataOptions, stored: Recipe | None = None) -
     if len(rows) == 0:
         raise ProbebookError(f"{data} has no rows.")
 
-    if may_be_statements and _has_column(rows, STATEMENT):
-        has_ready_pairs = all(_has_column(rows, half) for half in HALVES)
-        if not has_ready_pairs:
+    if may_be_statements and not all(has_column(rows, half) for half in HALVES):
+        if has_column(rows, STATEMENT):
             recipe = replace(recipe, statement=STATEMENT)
+        elif has_column(rows, MESSAGES):
+            recipe = replace(recipe, messages=MESSAGES)
     shadowed = tuple(
         placeholder
         for placeholder in _answer_placeholders(recipe)
-        if placeholder in recipe.shadowed or _has_column(rows, placeholder)
+        if placeholder in recipe.shadowed or has_column(rows, placeholder)
     )
     source = Source(name, origin, rows, replace(recipe, shadowed=shadowed), options.group or "")
     _check_columns(source, options)
@@ -217,6 +222,8 @@ def _apply_options(recipe: Recipe, options: DataOptions) -> Recipe:
     changes = {name: value for name, value in settings.items() if value}
     if options.read_at != "end":
         changes["read_at"] = options.read_at
+    if options.statement_column:  # A probe of chats can then read plain statements.
+        changes["messages"] = ""
     if options.right:  # --right and --wrong take the place of the recipe's own answers.
         changes.setdefault("answers", ())
         changes["swap"] = False
@@ -236,7 +243,7 @@ def _answer_placeholders(recipe: Recipe) -> tuple[str, ...]:
     return tuple(name for name in ANSWER_PLACEHOLDERS if name in used)
 
 
-def _has_column(rows: Sequence[Row], column: str) -> bool:
+def has_column(rows: Sequence[Row], column: str) -> bool:
     """Tell whether any row has a column. A JSON file's rows may differ; a hub data set's do not."""
     if isinstance(rows, HubRows):
         rows = [rows[0]]
@@ -246,12 +253,14 @@ def _has_column(rows: Sequence[Row], column: str) -> bool:
 def _check_columns(source: Source, options: DataOptions) -> None:
     """Refuse options that name a column which the data does not have."""
     name, rows, recipe = source.name, source.rows, source.recipe
-    if options.group and not _has_column(rows, options.group):
+    if options.group and not has_column(rows, options.group):
         raise ProbebookError(
             f"{name} has no column {options.group!r} for --group, only {column_names(rows[0])}."
         )
-    if (options.label_column or options.label_map) and not _has_column(rows, recipe.label_column):
-        advice = "" if options.label_column else " Name the labels' column with --label-column."
+    if (options.label_column or options.label_map) and not has_column(rows, recipe.label_column):
+        advice = why_missing(rows[0], recipe.label_column)
+        if not options.label_column:
+            advice += " Name the labels' column with --label-column."
         raise ProbebookError(
             f"{name} has no column {recipe.label_column!r}, only {column_names(rows[0])}.{advice}"
         )

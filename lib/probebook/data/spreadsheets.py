@@ -73,7 +73,7 @@ def _note_skipped(count: int) -> None:
 
 def _no_header(columns: Columns, first_row: Sequence[Any]) -> ProbebookError:
     shown = [str(cell)[:40] for cell in first_row[:12]]
-    wanted = [str(list(names)) for names in (columns.needed, columns.alternative) if names]
+    wanted = [str(list(columns.needed)), *(str([name]) for name in columns.alternatives)]
     return ProbebookError(
         f"no header row names the columns {' or '.join(wanted)}; the first row is {shown}. Other "
         "columns need --statement-column, --template and --answers, or --right and --wrong."

@@ -5,10 +5,10 @@ model and one sample, which calls `extract_states` and `extract_answers` for the
 """
 
 import functools
+import math
 import os
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
@@ -19,16 +19,17 @@ from probebook import recorded
 from probebook.data.benchmarks import BENCHMARKS
 from probebook.data.pairs import UNLABELLED, Pair
 from probebook.data.sampling import Sample, draw
-from probebook.data.sanity import check_pairs
+from probebook.data.sanity import check_pairs, note_word_counts
 from probebook.data.source import BANANA, Source, open_source
 from probebook.errors import ProbebookError, notify
-from probebook.extraction.model import Model
+from probebook.extraction.model import CHAT_DATE, Model, Reading
 from probebook.extraction.shards import EXTRACTOR_VERSION, run_in_shards
 from probebook.extraction.states import (
     Layers,
     encoder_decoder_answers,
     last_token_states,
     pair_states,
+    pooled_states,
 )
 from probebook.hardware import describe_device
 from probebook.options import ExtractionOptions
@@ -88,6 +89,7 @@ def extract_all(
                 layer=jobs[job],
                 parts=[part] if part else [],
                 zero_shot=zero_shot,
+                pool=options.pool,
             )
             if job == own_jobs[-1]:
                 model.unload()
@@ -116,8 +118,14 @@ def _open_all(
     for name, layer in layer_of_model.items():
         try:
             model = models[name] = Model(name, **options.for_model())
-            for kept_part in [part] if part else model.parts:
+            poolable = model.parts_to_pool(options.pool)
+            for kept_part in [part] if part else poolable:
                 model.layers(kept_part, needs_layer if layer == "all" else layer)
+                if kept_part not in poolable:
+                    raise ProbebookError(
+                        f"The decoder of {model.name} reads only its start token, so --pool mean "
+                        "has nothing to average. Use --part encoder."
+                    )
         except ProbebookError as error:
             problems.append(str(error))
     if problems:
@@ -142,6 +150,7 @@ def _draw_sample(
             f"{source.name} gives too few {source.noun}: {count} different ones, of {fewest} "
             "needed."
         )
+    note_word_counts(sample)
     return sample
 
 
@@ -162,21 +171,23 @@ def extract_pairs(
     parts: Sequence[str] = (),
     cache: bool = True,
     zero_shot: bool = True,
+    pool: str = "last",
 ) -> Activations:
     """Run a model on a sample, and return its activations with a record of how they were made.
 
     Args:
         model: The model to run.
-        sample: The pairs, or single statements, to run it on.
+        sample: The pairs, single statements or chats to run it on.
         max_tokens: The limit under which the sample was drawn, for the record.
         layer: A layer's number, or "all".
-        parts: The parts to keep. By default every part is kept.
+        parts: The parts to keep. By default every part that can be pooled so is kept.
         cache: Whether to read and write shards in the cache.
         zero_shot: Whether the model also answers. If not, it runs only as far as the layer.
+        pool: "last" for the last token's state, or "mean" for the mean over the tokens.
     """
     pairs = sample.pairs
-    layers = {part: model.layers(part, layer) for part in parts or model.parts}
-    states = extract_states(model, pairs, layers, cache=cache, zero_shot=zero_shot)
+    layers = {part: model.layers(part, layer) for part in parts or model.parts_to_pool(pool)}
+    states = extract_states(model, pairs, layers, cache=cache, zero_shot=zero_shot, pool=pool)
     answers = states.pop("zero_shot", None)
     if (
         zero_shot
@@ -199,15 +210,15 @@ def extract_pairs(
         zero_shot=answers,
         groups=sample.groups,
         content_keys=[pair.content_keys for pair in pairs],
-        provenance=_provenance(model, sample, max_tokens),
+        provenance=_provenance(model, sample, max_tokens, pool),
     )
 
 
-def _provenance(model: Model, sample: Sample, max_tokens: int) -> dict[str, Any]:
+def _provenance(model: Model, sample: Sample, max_tokens: int, pool: str) -> dict[str, Any]:
     """Describe the model, the data and the software, so that the states can be made again."""
     device = "a Dask cluster" if os.environ.get(SCHEDULER) else describe_device(model.device)
     libraries = {name: version(name) for name in _RECORDED_LIBRARIES}
-    return {
+    provenance = {
         "extractor_version": EXTRACTOR_VERSION,
         "model": model.name,
         "revision": model.revision,
@@ -220,7 +231,7 @@ def _provenance(model: Model, sample: Sample, max_tokens: int) -> dict[str, Any]
         "data": sample.source.name,
         "origin": sample.source.origin,
         "source_rows": len(sample.source.rows),
-        **asdict(sample.source.recipe),
+        **sample.source.recipe.as_provenance(),
         "group": sample.source.group,
         "seed": sample.seed,
         "max_tokens": max_tokens,
@@ -228,18 +239,47 @@ def _provenance(model: Model, sample: Sample, max_tokens: int) -> dict[str, Any]
         "too_long": sample.too_long,
         "versions": {"python": platform.python_version(), **libraries},
     }
+    if pool != "last":
+        provenance["pool"] = pool
+    if sample.source.recipe.messages:
+        provenance["chat_date"] = CHAT_DATE.date().isoformat()
+    if sample.word_counts is not None:
+        provenance["word_counts"] = sample.word_counts
+    return provenance
 
 
 def extract_states(
-    model: Model, pairs: Sequence[Pair], layers: Layers, *, cache: bool, zero_shot: bool = False
+    model: Model,
+    pairs: Sequence[Pair],
+    layers: Layers,
+    *,
+    cache: bool,
+    zero_shot: bool = False,
+    pool: str = "last",
 ) -> dict[str, NDArray[np.float32]]:
     """Return the states of some pairs: for each part, `(pairs, templates, 2, layers, d)`.
 
     With `zero_shot`, a causal model adds its answers' log-probabilities, `(pairs, templates, 2)`,
-    under that name. Single statements have 1 in place of the 2, and no answers.
+    under that name. Single statements and chats have 1 in place of the 2, and no answers. `pool`
+    is "last" or "mean".
     """
-    if pairs[0].single:
-        return _statement_states(model, pairs, layers, cache=cache)
+    if pool == "last" and not pairs[0].messages:
+        if pairs[0].single:
+            return _statement_states(model, pairs, layers, cache=cache)
+        return _pair_states(model, pairs, layers, cache=cache, zero_shot=zero_shot)
+    states = _pooled_states(model, pairs, layers, pool, cache=cache)
+    if zero_shot and model.kind == "decoder" and model.has_lm_head and not pairs[0].single:
+        # The pass that answers reads a pair's shared prefix once, and keeps none of its states.
+        answered = _pair_states(model, pairs, layers, cache=cache, zero_shot=True)
+        if "zero_shot" in answered:
+            states["zero_shot"] = answered["zero_shot"]
+    return states
+
+
+def _pair_states(
+    model: Model, pairs: Sequence[Pair], layers: Layers, *, cache: bool, zero_shot: bool
+) -> dict[str, NDArray[np.float32]]:
+    """Return the last token's states of pairs, and the answers if asked, like `extract_states`."""
     templates = len(pairs[0].texts)
 
     def tokens_of(index: int) -> list[list[int]]:
@@ -281,6 +321,23 @@ def _statement_states(
     return {part: states[:, None, None] for part, states in outputs.items()}
 
 
+def _pooled_states(
+    model: Model, pairs: Sequence[Pair], layers: Layers, pool: str, *, cache: bool
+) -> dict[str, NDArray[np.float32]]:
+    """Read each text or chat on its own: for each part, `(pairs, templates, halves, layers, d)`."""
+    shape = (len(pairs), len(pairs[0].texts), len(pairs[0].texts[0]))
+
+    def reading_of(index: int) -> Reading:
+        row, template, half = np.unravel_index(index, shape)
+        return _read(model, pairs[row], int(template), int(half))
+
+    lengths = [len(reading_of(k).ids) for k in range(math.prod(shape))]
+    forward = functools.partial(pooled_states, layers=layers, pool=pool)
+    task = ["pooled", layers, pool]
+    outputs = run_in_shards(model, forward, reading_of, lengths, task=task, cache=cache)
+    return {part: states.reshape(*shape, *states.shape[1:]) for part, states in outputs.items()}
+
+
 def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDArray[np.float32]:
     """Return an encoder-decoder's log-probabilities of the two answers, `(pairs, templates, 2)`."""
     questions = []
@@ -305,10 +362,32 @@ def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDAr
 
 def _tokenize_pair(model: Model, pair: Pair, template: int) -> list[list[int]]:
     """Return the token ids of a pair's statements under one template, as chats if so asked."""
+    if pair.messages:
+        return [list(_read(model, pair, template, 0).ids)]
     if not model.chat_template:
         return model.tokenize(pair.texts[template])
+    return model.tokenize_chats(_chat_turns(pair, template))
+
+
+def _read(model: Model, pair: Pair, template: int, half: int) -> Reading:
+    """Return the tokens of a chat, or of one of a pair's statements, with the span that is read."""
+    chat = pair.chat
+    if model.chat_template and not chat:
+        turns = zip(("user", "assistant"), _chat_turns(pair, template)[half], strict=False)
+        chat = [{"role": role, "content": content} for role, content in turns]
+    try:
+        reading = model.read_chat(chat) if chat else model.read_text(pair.texts[template][half])
+    except ProbebookError as error:
+        raise ProbebookError(f"Row {pair.row + 1}: {error}") from None
+    if reading.start == reading.stop:
+        raise ProbebookError(f"Row {pair.row + 1} is no tokens to {model.name}.")
+    return reading
+
+
+def _chat_turns(pair: Pair, template: int) -> list[list[str]]:
+    """Split each statement into the user's turn and, if it has an answer, the assistant's."""
     if pair.is_statement:
-        return model.tokenize_chats([[text] for text in pair.texts[template]])
+        return [[text] for text in pair.texts[template]]
     prompt, answers = pair.turns(template)
     if not all(turn.strip() for turn in (prompt, *answers)):
         speaker = "assistant" if prompt.strip() else "user"
@@ -322,7 +401,7 @@ def _tokenize_pair(model: Model, pair: Pair, template: int) -> list[list[int]]:
             f"Row {pair.row + 1}: under --chat-template the {speaker}'s turn would be empty. "
             f"{advice}."
         )
-    return model.tokenize_chats([[prompt, answer] for answer in answers])
+    return [[prompt, answer] for answer in answers]
 
 
 class LengthFilter:
@@ -374,7 +453,8 @@ def check_read_position(model: Model, source: Source, example: Pair) -> None:
     if source.recipe.read_at == "letter":
         (with_special,) = model.tokenize(["A"])
         (without_special,) = model.tokenize(["A"], special=False)
-        adds_end_token = with_special[-1:] != without_special[-1:] and not model.chat_template
+        is_chat = model.chat_template or bool(example.messages)
+        adds_end_token = with_special[-1:] != without_special[-1:] and not is_chat
         if model.kind != "decoder" or adds_end_token:
             raise ProbebookError(
                 f"--read-at letter needs a decoder that adds no token after the text, and "

@@ -148,7 +148,12 @@ def audit(
     chosen = np.random.default_rng(seed).permutation(len(pairs))[:rows]
     has_answers = stored.zero_shot is not None
     fresh = extract_states(
-        loaded, [pairs[k] for k in chosen], stored.layers, cache=False, zero_shot=has_answers
+        loaded,
+        [pairs[k] for k in chosen],
+        stored.layers,
+        cache=False,
+        zero_shot=has_answers,
+        pool=provenance.get("pool", "last"),
     )
     state_difference = max(
         _largest_difference(states[chosen], fresh[part]) for part, states in stored.states.items()

@@ -22,7 +22,7 @@ from probebook.parallel import run_tasks
 from probebook.store.tensorfile import Tensors, read_cached, write_cached
 
 # Raise this whenever a change to the extractor changes what it computes.
-EXTRACTOR_VERSION = 1
+EXTRACTOR_VERSION = 2
 SHARD_SIZE = 48
 
 # Taken on import, so that it describes the code that runs even if a file is edited meanwhile.
@@ -47,8 +47,8 @@ def run_in_shards(
     Args:
         model: The model to pass to `forward`.
         forward: Computes named tensors from the model and a batch of inputs.
-        tokens_of: Gives the token ids of the kth input. A shard's cache key holds its tokens, so
-            templates, seeds and tokenizers need no place in it.
+        tokens_of: Gives the token ids of the kth input, or its `Reading`. A shard's cache key holds
+            these, so templates, seeds and tokenizers need no place in it.
         lengths: The number of tokens in each input.
         task: Says what `forward` computes, for the cache key. JSON must be able to hold it.
         cache: Whether to read and write shards in the cache.

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from probebook.data.pairs import UNLABELLED, Pair
 from probebook.data.recipes import Recipe
+from probebook.data.sanity import check_new_labels
 from probebook.data.source import Source, open_source
 from probebook.errors import ProbebookError
 from probebook.options import DataOptions
@@ -63,6 +64,8 @@ class Activations:
         """Say in one sentence how many rows were extracted, and how many were too long."""
         about = self.provenance
         noun = "statements" if self.single else "pairs"
+        if "messages" in about:
+            noun = "chats"
         return (
             f"{len(self.rows):,} {noun} of {about['data']}, {self.train.sum():,} for training; "
             f"{about['too_long']:,} of the {about['examined']:,} rows examined were too long."
@@ -104,7 +107,7 @@ class Activations:
             if not negations_file.is_file():
                 raise ProbebookError(f"Say where {negations} is, with --negations.")
             options = replace(options, negations=str(negations_file))
-        source = open_with_stored_recipe(self.provenance, data, options)
+        source = open_source(data, options, Recipe.stored_in(self.provenance))
         wanted = list(zip(self.rows.tolist(), self.hashes, strict=True))
         found = source.find(wanted, self.provenance["seed"])
         lost = [row for row, expected in wanted if expected not in found]
@@ -173,8 +176,10 @@ class Activations:
 
 
 def open_with_stored_recipe(about: dict[str, Any], data: str, options: DataOptions) -> Source:
-    """Open `data` with the recipe for making pairs that a file's provenance records."""
-    return open_source(data, options, Recipe.stored_in(about))
+    """Open new rows with the recipe that a file's provenance records, and check their labels."""
+    source = open_source(data, options, Recipe.stored_in(about))
+    check_new_labels(source, about.get("seed", 0))
+    return source
 
 
 def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:
