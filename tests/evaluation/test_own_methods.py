@@ -1,6 +1,7 @@
 """`pb.compare` and `--method`, with a researcher's own estimators."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -150,6 +151,8 @@ def test_one_more_row_in_the_table_is_one_more_method_everywhere(files, run, mon
     table = (*protocol.METHOD_TABLE, protocol.Method("New", pb.MA(0.1), (0, 0.2), True, "new"))
     for module in (protocol, fitting):
         monkeypatch.setattr(module, "METHOD_TABLE", table)
+    # The cache notices an edit to the source, but not a patch.
+    monkeypatch.setenv("PROBEBOOK_CACHE", str(Path("another-cache").resolve()))
     after = pb.compare(*files, epochs=5)
     pd.testing.assert_frame_equal(after[:8], before)
     assert (after["method"][8], after["lambda"][8] <= 0.2) == ("New", True)
