@@ -1,11 +1,14 @@
 """`pb.steer` on tiny random models, against plain hooks and against what `extract` reads."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
 import transformers
 
 import probebook as pb
+from probebook.extraction.architecture import forward_arguments
 from probebook.extraction.model import Model
 from probebook.extraction.states import last_token_states
 
@@ -77,6 +80,8 @@ def test_the_logits_are_those_of_a_plain_hook(tiny, name, layers, ablate):
         (slice(1, 3), [[1, 2], [1, 2]]),
         ([0, -2], [[0, 4], [0, 4]]),
         (IDS == 7, [[5], [2]]),
+        ((IDS == 7).long(), [[5], [2]]),
+        (torch.arange(6) == torch.tensor([[5], [3]]), [[5], [3]]),
     ],
 )
 def test_only_the_chosen_tokens_move(llama, tokens, expected):
@@ -148,3 +153,147 @@ def test_a_block_that_serves_several_layers_is_refused():
     albert = transformers.AlbertModel(config)
     with pytest.raises(pb.ProbebookError, match=r"can: \[0\]"), pb.steer(albert, VECTOR, [1]):
         pass
+
+
+@pytest.mark.parametrize(
+    "tokens",
+    [
+        [[5], [3]],
+        [[1], [0]],
+        np.array([[5, 2], [3, 1]]),
+        [[5], [3, 1]],
+        IDS,
+        IDS / 20,
+        IDS[None],
+        [0, 0, 1, 1, 1, 1],
+        "last",
+    ],
+)
+def test_tokens_that_could_be_misread_are_refused(llama, tokens):
+    with pytest.raises(pb.ProbebookError, match="booleans"):  # noqa: SIM117
+        with pb.steer(llama, VECTOR, [1], tokens=tokens):
+            llama(IDS)
+
+
+def load(tiny, name):
+    if name != "t5":
+        return Model(tiny(name), device="cpu").network
+    # transformers makes too small a cache for a T5 whose decoder is the deeper part.
+    return transformers.AutoModelForSeq2SeqLM.from_pretrained(tiny(name), num_decoder_layers=2)
+
+
+def generate(network, **options):
+    """Return the texts and each step's logits, which show a push that the texts may hide."""
+    options |= {"max_new_tokens": 4, "eos_token_id": None, "output_logits": True}
+    output = network.generate(IDS, return_dict_in_generate=True, **options)
+    return output.sequences, torch.stack(output.logits)
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "tokens"),
+    [
+        *(("llama", None, tokens) for tokens in (0, 5, [0, 3], slice(6, None), slice(1, 8, 2))),
+        ("llama", None, [[True]]),
+        ("gpt2", None, slice(6, None)),
+        ("mistral", None, slice(7, 8)),
+        ("t5", "decoder", 0),
+        ("t5", "decoder", slice(2, None)),
+        ("t5", "encoder", -1),
+        ("bart", "decoder", slice(1, None)),
+        ("bart", "encoder", IDS == 7),
+    ],
+)
+@pytest.mark.parametrize("beams", [1, 2])
+def test_a_cache_does_not_change_what_is_generated(tiny, name, part, tokens, beams):
+    network = load(tiny, name)
+    with pb.steer(network, 3 * VECTOR, [0, 1], tokens=tokens, part=part):
+        whole = generate(network, num_beams=beams, use_cache=False)
+        cached = generate(network, num_beams=beams)
+    torch.testing.assert_close(cached, whole, **CLOSE)
+    assert not torch.allclose(cached[1], generate(network, num_beams=beams)[1], atol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{"cache_implementation": "static"}, {"prefill_chunk_size": 4}])
+def test_other_ways_of_caching_push_the_same_tokens(llama, options):
+    with pb.steer(llama, 3 * VECTOR, [1], tokens=slice(5, 8)):
+        whole = generate(llama, use_cache=False)
+        torch.testing.assert_close(generate(llama, **options), whole, **CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("name", "tokens"),
+    [
+        *(("llama", tokens) for tokens in (-1, [0, -2], slice(-2, None), slice(None, -1))),
+        ("t5", -1),
+        ("mamba", slice(6, None)),
+    ],
+)
+def test_what_a_cache_cannot_give_is_refused_and_works_without_one(tiny, name, tokens):
+    network = load(tiny, name)
+    with pb.steer(network, VECTOR, [1], tokens=tokens):
+        whole = generate(network, use_cache=False)
+        with pytest.raises(pb.ProbebookError, match="use_cache=False"):
+            generate(network)
+    assert not torch.allclose(whole[1], generate(network)[1], atol=1e-3)
+
+
+@pytest.mark.parametrize("tokens", [IDS == 7, IDS[0] == 7, 7])
+@pytest.mark.parametrize("use_cache", [False, True])
+def test_tokens_that_fit_only_some_steps_of_generate_are_refused(llama, tokens, use_cache):
+    with pytest.raises(pb.ProbebookError, match="Under generate"):  # noqa: SIM117
+        with pb.steer(llama, VECTOR, [1], tokens=tokens):
+            generate(llama, use_cache=use_cache)
+
+
+def test_a_cache_from_before_serves_only_if_none_of_its_tokens_is_chosen(llama):
+    name = "cache" if "cache" in forward_arguments(llama) else "past_key_values"
+    first = {name: llama(IDS[:, :4])[name]}
+    second = copy.deepcopy(first)
+    with pb.steer(llama, VECTOR, [1], tokens=-2):
+        ours = llama(IDS[:, 4:], **first).logits
+        torch.testing.assert_close(ours, llama(IDS).logits[:, 4:], **CLOSE)
+    with pytest.raises(pb.ProbebookError, match="in the cache before"):  # noqa: SIM117
+        with pb.steer(llama, VECTOR, [1], tokens=1):
+            llama(IDS[:, 4:], **second)
+
+
+@pytest.mark.parametrize("how", ["wrapped", "in place", "forward", "blocks"])
+def test_a_compiled_model_that_has_run_is_steered(llama, how):
+    plain = copy.deepcopy(llama)
+    with pb.steer(plain, VECTOR, [0, 1], tokens=[2]):
+        expected = plain(IDS).logits
+    torch.compiler.reset()
+    if how == "wrapped":
+        llama = torch.compile(llama, backend="eager")
+    elif how == "in place":
+        llama.compile(backend="eager")
+    elif how == "forward":
+        llama.forward = torch.compile(llama.forward, backend="eager")
+    else:
+        for k, block in enumerate(llama.model.layers):
+            llama.model.layers[k] = torch.compile(block, backend="eager")
+    untouched = llama(IDS).logits
+    with pb.steer(llama, VECTOR, [0, 1], tokens=[2]):
+        torch.testing.assert_close(llama(IDS).logits, expected, **CLOSE)
+    assert llama(IDS).logits.equal(untouched)
+    assert not torch.allclose(untouched, expected, atol=1e-3)
+
+
+def test_a_pass_that_goes_round_the_layer_is_an_error(llama):
+    with pb.steer(llama, VECTOR, [1]):
+        llama(IDS)
+        del llama.model.layers[0]
+        with pytest.raises(pb.ProbebookError, match="was not steered"):
+            llama(IDS)
+
+
+def test_a_context_that_changes_nothing_says_so(llama, caplog):
+    other = copy.deepcopy(llama)
+    with pb.steer(llama, VECTOR, [1], tokens=slice(5, None)):
+        llama(IDS)
+    assert "changed nothing" not in caplog.text
+    with pb.steer(llama, VECTOR, [1], tokens=slice(6, None)):
+        llama(IDS)
+    with pb.steer(llama, VECTOR, [1]):
+        other(IDS)
+    assert caplog.text.count("changed nothing") == 2

@@ -17,10 +17,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
+from transformers import PreTrainedModel
 
-from probebook.errors import ProbebookError
+from probebook.errors import ProbebookError, notify
 from probebook.extraction import architecture
 from probebook.probes.inputs import as_numbers
+from probebook.steering.positions import Positions
 
 # A function from a layer's states, `(texts, tokens, d)`, to the states that replace them.
 Change = Callable[[Tensor], Tensor]
@@ -40,14 +42,15 @@ def steer(
 
     Args:
         network: A language model of transformers. The first use runs it once on five tokens, to
-            find its layers.
+            find its layers. Inside the context, whatever `torch.compile` made runs uncompiled.
         vector: `(d,)`, NumPy or torch, in the units of the raw states.
         layers: Indices into `hidden_states`, as for `extract`: 0 is the embeddings, k the output
             of the k-th block, and the last is after the final norm. Each gets the whole vector.
         ablate: Add nothing, but remove each state's component along the vector.
-        tokens: Which positions of each forward pass to change: an index, a slice, a list, or
-            booleans `(texts, tokens)`. By default all. After its first pass, `generate` passes
-            one token at a time.
+        tokens: Which positions to change: an index, a slice, a list, or booleans
+            `(texts, tokens)`. By default all. They count along the whole text, with its padding
+            and its cached tokens. So `generate` gives the text that it would with
+            `use_cache=False`, or is refused where it cannot, as for a negative position.
         part: For an encoder-decoder; by default the decoder.
     """
     sites = find_sites(network, layers, part)
@@ -59,14 +62,14 @@ def steer(
             )
     if ablate and not values.any():
         raise ProbebookError("vector is zero, so it has no direction to remove.")
-    with hooked(network, sites, make_push(values[None], torch.tensor([bool(ablate)]), tokens)):
+    with hooked(network, sites, make_push(values[None], torch.tensor([bool(ablate)])), tokens):
         yield
 
 
-def make_push(vectors: Tensor, ablate: Tensor, tokens: Any) -> Change:
+def make_push(vectors: Tensor, ablate: Tensor) -> Change:
     """Make the change that adds `vectors[k]` to text k, or removes its direction if `ablate[k]`.
 
-    A single vector serves every text. `tokens` is as for `steer`.
+    A single vector serves every text.
     """
     added = vectors * ~ablate[:, None]
     removed = nn.functional.normalize(vectors, eps=1e-300) * ablate[:, None]
@@ -75,28 +78,9 @@ def make_push(vectors: Tensor, ablate: Tensor, tokens: Any) -> Change:
         precise = states.to(torch.promote_types(states.dtype, torch.float32))
         unit = removed[:, None].to(precise)
         component = (precise * unit).sum(-1, keepdim=True) * unit
-        moved = (precise + added[:, None].to(precise) - component).to(states.dtype)
-        if tokens is None:
-            return moved
-        return torch.where(_token_mask(tokens, states)[..., None], moved, states)
+        return (precise + added[:, None].to(precise) - component).to(states.dtype)
 
     return change
-
-
-def _token_mask(tokens: Any, states: Tensor) -> Tensor:
-    """Mark the positions `(texts, tokens)` of this forward pass that `tokens` chooses."""
-    mask = torch.zeros(states.shape[:2], dtype=torch.bool, device=states.device)
-    try:
-        index = tokens if isinstance(tokens, slice) else torch.as_tensor(tokens).to(mask.device)
-        if isinstance(index, Tensor) and index.ndim == 2:
-            return index.bool().expand_as(mask)
-        mask[:, index] = True
-    except (IndexError, RuntimeError, TypeError, ValueError):
-        raise ProbebookError(
-            f"tokens does not fit this forward pass, of {mask.shape[0]} texts and {mask.shape[1]} "
-            "tokens. Give an index, a slice, a list of positions, or booleans of that shape."
-        ) from None
-    return mask
 
 
 class Site(NamedTuple):
@@ -119,12 +103,63 @@ class Site(NamedTuple):
 
 
 @contextmanager
-def hooked(network: Any, sites: Iterable[Site], change: Change) -> Iterator[None]:
-    """Apply `change` at each of the sites, for as long as the context lasts."""
-    with ExitStack() as hooks:
+def hooked(network: Any, sites: list[Site], change: Change, tokens: Any) -> Iterator[None]:
+    """Apply `change` at each of the sites, for as long as the context lasts.
+
+    `tokens` is as for `steer`. A forward pass that goes round a site is an error, and a context
+    that changes no token ends with a warning.
+    """
+    positions = None if tokens is None else Positions(tokens)
+    reached: set[Site] = set()
+    has_changed = False
+
+    def change_chosen(site: Site, states: Tensor) -> Tensor:
+        nonlocal has_changed
+        reached.add(site)
+        if positions is None:
+            has_changed = True
+            return change(states)
+        chosen = positions.mask(*states.shape[:2])
+        has_changed = has_changed or bool(chosen.any())
+        return torch.where(chosen[..., None].to(states.device), change(states), states)
+
+    def check_pass(*_: Any) -> None:
+        missed = [site.name for site in sites if site not in reached]
+        if missed:
+            raise ProbebookError(
+                f"This forward pass ran no hook of {missed[0]}, so it was not steered there. Use "
+                "the model as transformers loads it, with no module traced, fused or skipped."
+            )
+
+    stack = _model_around(network, sites)
+    with ExitStack() as undo:
+        # Compiled code does not see the hooks that were added after it first ran.
+        undo.enter_context(torch.compiler.set_stance("force_eager"))
+        undo.enter_context(stack.register_forward_pre_hook(lambda *_: reached.clear()))
+        undo.enter_context(stack.register_forward_hook(check_pass))
+        if positions is not None:
+            start_pass = stack.register_forward_pre_hook(positions.start_pass, with_kwargs=True)
+            undo.enter_context(start_pass)
         for site in sites:
-            hooks.enter_context(site.hook(network, change))
+            undo.enter_context(site.hook(network, partial(change_chosen, site)))
         yield
+    if not has_changed:
+        notify(
+            "pb.steer changed nothing: either these layers of this network did not run inside it, "
+            "or tokens chose no position."
+        )
+
+
+def _model_around(network: nn.Module, sites: list[Site]) -> nn.Module:
+    """Find the innermost model that holds all the sites, such as an encoder-decoder's decoder."""
+    path = sites[0].name
+    while path:
+        path = path.rpartition(".")[0]
+        module = network.get_submodule(path)
+        holds_all = all(site.name.startswith(f"{path}.") for site in sites)
+        if holds_all and isinstance(module, PreTrainedModel):
+            return module
+    return network
 
 
 # For each network that has been watched, and each of its parts, the site of every layer.
@@ -188,7 +223,7 @@ def _watch(network: Any) -> dict[str, list[Site | None]]:
     def note_output(name: str, _: nn.Module, __: Any, output: Any) -> None:
         note(name, output, is_input=False)
 
-    with ExitStack() as undo, torch.no_grad():
+    with ExitStack() as undo, torch.no_grad(), torch.compiler.set_stance("force_eager"):
         for name, module in network.named_modules():
             undo.callback(setattr, module, "training", module.training)
             module.training = False

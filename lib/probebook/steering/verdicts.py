@@ -175,7 +175,7 @@ class TrueFalseTask:
             ablate = torch.tensor([push.ablate for push in batch])
             cache = copy.deepcopy(prefix_cache)
             cache.batch_repeat_interleave(len(batch))
-            with hooked(network, sites, make_push(vectors, ablate, self._pushed)):
+            with hooked(network, sites, make_push(vectors, ablate), self._pushed):
                 output = self._forward([ending] * len(batch), **{cache_name: cache})
             differences.append(self._difference(output))
         return np.concatenate(differences)
