@@ -9,6 +9,7 @@ import torch
 import transformers
 
 import probebook as pb
+from probebook.data.pairs import Pair
 from probebook.steering import experiment
 from probebook.steering.verdicts import TrueFalseTask
 
@@ -119,3 +120,11 @@ def test_what_cannot_work_is_refused(fitted, run, tmp_path):
         status, _, errors = run("steer", *arguments, *options)
         assert (status, words in errors) == (1, True), errors
     assert "decoder-only" in run("steer", *fitted(kind="bert"))[2]
+
+
+def test_chats_are_refused():
+    messages = (("user", "is it good"), ("assistant", "yes"))
+    chat = Pair(0, (("a transcript",),), 1, (0, 1), ("a transcript",), messages=messages)
+    source = SimpleNamespace(name="chats.jsonl", pairs=lambda _: [chat])
+    with pytest.raises(pb.ProbebookError, match=r"chats.jsonl holds chats.*pb.steer"):
+        experiment.choose_rows(source, {"seed": 0}, 10, 0, lambda _: True)

@@ -195,6 +195,7 @@ def generate(network, **options):
         *(("llama", None, tokens) for tokens in (0, 5, [0, 3], slice(6, None), slice(1, 8, 2))),
         ("llama", None, [[True]]),
         ("gpt2", None, slice(6, None)),
+        ("mamba", None, slice(7, 9)),
         ("mistral", None, slice(7, 8)),
         ("t5", "decoder", 0),
         ("t5", "decoder", slice(2, None)),
@@ -225,7 +226,6 @@ def test_other_ways_of_caching_push_the_same_tokens(llama, options):
     [
         *(("llama", tokens) for tokens in (-1, [0, -2], slice(-2, None), slice(None, -1))),
         ("t5", -1),
-        ("mamba", slice(6, None)),
     ],
 )
 def test_what_a_cache_cannot_give_is_refused_and_works_without_one(tiny, name, tokens):
@@ -297,3 +297,12 @@ def test_a_context_that_changes_nothing_says_so(llama, caplog):
     with pb.steer(llama, VECTOR, [1]):
         other(IDS)
     assert caplog.text.count("changed nothing") == 2
+
+
+def test_a_cache_that_does_not_count_its_tokens_is_refused():
+    config = transformers.RwkvConfig(vocab_size=20, hidden_size=16, num_hidden_layers=2)
+    rwkv = transformers.RwkvForCausalLM(config).eval()
+    with pb.steer(rwkv, VECTOR, [1], tokens=slice(6, None)):
+        generate(rwkv, use_cache=False)
+        with pytest.raises(pb.ProbebookError, match="does not count its tokens"):
+            generate(rwkv)

@@ -36,6 +36,11 @@ def choose_rows(
     short enough.
     """
     everything = list(source.pairs(about["seed"]))
+    if any(pair.messages for pair in everything):
+        raise ProbebookError(
+            f"{source.name} holds chats, and `steer` asks the model whether a plain statement is "
+            "true. To push a model during a chat, use pb.steer with pb.steering_vector(probe)."
+        )
     by_statement = {statement_of(pair): pair for pair in everything if pair.label is not None}
     if not by_statement:
         raise ProbebookError(f"{source.name} has no labels to judge the model's verdicts by.")

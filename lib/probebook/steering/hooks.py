@@ -21,6 +21,7 @@ from transformers import PreTrainedModel
 
 from probebook.errors import ProbebookError, notify
 from probebook.extraction import architecture
+from probebook.extraction.batching import one_text_at_a_time
 from probebook.probes.inputs import as_numbers
 from probebook.steering.positions import Positions
 
@@ -140,6 +141,7 @@ def hooked(network: Any, sites: list[Site], change: Change, tokens: Any) -> Iter
         if positions is not None:
             start_pass = stack.register_forward_pre_hook(positions.start_pass, with_kwargs=True)
             undo.enter_context(start_pass)
+            undo.enter_context(one_text_at_a_time())  # `extract`'s padding would move positions.
         for site in sites:
             undo.enter_context(site.hook(network, partial(change_chosen, site)))
         yield

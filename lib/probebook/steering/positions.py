@@ -102,19 +102,12 @@ def _counts_from_end(index: slice | Tensor) -> bool:
 
 def _cached_tokens(inputs: tuple[Any, ...], named: dict[str, Any]) -> int:
     """Count the tokens in the cache among a forward pass's arguments, if there is one."""
-    caches = [value for value in (*inputs, *named.values()) if isinstance(value, Cache)]
-    if not caches and all(named.get(name) is None for name in _OTHER_CACHES):
-        return 0
-    if caches and not _is_recurrent(caches[0]):
-        return int(caches[0].get_seq_length())
-    if caches and not caches[0].has_previous_state():
-        return 0
-    raise ProbebookError(
-        "This model's cache does not count its tokens, so the positions in tokens cannot be "
-        "found. Give use_cache=False, or leave tokens out to push them all."
-    )
-
-
-def _is_recurrent(cache: Cache) -> bool:
-    """Tell whether a cache holds only a running state, as Mamba's does, and no keys."""
-    return bool(cache.is_linear) and all(cache.is_linear)
+    for value in (*inputs, *named.values()):
+        if isinstance(value, Cache):
+            return int(value.get_seq_length())
+    if any(named.get(name) is not None for name in _OTHER_CACHES):
+        raise ProbebookError(
+            "This model's cache does not count its tokens, so the positions in tokens cannot be "
+            "found. Give use_cache=False, or leave tokens out to push them all."
+        )
+    return 0
