@@ -306,3 +306,14 @@ def test_a_cache_that_does_not_count_its_tokens_is_refused():
         generate(rwkv, use_cache=False)
         with pytest.raises(pb.ProbebookError, match="does not count its tokens"):
             generate(rwkv)
+
+
+def test_a_cache_whose_first_layer_stays_empty_is_counted_by_the_others():
+    sizes = {"hidden_size": 16, "lru_width": 16, "intermediate_size": 24, "vocab_size": 20}
+    config = transformers.RecurrentGemmaConfig(num_hidden_layers=3, num_attention_heads=2, **sizes)
+    torch.manual_seed(0)
+    hybrid = transformers.RecurrentGemmaForCausalLM(config).eval()
+    with pb.steer(hybrid, 3 * VECTOR, [1], tokens=slice(7, None)):
+        whole = generate(hybrid, use_cache=False)
+        torch.testing.assert_close(generate(hybrid), whole, **CLOSE)
+    assert not torch.allclose(whole[1], generate(hybrid)[1], atol=1e-3)

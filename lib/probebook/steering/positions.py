@@ -104,7 +104,11 @@ def _cached_tokens(inputs: tuple[Any, ...], named: dict[str, Any]) -> int:
     """Count the tokens in the cache among a forward pass's arguments, if there is one."""
     for value in (*inputs, *named.values()):
         if isinstance(value, Cache):
-            return int(value.get_seq_length())
+            # In a hybrid model, such as RecurrentGemma, only some layers count their tokens.
+            layers = getattr(value, "self_attention_cache", value).layers
+            counting = [layer for layer in layers if hasattr(layer, "get_seq_length")]
+            if counting or not layers:
+                return max((int(layer.get_seq_length()) for layer in counting), default=0)
     if any(named.get(name) is not None for name in _OTHER_CACHES):
         raise ProbebookError(
             "This model's cache does not count its tokens, so the positions in tokens cannot be "
