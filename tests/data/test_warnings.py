@@ -1,5 +1,6 @@
 """What the wording gives away, what a row is known by, and labels that could go unread."""
 
+import itertools
 import json
 
 import numpy as np
@@ -37,6 +38,15 @@ def test_a_full_stop_gives_the_wrong_answer_away(saved, run, caplog):
     assert score == {"accuracy": 1.0, "auroc": 1.0, "train_rows": 60, "test_rows": 40}
     run("pairs", "--data", path, "--template", "{q}", "--right", "a", "--wrong", "b")
     assert "score an accuracy of 1.00 (AUROC 1.00) on 40 held-out rows" in caplog.text
+
+
+def test_a_capital_gives_the_order_of_two_words_away(saved):
+    words = [f"n{k:02}" for k in range(20)]
+    rows = [
+        {"statement": f"{a.capitalize()} is larger than {b}.", "label": int(a > b)}
+        for a, b in itertools.permutations(words, 2)
+    ]
+    assert sample_of(saved(rows)).word_counts["accuracy"] > 0.85
 
 
 def test_word_counts_agree_with_counting_by_hand_on_the_same_groups(saved):

@@ -44,7 +44,8 @@ def score_word_counts(pairs: Sequence[Pair], train: NDArray[np.bool_]) -> WordCo
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import accuracy_score, roc_auc_score
 
-    vectoriser = CountVectorizer(token_pattern=_WORD_OR_MARK)
+    # A capital can give a label away too: it shows which word opens the sentence.
+    vectoriser = CountVectorizer(token_pattern=_WORD_OR_MARK, lowercase=False)
     vectoriser.fit(text for pair in training for texts in pair.texts for text in texts)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         classifier = LogisticRegression(max_iter=200).fit(_counts(vectoriser, training), y_train)
