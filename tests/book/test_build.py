@@ -15,6 +15,7 @@ from probebook import recorded
 from probebook.book import build, chapters, execute, folder, numbers
 from probebook.book.parameters import PRESETS, check_parameters
 from probebook.disk import write_atomically
+from probebook.errors import ProbebookError
 from probebook.evaluation import paper
 from probebook.options import parse_typed_values
 from probebook.probes.protocol import Protocol
@@ -174,7 +175,7 @@ def test_a_figure_is_written_whatever_the_users_settings(small, run, tmp_path, m
     assert pd.read_csv(out / "results/small.csv")["y"].tolist() == [3e-9, 0.5]
     assert b"/FontFile2" in (out / "results/small.pdf").read_bytes()
     page = (out / "html/notebooks/small.html").read_text()
-    assert all(f'"../results/small.{kind}" download' in page for kind in ("csv", "png", "pdf"))
+    assert all(f'small.{kind}">{kind.upper()}</a>' in page for kind in ("csv", "png", "pdf"))
 
 
 def test_a_raising_cell_fails_the_build(small, run, tmp_path):
@@ -361,6 +362,20 @@ def test_a_device_reaches_the_kernel_and_keeps_the_recordings(small, run, tmp_pa
     page = (tmp_path / "out/html/notebooks/small.html").read_text()
     assert "1000 pairs on cpu:0" in page
     assert "Only in our run." in page
+
+
+def test_no_recording_answers_a_pooled_request(small, run, tmp_path, monkeypatch):
+    def extract(wanted, inputs, options, *_):
+        raise ProbebookError(f"{next(iter(wanted)).data} is extracted with {options.pool}.")
+
+    monkeypatch.setattr(build, "_extract", extract)
+    monkeypatch.setattr(build, "render", lambda *_, **__: None)
+    (small / "notebooks" / "small.py").write_text(RECORDED)
+    command = ["build", "--out", tmp_path / "out", "--pool", "mean"]
+    assert "rte is extracted with mean" in run(*command)[2]
+    (small / "notebooks" / "small.py").write_text(LARGER)
+    assert run(*command)[0] == 0
+    assert "which are not pooled" in (tmp_path / "out/notebooks/small.ipynb").read_text()
 
 
 def test_a_failing_chapter_gives_back_the_old_activations(small, run, tmp_path):

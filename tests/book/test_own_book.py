@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+import json
 import re
 import shutil
 from types import SimpleNamespace
@@ -229,3 +230,33 @@ def test_a_book_of_single_statements_opens_with_its_result_and_runs_again(run, p
     notebook = nbformat.read(out / "notebooks/result.ipynb", 4)
     again = nbclient.execute(notebook, cwd=out / "notebooks")
     assert html.escape(printed.splitlines()[0]) in nbformat.writes(again)
+
+
+@pytest.mark.journey
+def test_a_book_of_pooled_chats_says_so_and_that_their_words_give_them_away(run, tiny, tmp_path):
+    model = shutil.copytree(tiny("llama"), tmp_path / "model")
+    template = "{% for m in messages %}cat {{ m.content }} tree {% endfor %}"
+    (model / "chat_template.jinja").write_text(template)
+    rng = np.random.default_rng(0)
+    lines = []
+    for label in [0, 1] * 50:
+        question = " ".join(rng.choice(["the", "dog", "bird", "sat", "ran", "on", "mat"], 6))
+        chat = [
+            {"role": "user", "content": question},
+            {"role": "assistant", "content": "it is good" if label else "it is bad"},
+        ]
+        lines.append(json.dumps({"messages": chat, "label": label}))
+    data, out = tmp_path / "chats.jsonl", tmp_path / "out"
+    data.write_text("\n".join(lines))
+    status, printed, errors = run(
+        "build", "--model", model, "--data", data, "--pool", "mean", "--out", out
+    )
+    assert status == 0, errors
+    landing = html.unescape((out / "html/index.html").read_text())
+    for text in (printed, landing):
+        assert "word counts alone 100%" in text
+        assert "about as well as any probe" in text
+    assert "about as well as the best layer" in landing
+    assert "averaged over the tokens of the last message" in landing
+    assert "--negations" not in landing
+    assert (out / "results/layers.pdf").exists()

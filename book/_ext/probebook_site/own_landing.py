@@ -92,6 +92,7 @@ def next_steps(run: Run) -> Iterator[str]:
     result = run.frame("result")
     verb = "Extract" if build["from_files"] else "Build"
     add_negations = f"{verb} again with `--negations FILE`"
+    can_be_negated = build["single"] and not build.get("chats")
 
     # With no labels there is no result, or only the probes' agreement with CCS.
     if result is None or WITH_CCS in set(result["reader"]):
@@ -99,7 +100,7 @@ def next_steps(run: Run) -> Iterator[str]:
             "**Label some rows.** A hundred give an accuracy to within about 15 points, and let "
             "the book choose a layer. Until then, nothing shows that a probe reads the truth."
         )
-        if build["single"]:
+        if can_be_negated:
             yield f"**Or make pairs.** {add_negations}, and the label-free probes can run."
         return
 
@@ -131,12 +132,12 @@ def next_steps(run: Run) -> Iterator[str]:
             yield "**Try a larger model, another prompt or more rows.** The model may not know."
         return
 
-    if build["single"]:
+    if can_be_negated:
         yield (
             f"**Add negations.** {add_negations}. The label-free probes can then run, and a probe "
             "that fails on negated statements has not found truth."
         )
-    elif not beats_chance[LABEL_FREE]:
+    elif not build["single"] and not beats_chance[LABEL_FREE]:
         yield (
             "**Give the label-free probes a clearer contrast.** They find whatever differs most "
             "within a pair. Try another prompt, or pairs of statements and their negations."

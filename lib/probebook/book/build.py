@@ -66,7 +66,7 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], warnings: li
     layer = given.get("layer", -1)
     values = values_by_chapter(chapters, preset, given)
     needs = {chapter: chapter.needs(values[chapter]) for chapter in chapters}
-    irrelevant = _irrelevant_chapters(needs, given, preset)
+    irrelevant = _irrelevant_chapters(needs, given, preset, options)
     left_out = irrelevant | _chapters_without_recordings(needs, irrelevant)
     needs = {chapter: needs[chapter] for chapter in chapters if chapter not in left_out}
     _check_embedding_folders(needs.values())
@@ -142,7 +142,7 @@ def _kernel_variables(out: Path, options: ExtractionOptions) -> dict[str, str]:
 
 
 def _irrelevant_chapters(
-    needs: Mapping[Chapter, Needs], given: Values, preset: Preset
+    needs: Mapping[Chapter, Needs], given: Values, preset: Preset, options: ExtractionOptions
 ) -> dict[Chapter, str]:
     """Return the chapters that say nothing about the user's model or data, with the reasons."""
     reasons = {}
@@ -152,6 +152,8 @@ def _irrelevant_chapters(
             reasons[chapter] = (
                 "it is about the book's own recordings, and not about this model or data"
             )
+        elif need.larger and options.pool != "last":
+            reasons[chapter] = "it reads the book's own recordings, which are not pooled"
         elif unmet and is_own_book(given):
             reasons[chapter] = unmet[0]
     return reasons

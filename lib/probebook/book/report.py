@@ -477,6 +477,7 @@ def announce(
         "cells": extracted or [list(describe_cell(cell, layer).items()) for cell in cells],
         "from_files": FROM_FILES in needs.models,
         "single": first.single,
+        "chats": first.activations is not None and "messages" in first.activations.provenance,
         "grouped": all(cell.groups is not None for cell in cells),
         "part": first.part,
         "layer": first.activations.layer_number(first.part, layer) if first.activations else None,
