@@ -30,6 +30,8 @@ SMOL_LM = "HuggingFaceTB/SmolLM2-135M"
 FLOOR_ANY_MODEL = 1 / 1.05
 FLOOR_CAUSAL_PAIRS = 1.4
 FLOOR_HALF_DEPTH = 1.6
+# The mean over a text's tokens may take 10% longer than reading its last token.
+FLOOR_MEAN_POOLING = 1 / 1.1
 
 # The tokens in another contender's batch, as in ours.
 TOKEN_BUDGET = 2048
@@ -166,6 +168,23 @@ def time_half_depth(name, texts):
     )
 
 
+def time_mean_pooling(name, texts, turns):
+    """Print how long the mean takes against the last token, in every layer of a loaded model."""
+    network = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    part = Model(name).parts[0]
+    extract = partial(pb.extract, network, tokenizer=tokenizer, part=part, layer="all")
+    extract(texts[:1])  # Brings the weights into memory.
+    contenders = {pool: partial(extract, texts, pool=pool) for pool in ("last", "mean")}
+    times, _ = best_times(contenders, turns)
+    print(
+        f"  In all layers of {len(texts)} texts: {times['last']:.2f} s for the last token and "
+        f"{times['mean']:.2f} s for the mean, which is "
+        f"{beside_floor(times['last'] / times['mean'], FLOOR_MEAN_POOLING)}",
+        flush=True,
+    )
+
+
 def has_bfloat16():
     cpuinfo = Path("/proc/cpuinfo")
     return cpuinfo.exists() and "bf16" in cpuinfo.read_text()
@@ -189,7 +208,9 @@ def main(data_dir, count=16, turns=2):
         tokenize = Model(name).tokenize
         time_pairs(name, of_middle_length(sample, count, tokenize), turns)
         pairs = of_middle_length(sample, 4 * count, tokenize)
-        time_half_depth(name, [pair.texts[0][0] for pair in pairs])
+        texts = [pair.texts[0][0] for pair in pairs]
+        time_half_depth(name, texts)
+        time_mean_pooling(name, texts[:count], turns)
     # Questions without their passages are short, so they gain the least from a shared prefix.
     folder = str(data_dir) if data_dir else None
     bare = DataOptions(folder, template=("{question}?\nAnswer:",), answers=("No", "Yes"))

@@ -96,7 +96,7 @@ def test_pairs_equal_each_half_alone(tiny, name):
 @pytest.mark.parametrize("name", ["gpt2", "neo", "llama", "mamba", "t5", "bart"])
 @torch.no_grad()
 def test_zero_shot_is_the_models_own_loss_on_the_answer(tiny, name):
-    model = Model(tiny(name))
+    model = Model(tiny(name), device="cpu")
     if model.kind == "decoder":
         ours = extract_states(model, PAIRS, {"decoder": [1]}, cache=False, zero_shot=True)[
             "zero_shot"

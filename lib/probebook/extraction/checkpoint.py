@@ -5,9 +5,11 @@ import functools
 import importlib.util
 import os
 import re
+import tempfile
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ import torch
 import transformers
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
-from probebook.disk import cache_folder
+from probebook.disk import cache_folder, writing
 from probebook.errors import ProbebookError, first_line
 from probebook.extraction.batching import is_out_of_memory
 from probebook.extraction.location import ADAPTER_CONFIG, Location
@@ -150,7 +152,12 @@ class Checkpoint:
             # Have transformers look for the adapter where there is none. If it loaded one, it
             # would report on that alone, and not on missing weights of the base model.
             options["adapter_kwargs"] = {"subfolder": "no adapter"}
-        network, report = self.load(auto_class, **options)
+        with ExitStack() as cleanup:
+            if self._accelerate_options:
+                options["offload_folder"] = cleanup.enter_context(_new_offload_folder())
+            network, report = self.load(auto_class, **options)
+            # From here on, the folder is removed with the network, or else when Python exits.
+            weakref.finalize(network, cleanup.pop_all().close)
         # transformers fills missing weights with noise. Only a pooler's do not reach the states.
         missing = [
             key
@@ -173,19 +180,31 @@ class Checkpoint:
     @contextmanager
     def loading(self) -> Iterator[None]:
         """Keep transformers quiet and from extra downloads, and turn a failure into one line."""
-        verbosity = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
         try:
-            with _ENVIRONMENT_LOCK, environment(**_NO_EXTRA_DOWNLOADS):
+            with _ENVIRONMENT_LOCK, environment(**_NO_EXTRA_DOWNLOADS), _quiet_transformers():
                 yield
         except ProbebookError:
             raise
         except Exception as error:  # Each file format and HTTP client has exceptions of its own.
             raise ProbebookError(_explain_failure(self.location, error)) from None
-        finally:
-            transformers.logging.set_verbosity(verbosity)
-            transformers.logging.enable_progress_bar()
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Hide transformers' warnings and progress bars, and then leave both as the user had them."""
+
+    def hidden_bar(make_bar: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        return make_bar(*args, **options | {"disable": True})
+
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    # `disable_progress_bar` would also overwrite the settings of the hub's own bars.
+    users_hook = transformers.logging.set_tqdm_hook(hidden_bar)
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+        transformers.logging.set_tqdm_hook(users_hook)
 
 
 def _explain_failure(location: str, error: Exception) -> str:
@@ -209,16 +228,29 @@ def _accelerate_options(max_memory: Sequence[str]) -> dict[str, Any]:
     for limit in max_memory:
         device, size = limit.split("=", 1)
         limits[int(device) if device.isdecimal() else device] = size
-    return {
-        "device_map": "auto",
-        "max_memory": limits or None,
-        "offload_folder": str(cache_folder("offload")),
-    }
+    return {"device_map": "auto", "max_memory": limits or None}
+
+
+def _new_offload_folder() -> tempfile.TemporaryDirectory[str]:
+    """Make a folder for one network's offloaded weights, whose files are named by layer alone."""
+    parent = cache_folder("offload")
+    with writing(parent):
+        parent.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(dir=parent)
 
 
 # Adapters: LoRA and the other kinds in peft that change a model's layers
 
 _MERGE_ADVICE = "Merge it with peft's merge_and_unload, and use the result."
+
+
+def refuse_prompt_adapter(name: str, config: dict[str, Any]) -> None:
+    """Refuse an adapter that acts only when peft's own wrapper is given the tokens."""
+    if config.get("num_virtual_tokens") or config.get("alora_invocation_tokens"):
+        raise ProbebookError(
+            f"The adapter of {name} works through the prompt's tokens. Only those that "
+            "change the layers alike for every token, such as LoRA, can be used."
+        )
 
 
 def _find_base_model(adapter: Location, config: dict[str, Any], revision: str | None) -> Location:
@@ -227,11 +259,7 @@ def _find_base_model(adapter: Location, config: dict[str, Any], revision: str | 
         raise ProbebookError(
             f"{adapter.name} has an adapter, which needs peft: install probebook's extra [peft]."
         )
-    if config.get("num_virtual_tokens") or config.get("alora_invocation_tokens"):
-        raise ProbebookError(
-            f"The adapter of {adapter.name} works through the prompt's tokens. Only those that "
-            "change the layers alike for every token, such as LoRA, can be used."
-        )
+    refuse_prompt_adapter(adapter.name, config)
     if adapter.holds_whole_model:
         return adapter
     name = config.get("base_model_name_or_path")

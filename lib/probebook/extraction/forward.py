@@ -32,7 +32,8 @@ def run_batch(
     """Run one padded batch, and pool the states of each input at each of the layers."""
     ids, mask = pad(model, [reading.ids for reading in readings])
     stack = text_stack(model.network, model.kind)
-    run_stack = partial(stack, input_ids=ids, attention_mask=mask, output_hidden_states=True)
+    options = {"attention_mask": mask, "output_hidden_states": True, "return_dict": True}
+    run_stack = partial(stack, input_ids=ids, **options)
     if model.kind != "encoder-decoder" or "decoder" not in layers:
         part = model.parts[0]
         states = run_to_layers(model, part, run_stack, layers[part], early_stop)
@@ -49,10 +50,9 @@ def run_batch(
     run_decoder = partial(
         model.network,
         encoder_outputs=encoded,
-        attention_mask=mask,
         decoder_input_ids=start_ids,
         use_cache=False,
-        output_hidden_states=True,
+        **options,
     )
     states = run_to_layers(model, "decoder", run_decoder, layers["decoder"], early_stop)
     outputs["decoder"] = pool_layers(model, states, starts, last_token)

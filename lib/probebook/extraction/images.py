@@ -25,9 +25,9 @@ _CLASS_TOKEN = re.compile("(cls|class)_(token|emb)")
 
 
 def extract_images(
-    name: str | Path, images: Sequence[Any], *, layer: int | str = -1, **options: Any
+    name: str | Path, images: Sequence[Any], *, layer: Any = -1, **options: Any
 ) -> NDArray[np.float32]:
-    """Return the images' states, `(images, d)`, or `(images, layers, d)` for the layer "all".
+    """Return the images' states, `(images, d)`, or `(images, layers, d)` for a list or "all".
 
     `_pool_layers` says which state that is. `options` are those of `Checkpoint`.
     """
@@ -41,12 +41,18 @@ def extract_images(
             f"{model.name} is a {type(empty).__name__}, which does not give a state for an "
             "image alone. Use a vision model, or give it texts."
         )
-    if layer != "all" and (isinstance(layer, bool) or not isinstance(layer, int | np.integer)):
-        raise ProbebookError(f"Layer {layer!r} is out of range: give a whole number or 'all'.")
+    numbers = layer if isinstance(layer, list) else [layer]
+    for number in numbers:
+        if layer != "all" and (
+            isinstance(number, bool) or not isinstance(number, int | np.integer)
+        ):
+            raise ProbebookError(f"Layer {number!r} is out of range: give a whole number or 'all'.")
     if hasattr(model.config, "mask_ratio"):
         model.config.mask_ratio = 0.0  # Otherwise a masked autoencoder hides patches at random.
     processor = model.load(transformers.AutoImageProcessor, "preprocessor_config.json")
-    network = model.load_network(transformers.AutoModel, tower).get_submodule(tower)
+    # The whole network is kept, because weights that are offloaded last only as long as it does.
+    whole_network = model.load_network(transformers.AutoModel, tower)
+    network = whole_network.get_submodule(tower)
     has_class_token = any(_CLASS_TOKEN.search(name) for name, _ in network.named_parameters())
 
     def prepare(index: int) -> dict[str, Tensor]:
@@ -64,12 +70,13 @@ def extract_images(
         output = network(**batch, output_hidden_states=True)
         states = _pool_layers(output, has_class_token, batch.get("pixel_attention_mask"))
         if layer != "all":
-            if not -len(states) <= int(layer) < len(states):
-                raise ProbebookError(
-                    f"Layer {layer!r} is out of range: {model.name} has layers 0 to "
-                    f"{len(states) - 1}."
-                )
-            states = [states[int(layer)]]
+            for number in numbers:
+                if not -len(states) <= number < len(states):
+                    raise ProbebookError(
+                        f"Layer {number!r} is out of range: {model.name} has layers 0 to "
+                        f"{len(states) - 1}."
+                    )
+            states = [states[number] for number in numbers]
         if len({state.shape for state in states}) > 1:
             raise ProbebookError(f"The layers of {model.name} differ in width. Ask for one.")
         return {"states": torch.stack([state.float().cpu() for state in states], dim=1)}
@@ -82,9 +89,9 @@ def extract_images(
     lengths = [_TOKENS_PER_IMAGE] * len(images)
     with progress_bar(sum(lengths), model.name) as bar:
         states = batcher.run(run_batch, range(len(images)), lengths, bar)["states"].numpy()
-    network = None  # Let go of the weights, so that their memory can be released.
+    network = whole_network = None  # Let go of the weights, so that their memory can be released.
     release_memory()
-    return states if layer == "all" else states[:, 0]
+    return states if layer == "all" or isinstance(layer, list) else states[:, 0]
 
 
 def _pool_layers(output: Any, has_class_token: bool, mask: Tensor | None) -> list[Tensor]:

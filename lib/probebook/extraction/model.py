@@ -1,23 +1,27 @@
 """A language model with its tokenizer: its parts and layers, and the tokens of a text or a chat."""
 
+import copy
 import functools
 import gc
 import json
 import sys
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 import transformers
 
 from probebook.errors import ProbebookError, first_line
 from probebook.extraction import architecture
 from probebook.extraction.batching import Batcher, release_memory
-from probebook.extraction.checkpoint import Checkpoint
+from probebook.extraction.checkpoint import Checkpoint, refuse_prompt_adapter
 from probebook.options import ExtractionOptions
 
 # The date that a chat template is always told. Llama 3's templates fall back on this one.
@@ -82,7 +86,12 @@ class Model(Checkpoint):
     def __init__(self, name: str | Path, *, chat_template: bool = False, **options: Any) -> None:
         super().__init__(name, **options)
         with self.loading():
-            self._read_architecture()
+            self.kind = architecture.kind_of(self.config)
+            self._auto_class = architecture.auto_class(self.config, self.kind)
+            generation_config = None
+            if self.kind == "encoder-decoder":
+                generation_config = self.base.read_json("generation_config.json")
+            self._read_architecture(self.empty_network(self._auto_class), generation_config or {})
         self.tokenizer = self._load_tokenizer()
         if chat_template and not self.tokenizer.chat_template:
             raise ProbebookError(f"{self.name} has no chat template. Leave out --chat-template.")
@@ -94,30 +103,26 @@ class Model(Checkpoint):
         self.causal: bool | None = None
         self.shortcuts: dict[str, Shortcuts] = {}
 
-    def _read_architecture(self) -> None:
+    def _read_architecture(self, network: Any, generation_config: dict[str, Any]) -> None:
         """Learn what needs no weights, and refuse a model that gives no states for a text."""
-        self.kind = architecture.kind_of(self.config)
-        self._auto_class = architecture.auto_class(self.config, self.kind)
-        empty = self.empty_network(self._auto_class)
-        stack = architecture.text_stack(empty, self.kind)
+        stack = architecture.text_stack(network, self.kind)
         depths = {part: architecture.depth(self.config, part) for part in self.parts}
         if not architecture.takes_text_alone(self.config, stack) or None in depths.values():
             raise ProbebookError(
-                f"{self.name} is a {type(empty).__name__}, which does not give a state for each "
+                f"{self.name} is a {type(network).__name__}, which does not give a state for each "
                 "token of a text alone. Use a language model."
             )
         self.depths = {part: depth for part, depth in depths.items() if depth is not None}
-        self.class_name = f"{type(empty).__module__}.{type(empty).__name__}"
+        self.class_name = f"{type(network).__module__}.{type(network).__name__}"
         self.vocabulary_size = architecture.vocabulary_size(stack)
         self._max_positions = architecture.max_positions(self.config, self.parts[0], stack)
         self._used_module = ""
         if self.kind == "encoder":
-            self._used_module = architecture.tower_path(empty, "text_model")
+            self._used_module = architecture.tower_path(network, "text_model")
 
         self.start_token = None
         self._lacks_start_token = False
         if self.kind == "encoder-decoder":
-            generation_config = self.base.read_json("generation_config.json") or {}
             self.start_token = architecture.start_token(self.config, generation_config)
             # These two start from the text's own last token, which names its language.
             starts_from_text = self.config.model_type in ("mbart", "plbart")
@@ -188,7 +193,8 @@ class Model(Checkpoint):
             )
         if layer == "all":
             return list(range(count))
-        if isinstance(layer, str | bool | float) or not -count <= layer < count:
+        is_number = isinstance(layer, int | np.integer) and not isinstance(layer, bool)
+        if not is_number or not -count <= int(layer) < count:
             raise ProbebookError(
                 f"Layer {layer!r} is out of range: the {part} of {self.name} has layers 0 (the "
                 f"embeddings) to {count - 1}. Negative numbers count from the end; 'all' takes all."
@@ -303,12 +309,38 @@ class Model(Checkpoint):
         ids, start, stop, _ = self.read_text("a")
         return list(ids[:start]), list(ids[stop:])
 
+    @property
+    def text_start_token(self) -> int | None:
+        """The token after which a causal model expects a text to begin, if it has one.
+
+        A model with no start token has seen each text after the end token of the one before.
+        """
+        config = self.config.get_text_config()
+        candidates = (
+            self.tokenizer.bos_token_id,
+            getattr(config, "bos_token_id", None),
+            self.tokenizer.eos_token_id,
+            getattr(config, "eos_token_id", None),
+        )
+        for token in candidates:
+            if isinstance(token, int) and 0 <= token < self.vocabulary_size:
+                return token
+        return None
+
     # The weights
 
     @functools.cached_property
     def network(self) -> Any:
         """The transformers model, with its weights, on its device and in evaluation mode."""
         return self.load_network(self._auto_class, self._used_module)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Hold the model for one job, and free its weights afterwards."""
+        try:
+            yield
+        finally:
+            self.unload()
 
     @functools.cached_property
     def batcher(self) -> Batcher:
@@ -333,6 +365,67 @@ class Model(Checkpoint):
             "chat_template": self.chat_template,
         }
         return _model_on_worker, (self.location, json.dumps(options))
+
+
+class LoadedModel(Model):
+    """A network that the user has loaded, with its tokenizer. It has no files, and stays as it is.
+
+    Args:
+        network: A model of transformers, with or without a head, which peft or `torch.compile` may
+            have wrapped.
+        tokenizer: Its tokenizer.
+    """
+
+    def __init__(self, network: Any, tokenizer: Any) -> None:
+        self.network = _unwrap(network)
+        self.name = type(self.network).__name__
+        if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
+            raise ProbebookError(
+                f"A loaded model needs its tokenizer, and tokenizer is {tokenizer!r:.40}. Pass "
+                "tokenizer=AutoTokenizer.from_pretrained(name)."
+            )
+        self.tokenizer = tokenizer
+        # The config names the class that saved the weights, which may not be the one that has them.
+        self.config = copy.deepcopy(self.network.config)
+        self.config.architectures = [self.name]
+        self.kind = architecture.kind_of(self.config)
+        generation_config = getattr(self.network, "generation_config", None)
+        self._read_architecture(
+            self.network, generation_config.to_dict() if generation_config else {}
+        )
+        self.dtype = str(self.network.dtype).removeprefix("torch.")
+        # Offloaded weights are on no device, and accelerate moves the inputs to where they run.
+        is_offloaded = self.network.device.type == "meta"
+        self.device = torch.device("cpu") if is_offloaded else self.network.device
+        self.chat_template = False
+        self.causal = None
+        self.shortcuts = {}
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Turn dropout off for one job, and afterwards give each module back its own mode."""
+        modes = {module: module.training for module in self.network.modules()}
+        try:
+            for module in modes:
+                module.training = False
+            yield
+        finally:
+            for module, training in modes.items():
+                module.training = training
+
+
+def _unwrap(network: Any) -> Any:
+    """Return the transformers model inside any wrapper. peft has put its layers into that model."""
+    modules = network.modules() if isinstance(network, torch.nn.Module) else ()
+    models = [module for module in modules if isinstance(module, transformers.PreTrainedModel)]
+    if not models or not hasattr(network, "config"):
+        raise ProbebookError(
+            "model must be a hub name, a folder or a loaded model of transformers, not a "
+            f"{type(network).__name__}."
+        )
+    for adapter in getattr(network, "peft_config", {}).values():
+        refuse_prompt_adapter(type(models[0]).__name__, vars(adapter))
+    return models[0]
 
 
 @functools.cache

@@ -3,17 +3,14 @@
 The file reads in this order:
 
 1. `extract`, which is `pb.extract`.
-2. The forward pass, which can stop at the deepest layer that is wanted.
+2. The states of a batch. The pass itself, and the ways to pool it, are in `forward`.
 3. Contrast pairs, whose shared prefix a causal model reads only once.
 4. The log-probability that a model gives to each answer.
-5. The checks that these shortcuts leave a model's states as they are.
-
-Write hₖ(x)ₜ for the state of token t of the text x = x₁ … xₙ at layer k. It is transformers'
-`hidden_states[k]`: the output of the kth block, where h₀ is the embeddings, and the last layer
-comes after the final norm. The state of the whole text is that of its last token, hₖ(x)ₙ.
+5. The checks that the shortcuts leave a model's states as they are.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +18,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
@@ -30,6 +26,13 @@ from probebook.extraction.architecture import (
     forward_arguments,
     longrope_threshold,
     text_stack,
+)
+from probebook.extraction.arguments import (
+    are_images,
+    list_inputs,
+    list_layers,
+    open_model,
+    read_inputs,
 )
 from probebook.extraction.batching import (
     RUNS_ALONE,
@@ -60,89 +63,94 @@ from probebook.extraction.model import Model, Reading, Shortcuts
 
 
 def extract(
-    model: str | Path,
+    model: str | Path | nn.Module,
     inputs: Iterable[Any],
     *,
-    layer: int | Literal["all"] = -1,
+    layer: int | Sequence[int] | Literal["all"] = -1,
+    pool: Literal["last", "mean"] | None = "last",
     part: Literal["encoder", "decoder"] | None = None,
+    tokenizer: Any = None,
     revision: str | None = None,
     device: str | None = None,
-    dtype: str = "float32",
+    dtype: str | None = None,
     trust_remote_code: bool = False,
-) -> NDArray[np.float32]:
-    """Return the hidden state at each text's last token, the tokenizer's special tokens included.
+) -> Any:
+    """Return a model's hidden states for texts, chats or images.
 
-    For an image it is a vision transformer's class token, or its pooled state if it has no such
+    An image's state is a vision transformer's class token, or its pooled state if it has no such
     token, or the mean of a CNN's feature map.
 
     Args:
-        model: A hub name or a local folder, of a model or of an adapter such as LoRA.
-        inputs: Strings, of which none is cut: one that is too long for the model is an error. Or
-            images, each a PIL image, a uint8 array or a `pathlib.Path`.
-        layer: An index into `hidden_states`, where 0 is the embeddings, or "all". The last layer
-            is the model's output, after its final norm. A language model runs only as far as this.
-        part: For an encoder-decoder. By default the text goes to the encoder and the state is the
-            decoder's, at its start token.
+        model: A hub name or a local folder, of a model or of an adapter such as LoRA. Or a language
+            model that is already loaded. That runs without dropout, and keeps its device, dtype,
+            mode and hooks, so inside `steer` it gives the steered states.
+        inputs: Strings or chats, of which none is cut: one that is too long for the model is an
+            error. A chat is a list of messages, each with a "role" and a "content", and goes
+            through the model's chat template. Or images, each a PIL image, a uint8 array or a
+            `pathlib.Path`.
+        layer: An index into `hidden_states`, where 0 is the embeddings, a list of them, or "all".
+            The last layer is the model's output, after its final norm. A language model runs only
+            as far as the deepest.
+        pool: "last" reads a text's last token, the tokenizer's special tokens included, or the last
+            token of the content of a chat's last message. "mean" averages over a text's own tokens,
+            without those that the tokenizer adds, or over that content's. None keeps them apart.
+        part: For an encoder-decoder, whose encoder is given the text. Under "last" the default is
+            the decoder, at its start token. Only the encoder can be pooled otherwise.
+        tokenizer: The tokenizer of a loaded model.
         revision: A branch, tag or commit on the hub.
         device: By default CUDA, else MPS, else the CPU. "auto" spreads a large model over all the
             devices, with accelerate.
-        dtype: What the model computes in: "float32", "bfloat16" or "float16".
+        dtype: What the model computes in: "float32", which is the default, "bfloat16" or "float16".
         trust_remote_code: Whether to run code that comes with the model.
 
     Returns:
-        A float32 array `(inputs, d)`, or `(inputs, layers, d)` for `layer="all"`.
+        A float32 array `(inputs, d)`, or `(inputs, layers, d)` for a list of layers or "all". With
+        `pool=None`, a list that has an array `(tokens, d)` or `(tokens, layers, d)` for each input.
     """
-    items = _as_list(inputs)
-    is_text = [isinstance(item, str) for item in items]
-    if not items or (any(is_text) and not all(is_text)):
-        raise ProbebookError("inputs must be a list of one or more strings, or else of images.")
-    options: dict[str, Any] = {
+    items = list_inputs(inputs)
+    wanted = list_layers(layer)
+    if pool not in ("last", "mean", None):
+        raise ProbebookError(f"pool must be 'last', 'mean' or None, not {pool!r}.")
+    given = {
         "revision": revision,
         "device": device,
         "dtype": dtype,
         "trust_remote_code": trust_remote_code,
     }
-    if not any(is_text):
-        if part is not None:
-            raise ProbebookError("part is for texts, and these inputs are not strings.")
-        return extract_images(model, items, layer=layer, **options)
+    options: dict[str, Any] = {
+        name: value for name, value in given.items() if value not in (None, False)
+    }
+    if are_images(items):
+        if part is not None or pool != "last" or tokenizer is not None:
+            raise ProbebookError("part, pool or tokenizer is for texts, and these are not strings.")
+        if not isinstance(model, str | os.PathLike):
+            raise ProbebookError("For images, model must be a hub name or a folder.")
+        return extract_images(model, items, layer=wanted, **options)
 
-    loaded = Model(model, **options)
-    chosen_part = part or loaded.parts[-1]
-    layers = {chosen_part: loaded.layers(chosen_part, layer)}
-    texts = loaded.tokenize(items)
-    lengths = [len(text) for text in texts]
-    for index, length in enumerate(lengths):
-        if not 0 < length <= loaded.max_tokens:
-            raise ProbebookError(
-                f"inputs[{index}] has {length} tokens; the model takes 1 to {loaded.max_tokens}."
-            )
-    forward = partial(last_token_states, loaded, layers=layers)
-    try:
-        with progress_bar(sum(lengths), loaded.name) as bar:
-            states = loaded.batcher.run(forward, texts, lengths, bar)[chosen_part].numpy()
-    finally:
-        loaded.unload()
-    return states if layer == "all" else states[:, 0]
+    opened = open_model(model, tokenizer, options)
+    chosen_part = part or opened.parts_to_pool(pool)[-1]
+    _check_can_pool(opened, [chosen_part], pool)
+    numbers = wanted if isinstance(wanted, list) else [wanted]
+    layers = {chosen_part: [k for number in numbers for k in opened.layers(chosen_part, number)]}
+    readings = read_inputs(opened, items, pool)
 
-
-def _as_list(inputs: Any) -> list[Any]:
-    """List the inputs, refusing what iterates over anything but its rows, or in no fixed order."""
-    if isinstance(inputs, Mapping) or hasattr(inputs, "columns") or hasattr(inputs, "column_names"):
-        raise ProbebookError(
-            f"inputs is a {type(inputs).__name__}. Pass one of its columns, as in inputs['text']."
-        )
-    if isinstance(inputs, set | frozenset):
-        raise ProbebookError("inputs is a set, which has no order to give the states. Pass a list.")
-    shape = tuple(getattr(inputs, "shape", ()))
-    is_one_colour_image = shape[2:] in ((3,), (4,))
-    if len(shape) == 2 or is_one_colour_image:
-        raise ProbebookError(
-            f"inputs has the shape {shape}. Pass one column of texts, or a list of images."
-        )
-    if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
-        return []
-    return list(inputs)
+    # Each batch is pooled as it runs, so the states of its other tokens are not kept.
+    forward = partial(pooled_states, opened, layers=layers, pool=pool)
+    lengths = [len(reading.ids) for reading in readings]
+    found = {}
+    with opened.in_use(), progress_bar(sum(lengths), opened.name) as bar:
+        for indices, outputs in opened.batcher.batches(forward, readings, lengths, bar):
+            states = outputs[chosen_part].numpy()
+            if wanted != "all" and not isinstance(wanted, list):
+                states = states[..., 0, :]
+            for index, row in zip(indices, states, strict=True):
+                if pool is None:
+                    own_tokens = readings[index].stop - readings[index].start
+                    found[index] = row[:own_tokens].copy()  # A view would hold on to the padding.
+                else:
+                    found[index] = row
+    in_order = [found[index] for index in range(len(readings))]
+    return in_order if pool is None else np.stack(in_order)
 
 
 # 2. The states of a batch
@@ -160,11 +168,7 @@ def pooled_states(
     An encoder-decoder's encoder reads the text. Its decoder reads only its start token, so the
     decoder's state is the one at that token, and it has nothing to pool.
     """
-    if not set(layers) <= set(model.parts_to_pool(pool)):
-        raise ProbebookError(
-            f"The decoder of {model.name} reads only its start token, so it has no state for each "
-            "of a text's tokens. Use the part 'encoder', or the pooling 'last'."
-        )
+    _check_can_pool(model, layers, pool)
     pooling: Pooling
     if pool == "last":
         pooling = last_token
@@ -175,6 +179,15 @@ def pooled_states(
         pooling = partial(each_token, width=longest)
     shortcuts = safe_shortcuts(model, [reading.ids for reading in readings], layers)
     return _run(model, readings, layers, pooling, shortcuts)
+
+
+def _check_can_pool(model: Model, parts: Iterable[str], pool: str | None) -> None:
+    """Refuse to pool an encoder-decoder's decoder."""
+    if "decoder" in parts and model.kind == "encoder-decoder" and pool != "last":
+        raise ProbebookError(
+            f"The decoder of {model.name} reads only its start token, so it has no state for each "
+            "of a text's tokens. Use the part 'encoder', or the pooling 'last'."
+        )
 
 
 def last_token_states(model: Model, texts: Sequence[Tokens], layers: Layers) -> Outputs:
@@ -215,8 +228,15 @@ def pair_states(
     zero_shot = zero_shot and causal and model.has_lm_head
     shortcuts = safe_shortcuts(model, texts, layers, causal_pairs=causal, zero_shot=zero_shot)
     outputs = _pair_states(model, texts, layers, shortcuts, zero_shot)
-    if zero_shot and "zero_shot" not in outputs:
-        outputs["zero_shot"] = _causal_answers(model, texts)
+    if zero_shot:
+        answers = _answers(model, texts)
+        # The pass for the states has scored the answers that follow a prefix, if it has scored any.
+        is_scored = "zero_shot" in outputs
+        scores = outputs.setdefault("zero_shot", torch.zeros(len(texts)))
+        left = [k for k, answer in enumerate(answers) if not is_scored or answer.start == 0]
+        if left:
+            unscored = [answers[k] for k in left]
+            scores[left] = _causal_answers(model, unscored, shortcuts.pairs_in_one_pass)
     return {name: values.unflatten(0, (len(pairs), 2)) for name, values in outputs.items()}
 
 
@@ -234,12 +254,11 @@ def _pair_states(
     if not shortcuts.pairs_in_one_pass:
         return _run(model, [whole(text) for text in texts], layers, last_token, shortcuts)
     ids, mask = pad(model, texts)
-    last = mask.sum(1).cpu() - 1
-    prefix_lengths = torch.tensor(_prefix_lengths(texts))
+    answers = _answers(model, texts)
     wanted = layers["decoder"]
 
     # The last shared token runs with the endings, because its logits predict the answer.
-    cut = int(prefix_lengths.min()) - 1
+    cut = min(answer.start for answer in answers) - 1
     if shortcuts.prefix_cache and cut > 0:
         cache = _prefix_cache(model, ids[::2, :cut], wanted, shortcuts.early_stop)
     else:
@@ -255,8 +274,7 @@ def _pair_states(
 
     output = model.network(**inputs)
     states = select_layers(model, "decoder", output, wanted)
-    positions = torch.arange(cut, ids.shape[1])
-    is_answer = (positions >= prefix_lengths[:, None]) & (positions <= last[:, None])
+    is_answer = _mark_answers(answers, ids.shape[1])[:, cut:]
     return {
         "decoder": pool_layers(model, states, readings, last_token),
         "zero_shot": _log_probability(output.logits, endings, is_answer),
@@ -297,15 +315,26 @@ def shared_prefix_length(first: Tokens, second: Tokens) -> int:
     return min(len(first), len(second))
 
 
-def _prefix_lengths(texts: Sequence[Tokens]) -> list[int]:
-    """For each text, count the tokens that it shares with the other text of its pair."""
-    lengths = []
-    for first, second in zip(texts[::2], texts[1::2], strict=True):
-        lengths += 2 * [shared_prefix_length(first, second)]
-    return lengths
-
-
 # 4. The model's own answers
+
+
+def _answers(model: Model, texts: Sequence[Tokens]) -> list[Reading]:
+    """Find each text's answer: its own tokens after those that it shares with its pair's other."""
+    # The tokenizer may add an end token to a text, but adds none to a chat.
+    end_tokens = 0 if model.chat_template else len(model.added_tokens[1])
+    answers = []
+    for pair in zip(texts[::2], texts[1::2], strict=True):
+        shared = shared_prefix_length(*pair)
+        answers += [Reading(text, shared, len(text) - end_tokens) for text in pair]
+    return answers
+
+
+def _mark_answers(answers: Sequence[Reading], width: int) -> Tensor:
+    """Mark the answers' tokens in a padded batch, `(texts, width)`."""
+    is_answer = torch.zeros(len(answers), width, dtype=torch.bool)
+    for row, answer in enumerate(answers):
+        is_answer[row, answer.start : answer.stop] = True
+    return is_answer
 
 
 def _log_probability(logits: Tensor, ids: Tensor, is_answer: Tensor) -> Tensor:
@@ -324,15 +353,32 @@ def _log_probability(logits: Tensor, ids: Tensor, is_answer: Tensor) -> Tensor:
     return per_token.sum(1)
 
 
-def _causal_answers(model: Model, texts: Sequence[Tokens]) -> Tensor:
-    """Return the log-probability of each answer in a list of pairs, from one pass on each text."""
-    scores = []
-    for text, prefix_length in zip(texts, _prefix_lengths(texts), strict=True):
-        ids, mask = pad(model, [text])
-        logits = model.network(input_ids=ids, attention_mask=mask).logits
-        is_answer = torch.arange(len(text))[None] >= prefix_length
-        scores.append(_log_probability(logits, ids, is_answer))
-    return torch.cat(scores)
+def _causal_answers(model: Model, answers: Sequence[Reading], together: bool) -> Tensor:
+    """Return each answer's log-probability from a pass over its text, alone or `together`."""
+
+    def forward(batch: Sequence[Reading]) -> Tensor:
+        ids, mask = pad(model, [answer.ids for answer in batch])
+        # A start token can make a text one too long, but its last token predicts nothing.
+        fits = slice(model.max_tokens)
+        logits = model.network(input_ids=ids[:, fits], attention_mask=mask[:, fits]).logits
+        return _log_probability(logits, ids, _mark_answers(batch, ids.shape[1]))
+
+    answers = [_after_start_token(model, answer) for answer in answers]
+    if together:
+        return forward(answers)
+    return torch.cat([forward([answer]) for answer in answers])
+
+
+def _after_start_token(model: Model, answer: Reading) -> Reading:
+    """Put a start token before an answer that opens its text, to predict its first token from."""
+    if answer.start > 0:
+        return answer
+    if model.text_start_token is None:
+        raise ProbebookError(
+            f"The texts of a pair differ in their first token, and {model.name} has no start token "
+            "to predict that from. Give them the same opening, or use --no-zero-shot."
+        )
+    return Reading([model.text_start_token, *answer.ids], 1, answer.stop + 1)
 
 
 @torch.inference_mode()
@@ -369,7 +415,7 @@ def encoder_decoder_answers(model: Model, questions: Sequence[Sequence[Tokens]])
 # 5. Which shortcuts are safe for a model
 
 # The relative difference up to which two passes count as giving the same states.
-_TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "float64": 1e-4}
 
 
 def safe_shortcuts(
@@ -401,7 +447,10 @@ def safe_shortcuts(
 def _try_shortcuts(model: Model, layers: Layers, causal_pairs: bool, zero_shot: bool) -> Shortcuts:
     """Add one shortcut at a time, and keep it if the states are still those of a plain pass."""
     texts = _trial_pairs(model)
-    plain = _pair_states(model, texts, layers, Shortcuts(), zero_shot=False)
+    try:
+        plain = _pair_states(model, texts, layers, Shortcuts(), zero_shot=False)
+    except IndexError:  # A user's hook may look for a position that these short texts lack.
+        return Shortcuts()
 
     def is_safe(candidate: Shortcuts, tolerance: float = _TOLERANCES[model.dtype]) -> bool:
         try:

@@ -1,0 +1,110 @@
+"""Check what `pb.extract` is given, and turn it into a model, layers and tokens."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from probebook.data.chats import check_chat
+from probebook.errors import ProbebookError
+from probebook.extraction.model import Chat, LoadedModel, Model, Reading
+from probebook.extraction.text_checks import check_tokens
+
+_KINDS_OF_INPUT = "inputs must be a list of one or more strings or chats, or else of images."
+
+
+def list_inputs(inputs: Any) -> list[Any]:
+    """List the inputs, refusing what iterates over anything but its rows, or in no fixed order."""
+    if isinstance(inputs, Mapping) or hasattr(inputs, "columns") or hasattr(inputs, "column_names"):
+        raise ProbebookError(
+            f"inputs is a {type(inputs).__name__}. Pass one of its columns, as in inputs['text']."
+        )
+    if isinstance(inputs, set | frozenset):
+        raise ProbebookError("inputs is a set, which has no order to give the states. Pass a list.")
+    shape = tuple(getattr(inputs, "shape", ()))
+    is_one_colour_image = shape[2:] in ((3,), (4,))
+    if len(shape) == 2 or is_one_colour_image:
+        raise ProbebookError(
+            f"inputs has the shape {shape}. Pass one column of texts, or a list of images."
+        )
+    if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
+        raise ProbebookError(_KINDS_OF_INPUT)
+    items = list(inputs)
+    if not items:
+        raise ProbebookError(_KINDS_OF_INPUT)
+    if isinstance(items[0], Mapping):
+        raise ProbebookError(
+            "inputs[0] is a dict, but a chat is a list of messages, and inputs a list of chats. "
+            "For one chat, pass [chat]."
+        )
+    return items
+
+
+def are_images(items: Sequence[Any]) -> bool:
+    """Tell images from texts and chats, and refuse a mixture."""
+    is_language = [isinstance(item, str) or _is_chat(item) for item in items]
+    if any(is_language) and not all(is_language):
+        index = is_language.index(False)
+        raise ProbebookError(f"{_KINDS_OF_INPUT} inputs[{index}] is {items[index]!r:.40}.")
+    return not any(is_language)
+
+
+def _is_chat(item: Any) -> bool:
+    """Tell whether an input is meant as a chat. pandas reads one from Parquet as an array."""
+    return isinstance(item, list | tuple) or (isinstance(item, np.ndarray) and item.dtype == object)
+
+
+def list_layers(layer: Any) -> Any:
+    """Return several layers, as in a range or an array, as a list, and one or "all" as it is."""
+    if hasattr(layer, "tolist"):
+        layer = layer.tolist()
+    if not isinstance(layer, list | tuple | range):
+        return layer
+    if not layer or "all" in layer:
+        raise ProbebookError(f"A list of layers must hold one or more numbers, not {layer!r}.")
+    return list(layer)
+
+
+def open_model(model: Any, tokenizer: Any, options: dict[str, Any]) -> Model:
+    """Open a language model by its name, with `options`, or take one that is loaded."""
+    if isinstance(model, str | os.PathLike):
+        if tokenizer is not None:
+            raise ProbebookError(
+                f"tokenizer is for a loaded model. Leave it out: {model} comes with its own."
+            )
+        return Model(os.fspath(model), **options)
+    if options:
+        raise ProbebookError(
+            f"A loaded model is used as it is, so leave out {' and '.join(options)}. "
+            "To move or convert it, call its own `to` first."
+        )
+    return LoadedModel(model, tokenizer)
+
+
+def read_inputs(model: Model, items: Sequence[Any], pool: str | None) -> list[Reading]:
+    """Tokenize texts and chats, and check that the model can read each as it is meant."""
+    readings = []
+    named = []
+    for index, item in enumerate(items):
+        where = f"inputs[{index}]"
+        content: str | Chat
+        try:
+            if isinstance(item, str):
+                content = item
+                reading = model.read_text(content)
+            else:
+                content = check_chat(item)
+                reading = model.read_chat(content)
+        except ProbebookError as error:
+            raise ProbebookError(f"{where}: {error}") from None
+        if not 0 < len(reading.ids) <= model.max_tokens:
+            raise ProbebookError(
+                f"{where} has {len(reading.ids)} tokens; the model takes 1 to {model.max_tokens}."
+            )
+        if pool != "last" and reading.start == reading.stop:
+            raise ProbebookError(f"{where} has no tokens of its own to read. Leave it out.")
+        readings.append(reading)
+        named.append((where, content, reading.ids))
+    check_tokens(model, named)
+    return readings
