@@ -258,5 +258,6 @@ def test_a_book_of_pooled_chats_says_so_and_that_their_words_give_them_away(run,
         assert "about as well as any probe" in text
     assert "about as well as the best layer" in landing
     assert "averaged over the tokens of the last message" in landing
-    assert "--negations" not in landing
+    assert "Add negations" not in landing
+    assert "Read layer" not in landing
     assert (out / "results/layers.pdf").exists()

@@ -9,7 +9,14 @@ from nbformat import NotebookNode
 
 from probebook.book import markup
 from probebook.book.chapters import RESULT
-from probebook.book.report import LABEL_FREE, SUPERVISED, WITH_CCS, ZERO_SHOT, given_away_by_words
+from probebook.book.report import (
+    LABEL_FREE,
+    SUPERVISED,
+    WITH_CCS,
+    WORD_COUNTS,
+    ZERO_SHOT,
+    given_away_by_words,
+)
 from probebook_site import pages, summaries
 from probebook_site.executed import Run
 
@@ -104,7 +111,8 @@ def next_steps(run: Run) -> Iterator[str]:
             yield f"**Or make pairs.** {add_negations}, and the label-free probes can run."
         return
 
-    if given_away_by_words(result):
+    given_away = given_away_by_words(result)
+    if given_away:
         yield (
             "**Take the clue out of the wording.** Word counts alone do about as well as the "
             "probes. Write true and false rows with the same words, length and punctuation."
@@ -113,7 +121,9 @@ def next_steps(run: Run) -> Iterator[str]:
     layers = run.frame("chosen-layers")
     best = _recommended_layer(layers)
     if best is not None and best["part"] == build["part"] and best["layer"] != build["layer"]:
-        yield f"**Read layer {best['layer']}.** Build again with `-p layer {best['layer']}`."
+        word_counts = result[result["reader"] == WORD_COUNTS]
+        if not given_away or best["low"] > word_counts["value"].max():
+            yield f"**Read layer {best['layer']}.** Build again with `-p layer {best['layer']}`."
     if layers is None and build["layer"] is not None:
         yield (
             "**Look at the other layers.** The last is often not the best. Run `probebook extract "
