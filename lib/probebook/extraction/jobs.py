@@ -22,7 +22,7 @@ from probebook.data.sampling import Sample, draw
 from probebook.data.sanity import check_pairs, note_word_counts
 from probebook.data.source import BANANA, Source, open_source
 from probebook.errors import ProbebookError, notify
-from probebook.extraction.model import CHAT_DATE, Model, Reading
+from probebook.extraction.model import CHAT_DATE, Chat, Model, Reading
 from probebook.extraction.shards import EXTRACTOR_VERSION, run_in_shards
 from probebook.extraction.states import (
     Layers,
@@ -31,6 +31,7 @@ from probebook.extraction.states import (
     pair_states,
     pooled_states,
 )
+from probebook.extraction.text_checks import check_tokens, warn_if_answers_are_unlikely
 from probebook.hardware import describe_device
 from probebook.options import ExtractionOptions
 from probebook.parallel import SCHEDULER
@@ -198,6 +199,8 @@ def extract_pairs(
         asked = np.flatnonzero(sample.train)[:ZERO_SHOT_PAIRS]
         answers = np.full((len(pairs), len(pairs[0].texts), 2), np.nan, np.float32)
         answers[asked] = extract_answers(model, [pairs[k] for k in asked], cache=cache)
+    if answers is not None:
+        warn_if_answers_are_unlikely(model, pairs, answers)
     labels = [UNLABELLED if pair.label is None else pair.label for pair in pairs]
     return Activations(
         states=states,
@@ -256,13 +259,16 @@ def extract_states(
     cache: bool,
     zero_shot: bool = False,
     pool: str = "last",
+    check: bool = True,
 ) -> dict[str, NDArray[np.float32]]:
     """Return the states of some pairs: for each part, `(pairs, templates, 2, layers, d)`.
 
     With `zero_shot`, a causal model adds its answers' log-probabilities, `(pairs, templates, 2)`,
     under that name. Single statements and chats have 1 in place of the 2, and no answers. `pool`
-    is "last" or "mean".
+    is "last" or "mean". With `check`, the tokens go through `check_tokens` before the weights load.
     """
+    if check:
+        check_tokens(model, _texts_with_tokens(model, pairs))
     if pool == "last" and not pairs[0].messages:
         if pairs[0].single:
             return _statement_states(model, pairs, layers, cache=cache)
@@ -367,6 +373,16 @@ def _tokenize_pair(model: Model, pair: Pair, template: int) -> list[list[int]]:
     if not model.chat_template:
         return model.tokenize(pair.texts[template])
     return model.tokenize_chats(_chat_turns(pair, template))
+
+
+def _texts_with_tokens(
+    model: Model, pairs: Sequence[Pair]
+) -> Iterator[tuple[str, str | Chat, list[int]]]:
+    """Yield the row, the text or chat, and the token ids of every statement of the pairs."""
+    for pair in pairs:
+        for template, texts in enumerate(pair.texts):
+            for text, ids in zip(texts, _tokenize_pair(model, pair, template), strict=True):
+                yield f"row {pair.row + 1}", pair.chat or text, ids
 
 
 def _read(model: Model, pair: Pair, template: int, half: int) -> Reading:

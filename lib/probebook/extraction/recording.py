@@ -154,6 +154,7 @@ def audit(
         cache=False,
         zero_shot=has_answers,
         pool=provenance.get("pool", "last"),
+        check=False,  # An audit asks only whether the states are those of the model.
     )
     state_difference = max(
         _largest_difference(states[chosen], fresh[part]) for part, states in stored.states.items()
