@@ -43,7 +43,9 @@ parts:
       - file: book/manual/data
       - file: book/manual/models
       - file: book/manual/probes
+      - file: book/manual/chats
       - file: book/manual/own-method
+      - file: book/manual/cells
       - file: book/manual/steering
       - file: book/manual/commands
       - file: book/manual/library
