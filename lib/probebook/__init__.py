@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from probebook.errors import ProbebookError
     from probebook.evaluation.arrays import compare, load_activations
+    from probebook.evaluation.cells import Cell
+    from probebook.evaluation.experiments import compare_cells, load_cells, mean_over_cells
     from probebook.extraction.states import extract
     from probebook.gpp.estimator import GPP
     from probebook.probes.baselines import MassMean
@@ -38,6 +40,7 @@ __all__ = [
     "MD",
     "SMR",
     "VINC",
+    "Cell",
     "ClusterNormalisation",
     "DisplacementPCA",
     "Displacements",
@@ -47,9 +50,12 @@ __all__ = [
     "RandomProbe",
     "SupervisedProbe",
     "compare",
+    "compare_cells",
     "extract",
     "load_activations",
+    "load_cells",
     "load_probe",
+    "mean_over_cells",
     "save_probe",
     "sign_free_accuracy",
     "steer",
@@ -62,6 +68,10 @@ _MODULES = dict.fromkeys(__all__, "probes.estimators") | {
     "load_probe": "store.saved_probes",
     "save_probe": "store.saved_probes",
     "compare": "evaluation.arrays",
+    "Cell": "evaluation.cells",
+    "load_cells": "evaluation.experiments",
+    "compare_cells": "evaluation.experiments",
+    "mean_over_cells": "evaluation.experiments",
     "LossProbe": "probes.loss_probe",
     "Displacements": "probes.displacements",
     "MassMean": "probes.baselines",

@@ -4,9 +4,11 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import joblib
+from joblib.externals.loky import get_reusable_executor
 
 from probebook.errors import ProbebookError, first_line, notify
 
@@ -36,6 +38,30 @@ def run_tasks(
         processes, return_as="generator_unordered", max_nbytes=None, idle_worker_timeout=10
     )
     return parallel(joblib.delayed(task)(*call) for call in calls)
+
+
+def stop_workers() -> None:
+    """End this process's idle workers, so that the next ones import their modules afresh."""
+    get_reusable_executor(reuse=True).shutdown()
+
+
+@contextmanager
+def using_scheduler(address: str | None) -> Iterator[None]:
+    """Send the tasks of this block to a Dask scheduler. None changes nothing."""
+    if address is None:
+        yield
+        return
+    if not isinstance(address, str):
+        raise ProbebookError("scheduler must be an address, such as client.scheduler.address.")
+    before = os.environ.get(SCHEDULER)
+    os.environ[SCHEDULER] = address
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[SCHEDULER]
+        else:
+            os.environ[SCHEDULER] = before
 
 
 def _run_task(

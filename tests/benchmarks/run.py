@@ -14,6 +14,7 @@ from measure import megabytes, report, seconds
 import probebook as pb
 from probebook import recorded
 from probebook.book.needs import Needs
+from probebook.evaluation import intervals, scoring
 from probebook.hardware import describe_device
 from probebook.probes import losses
 from probebook.probes.protocol import Protocol, train_methods
@@ -61,6 +62,23 @@ def scaling(_):
     report("eight methods in 768 dimensions, and in 4,096", usual, wider)
 
 
+def bootstrap_calls(rows):
+    """The bootstrap of an accuracy on single statements, and the same with all resamples held."""
+    y = RNG.integers(2, size=rows)
+    cell = pb.Cell("m", "", "d", np.zeros((rows, 1, 1, 1)), y, np.arange(rows) < 0.6 * rows)
+    hits = cell.y_test[None].astype(float)
+    return (
+        lambda: scoring.resampled_test_means(cell, hits),
+        lambda: hits[0][np.array(list(intervals.resamples(hits.size, cell.data)))].mean(1),
+    )
+
+
+def bootstrap(_):
+    (usual, _), (longer, plain) = bootstrap_calls(10_000), bootstrap_calls(100_000)
+    np.testing.assert_allclose(longer()[:, 0], plain())
+    report("the bootstrap on 10,000 statements, and on 100,000", *seconds(usual, longer))
+
+
 def gpp_call(observations=128, queries=1024):
     view = load_images("").networks["M1"]
     seen, asked = (RNG.integers(len(view.X), size=count) for count in (observations, queries))
@@ -106,6 +124,8 @@ def memory(_):
     A = RNG.standard_normal((100_000, 768), np.float32)
     beyond = megabytes(lambda: pb.GPP().fit(A, A[:, 0] > 0))
     print(f"GPP on 100,000 × 768, beyond the input: {beyond:.0f} MB")
+    both = map(megabytes, bootstrap_calls(100_000))
+    report("the bootstrap on 100,000 statements, and with all resamples held", *both, "MB")
     short = [
         functools.partial(train_methods, X[:, None], y, Protocol(epochs=5))
         for X, y in (pairs(), pairs(times=10))
@@ -115,7 +135,10 @@ def memory(_):
 
 if __name__ == "__main__":
     whole = (commands.fit, commands.own_book, commands.book, large)
-    parts = {part.__name__: part for part in (probes, scaling, gpp, extraction, *whole, memory)}
+    parts = {
+        part.__name__: part
+        for part in (probes, scaling, bootstrap, gpp, extraction, *whole, memory)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"some of {', '.join(parts)}")
     parser.add_argument("--data-dir", type=Path)

@@ -125,6 +125,13 @@ class Cell:
         return name
 
     @property
+    def model_with_part(self) -> str:
+        """The model's whole name, with the part unless it is known to have only one."""
+        if self.activations and self.activations.provenance["kind"] != "encoder-decoder":
+            return self.model
+        return f"{self.model} {self.part}".rstrip()
+
+    @property
     def data_title(self) -> str:
         """The data set's name as tables show it."""
         return BENCHMARKS[self.data].title if self.data in BENCHMARKS else self.data

@@ -114,4 +114,11 @@ def claims_frame(claims: Sequence[Claim]) -> pd.DataFrame:
                 "shown in": claim.shown_in,
             }
         )
-    return pd.DataFrame(rows).round(8)  # As stored, so that the landing page rounds alike.
+    return pd.DataFrame(rows).map(_as_stored)
+
+
+def _as_stored(value: Any) -> Any:
+    """Round a number as a chapter stores it, so that the landing page rounds alike."""
+    if not isinstance(value, float):
+        return value
+    return float(f"{value:.8g}") if abs(value) < 1 else round(value, 8)

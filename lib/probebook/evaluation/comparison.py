@@ -1,8 +1,9 @@
 """Train methods on cells, and score them on the test rows.
 
-`train_cells` does all the training, and gives one result for each cell, from which every score is
-read. `Comparison` collects the results of many cells, as the paper's tables do. `transfer` also
-tests each cell's probes on the other cells. The last section trains MD with a label-free λ.
+`train_cells` trains all the paper's methods, and `train_chosen` only those asked for. Both give one
+result for each cell, from which every score is read. `Comparison` collects the results of many
+cells, as the paper's tables do. `transfer` also tests each cell's probes on the other cells. The
+last section trains MD with a label-free λ.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.metrics import roc_auc_score
 
 from probebook.data.pairs import UNLABELLED
@@ -22,12 +24,19 @@ from probebook.evaluation.intervals import Estimate
 from probebook.probes import custom
 from probebook.probes.baselines import BASELINES
 from probebook.probes.estimators import CCS
-from probebook.probes.inputs import Floats
+from probebook.probes.inputs import Floats, Labels
 from probebook.probes.metrics import cosines
-from probebook.probes.protocol import Protocol, listed_methods, train_methods
+from probebook.probes.protocol import (
+    METHOD_TABLE,
+    WIDE_SEARCH,
+    Protocol,
+    _train_in_streams,
+    listed_methods,
+    train_methods,
+)
 from probebook.probes.search import FOLDS, train_rules
 from probebook.probes.training import Probes
-from probebook.store.cache import cached_map
+from probebook.store.cache import cached_map, stored_results
 from probebook.store.tensorfile import Tensors
 
 NO_ESTIMATE = Estimate(np.nan, np.nan, np.nan)
@@ -314,6 +323,148 @@ def _aligned_states(source: Cell, target: Cell) -> Floats:
     if target.X.shape[1] != source.X.shape[1]:  # The numbers of templates differ.
         normalised = normalised.mean(1, keepdims=True)
     return normalised * source.normalisation.standard_deviation + source.normalisation.mean
+
+
+# Training only some methods.
+
+
+def train_chosen(
+    cells: Sequence[Cell], protocol: Protocol, methods: Mapping[str, Any], *, references: bool
+) -> list[CellResult]:
+    """Train only these methods on each cell, all in parallel. Any of them may have any name.
+
+    Args:
+        cells: What to train on. A method is left out of a cell that lacks the labels for it.
+        protocol: The length of training, the seed, and the choices between the text and the code.
+        methods: For each name, an estimator, a loss, or the name of a book's method or baseline.
+        references: Whether to train the CCS probes that cosines are measured against.
+    """
+    papers, estimators, baselines = {}, {}, []
+    for name, given in methods.items():
+        if not isinstance(given, str):
+            # In quotes, the name may also be that of one of the book's methods.
+            estimators[name] = custom.as_estimator(repr(name), given)
+        elif given in BASELINES:
+            estimators[name] = BASELINES[given]
+            baselines.append(name)
+        else:
+            _check_papers_method(given, cells)
+            papers[name] = given
+
+    # The user's methods go first, so that a mistake in one shows before the long wait.
+    outputs = _train_estimators(cells, protocol, estimators)
+    names = {*papers.values(), "CCS"} if references else set(papers.values())
+    trained = _train_some_papers_methods(cells, protocol, names)
+
+    results = []
+    for cell, by_name, arrays in zip(cells, outputs, trained, strict=True):
+        for name, method in papers.items():
+            if method in arrays:
+                by_name[name] = _as_outputs(CellResult(cell, arrays), method)
+        left_out = [name for name in methods if name not in by_name]
+        if left_out:
+            notify(f"{cell.title} lacks the labels for these methods: {', '.join(left_out)}.")
+        in_order = {name: by_name[name] for name in methods if name in by_name}
+        ccs_probes = {"references": arrays["references"]} if "references" in arrays else {}
+        results.append(CellResult(cell, ccs_probes, in_order, baselines))
+    return results
+
+
+def _check_papers_method(name: str, cells: Sequence[Cell]) -> None:
+    """Refuse an unknown name, and cells that the paper's methods cannot read."""
+    known = [method.name for method in listed_methods()]
+    if name not in (*known, WIDE_SEARCH):
+        raise ProbebookError(f"There is no method {name!r}, only {[*known, *BASELINES]}.")
+    for cell in cells:
+        if cell.single:
+            raise ProbebookError(
+                f"{name} needs pairs, and {cell.title} holds single statements. Give methods a "
+                f"classifier, or some of {list(BASELINES)}."
+            )
+
+
+def _train_estimators(
+    cells: Sequence[Cell], protocol: Protocol, estimators: Mapping[str, Any]
+) -> list[dict[str, Tensors]]:
+    """Fit each estimator on each cell. For each cell, return their predictions by name."""
+    outputs: list[dict[str, Tensors]] = [{} for _ in cells]
+    if not estimators:
+        return outputs
+    calls = {}
+    for k, cell in enumerate(cells):
+        arrays = (cell.X_train, cell.y_train, cell.X.astype(np.float64))
+        for name, estimator in estimators.items():
+            if cell.labelled or not custom.needs_labels(estimator):
+                seeded = custom.with_run_settings(protocol, estimator)
+                calls[k, name] = (f"{name} ({cell.title})", seeded, *arrays)
+    found = cached_map(custom.train_user_method, list(calls.values()), progress="Estimators")
+    for (k, name), predictions in zip(calls, found, strict=True):
+        outputs[k][name] = predictions
+    return outputs
+
+
+def _train_some_papers_methods(
+    cells: Sequence[Cell], protocol: Protocol, names: set[str]
+) -> list[Tensors]:
+    """Return, for each cell, at least the part of `train_methods` that these methods make."""
+    if not names:
+        return [{} for _ in cells]
+    whole_calls = [(cell.X_train, cell.y_train, protocol) for cell in cells]
+    if names >= {method.name for method in listed_methods()}:
+        return cached_map(train_methods, whole_calls, progress="The paper's methods")
+
+    trained = stored_results(train_methods, whole_calls)  # The book may have trained them all.
+    label_free = {method.name for method in METHOD_TABLE if not method.needs_labels}
+    calls = {}
+    for k, cell in enumerate(cells):
+        if not trained[k] and not cell.single:
+            for group in _training_groups(names if cell.labelled else names & label_free, protocol):
+                calls[k, group] = (*whole_calls[k], group)
+    found = cached_map(_train_group, list(calls.values()), progress="The paper's methods")
+    for (k, _), arrays in zip(calls, found, strict=True):
+        trained[k] = trained[k] | arrays
+    return trained
+
+
+def _training_groups(names: set[str], protocol: Protocol) -> list[tuple[str, ...]]:
+    """Divide the methods into groups that train apart, each with the methods that it depends on.
+
+    Random draws its starts after CCS, and MD-CCS's searches need CCS's probes. MD by gradient
+    draws its starts after those two, and after each earlier search.
+    """
+    if protocol.md_solver == "exact":
+        searches = [name for name in ("MD-CCS", WIDE_SEARCH) if name in names]
+    else:
+        searches = ["MD-CCS", WIDE_SEARCH, "MD-Acc"]
+        while searches and searches[-1] not in names:
+            searches.pop()
+    with_ccs = ("CCS", "Random", *searches)
+    groups: list[tuple[str, ...]] = [(name,) for name in sorted(names) if name not in with_ccs]
+    return groups if names.isdisjoint(with_ccs) else [with_ccs, *groups]
+
+
+def _train_group(pairs: Floats, y: Labels, protocol: Protocol, names: Sequence[str]) -> Tensors:
+    """Train these methods as `train_methods` does: from the same starts, and each on one thread.
+
+    More threads could round differently, and MA and SMR amplify rounding.
+    """
+    methods = [method for method in METHOD_TABLE if method.name in names]
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return _train_in_streams(methods, protocol.trainer(pairs), y, protocol)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _as_outputs(result: CellResult, method: str) -> Tensors:
+    """Describe one of the paper's methods as `custom.train_user_method` describes an estimator."""
+    return {
+        "answers": result.answers(method),
+        "margins": result.margins(method),
+        "directions": result.directions(method),
+        "lambda": np.array(result.lam(method)),
+    }
 
 
 # Many cells, each tested on its own rows.

@@ -155,6 +155,11 @@ def load_texts(cell: Cell, data: str, extraction: Mapping[str, Any]) -> list[Pai
     return cell.activations.pairs(data, options)
 
 
+def holds_states(path: Path) -> bool:
+    """Say whether a file holds activations and not rows, by its content or else by its name."""
+    return path.suffix in (".safetensors", ".npz") or is_npz(path) or _holds_activations(path)
+
+
 def _holds_activations(path: Path) -> bool:
     try:
         return path.is_file() and bool(ACTIVATIONS.header(path))

@@ -21,10 +21,11 @@ from typing import Any
 import filelock
 import joblib
 import torch
+from tqdm import tqdm
 
 from probebook.disk import cache_folder, creating_folder, digest, source_digest
 from probebook.hardware import choose_device
-from probebook.parallel import SCHEDULER, run_tasks
+from probebook.parallel import SCHEDULER, run_tasks, stop_workers
 from probebook.store.tensorfile import Tensors, read_cached, write_cached
 
 Function = Callable[..., Tensors]
@@ -46,42 +47,74 @@ def _library_digest() -> str:
 _IMPORTED_LIBRARY = _library_digest()
 
 
-def cached_map(function: Function, calls: Sequence[Arguments]) -> list[Tensors]:
+def cached_map(function: Function, calls: Sequence[Arguments], progress: str = "") -> list[Tensors]:
     """Return `function(*call)` for each call, computing in parallel what is not in the cache.
 
     Each result is stored as it arrives, so an interrupted run resumes. Nothing is read or stored
     if the function or an argument holds code from outside the library, or if the library was
     edited after this process imported it. The function must not read files.
-    """
-    if not calls:
-        return []
-    if _library_digest() != _IMPORTED_LIBRARY or _holds_outside_code(function, calls):
-        computed = dict(_compute(function, calls))
-        return [computed[index] for index in range(len(calls))]
 
-    folder = cache_folder("results")
-    device = choose_device(None, mps=False).type
-    keys = [joblib.hash([_IMPORTED_LIBRARY, device, function, *call]) for call in calls]
-    paths = [folder / f"{key}.safetensors" for key in keys]
-    call_for = dict(zip(paths, calls, strict=True))
+    With a title in `progress`, a wait of over a second shows a bar.
+    """
+    paths = _entry_paths(function, calls)
+    never_cached = [index for index, path in enumerate(paths) if path is None]
+    call_for = {path: call for path, call in zip(paths, calls, strict=True) if path is not None}
+    total = len(never_cached) + len(call_for)
+    computed = {}
+    with tqdm(desc=progress, total=total, disable=not progress, delay=1, leave=False) as bar:
+        if never_cached and _uses_workers():
+            stop_workers()  # They may hold an older version of the user's modules.
+        for k, result in _compute(function, [calls[index] for index in never_cached]):
+            computed[never_cached[k]] = result
+            bar.update()
+        stored = _read_or_compute(function, call_for, bar)
+    return [computed[index] if path is None else stored[path] for index, path in enumerate(paths)]
+
+
+def stored_results(function: Function, calls: Sequence[Arguments]) -> list[Tensors]:
+    """Return what the cache already holds for each call, which may be nothing."""
+    return [{} if path is None else read_cached(path) for path in _entry_paths(function, calls)]
+
+
+def _read_or_compute(
+    function: Function, call_for: dict[Path, Arguments], bar: tqdm
+) -> dict[Path, Tensors]:
+    """Read each entry, and compute and store those that are missing."""
     results = {path: read_cached(path) for path in call_for}
     missing = [path for path, result in results.items() if not result]
+    bar.update(len(results) - len(missing))
 
     # A process that computes one call at a time leaves the others to the chapters beside it.
     most = _MOST_LOCKS if _uses_workers() else 1
     while missing:
-        with creating_folder(folder), _lock_some(missing, most) as locked:
+        with creating_folder(missing[0].parent), _lock_some(missing, most) as locked:
             # Another process may have stored some of these since we looked.
             results |= {path: read_cached(path) for path in locked}
             to_compute = [path for path in locked if not results[path]]
+            bar.update(len(locked) - len(to_compute))
             for index, result in _compute(function, [call_for[path] for path in to_compute]):
                 write_cached(to_compute[index], result)
                 results[to_compute[index]] = result
+                bar.update()
         missing = [path for path in missing if path not in locked]
-    return [results[path] for path in paths]
+    return results
 
 
 # Which calls may be cached
+
+
+def _entry_paths(function: Function, calls: Sequence[Arguments]) -> list[Path | None]:
+    """Return the file of each call's result, or None for a call that may not be cached."""
+    is_edited = _library_digest() != _IMPORTED_LIBRARY
+    device = choose_device(None, mps=False).type
+    paths: list[Path | None] = []
+    for call in calls:
+        if is_edited or _holds_outside_code(function, call):
+            paths.append(None)
+        else:
+            key = joblib.hash([_IMPORTED_LIBRARY, device, function, *call])
+            paths.append(cache_folder("results") / f"{key}.safetensors")
+    return paths
 
 
 class _LibraryOnlyPickler(pickle.Pickler):
@@ -95,11 +128,10 @@ class _LibraryOnlyPickler(pickle.Pickler):
         return NotImplemented
 
 
-def _holds_outside_code(function: Function, calls: Sequence[Arguments]) -> bool:
+def _holds_outside_code(function: Function, call: Arguments) -> bool:
     """Say whether the function, or anything inside an argument, comes from a chapter or a user."""
     try:
-        for call in calls:
-            _LibraryOnlyPickler(io.BytesIO()).dump((function, call))
+        _LibraryOnlyPickler(io.BytesIO()).dump((function, call))
     except (pickle.PicklingError, AttributeError, TypeError):  # A lambda, say, has no name.
         return True
     return False

@@ -1,0 +1,351 @@
+"""The three calls of an experiment on many cells: load them, compare methods, and average.
+
+They are the public face of `loading`, `comparison` and `intervals`, which the book runs on.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from probebook import recorded
+from probebook.data.benchmarks import BENCHMARKS
+from probebook.errors import ProbebookError, notify
+from probebook.evaluation import intervals, loading
+from probebook.evaluation.cells import Cell, check_layer, check_seed, with_distinct_titles
+from probebook.evaluation.comparison import CellResult, train_chosen
+from probebook.evaluation.intervals import Estimate
+from probebook.parallel import using_scheduler
+from probebook.probes.inputs import as_labels, as_numbers
+from probebook.probes.losses import SmrMean
+from probebook.probes.protocol import Protocol, listed_methods
+from probebook.recorded import truth
+from probebook.store.activations import Activations
+
+Names = str | Path | Iterable[str | Path]
+
+
+# Loading.
+
+
+def load_cells(
+    models: Names | None = None,
+    datasets: Names | None = None,
+    *,
+    layer: int | None = None,
+    **options: Any,
+) -> list[Cell]:
+    """Load a cell for each model on each data set: by default the book's twenty.
+
+    An encoder-decoder gives two cells for each data set. What is not recorded is extracted.
+
+    Args:
+        models: Hub names or local folders. A recorded model needs no owner: "gpt-neo-125m".
+        datasets: Benchmarks, hub data sets or files of rows. By default those that the model was
+            recorded on, or else the book's five. Without `models`, they may be activation files
+            or `.npz` files.
+        layer: By default the layer that the book reads, or else the last.
+        options: The options of `probebook extract`, such as `pairs=200`. They rule out a recording
+            that was made with others.
+    """
+    if layer is not None:
+        check_layer(layer)
+    data_names = [] if datasets is None else _as_names("datasets", datasets)
+    files = [name for name in data_names if loading.holds_states(Path(name))]
+    if files:
+        if models is not None or options or files != data_names:
+            raise ProbebookError(
+                f"{files[0]} holds activations, so it takes no model, rows or options. Load such "
+                "files in a call of their own, and add the lists."
+            )
+        return loading.load_cells([loading.FROM_FILES], files, -1 if layer is None else layer, {})
+
+    by_title = {benchmark.title: name for name, benchmark in BENCHMARKS.items()}
+    data_names = [name if Path(name).exists() else by_title.get(name, name) for name in data_names]
+    model_names = recorded.GRID_MODELS if models is None else _as_names("models", models)
+    cells, names = [], []
+    for model in dict.fromkeys(map(_with_owner, model_names)):
+        for data in dict.fromkeys(data_names or _usual_datasets(model)):
+            for cell in _load_subject(model, data, layer, options):
+                cells.append(cell)
+                names.append((model, data))
+    # As in the book's tables, each model's encoder comes before its decoder.
+    models_in_order = [model for model, _ in names]
+    order = sorted(
+        range(len(cells)),
+        key=lambda k: (models_in_order.index(names[k][0]), cells[k].part != "encoder"),
+    )
+    cells = with_distinct_titles(cells, names)
+    return [cells[k] for k in order]
+
+
+def _as_names(argument: str, given: Names) -> list[str]:
+    """Turn one name or path, or several, into a list."""
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not names or not all(isinstance(name, str | Path) and name for name in names):
+        raise ProbebookError(f"{argument} must be one or more names or paths, not {given!r:.80}.")
+    return [str(name) for name in names]
+
+
+def _with_owner(model: str) -> str:
+    """Complete a recorded model's short name, unless a folder has that name."""
+    known = {name.partition("/")[2]: name for name in (*recorded.REVISIONS, truth.MODEL)}
+    return model if Path(model).exists() else known.get(model, model)
+
+
+def _usual_datasets(model: str) -> list[str]:
+    """Return the data sets that a model was recorded on, or else the book's five."""
+    if model == truth.MODEL:
+        return list(truth.TOPICS)
+    recordings = (*recorded.RECORDINGS, *recorded.LARGER)
+    datasets = [recording.data for recording in recordings if recording.model == model]
+    if model in recorded.GRID_MODELS or not datasets:
+        return recorded.GRID_DATASETS
+    return datasets
+
+
+def _load_subject(model: str, data: str, layer: int | None, options: dict[str, Any]) -> list[Cell]:
+    """Load a cell for each part of one model on one data set."""
+    recordings = [one for one in recorded.LARGER if (one.model, one.data) == (model, data)]
+    paths = [recording.path for recording in recordings]
+    if model == truth.MODEL and data in truth.TOPICS:
+        paths = [recorded.larger_folder() / truth.file_name(data)]
+        layer = truth.READ_AT if layer is None else layer
+    layer = -1 if layer is None else layer
+    if options or not paths:
+        return loading.load_cells([model], [data], layer, options)
+
+    for path in paths:
+        if not path.exists():
+            raise ProbebookError(
+                f"{path.name} is one of the larger recordings, which are not in the package. Clone "
+                f"the repository, and set ${recorded.LARGER_FOLDER} to its folder recordings/."
+            )
+    # Where there are several files, each holds the same rows in another template.
+    files = [Activations.load(path) for path in paths]
+    cells = []
+    for part in files[0].states:
+        X = np.concatenate([file.select(part, layer) for file in files], axis=1)
+        cells.append(replace(Cell.from_activations(files[0], part, layer), X=X, data=data))
+    return cells
+
+
+# Comparing.
+
+
+def compare_cells(
+    cells: Cell | Iterable[Cell],
+    methods: Sequence[str] | Mapping[str, Any] | None = None,
+    *,
+    cosine: bool = False,
+    arrays: bool = False,
+    epochs: int = 1000,
+    seed: int = 0,
+    lambda_scale: str = "authors",
+    smr_mean: SmrMean = "square-mean-root",
+    md_solver: str = "exact",
+    scheduler: str | None = None,
+) -> pd.DataFrame:
+    """Train these methods on each cell's training rows, in parallel, and score them on the rest.
+
+    Args:
+        cells: From `load_cells`, or altered copies of those.
+        methods: Names of the book's methods, such as `["CCS", "MD-Acc"]`, which come with their
+            searches for λ. By default the paper's eight. In a dict, each key is what the table
+            calls a method, and each value is such a name, an estimator or a loss.
+        cosine: Add the mean `cosine` to twenty CCS probes, which are then trained too.
+        arrays: Add three columns of arrays. A method has k probes: ten for Random, otherwise one.
+            `directions` is `(k, d)`, in normalised space. `answers` is `(k, rows, templates)`, for
+            all the cell's rows. Both have the sign that fits the training labels. `resamples` is
+            the accuracy, and then its 2,000 resamples, which the methods share.
+        epochs: The length of training, also for your probes that leave it at its default.
+        seed: Seeds the probes, also yours where `random_state` is None.
+        lambda_scale: For methods given by name, whether MD's λ is on the "authors" scale or that
+            of the paper's "text".
+        smr_mean: For those too, SMR's mean. The paper's text has "root-mean-square".
+        md_solver: For those too, whether MD is "exact" or trained by "gradient".
+        scheduler: The address of a Dask scheduler to train on.
+
+    Returns:
+        A row for each `model`, `data` and `method`. On pairs, `accuracy` is the paper's
+        max(a, 1 − a), and `low` and `high` are its 95% interval over the test rows. The `signed
+        accuracy` and the `auroc` take the probe's sign from the training labels. There are also
+        `lambda`, `training rows`, and the `cell`'s title. What does not apply is NaN.
+    """
+    check_seed(seed)
+    protocol = Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)
+    checked_cells = _checked_cells(cells)
+    with using_scheduler(scheduler):
+        results = train_chosen(checked_cells, protocol, _by_name(methods), references=cosine)
+    rows = [
+        _table_row(result, method, cosine=cosine, arrays=arrays)
+        for result in results
+        for method in result.methods
+    ]
+    if not rows:
+        raise ProbebookError("Every one of these methods needs labels, and the cells have none.")
+    return pd.DataFrame(rows)
+
+
+def _checked_cells(given: Cell | Iterable[Cell]) -> list[Cell]:
+    """Return the cells as a list, and check the arrays, which a user may have replaced."""
+    cells = list(given) if isinstance(given, Iterable) else [given]
+    if not cells or not all(isinstance(cell, Cell) for cell in cells):
+        raise ProbebookError("cells must be a list of one or more cells, as pb.load_cells gives.")
+    for cell in cells:
+        try:
+            as_numbers(cell.X, "X")
+            as_labels(cell.y, len(cell.X), (-1, 0, 1))
+        except ProbebookError as error:
+            raise ProbebookError(f"{cell.title}: {error}") from None
+        labels = set(cell.y[cell.labelled_train].tolist())
+        if len(labels) == 1 and not cell.single:
+            notify(
+                f"Every labelled training pair of {cell.title} has the label {labels.pop()}, so "
+                "normalisation may remove the truth along with the mean. Flip half the pairs."
+            )
+    return cells
+
+
+def _by_name(methods: Any) -> Mapping[str, Any]:
+    """Return the methods under the names that the table gives them."""
+    if methods is None:
+        methods = [method.name for method in listed_methods()]
+    if isinstance(methods, str):
+        methods = [methods]
+    if not isinstance(methods, Iterable) or not all(isinstance(name, str) for name in methods):
+        raise ProbebookError(
+            'methods must be a list of names, or a dict such as {"CCS": "CCS", "Mine": mine}.'
+        )
+    if len(list(methods)) == 0:
+        raise ProbebookError("methods is empty. Leave it out for the paper's eight.")
+    return methods if isinstance(methods, Mapping) else {name: name for name in methods}
+
+
+def _table_row(result: CellResult, method: str, *, cosine: bool, arrays: bool) -> dict[str, Any]:
+    """Make the row of one method on one cell."""
+    cell = result.cell
+    signed = result.signed_accuracy(method)
+    accuracy = signed if cell.single else result.sign_free_accuracy(method)
+    row = {
+        "model": cell.model_with_part,
+        "data": cell.data,
+        "method": method,
+        "accuracy": accuracy.value,
+        "low": accuracy.low,
+        "high": accuracy.high,
+        "signed accuracy": signed.value,
+        "auroc": result.auroc(method),
+        "lambda": result.lam(method),
+    }
+    if cosine:
+        row["cosine"] = result.cosines(method).mean()
+    row["training rows"] = int(cell.train.sum())
+    row["cell"] = cell.title
+    if arrays:
+        row |= _array_columns(result, method)
+    return row
+
+
+def _array_columns(result: CellResult, method: str) -> dict[str, Any]:
+    """Return a method's directions, answers and resampled accuracy."""
+    directions, answers = result.directions(method), result.answers(method)
+    resamples = np.full(1 + intervals.RESAMPLES, np.nan)
+    if result.can_be_scored:
+        is_reversed = result.is_reversed(method)
+        directions = np.where(is_reversed[:, None], -directions, directions)
+        answers = np.where(is_reversed[:, None, None], ~answers, answers)
+        if result.cell.single:
+            resamples = result.resampled_hits[method].mean(1)
+        else:
+            resamples = result.resampled_accuracy[method]
+    return {"directions": directions, "answers": answers, "resamples": resamples}
+
+
+# Averaging.
+
+
+def mean_over_cells(
+    table: pd.DataFrame, against: str | None = None, *, column: str = "accuracy"
+) -> pd.DataFrame:
+    """Average each method over the cells, with the 95% interval that the book's verdicts use.
+
+    The interval treats both the models and the data sets as samples, since cells that share either
+    are alike. It needs each model on each data set, and at least two cells. Otherwise it is NaN,
+    and a note says why. Several rows of one method on one cell, from several seeds say, count as
+    one cell with their mean.
+
+    Args:
+        table: From `compare_cells`. It may be filtered, or concatenated from several.
+        against: The method to measure each `lead` from, on the cells that both have.
+        column: What to average.
+
+    Returns:
+        For each method, the mean of `column`, its `lead` if there is one, and the number of
+        `cells`. `low` and `high` are the interval of the lead, or without `against` of the mean.
+    """
+    scores = _scores_by_cell(table, column)
+    if against is not None and against not in scores.columns:
+        raise ProbebookError(f"The table has no {column} of {against!r}, only of {list(scores)}.")
+    if scores.isna().to_numpy().any():
+        notify("The methods were not all scored on the same cells, so their means do not compare.")
+
+    rows, notes = {}, []
+    for method in scores.columns:
+        values = scores[method] if against is None else scores[method] - scores[against]
+        estimate, note = _over_grid(values.dropna())
+        notes.append(note)
+        row = {column: scores[method].mean()}
+        if against is not None:
+            row["lead"] = estimate.value
+        rows[method] = row | {"low": estimate.low, "high": estimate.high, "cells": values.count()}
+    for note in dict.fromkeys(notes):
+        if note:
+            notify(note)
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("method")
+
+
+def _scores_by_cell(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Arrange one column with a row for each (model, data), and a column for each method."""
+    keys = ["model", "data", "method"]
+    if not isinstance(table, pd.DataFrame) or not {*keys, column} <= set(table.columns):
+        raise ProbebookError(
+            f"The table must be a DataFrame with the columns {[*keys, column]}, as from "
+            "pb.compare_cells."
+        )
+    if not pd.api.types.is_numeric_dtype(table[column]):
+        raise ProbebookError(f"The column {column} must hold a number in each row.")
+    scored = table.dropna(subset=column)
+    if scored.empty:
+        raise ProbebookError(f"The table has no {column} to average. An accuracy needs labels.")
+    if scored.duplicated(keys).any():
+        notify("Some methods have several rows for one cell. Those count once, with their mean.")
+    means = scored.groupby(keys, observed=True, dropna=False)[column].mean().unstack("method")
+    return means[list(scored["method"].unique())]
+
+
+def _over_grid(values: pd.Series) -> tuple[Estimate, str]:
+    """Estimate the mean of one value for each (model, data), and say what limits the interval."""
+    no_interval = Estimate(values.mean(), np.nan, np.nan)
+    if len(values) < 2:
+        return no_interval, (
+            "An interval over cells needs at least two. For one cell, the table's own low and high "
+            "are an interval over its test rows."
+        )
+    grid = values.unstack("data")
+    gaps = np.argwhere(grid.isna().to_numpy())
+    if len(gaps):
+        model, data = grid.index[gaps[0, 0]], grid.columns[gaps[0, 1]]
+        return no_interval, (
+            f"An interval over cells needs each model on each data set, and {model} on {data} is "
+            "missing. Add that cell, or leave out its model or its data set."
+        )
+    note = ""
+    if len(grid.index) == 1:
+        note = f"There is one model, so the interval speaks of {grid.index[0]} alone."
+    if len(grid.columns) == 1:
+        note = f"There is one data set, so the interval speaks of {grid.columns[0]} alone."
+    return intervals.over_grid(grid.to_numpy(np.float64)), note
