@@ -7,6 +7,7 @@ from pathlib import Path
 
 import baselines
 import commands
+import lda
 import numpy as np
 import torch
 from measure import megabytes, report, seconds
@@ -101,6 +102,10 @@ def extraction(arguments):
     extraction.main(arguments.data_dir)
 
 
+def discriminant(_):
+    lda.main()
+
+
 def large(_):
     """`compare` at a researcher's size: a recorded cell, repeated with noise."""
     X, y = pairs(times=17, width=4096)
@@ -134,11 +139,9 @@ def memory(_):
 
 
 if __name__ == "__main__":
+    pieces = (probes, scaling, discriminant, bootstrap, gpp, extraction)
     whole = (commands.fit, commands.own_book, commands.book, large)
-    parts = {
-        part.__name__: part
-        for part in (probes, scaling, bootstrap, gpp, extraction, *whole, memory)
-    }
+    parts = {part.__name__: part for part in (*pieces, *whole, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"some of {', '.join(parts)}")
     parser.add_argument("--data-dir", type=Path)

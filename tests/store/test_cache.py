@@ -1,5 +1,6 @@
 """The cache reuses the library's results, and never returns a stale or a damaged one."""
 
+import errno
 import os
 import subprocess
 import sys
@@ -59,6 +60,16 @@ def test_an_interrupted_run_keeps_what_it_finished(private_cache):
     assert [result["out"][0] for result in first] == [6, 4, 2, 6]
     assert [result["stamp"] for result in first] == [result["stamp"] for result in again]
     assert len(list(private_cache.rglob("*.safetensors"))) == 3
+
+
+def test_a_file_system_without_locks_still_caches(private_cache, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    first, again = (cached_map(stamped, [(1,)])[0] for _ in range(2))
+    assert first["stamp"] == again["stamp"]
+    assert not list(private_cache.rglob("*.lock"))
 
 
 @pytest.mark.parametrize("where", [0, 20, -1])

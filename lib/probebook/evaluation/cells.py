@@ -114,6 +114,8 @@ class Cell:
     @property
     def noun(self) -> str:
         """What messages call the rows."""
+        if self.activations and self.activations.provenance.get("messages"):
+            return "chats"
         return "statements" if self.single else "pairs"
 
     @property

@@ -24,7 +24,7 @@ from probebook.evaluation.intervals import Estimate
 from probebook.probes import custom
 from probebook.probes.baselines import BASELINES
 from probebook.probes.estimators import CCS
-from probebook.probes.inputs import Floats, Labels
+from probebook.probes.inputs import Floats, Labels, warn_if_one_sided
 from probebook.probes.metrics import cosines
 from probebook.probes.protocol import (
     METHOD_TABLE,
@@ -563,6 +563,9 @@ def transfer(
         `cosine` to CCS. What does not apply is NaN.
     """
     _check_comparable(cells)
+    for cell in cells:
+        if not cell.single:
+            warn_if_one_sided(cell.y_train)
     methods = methods or {}
     label_free = {method.name for method in listed_methods() if not method.needs_labels}
     for name, given in methods.items():

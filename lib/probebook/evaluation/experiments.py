@@ -19,7 +19,7 @@ from probebook.evaluation.cells import Cell, check_layer, check_seed, with_disti
 from probebook.evaluation.comparison import CellResult, train_chosen
 from probebook.evaluation.intervals import Estimate
 from probebook.parallel import using_scheduler
-from probebook.probes.inputs import as_labels, as_numbers
+from probebook.probes.inputs import as_labels, as_numbers, warn_if_one_sided
 from probebook.probes.losses import SmrMean
 from probebook.probes.protocol import Protocol, listed_methods
 from probebook.recorded import truth
@@ -201,12 +201,8 @@ def _checked_cells(given: Cell | Iterable[Cell]) -> list[Cell]:
             as_labels(cell.y, len(cell.X), (-1, 0, 1))
         except ProbebookError as error:
             raise ProbebookError(f"{cell.title}: {error}") from None
-        labels = set(cell.y[cell.labelled_train].tolist())
-        if len(labels) == 1 and not cell.single:
-            notify(
-                f"Every labelled training pair of {cell.title} has the label {labels.pop()}, so "
-                "normalisation may remove the truth along with the mean. Flip half the pairs."
-            )
+        if not cell.single:  # A warning in a worker, or from a cached call, would not be seen.
+            warn_if_one_sided(cell.y_train)
     return cells
 
 

@@ -23,7 +23,7 @@ import joblib
 import torch
 from tqdm import tqdm
 
-from probebook.disk import cache_folder, creating_folder, digest, source_digest
+from probebook.disk import cache_folder, creating_folder, digest, file_lock, source_digest
 from probebook.hardware import choose_device
 from probebook.parallel import SCHEDULER, run_tasks, stop_workers
 from probebook.store.tensorfile import Tensors, read_cached, write_cached
@@ -164,13 +164,14 @@ def _lock_some(paths: Sequence[Path], most: int) -> Iterator[list[Path]]:
 def _lock(entry: Path, timeout: float) -> Iterator[None]:
     """Hold an entry's lock, and remove its file afterwards. A timeout of -1 waits for ever."""
     lock_file = entry.with_suffix(".lock")
-    lock = filelock.FileLock(lock_file).acquire(timeout)
-    try:
-        with lock:
+    with ExitStack() as stack:
+        stack.enter_context(file_lock(lock_file, timeout))
+        try:
             yield
-    finally:
-        with suppress(OSError):
-            lock_file.unlink()
+        finally:
+            stack.close()  # Windows cannot remove a file that is still open.
+            with suppress(OSError):
+                lock_file.unlink()
 
 
 # Computing
