@@ -1,9 +1,14 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import probebook as pb
+from probebook import cli
+from probebook.evaluation import arrays as array_files
 
 METHODS = ("CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised")
 
@@ -74,3 +79,47 @@ def test_a_bad_npz_gives_one_line(run, tmp_path, arrays, message):
     status, out, errors = run("compare", tmp_path / "a.npz")
     assert (status, out, errors.count("\n")) == (1, "", 1)
     assert message in errors
+
+
+NOISY_METHOD = """
+import os
+from sklearn.linear_model import LogisticRegression
+
+print("noise at import")
+
+class Noisy(LogisticRegression):
+    def fit(self, X, y):
+        print("noise in fit")
+        os.system("echo noise from a child process")
+        return super().fit(X, y)
+"""
+
+
+def test_what_a_method_prints_goes_to_standard_error(planted, tmp_path, capfd):
+    X, y = planted()
+    np.savez(tmp_path / "a.npz", X=X[:, 1], y=y)
+    (tmp_path / "noisy.py").write_text(NOISY_METHOD)
+    method = f"{tmp_path / 'noisy.py'}:Noisy"
+    assert cli.main(["compare", str(tmp_path / "a.npz"), "--json", "--method", method]) == 0
+    out, errors = capfd.readouterr()
+    assert json.loads(out)[-1]["method"] == "Noisy"
+    assert errors.count("noise") == 3
+
+
+@pytest.mark.parametrize("allocate", [np.empty, torch.empty])
+def test_running_out_of_memory_gives_one_line(run, monkeypatch, allocate):
+    monkeypatch.setattr(array_files, "read_cell", lambda *_: allocate(2**58))
+    status, out, errors = run("compare", "a.npz")
+    assert (status, out, errors.count("\n")) == (1, "", 1)
+    assert "out of memory" in errors
+
+
+def test_another_runtime_error_is_not_taken_for_a_lack_of_memory(run, monkeypatch):
+    monkeypatch.setattr(array_files, "read_cell", lambda *_: torch.ones(2) @ torch.ones(3))
+    with pytest.raises(RuntimeError):
+        run("compare", "a.npz")
+
+
+def test_the_manual_has_a_line_for_each_command():
+    page = (Path(__file__).parents[1] / "book" / "manual" / "commands.md").read_text()
+    assert re.findall(r"^\| `probebook (\w+)", page, re.M) == list(cli.parsers()[1])

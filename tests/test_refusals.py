@@ -29,6 +29,8 @@ def snapshot(root):
         ("extract --model MODEL --data pairs.csv --out good.npz", "exists"),
         ("compare same.npz", "identical"),
         ("compare good.npz --seed -1", "seed must be"),
+        ("compare good.npz --layer all", "fit --layer all"),
+        ("fit good.npz good.npz --out new/p", "named twice"),
         ("compare good.npz --device abacus", "abacus"),
         ("fit good.npz --seed -1 --out new/p", "seed must be"),
         ("fit good.npz --seed 4294967296 --method pca --out new/p", "seed must be"),

@@ -1,17 +1,27 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor
 
 from probebook.cli.parser import parsers
-from probebook.errors import ProbebookError
+from probebook.errors import ProbebookError, first_line
 from probebook.options import environment
+
+_MEMORY_ADVICE = "Free some memory, or use fewer rows, fewer layers or a smaller model."
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, by default the one in `sys.argv`, and return its exit status."""
+    if arguments is None:  # The process is ours alone.
+        # Importing torch makes very many lasting objects. Searching them for garbage, as they are
+        # made and again at exit, would take about two seconds.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # Its encoding may lack λ.
@@ -33,4 +43,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("probebook: interrupted. Run the same command to resume.", file=sys.stderr)
         return 130
+    except BrokenExecutor:
+        print(
+            f"probebook: a worker process was killed, most likely because memory ran out. "
+            f"{_MEMORY_ADVICE}",
+            file=sys.stderr,
+        )
+        return 1
+    except (MemoryError, RuntimeError, ImportError) as error:
+        if not _is_out_of_memory(error):
+            raise
+        print(f"probebook: out of memory ({first_line(error)}). {_MEMORY_ADVICE}", file=sys.stderr)
+        return 1
     return 0
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Tell whether an error means that memory ran out. Only a RuntimeError needs torch for that."""
+    if isinstance(error, MemoryError):
+        return True
+    if isinstance(error, ImportError):  # A compiled library did not fit.
+        return "failed to map segment" in str(error)
+    from probebook.extraction.batching import is_out_of_memory
+
+    return is_out_of_memory(error)

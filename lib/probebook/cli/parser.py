@@ -5,8 +5,9 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
-from probebook.cli import build_commands, probe_commands
+from probebook.cli import build_commands, probe_commands, saved_probe_commands
 from probebook.options import DataOptions, ExtractionOptions, environment, flag
 
 _DATA_HELP = "a benchmark's name, 'reviews', a hub dataset or a file"
@@ -44,9 +45,9 @@ def parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
         (build_commands.extract, _extract_flags),
         (probe_commands.compare, _compare_flags),
         (probe_commands.fit, _fit_flags),
-        (probe_commands.score, _score_flags),
-        (probe_commands.export, _export_flags),
-        (probe_commands.steer, _steer_flags),
+        (saved_probe_commands.score, _score_flags),
+        (saved_probe_commands.export, _export_flags),
+        (saved_probe_commands.steer, _steer_flags),
         (build_commands.record, _record_flags),
         (build_commands.audit, _audit_flags),
     ):
@@ -141,7 +142,7 @@ def _compare_flags(command: ArgumentParser) -> None:
         metavar="FILE",
         help=f"{_ACTIVATIONS_HELP}; several add transfer",
     )
-    add("--layer", type=int, default=-1, help="default: the last in the file")
+    add("--layer", type=_layer_or_all, default=-1, help="one layer (default: the last in the file)")
     _add_training_flags(command)
     add("--json", action="store_true", help="print a list of objects")
     add(
@@ -157,7 +158,13 @@ def _compare_flags(command: ArgumentParser) -> None:
 
 def _fit_flags(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("file", type=Path, help=_ACTIVATIONS_HELP)
+    add(
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help=f"{_ACTIVATIONS_HELP}; several are each centred on their own mean",
+    )
     add(
         "--layer",
         type=_layer_or_all,
@@ -177,7 +184,15 @@ def _fit_flags(command: ArgumentParser) -> None:
 
 def _score_flags(command: ArgumentParser) -> None:
     _add_probe_and_data(command)
+    command.add_argument(
+        "--centre",
+        choices=("nearest", "own"),
+        default="nearest",
+        help="for a probe of several files: centre each row on the nearest file's mean, or all "
+        "the rows on their own (default: nearest)",
+    )
     _add_options(command, ExtractionOptions, only=[*_UNSTORED_OPTIONS, "max_tokens"])
+    _add_what_a_probe_may_lack(command)
 
 
 def _export_flags(command: ArgumentParser) -> None:
@@ -188,7 +203,7 @@ def _export_flags(command: ArgumentParser) -> None:
 def _steer_flags(command: ArgumentParser) -> None:
     add = command.add_argument
     _add_probe_and_data(command)
-    layers = probe_commands.STEERED_LAYERS
+    layers = saved_probe_commands.STEERED_LAYERS
     add(
         "--layers",
         type=int,
@@ -228,6 +243,7 @@ def _steer_flags(command: ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="seeds the rows and the controls")
     add("--json", action="store_true", help="print a list of objects")
     _add_options(command, ExtractionOptions, only=[*_UNSTORED_OPTIONS, "max_tokens"])
+    _add_what_a_probe_may_lack(command)
 
 
 def _record_flags(command: ArgumentParser) -> None:
@@ -262,7 +278,17 @@ def _add_training_flags(command: ArgumentParser) -> None:
 def _add_probe_and_data(command: ArgumentParser) -> None:
     command.add_argument("probe", type=Path, help="from `probebook fit`")
     command.add_argument("--data", required=True, metavar="D", help=_DATA_HELP)
-    command.add_argument("--model", metavar="M", help=_LOCAL_MODEL_HELP)
+    command.add_argument(
+        "--model", metavar="M", help=f"{_LOCAL_MODEL_HELP}; or which, if the probe does not say"
+    )
+
+
+def _add_what_a_probe_may_lack(command: ArgumentParser) -> None:
+    group = command.add_argument_group("if the probe does not say, as one fitted on an .npz")
+    group.add_argument("--layer", type=int, metavar="N", help="the layer that it reads")
+    group.add_argument("--part", choices=("encoder", "decoder"), help="default: the decoder")
+    recipe = ("template", "answers", "right", "wrong", "read_at")
+    _add_options(group, ExtractionOptions, only=[*recipe, *saved_probe_commands.READING_OPTIONS])
 
 
 def _add_own_methods(command: ArgumentParser) -> None:
@@ -288,10 +314,8 @@ def _add_scheduler(command: ArgumentParser) -> None:
     command.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
 
 
-def _add_options(
-    command: ArgumentParser, options: type[DataOptions], only: Sequence[str] = ()
-) -> None:
-    """Add a flag for each field of `options`, or for those named in `only`."""
+def _add_options(command: Any, options: type[DataOptions], only: Sequence[str] = ()) -> None:
+    """Add to a parser, or a group of it, a flag for each field of `options`, or of `only`."""
     # Before Python 3.14, argparse takes the -1=No of --label-map for a flag.
     command._negative_number_matcher = re.compile(r"-\.?\d")
     for option in fields(options):

@@ -1,6 +1,7 @@
 """The steps of `probebook score`: apply a saved probe to new rows, and check its answers there."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,9 @@ from probebook.data.sampling import group_numbers
 from probebook.data.source import Source
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation.cells import Mask
+from probebook.evaluation.merging import merged_files
 from probebook.gpp.probe import GPPProbe
+from probebook.probes.baselines import contrasts
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels
 
@@ -40,6 +43,21 @@ def check_probe_can_read(probe: PairProbe, source: Source) -> None:
         notify("The probe was fitted on pairs. With no --negations, it reads each statement alone.")
 
 
+def check_shape(probe: PairProbe, states: NDArray[Any]) -> None:
+    """Refuse states of another width than the probe's, or under another number of templates."""
+    templates, _, width = probe._normalisation.mean.shape
+    if states.shape[-1] != width:
+        raise ProbebookError(
+            f"The probe reads {width} features, and the model gives {states.shape[-1]}. Name the "
+            "model that it was fitted on, with --model."
+        )
+    if states.shape[1] != templates:
+        raise ProbebookError(
+            f"The probe was fitted on {templates} template(s), and these rows have "
+            f"{states.shape[1]}. Give --template for each."
+        )
+
+
 def _was_fitted_on_pairs(probe: PairProbe) -> bool:
     return probe._normalisation.mean.shape[1] == 2
 
@@ -57,6 +75,17 @@ def margins_and_measures(
         return margins, {}
     measures = probe.measures(states, order)
     return margins, {name: getattr(measures, name) for name in GPP_MEASURES}
+
+
+def difference_of_means(probe: PairProbe, states: NDArray[Any], labels: Labels) -> Floats:
+    """Return the mean true statement minus the mean false one, for a probe that holds none.
+
+    Unlike `class_difference`, it takes pairs or statements, whichever the probe was fitted on.
+    """
+    check_shape(probe, states)
+    sides = states.shape[2]
+    rows = contrasts(states).mean(1) / sides
+    return rows[labels == 1].mean(0) - rows[labels == 0].mean(0)
 
 
 # How good the answers are, where there are labels.
@@ -87,25 +116,86 @@ def _accuracy_and_auroc(y: Mask, margins: Floats) -> str:
     return f"{accuracy:.3f}, AUROC {roc_auc_score(y, margins):.3f}"
 
 
+# Which rows the probe has seen.
+
+
 def seen_in_training(metadata: Mapping[str, Any], source: Source, pairs: Sequence[Pair]) -> Mask:
-    """Mark the rows that a saved probe was trained on, themselves or through their group."""
-    hashes = set(metadata.get("trained_on", ()))
-    seen = np.array([pair.hash in hashes for pair in pairs])
+    """Mark the rows that a saved probe was trained on, themselves or through their group.
 
-    # The hash of a statement with its negation differs from that of the statement alone, so in
-    # that case the rows are matched by their numbers.
-    same_name = metadata.get("data") == source.name
-    same_file = same_name and metadata.get("source_rows") == len(source.rows)
-    if same_file and metadata.get("negations") and source.recipe.single:
-        seen |= np.isin([pair.row for pair in pairs], metadata.get("trained_rows", ()))
+    A row is known by its content, wherever it stands. `doubt_about_seen` says where that fails.
+    """
+    seen = np.zeros(len(pairs), bool)
+    records = merged_files(metadata) or [metadata]
+    for record in records:
+        if "trained_keys" in record:
+            keys = set(record["trained_keys"])
+            seen |= [not keys.isdisjoint(pair.content_keys) for pair in pairs]
+        elif "trained_on" in record:
+            seen |= _seen_by_hash(record, source, pairs)
+        if record.get("trained_groups"):
+            seen |= _seen_by_group(record, source, pairs)
+    return seen
 
-    if metadata.get("group"):
-        try:
-            grouped = replace(source, group=metadata["group"])
-            groups = group_numbers([grouped.pair(pair.row, metadata["seed"]) for pair in pairs])
-        except ProbebookError:  # New rows need not have that column.
-            return seen
-        seen |= np.isin(groups, metadata.get("trained_groups", ()))
+
+def doubt_about_seen(metadata: Mapping[str, Any], source: Source) -> str:
+    """Say why `seen_in_training` may miss some of these rows, or return "" if it cannot."""
+    records = merged_files(metadata) or [metadata]
+    if not all("trained_on" in record for record in records):
+        return "The probe does not list all its training rows, so any of these may be among them."
+    if any(_needs_negations(record, source) for record in records):
+        return (
+            "It cannot be told for certain which of these rows the probe was trained on: its "
+            "activations came from an earlier release, which knew a statement only together with "
+            "its negation. Give --negations, or extract and fit again."
+        )
+    return ""
+
+
+def _needs_negations(record: Mapping[str, Any], source: Source) -> bool:
+    """Tell whether the record has only hashes of pairs, and the rows are statements alone."""
+    return "trained_keys" not in record and bool(record.get("negations")) and source.recipe.single
+
+
+def _seen_by_hash(record: Mapping[str, Any], source: Source, pairs: Sequence[Pair]) -> Mask:
+    """Recognise training rows from a file without content keys, by a hash of texts and label.
+
+    The texts depend on random choices that follow a row's index. So each row is made again under
+    the choices of the training rows, and under each label.
+    """
+    trained_rows = record.get("trained_rows", [])
+    if _needs_negations(record, source):
+        # No hash can match. In what looks like the same file, the rows' numbers are the best guess.
+        same_name = record.get("data") == source.name
+        same_file = same_name and record.get("source_rows") == len(source.rows)
+        return np.isin([pair.row for pair in pairs], trained_rows) & same_file
+
+    hashes = set(record["trained_on"])
+    recipe, seed = source.recipe, record["seed"]
+    index_by_choices = {recipe.random_choices(index, seed): index for index in trained_rows}
+
+    def was_seen(pair: Pair) -> bool:
+        forms = [pair]
+        if pair.label is not None:  # With more than two answers, the others give no single pair.
+            row = source.rows[pair.row]
+            forms += [recipe.pair(row, index, seed) for index in index_by_choices.values()]
+        if pair.is_statement:
+            forms += [replace(pair, texts=((text,),)) for text in pair.texts[0]]
+        labelled_forms = (replace(form, label=label) for form in forms for label in (0, 1, None))
+        return any(form.hash in hashes for form in labelled_forms)
+
+    return np.array([was_seen(pair) for pair in pairs], bool)
+
+
+def _seen_by_group(record: Mapping[str, Any], source: Source, pairs: Sequence[Pair]) -> Mask:
+    """Mark the rows whose group was trained on. With no --group, that is a duplicate."""
+    grouped = replace(source, group=record.get("group", ""))
+    with_group = {}
+    for index, pair in enumerate(pairs):
+        with suppress(ProbebookError):  # A new row need not have that column, or a label.
+            with_group[index] = grouped.pair(pair.row, record["seed"])
+    groups = group_numbers(list(with_group.values()))
+    seen = np.zeros(len(pairs), bool)
+    seen[list(with_group)] = np.isin(groups, record["trained_groups"])
     return seen
 
 

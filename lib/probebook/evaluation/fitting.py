@@ -3,7 +3,10 @@
 The layer is chosen by cross-validation within the training rows, so no test row has a say in it.
 """
 
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,8 @@ from tqdm import tqdm
 
 from probebook.data.pairs import UNLABELLED
 from probebook.errors import ProbebookError, notify
-from probebook.evaluation.cells import Cell, select_rows
+from probebook.evaluation.cells import Cell, Mask, select_rows
+from probebook.evaluation.merging import merge, rows_of_each
 from probebook.gpp.probe import GPPProbe
 from probebook.probes import custom
 from probebook.probes.baselines import BASELINES, Baseline, contrasts
@@ -65,13 +69,18 @@ def estimator_for(cell: Cell, method: str | None, lam: float | None, seed: int) 
     return probe
 
 
-def fit_for_saving(cell: Cell, probe: PairProbe, order: Labels | None) -> None:
+def fit_for_saving(
+    cell: Cell, probe: PairProbe, order: Labels | None, sources: Sequence[Cell]
+) -> None:
     """Fit the probe, set its sign, and measure the class difference that steering needs.
 
-    The labels set the sign. Without any, the model's own answers do, if the file has them.
+    The labels set the sign. Without any, the model's own answers do, if the files have them.
+    `sources` are the files' cells, which `cell` was merged from.
     """
     cell.fit(probe, order)
-    model_answers = cell.model_answers(calibrated=True)
+    if isinstance(probe, GPPProbe) and len(sources) > 1:
+        _round_observations(probe)
+    model_answers = np.concatenate([source.model_answers(calibrated=True) for source in sources])
     answered = cell.train & (model_answers >= 0)
     if (cell.y >= 0).any():
         if not cell.labelled:
@@ -85,6 +94,47 @@ def fit_for_saving(cell: Cell, probe: PairProbe, order: Labels | None) -> None:
     rows = cell.training_rows_for(probe)
     y = cell.y[rows] if probe.needs_labels() else None
     probe.class_difference_ = class_difference(probe, cell.X[rows], y, select_rows(order, rows))
+
+
+def _round_observations(probe: GPPProbe) -> None:
+    """Keep a GPP's standardised rows as float16, which makes its file a quarter of the size."""
+    kept: dict[str, Any] = probe._observations
+    probe.observe(kept["observed"].astype(np.float16), kept["observed_labels"])
+
+
+def word_count_score(cell: Cell) -> str:
+    """Say what word counts alone score on a cell's test rows, or return "" if it is not known."""
+    score = cell.activations.provenance.get("word_counts") if cell.activations else None
+    if not score:
+        return ""
+    return f"Word counts alone: accuracy {score['accuracy']:.3f}, AUROC {score['auroc']:.3f}"
+
+
+def report_on_each_file(
+    cell: Cell,
+    probe: PairProbe,
+    order: Labels | None,
+    sources: Sequence[Cell],
+    paths: Sequence[Path],
+) -> list[str]:
+    """Return a line for each of the files that `cell` was merged from, with its test accuracy."""
+    lines = []
+    for source, path, rows in zip(sources, paths, rows_of_each(sources), strict=True):
+        test = cell.test & rows
+        if test.any():
+            accuracy = probe.score(
+                cell.X[test], cell.y[test], answer_order=select_rows(order, test)
+            )
+            line = f"{path}: accuracy {accuracy:.3f} on {test.sum():,} test {cell.noun}."
+        else:
+            line = f"{path}: no test accuracy, for lack of labelled test {cell.noun}."
+        left_out = (rows & ~cell.train & ~cell.held_out).sum()
+        if left_out:
+            line += f" {left_out:,} are left out: another file trains on them or on their group."
+        if word_count_score(source):
+            line += f" {word_count_score(source)}."
+        lines.append(line)
+    return lines
 
 
 def report_on_test(cell: Cell, probe: PairProbe, order: Labels | None) -> list[str]:
@@ -101,19 +151,59 @@ def report_on_test(cell: Cell, probe: PairProbe, order: Labels | None) -> list[s
     return lines
 
 
-def probe_metadata(cell: Cell, probe: PairProbe, layer: int) -> dict[str, Any]:
-    """Return what is saved with a probe: which states it reads, and which rows it has seen."""
+# What is saved with a probe.
+
+# The lists by which a probe knows its training rows.
+_TRAINING_ROWS = ("trained_on", "trained_keys", "trained_rows", "trained_groups")
+# What a file's provenance says of its own rows, and not of a probe that has others too.
+_OF_ONE_FILE = ("source_rows", "examined", "too_long", "word_counts")
+
+
+def probe_metadata(
+    cell: Cell, probe: PairProbe, sources: Sequence[Cell], paths: Sequence[Path]
+) -> dict[str, Any]:
+    """Return what is saved with a probe: which states it reads, and which rows it has seen.
+
+    With several files, each has such a record under "files", with its name and its mean.
+    """
+    trained = cell.train | cell.training_rows_for(probe)
+    records = [
+        _file_record(source, trained[rows])
+        for source, rows in zip(sources, rows_of_each(sources), strict=True)
+    ]
+    if len(sources) == 1:
+        return records[0]
+
+    first_known = next((record for record in records if record), {})
+    about = {name: value for name, value in first_known.items() if name not in _OF_ONE_FILE}
+    about["data"] = cell.data
+    for name in _TRAINING_ROWS:
+        lists = [record[name] for record in records if name in record]
+        if lists:
+            about[name] = list(itertools.chain(*lists))
+    about["files"] = [
+        record | {"file": path.name, "training_mean": source.normalisation.mean.tolist()}
+        for record, source, path in zip(records, sources, paths, strict=True)
+    ]
+    return about
+
+
+def _file_record(cell: Cell, trained: Mask) -> dict[str, Any]:
+    """Return a file's provenance, with the layer and the training rows. An `.npz` has none."""
     activations = cell.activations
     if not activations:
         return {}
-    rows = cell.train | cell.training_rows_for(probe)
-    return activations.provenance | {
+    record: dict[str, Any] = activations.provenance | {
         "part": cell.part,
-        "layer": activations.layer_number(cell.part, layer),
-        "trained_on": np.array(activations.hashes)[rows].tolist(),
-        "trained_rows": activations.rows[rows].tolist(),
-        "trained_groups": [] if cell.groups is None else np.unique(cell.groups[rows]).tolist(),
+        "layer": cell.layer,
+        "trained_on": np.array(activations.hashes)[trained].tolist(),
+        "trained_rows": activations.rows[trained].tolist(),
+        "trained_groups": [] if cell.groups is None else np.unique(cell.groups[trained]).tolist(),
     }
+    if activations.content_keys is not None:
+        keys_by_row = itertools.compress(activations.content_keys, trained)
+        record["trained_keys"] = list(itertools.chain(*keys_by_row))
+    return record
 
 
 # Whether a probe is above chance.
@@ -184,12 +274,52 @@ def choose_layer(
     """Find the stored layer on which clones of `probe` do best. A tie goes to the higher AUROC."""
     part = part or activations.default_part
     activations.select(part)  # This raises if the file lacks that part.
-    rows, failures = [], []
-    for layer in tqdm(activations.layers[part], "Layers", delay=2, leave=False):
-        try:
-            scores = _cross_validate(
-                Cell.from_activations(activations, part, layer), probe, normalise
+    return _best_layer(
+        activations.layers[part],
+        lambda layer: Cell.from_activations(activations, part, layer),
+        probe,
+        normalise,
+    )
+
+
+def shared_layers(cells: Sequence[Cell], paths: Sequence[Path]) -> list[int]:
+    """Return the layers that all the cells' files hold, or none if one is an `.npz`."""
+    shared = None
+    for cell, path in zip(cells, paths, strict=True):
+        if cell.activations is None:
+            return []
+        stored = cell.activations.layers[cell.part]
+        if shared is not None and shared.isdisjoint(stored):
+            raise ProbebookError(
+                f"{path} holds the layers {stored}, and the files before it {sorted(shared)}. "
+                "One probe needs a layer that all of them hold."
             )
+        shared = set(stored) if shared is None else shared.intersection(stored)
+    return sorted(shared or ())
+
+
+def at_layer(cells: Sequence[Cell], layer: int) -> list[Cell]:
+    """Return another layer of each cell's activation file."""
+    return [
+        Cell.from_activations(cell.activations, cell.part, layer) if cell.activations else cell
+        for cell in cells
+    ]
+
+
+def choose_shared_layer(
+    cells: Sequence[Cell], layers: Sequence[int], probe: PairProbe, normalise: str
+) -> LayerChoice:
+    """Choose among `layers` as `choose_layer` does, for the cells merged into one."""
+    return _best_layer(layers, lambda layer: merge(at_layer(cells, layer)), probe, normalise)
+
+
+def _best_layer(
+    layers: Sequence[int], cell_at: Callable[[int], Cell], probe: PairProbe, normalise: str
+) -> LayerChoice:
+    rows, failures = [], []
+    for layer in tqdm(layers, "Layers", delay=2, leave=False):
+        try:
+            scores = _cross_validate(cell_at(layer), probe, normalise)
         except ProbebookError as error:  # As in layer 0, which has nothing to probe.
             failures.append(error)
             scores = {}
