@@ -193,7 +193,8 @@ def plain_answer(network, tokenizer, prompt, answer):
         return logits.log_softmax(-1)[range(len(labels)), labels].sum().item()
     ids, start = tokenizer(f"{prompt} {answer}").input_ids, len(prompt.split()) + 1
     each = network(input_ids=torch.tensor([ids])).logits[0].log_softmax(-1)
-    return each[range(start - 1, len(ids) - 1), ids[start:]].sum().item()
+    # The end token that the tokenizer adds is no part of the answer.
+    return each[range(start - 1, len(ids) - 2), ids[start:-1]].sum().item()
 
 
 def check(folder, network, tokenizer):
