@@ -335,7 +335,7 @@ def _pooled_states(
 
     def reading_of(index: int) -> Reading:
         row, template, half = np.unravel_index(index, shape)
-        return _read(model, pairs[row], int(template), int(half))
+        return _read(model, pairs[int(row)], int(template), int(half))
 
     lengths = [len(reading_of(k).ids) for k in range(math.prod(shape))]
     forward = functools.partial(pooled_states, layers=layers, pool=pool)
