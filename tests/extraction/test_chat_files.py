@@ -10,6 +10,7 @@ import pytest
 import torch
 import transformers
 
+import probebook as pb
 from probebook.book import chapters
 from probebook.errors import ProbebookError
 from probebook.options import DataOptions
@@ -151,5 +152,7 @@ def test_the_page_on_chats_runs(model, run, tmp_path, monkeypatch):
         arguments = shlex.split(line) + (["--model", model] if line.startswith("score") else [])
         status, printed, errors = run(*arguments)
         assert status == 0, errors
-    predictions = [json.loads(line)["prediction"] for line in printed.splitlines()]
-    assert predictions == [0] * 40 + [1] * 10
+    scored = [json.loads(line) for line in printed.splitlines()]
+    assert [line["prediction"] for line in scored] == [0] * 40 + [1] * 10
+    margins = pb.load_probe("detector.safetensors").decision_function(names["X_new"])
+    np.testing.assert_allclose([line["margin"] for line in scored], margins, atol=1e-2)
