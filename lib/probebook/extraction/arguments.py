@@ -74,9 +74,11 @@ def open_model(model: Any, tokenizer: Any, options: dict[str, Any]) -> Model:
                 f"tokenizer is for a loaded model. Leave it out: {model} comes with its own."
             )
         return Model(os.fspath(model), **options)
-    if options:
+    defaults = (None, False, "float32")
+    given = [name for name, value in options.items() if value not in defaults]
+    if given:
         raise ProbebookError(
-            f"A loaded model is used as it is, so leave out {' and '.join(options)}. "
+            f"A loaded model is used as it is, so leave out {' and '.join(given)}. "
             "To move or convert it, call its own `to` first."
         )
     return LoadedModel(model, tokenizer)

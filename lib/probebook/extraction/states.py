@@ -72,7 +72,7 @@ def extract(
     tokenizer: Any = None,
     revision: str | None = None,
     device: str | None = None,
-    dtype: str | None = None,
+    dtype: str = "float32",
     trust_remote_code: bool = False,
 ) -> Any:
     """Return a model's hidden states for texts, chats or images.
@@ -100,7 +100,7 @@ def extract(
         revision: A branch, tag or commit on the hub.
         device: By default CUDA, else MPS, else the CPU. "auto" spreads a large model over all the
             devices, with accelerate.
-        dtype: What the model computes in: "float32", which is the default, "bfloat16" or "float16".
+        dtype: What a model given by name computes in: "float32", "bfloat16" or "float16".
         trust_remote_code: Whether to run code that comes with the model.
 
     Returns:
@@ -111,14 +111,11 @@ def extract(
     wanted = list_layers(layer)
     if pool not in ("last", "mean", None):
         raise ProbebookError(f"pool must be 'last', 'mean' or None, not {pool!r}.")
-    given = {
+    options: dict[str, Any] = {
         "revision": revision,
         "device": device,
         "dtype": dtype,
         "trust_remote_code": trust_remote_code,
-    }
-    options: dict[str, Any] = {
-        name: value for name, value in given.items() if value not in (None, False)
     }
     if are_images(items):
         if part is not None or pool != "last" or tokenizer is not None:
