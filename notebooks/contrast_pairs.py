@@ -73,6 +73,8 @@ pair = first_test_pair(cell, load_texts(cell, data, extraction))
 table("example-pair", pair, f"The first test pair of {cell.data_title}.")
 where = "its start token" if cell.model_title.endswith(" decoder") else "the last token"
 origin = f": the {cell.part}'s state at {where}" if cell.part else ""
+if cell.activations and "pool" in cell.activations.provenance:
+    origin = f": the mean of the {cell.part}'s states over its tokens"
 say(f"Each statement becomes {cell.X.shape[-1]} numbers{origin}.")
 
 # %% [markdown] tags=["published"]

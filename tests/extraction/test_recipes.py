@@ -94,8 +94,10 @@ def test_a_parameters_file_gives_each_template_its_answers(run, tiny, write, tmp
         "label_column: gold\nlabel_map: {0: Yes, 1: No}\n"
     )
     given = []
-    monkeypatch.setattr(build, "_execute_all", lambda changes, *_: given.extend(changes.values()))
-    for step in ("_annotate", "render"):
+    monkeypatch.setattr(
+        build, "_execute_outdated", lambda changes, *_: given.extend(changes.values())
+    )
+    for step in ("_repeat_stored_warnings", "_store_description", "render"):
         monkeypatch.setattr(build, step, lambda *_, **__: None)
     flags = ["--model", tiny("gpt2"), "--data", write(ROWS), "--out", tmp_path / "book"]
     status, _, errors = run("build", "-f", tmp_path / "p.yml", *flags)

@@ -221,15 +221,18 @@ def test_other_ways_of_caching_push_the_same_tokens(llama, options):
         torch.testing.assert_close(generate(llama, **options), whole, **CLOSE)
 
 
-@pytest.mark.parametrize(
-    ("name", "tokens"),
-    [
-        *(("llama", tokens) for tokens in (-1, [0, -2], slice(-2, None), slice(None, -1))),
-        ("t5", -1),
-    ],
-)
-def test_what_a_cache_cannot_give_is_refused_and_works_without_one(tiny, name, tokens):
-    network = load(tiny, name)
+@pytest.mark.parametrize(("tokens", "count"), [(-1, 1), ([-2, -1], 2), (slice(-2, None), 2)])
+def test_the_last_token_under_generate_is_each_new_one(llama, tokens, count, caplog):
+    with pb.steer(llama, 3 * VECTOR, [1], tokens=slice(IDS.shape[1] - count, None)):
+        expected = generate(llama, use_cache=False)
+    with pb.steer(llama, 3 * VECTOR, [1], tokens=tokens):
+        torch.testing.assert_close(generate(llama), expected, **CLOSE)
+    assert caplog.text.count("every new token is pushed") == 1
+
+
+@pytest.mark.parametrize("tokens", [-2, [0, -2], slice(None, -1)])
+def test_what_a_cache_cannot_give_is_refused_and_works_without_one(tiny, tokens):
+    network = load(tiny, "llama")
     with pb.steer(network, VECTOR, [1], tokens=tokens):
         whole = generate(network, use_cache=False)
         with pytest.raises(pb.ProbebookError, match="use_cache=False"):

@@ -51,7 +51,8 @@ def steer(
         tokens: Which positions to change: an index, a slice, a list, or booleans
             `(texts, tokens)`. By default all. They count along the whole text, with its padding
             and its cached tokens. So `generate` gives the text that it would with
-            `use_cache=False`, or is refused where it cannot, as for a negative position.
+            `use_cache=False`, or is refused where it cannot. But with a cache, -1 pushes every
+            new token and keeps the earlier pushes, and a warning says so.
         part: For an encoder-decoder; by default the decoder.
     """
     sites = find_sites(network, layers, part)

@@ -2,7 +2,8 @@
 
 Positions count along the whole text. A pass that goes on from a cache, as those of `generate` do,
 sees only the text's end, and cannot change the tokens that are in the cache. So it changes what a
-pass over the whole text would change, or is refused.
+pass over the whole text would change, or is refused. The exception is a position such as -1, which
+follows the newest token.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache
 
-from probebook.errors import ProbebookError
+from probebook.errors import ProbebookError, notify
 
 _FORMS = "Give an index, a slice, a list of positions, or booleans (texts, tokens)."
 # The arguments in which some models, such as RWKV and XLNet, take a cache of their own kind.
@@ -25,6 +26,7 @@ class Positions:
         self._index = tokens if isinstance(tokens, slice) else _as_index(tokens)
         self._cached = 0  # How many tokens come before those of the current pass.
         self._first_seen: int | None = None  # The lowest position in any pass so far.
+        self._has_warned = False
 
     def start_pass(self, _: nn.Module, inputs: tuple[Any, ...], named: dict[str, Any]) -> None:
         """Note how many tokens the pass finds in its cache. This is a forward pre-hook."""
@@ -42,13 +44,23 @@ class Positions:
                 "text. Fill the cache inside pb.steer, or choose later tokens."
             )
         if self._cached > self._first_seen and _counts_from_end(self._index):
-            raise ProbebookError(
-                "tokens counts from the end, which moves as the text grows, but a cache keeps "
-                "earlier tokens as they were pushed. Give use_cache=False, or count from the "
-                "start: after a prompt of n tokens, n - 1 is its last token, and "
-                "slice(n - 1, None) is that one and every new one."
-            )
+            self._note_moving_end(chosen)
         return chosen[:, self._cached :]
+
+    def _note_moving_end(self, chosen: Tensor) -> None:
+        """Let positions that follow the newest token push each one in turn, and refuse others."""
+        if not chosen[:, -1].all():
+            raise ProbebookError(
+                "tokens counts from the end, which moves as the text grows, but a token in the "
+                "cache cannot be pushed later. Give use_cache=False, or count from the start."
+            )
+        if not self._has_warned:
+            self._has_warned = True
+            notify(
+                "tokens counts from the end, so every new token is pushed, and stays pushed in the "
+                "cache. use_cache=False would give another text. After a prompt of n tokens, "
+                "slice(n - 1, None) pushes its last token and every new one either way."
+            )
 
     def _in_whole_text(self, texts: int, length: int) -> Tensor:
         mask = torch.zeros(texts, length, dtype=torch.bool)
