@@ -30,8 +30,8 @@ from probebook.probes.protocol import (
     METHOD_TABLE,
     WIDE_SEARCH,
     Protocol,
-    _train_in_streams,
     listed_methods,
+    train_in_streams,
     train_methods,
 )
 from probebook.probes.search import FOLDS, train_rules
@@ -452,7 +452,7 @@ def _train_group(pairs: Floats, y: Labels, protocol: Protocol, names: Sequence[s
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        return _train_in_streams(methods, protocol.trainer(pairs), y, protocol)
+        return train_in_streams(methods, protocol.trainer(pairs), y, protocol)
     finally:
         torch.set_num_threads(threads)
 

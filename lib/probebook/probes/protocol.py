@@ -190,7 +190,7 @@ def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> TrainedArrays
         trained, and "references" are the directions of twenty other CCS probes.
     """
     methods = [method for method in METHOD_TABLE if method.listed or method.interval]
-    return _train_in_streams(_trainable(methods, y), protocol.trainer(pairs), y, protocol)
+    return train_in_streams(_trainable(methods, y), protocol.trainer(pairs), y, protocol)
 
 
 def train_without_search(
@@ -212,7 +212,7 @@ def train_label_free(pairs: Floats, protocol: Protocol) -> TrainedArrays:
     unchanged = [method for method in label_free_methods() if method.name in names]
     without_search = [method for method in label_free_methods() if method.name not in names]
 
-    found = _train_in_streams(unchanged, trainer, no_labels, protocol)
+    found = train_in_streams(unchanged, trainer, no_labels, protocol)
     found |= _train_in_order(without_search, trainer.reseeded(protocol.seed), no_labels, protocol)
     return found
 
@@ -229,7 +229,7 @@ def _trainable(methods: Sequence[Method], y: Labels) -> list[Method]:
     return [method for method in methods if has_labels or not method.needs_labels]
 
 
-def _train_in_streams(
+def train_in_streams(
     methods: Sequence[Method], trainer: Trainer, y: Labels, protocol: Protocol
 ) -> TrainedArrays:
     """Train each method from its own random stream, and different streams on different threads.
