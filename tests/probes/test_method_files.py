@@ -1,5 +1,6 @@
 """`--method` files that import modules of their own."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -82,3 +83,18 @@ def test_a_lambda_that_is_no_number_is_left_out(lam, planted):
     found = train_user_method("Mine", Mine(), X, y, X)
     assert "lambda" not in found
     assert np.mean(found["answers"].ravel() == y) > 0.9
+
+
+@pytest.mark.parametrize("add", ["insert(0, folder)", "append(folder)"])
+def test_modules_in_folders_that_the_files_add_themselves_clash_too(tmp_path, monkeypatch, add):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    for name in "AB":
+        folder = tmp_path / name / "src"
+        folder.mkdir(parents=True)
+        (folder / "utils.py").write_text(f"VALUE = {name!r}")
+        (tmp_path / name / "m.py").write_text(
+            f"import sys\nfolder = {str(folder)!r}\nsys.path.{add}\n"
+            f"def {name}():\n import utils\n return utils.VALUE"
+        )
+    with pytest.raises(pb.ProbebookError, match="in place of its own"):
+        load_methods([f"{tmp_path / name / 'm.py'}:{name}" for name in "AB"])

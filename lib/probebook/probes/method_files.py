@@ -34,12 +34,24 @@ def run_method_files(paths: Sequence[Path]) -> dict[Path, dict[str, Any]]:
             sys.path.append(folder)
             _added_folders.add(folder)
     for path in paths:
-        for name, own_file in _own_modules(path.resolve()).items():
+        for name, own_file in _own_modules(path, path.resolve().parent).items():
             _check_not_hidden(path, name, own_file)
             package = name.partition(".")[0]
             if package not in sys.modules:
                 _added_modules.add(package)
-    return {path: _run(path) for path in dict.fromkeys(paths)}
+
+    # A file may put more folders on `sys.path` as it runs, whose modules can clash in the same way.
+    definitions = {}
+    later_modules = []
+    for path in dict.fromkeys(paths):
+        known_folders = set(sys.path)
+        definitions[path] = _run(path)
+        for folder in set(sys.path) - known_folders:
+            later_modules.append((path, _own_modules(path, Path(folder))))
+    for path, modules in later_modules:
+        for name, own_file in modules.items():
+            _check_not_hidden(path, name, own_file)
+    return definitions
 
 
 def _run(path: Path) -> dict[str, Any]:
@@ -73,14 +85,14 @@ def _check_not_hidden(method: Path, name: str, own_file: Path) -> None:
         )
 
 
-def _own_modules(method: Path) -> dict[str, Path]:
-    """Find the modules in a method's folder that it imports, directly or through one another."""
-    folder = method.parent
+def _own_modules(method: Path, folder: Path) -> dict[str, Path]:
+    """Find the modules in a folder that a method imports, directly or through one another."""
     found: dict[str, Path] = {}
     unread = [method]
     while unread:
         source = unread.pop()
-        for name in _imported_names(source, package=source.parent.relative_to(folder).parts):
+        package = () if source == method else source.parent.relative_to(folder).parts
+        for name in _imported_names(source, package):
             file = _module_file(folder, name)
             if file and name not in found:
                 found[name] = file
