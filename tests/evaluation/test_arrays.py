@@ -35,11 +35,11 @@ def test_shuffled_labels_are_not_taken_for_sorted(tmp_path):
         assert len(pb.load_activations(tmp_path / "a.npz").y) == count
 
 
-def test_a_split_that_trains_on_one_class_is_noted(planted, tmp_path, caplog):
+def test_a_split_that_trains_on_one_class_is_noted_once(planted, caplog):
     X, y = planted()
-    np.savez(tmp_path / "a.npz", X=X, y=y, train=y == 0)
-    pb.load_activations(tmp_path / "a.npz")
-    assert "Every training pair has the label 0" in caplog.text
+    pb.compare(X, y, train=y == 0, epochs=1)
+    (message,) = caplog.messages
+    assert "have the same label, 0" in message
 
 
 @pytest.mark.parametrize("name", ["labels", "Y", "y_true", "target"])

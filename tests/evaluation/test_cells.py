@@ -15,6 +15,8 @@ import pandas as pd
 import pytest
 import scipy.stats
 import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import probebook as pb
 from probebook import recorded
@@ -144,6 +146,20 @@ def test_cells_without_labels_or_without_pairs(cells, caplog):
 def test_bad_methods_are_refused(cells, methods, message):
     with pytest.raises(pb.ProbebookError, match=message):
         pb.compare_cells(cells, methods)
+
+
+def test_a_cell_whose_false_rows_are_minus_one_is_refused(cells):
+    with pytest.raises(pb.ProbebookError, match="Use 0 for false"):
+        pb.compare_cells(replace(cells[0], y=2 * cells[0].y - 1), "PCA")
+
+
+def test_a_classifier_of_rows_is_told_how_to_read_pairs(cells):
+    with pytest.raises(pb.ProbebookError, match="pb.Displacements"):
+        pb.compare_cells(cells[0], {"Mine": LogisticRegression()})
+    mine = make_pipeline(pb.Displacements(), LogisticRegression())
+    accuracy = pb.compare_cells(cells[0], {"Mine": mine})["signed accuracy"][0]
+    mine.fit(cells[0].X_train, cells[0].y_train)
+    assert accuracy == pytest.approx(mine.score(cells[0].X_test, cells[0].y_test))
 
 
 def test_workers_train_a_users_code_as_it_is_now(cells, tmp_path, monkeypatch, private_cache):

@@ -198,7 +198,7 @@ def _cell_from_arrays(
 ) -> Cell:
     """Check the arguments that `compare` describes, and make a cell of them."""
     X = as_states(X)
-    y = _checked_labels(y, len(X))
+    y = checked_labels(y, len(X))
     if groups is not None:
         groups = _group_numbers(groups, len(X))
     train = _checked_split(train, y, groups)
@@ -206,18 +206,10 @@ def _cell_from_arrays(
         if X.shape[2] == 1:
             raise ProbebookError("answer_order is for pairs, and X holds single statements.")
         answer_order = as_answer_order(answer_order, len(X))
-    cell = Cell(model, "", data, X, y, train, answer_order=answer_order, groups=groups)
-
-    training_labels = np.unique(y[train]).tolist()
-    if training_labels in ([0], [1]) and not cell.single:
-        notify(
-            f"Every training pair has the label {training_labels[0]}, so normalisation removes "
-            "the truth along with the mean. Train on pairs of both labels."
-        )
-    return cell
+    return Cell(model, "", data, X, y, train, answer_order=answer_order, groups=groups)
 
 
-def _checked_labels(y: Any, count: int) -> Labels:
+def checked_labels(y: Any, count: int) -> Labels:
     """Return labels of 0, 1 and −1. Refuse those in which −1 seems to stand for false."""
     if y is None:
         y = np.full(count, UNLABELLED)

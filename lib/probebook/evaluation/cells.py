@@ -189,12 +189,12 @@ class Cell:
 
     @property
     def X_train(self) -> Floats:
-        """The raw states of the training rows."""
+        """The raw states of the training rows, in float64 and with the four axes of `X`."""
         return self.X[self.train].astype(np.float64, copy=False)
 
     @property
     def X_test(self) -> Floats:
-        """The raw states of the test rows."""
+        """The raw states of the test rows, in float64 and with the four axes of `X`."""
         return self.X[self.test].astype(np.float64, copy=False)
 
     @property

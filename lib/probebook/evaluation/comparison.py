@@ -225,6 +225,9 @@ def train_cells(
     Returns:
         For each cell that trains, a result for each cell that it is tested on.
     """
+    for cell in cells:
+        if not cell.single:
+            warn_if_one_sided(cell.y_train)
     estimators = _as_estimators(methods, cells)
     targets = [cells if across else [cell] for cell in cells]
     our_baselines = [
@@ -563,9 +566,6 @@ def transfer(
         `cosine` to CCS. What does not apply is NaN.
     """
     _check_comparable(cells)
-    for cell in cells:
-        if not cell.single:
-            warn_if_one_sided(cell.y_train)
     methods = methods or {}
     label_free = {method.name for method in listed_methods() if not method.needs_labels}
     for name, given in methods.items():

@@ -15,11 +15,12 @@ from probebook import recorded
 from probebook.data.benchmarks import BENCHMARKS
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import intervals, loading
+from probebook.evaluation.arrays import checked_labels
 from probebook.evaluation.cells import Cell, check_layer, check_seed, with_distinct_titles
 from probebook.evaluation.comparison import CellResult, train_chosen
 from probebook.evaluation.intervals import Estimate
 from probebook.parallel import using_scheduler
-from probebook.probes.inputs import as_labels, as_numbers, warn_if_one_sided
+from probebook.probes.inputs import as_numbers, warn_if_one_sided
 from probebook.probes.losses import SmrMean
 from probebook.probes.protocol import Protocol, listed_methods
 from probebook.recorded import truth
@@ -198,7 +199,7 @@ def _checked_cells(given: Cell | Iterable[Cell]) -> list[Cell]:
     for cell in cells:
         try:
             as_numbers(cell.X, "X")
-            as_labels(cell.y, len(cell.X), (-1, 0, 1))
+            checked_labels(cell.y, len(cell.X))
         except ProbebookError as error:
             raise ProbebookError(f"{cell.title}: {error}") from None
         if not cell.single:  # A warning in a worker, or from a cached call, would not be seen.

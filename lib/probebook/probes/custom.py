@@ -120,9 +120,10 @@ def train_user_method(
         answers, margins = _answers_and_margins(estimator, X_query, are_pairs=halves == 2)
     except Exception as error:
         kind = "" if isinstance(error, ProbebookError) else f"{type(error).__name__}: "
-        raise ProbebookError(
-            f"The method {name} failed on X of the shape {X_train.shape}. {kind}{first_line(error)}"
-        ) from error
+        message = f"The method {name} failed on X of the shape {X_train.shape}."
+        if halves == 2 and type(error) is ValueError:
+            message += " If it needs rows (n, d), start its pipeline with pb.Displacements()."
+        raise ProbebookError(f"{message} {kind}{first_line(error)}") from error
     if answers.shape[:1] != (count,) or answers.size not in (count, count * templates):
         raise ProbebookError(f"{name} must predict once for each pair, not {answers.shape}.")
     if not np.isin(answers, (0, 1)).all():
