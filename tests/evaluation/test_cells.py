@@ -154,7 +154,7 @@ def test_a_cell_whose_false_rows_are_minus_one_is_refused(cells):
 
 
 def test_a_classifier_of_rows_is_told_how_to_read_pairs(cells):
-    with pytest.raises(pb.ProbebookError, match="pb.Displacements"):
+    with pytest.raises(pb.ProbebookError, match="Displacements"):
         pb.compare_cells(cells[0], {"Mine": LogisticRegression()})
     mine = make_pipeline(pb.Displacements(), LogisticRegression())
     accuracy = pb.compare_cells(cells[0], {"Mine": mine})["signed accuracy"][0]

@@ -154,6 +154,14 @@ def test_an_encoder_loaded_without_its_decoder_is_an_encoder(tiny):
     np.testing.assert_allclose(found, pb.extract(tiny("t5"), TEXTS, part="encoder"), **CLOSE)
 
 
+@pytest.mark.parametrize("name", ["t5", "bart"])
+def test_half_of_an_encoder_decoder_is_refused(tiny, name):
+    network, tokenizer = load(tiny(name))
+    for half in (network.get_encoder(), network.get_decoder()):
+        with pytest.raises(pb.ProbebookError, match="Pass the whole model"):
+            pb.extract(half, TEXTS, tokenizer=tokenizer, pool="mean")
+
+
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
 def test_a_model_in_training_runs_without_dropout_and_stays_as_it_was(tiny, dtype):
     network, tokenizer = load(tiny("gpt2"))

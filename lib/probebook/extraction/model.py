@@ -389,6 +389,11 @@ class LoadedModel(Model):
         self.config = copy.deepcopy(self.network.config)
         self.config.architectures = [self.name]
         self.kind = architecture.kind_of(self.config)
+        if self.kind == "encoder-decoder" and self.network.get_encoder() is self.network:
+            raise ProbebookError(
+                f"This {self.name} is one half of an encoder-decoder. Pass the whole model, with "
+                "part='encoder' or part='decoder'."
+            )
         generation_config = getattr(self.network, "generation_config", None)
         self._read_architecture(
             self.network, generation_config.to_dict() if generation_config else {}
