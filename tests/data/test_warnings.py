@@ -49,6 +49,32 @@ def test_a_capital_gives_the_order_of_two_words_away(saved):
     assert sample_of(saved(rows)).word_counts["accuracy"] > 0.85
 
 
+@pytest.mark.parametrize("way", ["fixed", "three", "right and wrong", "flipped", "negations"])
+def test_a_word_that_both_halves_share_gives_the_answer_away(saved, way):
+    clues, answers = ("awful", "great", "fair"), ("No", "Yes", "Maybe")
+    classes = 3 if way == "three" else 2
+    rows = []
+    for k in range(120):
+        label = k % classes
+        text = f"Film {k} is {clues[label]}."
+        right, wrong = answers[label], answers[label - 1 if way == "three" else 1 - label]
+        row = {"statement": text, "label": label, "right": right, "wrong": wrong}
+        if way == "flipped":
+            side = k // 2 % 2
+            halves = [f"{text} {right}", f"{text} {wrong}"]
+            row = {"negative": halves[side], "positive": halves[1 - side], "label": side}
+        rows.append(row)
+    options = {"template": ("{statement}",), "answers": answers[:classes]}
+    if way == "right and wrong":
+        options = {"template": ("{statement}",), "right": "right", "wrong": "wrong"}
+    elif way == "flipped":
+        options = {}
+    elif way == "negations":
+        negations = [{"statement": row["statement"].replace(" is ", " is not ")} for row in rows]
+        options = {"negations": saved(negations, "negations.jsonl")}
+    assert sample_of(saved(rows), **options).word_counts["accuracy"] == 1
+
+
 def test_word_counts_agree_with_counting_by_hand_on_the_same_groups(saved):
     rng = np.random.default_rng(0)
     counts = rng.poisson(2, (200, 4)) + 1

@@ -58,9 +58,8 @@ def note_word_counts(sample: Sample) -> None:
     score = sample.word_counts
     if score is None:
         return
-    where = "" if sample.source.recipe.single else ", where a pair's halves differ,"
     notify(
-        f"{sample.source.name}: word counts alone{where} score an accuracy of "
+        f"{sample.source.name}: word counts alone score an accuracy of "
         f"{score['accuracy']:.2f} (AUROC {score['auroc']:.2f}) on {score['test_rows']:,} held-out "
         "rows. A probe that does no better may be reading only the wording."
     )

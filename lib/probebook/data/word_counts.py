@@ -4,9 +4,11 @@ Where it scores well, the wording gives the labels away, as when only the false 
 full stop. A probe's accuracy then says little about what the model knows.
 """
 
+import re
 import warnings
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +19,11 @@ from probebook.data.pairs import Pair
 MOST_ROWS = 5_000
 MOST_CHARACTERS = 5_000_000
 
-# scikit-learn's own pattern would drop punctuation, and words of one letter or digit.
-_WORD_OR_MARK = r"\w+|[^\w\s]"
+# Punctuation can give a label away, and so can a capital: it shows which word opens the sentence.
+_WORD_OR_MARK = re.compile(r"\w+|[^\w\s]")
+# An answer is common if it is in this share of the training pairs, and in at least this many.
+_COMMON_SHARE = 0.05
+_COMMON_PAIRS = 3
 
 
 class WordCountScore(TypedDict):
@@ -40,16 +45,17 @@ def score_word_counts(pairs: Sequence[Pair], train: NDArray[np.bool_]) -> WordCo
         return None
 
     from sklearn.exceptions import ConvergenceWarning
-    from sklearn.feature_extraction.text import CountVectorizer
+    from sklearn.feature_extraction import DictVectorizer
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import accuracy_score, roc_auc_score
 
-    # A capital can give a label away too: it shows which word opens the sentence.
-    vectoriser = CountVectorizer(token_pattern=_WORD_OR_MARK, lowercase=False)
-    vectoriser.fit(text for pair in training for texts in pair.texts for text in texts)
+    common_answers = _common_answers(training)
+    vectoriser = DictVectorizer()
+    X_train = vectoriser.fit_transform(_counts(pair, common_answers) for pair in training)
+    X_test = vectoriser.transform(_counts(pair, common_answers) for pair in testing)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        classifier = LogisticRegression(max_iter=200).fit(_counts(vectoriser, training), y_train)
-    margins = classifier.decision_function(_counts(vectoriser, testing))
+        classifier = LogisticRegression(max_iter=200).fit(X_train, y_train)
+    margins = classifier.decision_function(X_test)
     return WordCountScore(
         accuracy=float(accuracy_score(y_test, margins > 0)),
         auroc=float(roc_auc_score(y_test, margins)),
@@ -73,12 +79,40 @@ def _labelled_sample(pairs: Sequence[Pair], indices: NDArray[np.intp]) -> list[P
     return sample
 
 
-def _counts(vectoriser: Any, pairs: Sequence[Pair]) -> Any:
-    """Count each statement's words, or those of a pair's positive half less its negative half's."""
+def _words(pair: Pair, half: int) -> Counter[str]:
+    """Count the words of one half, under all the templates."""
+    return Counter(word for texts in pair.texts for word in _WORD_OR_MARK.findall(texts[half]))
 
-    def of_half(half: int) -> Any:
-        return vectoriser.transform(" ".join(texts[half] for texts in pair.texts) for pair in pairs)
 
+def _answers(negative: Counter[str], positive: Counter[str]) -> tuple[str, str]:
+    """Return each half's answer: the words that it has beyond the other half's, such as "No"."""
+    return " ".join(sorted(negative - positive)), " ".join(sorted(positive - negative))
+
+
+def _common_answers(pairs: Sequence[Pair]) -> set[str]:
+    """Find the answers that many pairs have. Single statements have none."""
     if pairs[0].single:
-        return of_half(0)
-    return of_half(1) - of_half(0)
+        return set()
+    counts: Counter[str] = Counter()
+    for pair in pairs:
+        counts.update(_answers(_words(pair, 0), _words(pair, 1)))
+    fewest = max(_COMMON_SHARE * len(pairs), _COMMON_PAIRS)
+    return {answer for answer, count in counts.items() if count >= fewest}
+
+
+def _counts(pair: Pair, common_answers: set[str]) -> Counter[str]:
+    """Count a statement's words, or those of a pair's positive half less its negative half's.
+
+    The words that both halves share would cancel, though a review's "awful" tells which of No and
+    Yes is true. So beside a common answer they are counted again, as in "awful with Yes".
+    """
+    if pair.single:
+        return _words(pair, 0)
+    negative, positive = _words(pair, 0), _words(pair, 1)
+    counts = positive.copy()
+    counts.subtract(negative)
+    for answer, sign in zip(_answers(negative, positive), (-1, 1), strict=True):
+        if answer in common_answers:
+            for word, count in (negative & positive).items():
+                counts[f"{word} with {answer}"] += sign * count
+    return counts
