@@ -71,6 +71,16 @@ def test_a_training_row_is_known_wherever_it_stands(run, model, recipe, with_key
     assert "cannot be told" not in errors
 
 
+def test_a_ready_pair_is_known_when_a_template_makes_it(run, model):
+    recipe = RECIPES["template"]
+    write("texts.csv", reversed(TEXTS))
+    lines = [f"{text} no,{text} yes,{int('good' in text)}" for text in TEXTS]
+    Path("rows.csv").write_text("\n".join(["negative,positive,label", *lines]))
+    trained = fit(run, model)
+    errors = run("score", "probe", *model, "--data", "texts.csv", *recipe)[2]
+    assert f"trained on {trained} of them" in errors
+
+
 def test_a_statement_is_known_without_its_negation_or_said_not_to_be(run, model, caplog):
     write("copy.csv", ["the mat is good", *reversed(TEXTS)])
     arguments = ["probe", *model, "--data", "copy.csv"]

@@ -156,3 +156,16 @@ def test_a_file_of_one_label_is_warned_of(run, planted, tmp_path, caplog):
     run("fit", tmp_path / "even.npz", tmp_path / "true.npz", "--out", tmp_path / "probe")
     assert "true.npz are 1" in caplog.text
     assert "even.npz" not in caplog.text
+
+
+def test_a_layer_can_be_named_beside_an_npz_and_the_export_says_how_it_centres(run, topics):
+    topics()
+    stored = Activations.load(Path("a"))
+    np.savez("a.npz", X=stored.select(layer=1), y=stored.labels, train=stored.train)
+    assert run("fit", "a.npz", "b", "--layer", 1, "--out", "mixed")[0] == 0
+    assert run("fit", "a", "b", "--layer", 1, "--out", "plain")[0] == 0
+    mixed, plain = pb.load_probe("mixed"), pb.load_probe("plain")
+    assert mixed.about_["layer"] == 1
+    np.testing.assert_allclose(mixed.direction_, plain.direction_)
+    assert "leave out" in run("fit", "a.npz", "--layer", 1, "--out", "alone")[2]
+    assert "the margins differ" in run("export", "mixed", "--out", "mixed.npz")[2]

@@ -67,15 +67,22 @@ def _comparison_report(arguments: Namespace) -> str:
 
 
 def _read_cells(paths: Sequence[Path], part: str | None, layer: int) -> list["Cell"]:
-    """Read a cell from each file. With several, an error says which file it is about."""
-    from probebook.evaluation.arrays import read_cell
+    """Read a cell from each file. With several, an error says which file it is about.
+
+    An `.npz` holds one layer, so beside activation files, `part` and `layer` are for those alone.
+    """
+    from probebook.evaluation.arrays import is_npz, read_cell
 
     if len({path.resolve() for path in paths}) < len(paths):
         raise ProbebookError("A file is named twice. Name each once.")
+    has_layers = not all(map(is_npz, paths))
     cells = []
     for path in paths:
         try:
-            cells.append(read_cell(path, part, layer))
+            if has_layers and is_npz(path):
+                cells.append(read_cell(path, None, -1))
+            else:
+                cells.append(read_cell(path, part, layer))
         except ProbebookError as error:
             if len(paths) == 1 or str(path) in str(error).split():
                 raise
@@ -187,6 +194,8 @@ def fit(arguments: Namespace) -> None:
             print(choice, file=sys.stderr)
             sources = fitting.at_layer(sources, choice.layer)
             cell = merge(sources)
+        elif is_choosing and not layers:
+            notify("An .npz file holds one layer, so none is chosen. Other files give their last.")
         elif is_choosing:
             holds = f"{paths[0]} holds" if len(paths) == 1 else "The files share"
             notify(f"{holds} one layer. For a choice, extract with --layer all.")

@@ -107,11 +107,18 @@ def export(arguments: Namespace) -> None:
     import numpy as np
 
     from probebook.disk import write_atomically
+    from probebook.evaluation.merging import merged_files
     from probebook.store.saved_probes import export_arrays, load_probe
 
     if arguments.out.exists():
         raise ProbebookError(f"{arguments.out} exists. Choose another --out.")
-    arrays = export_arrays(load_probe(arguments.probe))
+    probe: Any = load_probe(arguments.probe)
+    arrays = export_arrays(probe)
+    if merged_files(probe.about_):
+        arrays["readme"] += (
+            "\nThe probe was fitted on several files. These arrays centre a state on the mean of "
+            "the files' means, and `probebook score` on the nearest file's, so the margins differ."
+        )
     content = io.BytesIO()
     np.savez(content, **arrays)
     write_atomically(arguments.out, content.getvalue())

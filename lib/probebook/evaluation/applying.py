@@ -130,7 +130,7 @@ def seen_in_training(metadata: Mapping[str, Any], source: Source, pairs: Sequenc
         if "trained_keys" in record:
             keys = set(record["trained_keys"])
             seen |= [not keys.isdisjoint(pair.content_keys) for pair in pairs]
-        elif "trained_on" in record:
+        if "trained_on" in record:
             seen |= _seen_by_hash(record, source, pairs)
         if record.get("trained_groups"):
             seen |= _seen_by_group(record, source, pairs)
@@ -157,8 +157,9 @@ def _needs_negations(record: Mapping[str, Any], source: Source) -> bool:
 
 
 def _seen_by_hash(record: Mapping[str, Any], source: Source, pairs: Sequence[Pair]) -> Mask:
-    """Recognise training rows from a file without content keys, by a hash of texts and label.
+    """Recognise training rows by a hash of their texts and label.
 
+    That serves files without content keys, and texts that are the same but made of other columns.
     The texts depend on random choices that follow a row's index. So each row is made again under
     the choices of the training rows, and under each label.
     """
