@@ -144,7 +144,7 @@ show(
     "layers",
     sweep,
     figure,
-    caption=f"{measure.capitalize()} by layer, for {last.model} on {last.data_title}."
+    caption=f"{measure.capitalize()} by layer, for {last.model_name} on {last.data_title}."
     + " Bands are 95% intervals, and the dotted line is chance." * last.labelled
     + " CCS and PCA, the first principal component of the pairs' differences, are label-free too."
     * (last.labelled and not last.single)
@@ -178,7 +178,7 @@ def advice(best: pd.DataFrame, last: Cell) -> str:
 
 chosen_on = " The training rows chose the layers." * bool(best["recommended"].any())
 word_counts = note_on_word_counts(last, best)
-say(f"{advice(best, last)}{chosen_on}{word_counts} This is {last.model} on {last.data_title}.")
+say(f"{advice(best, last)}{chosen_on}{word_counts} This is {last.model_name} on {last.data_title}.")
 
 # %% [markdown]
 # ## Reading the mistakes

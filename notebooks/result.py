@@ -138,7 +138,7 @@ def alike(cells: Sequence[Cell]) -> list[list[Cell]]:
     groups: dict[tuple[str, ...], list[Cell]] = {}
     for cell in cells:
         about = report.describe_cell(cell, layer)
-        groups.setdefault((cell.model, about["revision"], about["layer"]), []).append(cell)
+        groups.setdefault((cell.model_name, about["revision"], about["layer"]), []).append(cell)
     return list(groups.values())
 
 

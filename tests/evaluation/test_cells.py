@@ -68,7 +68,10 @@ def test_the_twenty_cells_are_in_the_books_order_and_can_be_narrowed():
     cells = pb.load_cells()
     assert [cell.data for cell in cells] == recorded.GRID_DATASETS * 4
     assert [cell.part for cell in cells[::5]] == ["encoder", "decoder", "encoder", "decoder"]
-    assert len({cell.model_with_part for cell in cells}) == 4
+    assert len({(cell.model, cell.data) for cell in cells}) == 20
+    (again,) = pb.load_cells(cells[6].model, cells[6].data)
+    assert (again.X == cells[6].X).all()
+    assert pb.compare_cells(again, ["PCA"])["model"].tolist() == ["google/flan-t5-base decoder"]
     (one,) = pb.load_cells(models="gpt-neo-125m", datasets="BoolQ")
     (same,) = pb.load_cells(datasets=[recorded.find(recorded.GPT_NEO, "boolq").path])
     assert (one.X == cells[17].X).all() and (same.X == one.X).all()

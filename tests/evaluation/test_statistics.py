@@ -65,7 +65,9 @@ def test_the_fourteen_tables_carry_the_papers_numbers(cell, compare):
     states += [(recorded.DEBERTA, "encoder"), (recorded.GPT_NEO, "decoder")]
     cells = [cell(model, part, data) for model, part in states for data in recorded.GRID_DATASETS]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Cell, "model_title", property(lambda c: paper.model_name(c.model, c.part)))
+        patch.setattr(
+            Cell, "model_title", property(lambda c: paper.model_name(c.model_name, c.part))
+        )
         comparison = compare(cells)
         made = [tables.summary_table(comparison, quantity) for quantity in ("accuracy", "cosine")]
     for quantity in ("accuracy", "cosine", "lambda"):

@@ -424,7 +424,7 @@ def check_files(files: Sequence[str], layer: int, normalise: str) -> list[str]:
         return list(files)
     notify(
         "These files do not hold every model on every data set, so the papers' chapters read only "
-        f"those of {first.model}."
+        f"those of {first.model_name}."
     )
     models_of = {file: [(cell.model, cell.part) for cell in cells_of[file]] for file in cells_of}
     return [file for file in models_of if models_of[file] == models_of[files[0]]]

@@ -38,7 +38,7 @@ class Cell:
     keeps its test rows, even if it is given another `train`.
 
     Attributes:
-        model: The model's name.
+        model: The model's name. An encoder-decoder's has its part added, as in "t5-base encoder".
         part: "encoder" or "decoder", or "" for bare arrays.
         data: The data set's name.
         X: The raw states, `(n, templates, 2, d)` for pairs and `(n, 1, 1, d)` for statements.
@@ -66,6 +66,8 @@ class Cell:
     held_out: Mask = None  # type: ignore[assignment]  # `__post_init__` fills it in.
 
     def __post_init__(self) -> None:
+        if self.activations and self.activations.provenance["kind"] == "encoder-decoder":
+            object.__setattr__(self, "model", f"{self.model_name} {self.part}")
         rows = len(self.y)
         shape = np.shape(self.X)
         if len(shape) != 4 or shape[0] != rows or shape[2] not in (1, 2):
@@ -119,19 +121,14 @@ class Cell:
         return "statements" if self.single else "pairs"
 
     @property
-    def model_title(self) -> str:
-        """The model's short name, with the part if the model has two."""
-        name = self.model if self.full_name else self.model.rpartition("/")[2]
-        if self.activations and self.activations.provenance["kind"] == "encoder-decoder":
-            return f"{name} {self.part}"
-        return name
+    def model_name(self) -> str:
+        """The model's own name, without the part."""
+        return self.model.removesuffix(f" {self.part}")
 
     @property
-    def model_with_part(self) -> str:
-        """The model's whole name, with the part unless it is known to have only one."""
-        if self.activations and self.activations.provenance["kind"] != "encoder-decoder":
-            return self.model
-        return f"{self.model} {self.part}".rstrip()
+    def model_title(self) -> str:
+        """The model as figures show it: without its owner, unless `full_name` is set."""
+        return self.model if self.full_name else self.model.rpartition("/")[2]
 
     @property
     def data_title(self) -> str:

@@ -539,7 +539,7 @@ def cell_columns(cell: Cell) -> dict[str, str | None]:
     """Return the columns that say which cell a row of a table is about."""
     return {
         "model": cell.model_title,
-        "paper's model": paper.model_name(cell.model, cell.part),
+        "paper's model": paper.model_name(cell.model_name, cell.part),
         "dataset": cell.data_title,
     }
 

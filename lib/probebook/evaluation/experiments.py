@@ -45,6 +45,7 @@ def load_cells(
 
     Args:
         models: Hub names or local folders. A recorded model needs no owner: "gpt-neo-125m".
+            "flan-t5-base encoder" gives only that part.
         datasets: Benchmarks, hub data sets or files of rows. By default those that the model was
             recorded on, or else the book's five. Without `models`, they may be activation files
             or `.npz` files.
@@ -68,11 +69,14 @@ def load_cells(
     data_names = [name if Path(name).exists() else by_title.get(name, name) for name in data_names]
     model_names = recorded.GRID_MODELS if models is None else _as_names("models", models)
     cells, names = [], []
-    for model in dict.fromkeys(map(_with_owner, model_names)):
+    for model, part in dict.fromkeys(map(_model_and_part, model_names)):
         for data in dict.fromkeys(data_names or _usual_datasets(model)):
-            for cell in _load_subject(model, data, layer, options):
-                cells.append(cell)
-                names.append((model, data))
+            found = _load_subject(model, data, layer, options)
+            chosen = [cell for cell in found if part in (None, cell.part)]
+            if not chosen:
+                raise ProbebookError(f"There are no states of a {part} of {model} on {data}.")
+            cells += chosen
+            names += [(model, data)] * len(chosen)
     # As in the book's tables, each model's encoder comes before its decoder.
     models_in_order = [model for model, _ in names]
     order = sorted(
@@ -89,6 +93,14 @@ def _as_names(argument: str, given: Names) -> list[str]:
     if not names or not all(isinstance(name, str | Path) and name for name in names):
         raise ProbebookError(f"{argument} must be one or more names or paths, not {given!r:.80}.")
     return [str(name) for name in names]
+
+
+def _model_and_part(name: str) -> tuple[str, str | None]:
+    """Split a name such as a cell's `model`, which may end in a part: "flan-t5-base encoder"."""
+    model, _, part = name.rpartition(" ")
+    if model and part in ("encoder", "decoder") and not Path(name).exists():
+        return _with_owner(model), part
+    return _with_owner(name), None
 
 
 def _with_owner(model: str) -> str:
@@ -228,7 +240,7 @@ def _table_row(result: CellResult, method: str, *, cosine: bool, arrays: bool) -
     signed = result.signed_accuracy(method)
     accuracy = signed if cell.single else result.sign_free_accuracy(method)
     row = {
-        "model": cell.model_with_part,
+        "model": cell.model,
         "data": cell.data,
         "method": method,
         "accuracy": accuracy.value,

@@ -84,7 +84,7 @@ def _cells_from_files(files: Sequence[str], layer: int, *, last: bool) -> list[C
     counts = Counter((cell.model, cell.part, cell.data) for cell in cells)
     ambiguous = {data for (_, _, data), count in counts.items() if count > 1}
     names = [
-        (cell.model, _users_name(file) if cell.data in ambiguous else cell.data)
+        (cell.model_name, _users_name(file) if cell.data in ambiguous else cell.data)
         for cell, file in cells_and_files
     ]
     return with_distinct_titles(cells, names)

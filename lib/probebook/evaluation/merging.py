@@ -81,7 +81,7 @@ def merge(cells: Sequence[Cell]) -> Cell:
     seen = np.isin(groups, groups[train]) | _has_content_of(train, cells)
     orders = [cell.answer_order for cell in cells if cell.answer_order is not None]
     return Cell(
-        model=cells[0].model,
+        model=cells[0].model_name,
         part=cells[0].part,
         data=" + ".join(cell.data for cell in cells),
         X=X,
