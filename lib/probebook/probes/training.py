@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from probebook.errors import ProbebookError
 from probebook.hardware import choose_device
@@ -59,7 +60,7 @@ def gradient_descent(
     """
     columns = torch.as_tensor(features, dtype=torch.float32, device=device).T.contiguous()
     theta = torch.tensor(start, dtype=torch.float32, device=device).contiguous().requires_grad_()
-    optimiser = torch.optim.AdamW([theta], lr=learning_rate, fused=True)
+    take_step = _adamw_on(theta, learning_rate)
 
     def current_losses() -> Tensor:
         projections = theta @ columns
@@ -68,9 +69,8 @@ def gradient_descent(
         return loss(projections)
 
     for _ in range(epochs):
-        optimiser.zero_grad()
-        current_losses().sum().backward(inputs=[theta])
-        optimiser.step()
+        (gradient,) = torch.autograd.grad(current_losses().sum(), theta)
+        take_step(gradient)
 
     final_losses = current_losses()
     if not theta.isfinite().all():
@@ -79,6 +79,37 @@ def gradient_descent(
             "loss's gradient is finite."
         )
     return _to_float64(theta), _to_float64(final_losses)
+
+
+def _adamw_on(theta: Tensor, learning_rate: float) -> Callable[[Tensor], None]:
+    """Return a function that takes one step of `torch.optim.AdamW` on θ, given its gradient.
+
+    This is torch's functional form of that class, with the class's defaults. The class imports
+    torch's compiler and wraps every step, which makes a comparison take a fifth longer.
+    """
+    weights = theta.detach()  # It shares θ's memory.
+    average, average_square = torch.zeros_like(weights), torch.zeros_like(weights)
+    steps_taken = weights.new_zeros(())
+
+    def take_step(gradient: Tensor) -> None:
+        adamw(
+            params=[weights],
+            grads=[gradient.contiguous()],
+            exp_avgs=[average],
+            exp_avg_sqs=[average_square],
+            max_exp_avg_sqs=[],
+            state_steps=[steps_taken],
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=learning_rate,
+            weight_decay=0.01,
+            eps=1e-8,
+            maximize=False,
+        )
+
+    return take_step
 
 
 @dataclass(frozen=True)
