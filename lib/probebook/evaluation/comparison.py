@@ -32,6 +32,7 @@ from probebook.probes.protocol import (
     Protocol,
     listed_methods,
     train_in_streams,
+    train_listed_methods,
     train_methods,
 )
 from probebook.probes.search import FOLDS, train_rules
@@ -238,7 +239,10 @@ def train_cells(
         _fit_and_predict(ours | estimators, protocol, cell, tested_on)
         for cell, ours, tested_on in zip(cells, our_baselines, targets, strict=True)
     ]
-    papers_methods = _train_papers_methods(cells, protocol)
+    # Only the book's `Comparison` reports the unlisted searches. Exact MD draws no random starts,
+    # so leaving them out changes no other method.
+    listed_only = across and protocol.md_solver == "exact"
+    papers_methods = _train_papers_methods(cells, protocol, listed_only=listed_only)
 
     results = []
     for k, cell in enumerate(cells):
@@ -259,10 +263,14 @@ def train_own_methods(
     return [_fit_and_predict(estimators, protocol, cell, [cell])[0] for cell in cells]
 
 
-def _train_papers_methods(cells: Sequence[Cell], protocol: Protocol) -> list[Tensors]:
+def _train_papers_methods(
+    cells: Sequence[Cell], protocol: Protocol, *, listed_only: bool
+) -> list[Tensors]:
     """Return `train_methods` of each cell of pairs, and nothing for a cell of statements."""
     calls = [(cell.X_train, cell.y_train, protocol) for cell in cells if not cell.single]
-    trained = iter(cached_map(train_methods, calls) if calls else [])
+    is_stored = bool(calls) and all(stored_results(train_methods, calls))
+    train = train_listed_methods if listed_only and not is_stored else train_methods
+    trained = iter(cached_map(train, calls))
     return [{} if cell.single else next(trained) for cell in cells]
 
 

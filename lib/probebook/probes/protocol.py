@@ -193,6 +193,11 @@ def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> TrainedArrays
     return train_in_streams(_trainable(methods, y), protocol.trainer(pairs), y, protocol)
 
 
+def train_listed_methods(pairs: Floats, y: Labels, protocol: Protocol) -> TrainedArrays:
+    """Train as `train_methods` does, but without the searches that no table has a column for."""
+    return train_in_streams(_trainable(listed_methods(), y), protocol.trainer(pairs), y, protocol)
+
+
 def train_without_search(
     pairs: Floats, y: Labels, protocol: Protocol, methods: Sequence[Method]
 ) -> TrainedArrays:
