@@ -8,37 +8,37 @@ parts:
       - file: notebooks/miscalibration
       - file: notebooks/md_loss
       - file: notebooks/comparison
-      - file: notebooks/tables
-      - file: notebooks/templates
       - file: notebooks/mechanism
       - file: notebooks/answer_word
-      - file: notebooks/differences
   - caption: Gaussian Process Probes
     chapters:
       - file: notebooks/beta_gp
       - file: notebooks/representations
       - file: notebooks/uncertainty
-      - file: notebooks/learning_the_prior
-      - file: notebooks/two_papers
-  - caption: Open questions, our answers
+  - caption: Truth in a language model
     chapters:
+      - file: notebooks/negation
+      - file: notebooks/intervention
+  - caption: Appendices
+    chapters:
+      - file: notebooks/tables
+      - file: notebooks/templates
+      - file: notebooks/differences
       - file: notebooks/no_labels
       - file: notebooks/transfer
       - file: notebooks/agreement
       - file: notebooks/distractors
       - file: notebooks/confirmation
-  - caption: Negation and cause
+      - file: notebooks/learning_the_prior
+      - file: notebooks/two_papers
+  - caption: Your own run
     chapters:
-      - file: notebooks/negation
-      - file: notebooks/intervention
-  - caption: Before you trust a probe
-    chapters:
+      - file: book/manual/tutorial
       - file: notebooks/result
       - file: notebooks/layers
       - file: notebooks/checks
   - caption: Manual
     chapters:
-      - file: book/manual/tutorial
       - file: book/manual/building
       - file: book/manual/data
       - file: book/manual/models

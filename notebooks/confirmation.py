@@ -43,7 +43,6 @@ ON_TEXT += ["no_labels", "transfer", "agreement", "checks"]
 ON_IMAGES = ["representations", "uncertainty", "learning_the_prior"]
 needs = Needs(
     larger=[one.file_name for one in recorded.CONFIRMATION],
-    reruns=ON_TEXT + ON_IMAGES,
 )
 
 # %% [markdown]

@@ -137,9 +137,9 @@ def _table_changes(old_packed, new_packed, rules):
 def _crossed_threshold(old, new):
     """Return whether an end of a claim's interval has crossed the claim's threshold.
 
-    Its verdict may then turn to or from "inconclusive". The ends themselves are still compared.
+    Its verdict may then turn to or from "undecided". The ends themselves are still compared.
     """
-    if "threshold" not in old or "inconclusive" not in (old["verdict"], new["verdict"]):
+    if "threshold" not in old or "undecided" not in (old["verdict"], new["verdict"]):
         return False
     for end in ("low", "high"):
         old_margin = old[end] - old["threshold"]

@@ -8,7 +8,7 @@ import joblib
 import pytest
 
 from probebook import recorded
-from probebook.book import chapters, display
+from probebook.book import chapters, display, numbers
 from probebook.evaluation.cells import Cell
 
 SMALL = {"models": [recorded.T5], "datasets": ["imdb", "ag_news", "rte"], "epochs": 5, "repeats": 2}
@@ -16,6 +16,12 @@ SMALL = {"models": [recorded.T5], "datasets": ["imdb", "ag_news", "rte"], "epoch
 
 def narrow(cell):
     return dataclasses.replace(cell, X=cell.X[..., :16])
+
+
+def keep_numbers(shown, output, **_):
+    """Keep the frame of a finding, a card or one of the paper's tables."""
+    if numbers.MIME in output:
+        shown[output[numbers.MIME]["name"]] = numbers.unpack(output[numbers.MIME]), None
 
 
 @pytest.fixture(autouse=True)
@@ -40,8 +46,7 @@ def chapter(tmp_path_factory):
             )
             patch.setattr(display, "show", lambda n, *both, **_: shown.update({n: both}))
             patch.setattr(display, "table", lambda n, frame, _: shown.update({n: (frame, None)}))
-            patch.setattr(display, "verdicts", lambda _, claims: shown.update(claims=claims))
-            patch.setattr(display, "display", lambda *_, **__: None)
+            patch.setattr(display, "display", functools.partial(keep_numbers, shown))
             source = chapters.Chapter(name, "")
             for cell in source.read().cells:
                 if cell.cell_type == "code":

@@ -110,12 +110,7 @@ class Site:
 
     def _chapter(self, docname: str) -> str:
         name = docname.removeprefix("notebooks/")
-        page = pages.chapter_page(
-            self.run.notebooks[name],
-            published=self.run.published,
-            second_verdicts=self.run.second_verdicts,
-            name=name,
-        )
+        page = pages.chapter_page(self.run.notebooks[name], published=self.run.published, name=name)
         if docname in self.unlisted:
             page.metadata.update(_UNLISTED_METADATA)
         return nbformat.writes(page)

@@ -57,13 +57,6 @@ class Run:
             name: record["left_out"] for name, record in self.records.items() if record["left_out"]
         }
 
-    @cached_property
-    def second_verdicts(self) -> pd.DataFrame | None:
-        """The verdicts on the confirmation set, which only the published book shows."""
-        if not self.published:
-            return None
-        return numbers.second_verdicts(self.notebooks.values())
-
     def title(self, name: str) -> str:
         """Return the title of the chapter of this name."""
         return chapters.title_of(self.notebooks[name])
@@ -76,17 +69,13 @@ class Run:
                     return numbers.unpack(data[numbers.MIME])
         return None
 
-    def headline_claims(self) -> dict[str, pd.DataFrame]:
-        """Return the main claims of each part of the book, with links to their chapters."""
-        frames: dict[str, list[pd.DataFrame]] = {}
-        for chapter in chapters.all_chapters():
-            for data in numbers.outputs_with_numbers(self.notebooks[chapter.name]):
-                if not data[numbers.MIME]["name"].startswith("claims-"):
-                    continue
-                claims = numbers.unpack(data[numbers.MIME])
-                claims["link"] = f"notebooks/{chapter.name}.html"
-                if "headline" in claims:  # Older notebooks lack this column.
-                    claims = claims[claims["headline"]]
-                if len(claims):
-                    frames.setdefault(chapter.part, []).append(claims)
-        return {part: pd.concat(of_part) for part, of_part in frames.items()}
+    def cards(self) -> list[tuple[str, str, dict[Any, Any]]]:
+        """Return every card, as the name of its chapter, its own name and its row."""
+        found = []
+        for chapter, notebook in self.notebooks.items():
+            for data in numbers.outputs_with_numbers(notebook):
+                packed = data[numbers.MIME]
+                if packed["name"].startswith("card-"):
+                    (row,) = numbers.unpack(packed).to_dict("records")
+                    found.append((chapter, packed["name"], row))
+        return found

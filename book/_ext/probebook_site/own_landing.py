@@ -187,9 +187,8 @@ def _rest_of_the_book(run: Run) -> str:
         "[The first chapter](notebooks/result.ipynb) has the code and the limits of these numbers. "
         "[Status](book/status.md) says what ran, and where."
     ]
-    claims = run.headline_claims()
-    if claims:
-        cards = markup.claims_html(pd.concat(claims.values()))
+    cards = summaries.scorecard(run)
+    if cards:
         paragraphs += [
             "The later chapters repeat the experiments of {cite:t}`fry2023` and {cite:t}`wang2023` "
             "on these states.",

@@ -11,7 +11,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import quote
 
-import pandas as pd
 import PIL.Image
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell
@@ -19,18 +18,11 @@ from nbformat.v4 import new_markdown_cell
 from probebook.book import interactive, markup, numbers
 
 
-def chapter_page(
-    executed: NotebookNode,
-    *,
-    published: bool,
-    second_verdicts: pd.DataFrame | None = None,
-    name: str = "",
-) -> NotebookNode:
+def chapter_page(executed: NotebookNode, *, published: bool, name: str = "") -> NotebookNode:
     """Return a copy of the notebook, arranged as its page.
 
     Cells tagged "summary" move under the opening. Those tagged "published" appear only in our own
-    run. `second_verdicts` are the verdicts on the confirmation set. If the chapter's `name` is
-    given, the page says how to run it.
+    run. If the chapter's `name` is given, the page says how to run it.
     """
     page = copy.deepcopy(executed)
     opening, *rest = [cell for cell in page.cells if published or "published" not in tags(cell)]
@@ -46,11 +38,10 @@ def chapter_page(
         page.cells.append(new_markdown_cell(_how_to_run(name, published=published)))
     page.cells += _merge_silent_cells(body)
 
-    result_names = [data[numbers.MIME]["name"] for data in numbers.outputs_with_numbers(page)]
     for cell in page.cells:
         if cell.cell_type == "code":
             _label_fold(cell)
-            _rewrite_outputs(cell.outputs, second_verdicts, result_names)
+            _rewrite_outputs(cell.outputs)
     return page
 
 
@@ -61,7 +52,8 @@ def tags(cell: NotebookNode) -> list[str]:
 
 def _how_to_run(name: str, *, published: bool) -> str:
     if published:
-        where = "type <code>make lab</code> in a clone and open"
+        install = '<a href="../book/manual/building.html#installing">install the book</a>'
+        where = f"{install}, type <code>make lab</code> and open"
     else:
         where = "in this book's folder, open"
     path = f"<code>notebooks/{name}.ipynb</code>"
@@ -119,22 +111,17 @@ def _fold_label(cell: NotebookNode) -> str:
     return "Show code"
 
 
-# Figures, tables and claims
+# Figures, tables, findings and cards
 
 
-def _rewrite_outputs(
-    outputs: Sequence[NotebookNode],
-    second_verdicts: pd.DataFrame | None,
-    result_names: Sequence[str],
-) -> None:
+def _rewrite_outputs(outputs: Sequence[NotebookNode]) -> None:
     """Replace each output that carries numbers with the HTML that the page shows for it."""
     for index, output in enumerate(outputs):
         packed = output.get("data", {}).pop(numbers.MIME, None)
         if not packed:
             continue
-        if packed["name"].startswith("claims-"):
-            claims = numbers.unpack(packed)
-            output.data["text/html"] = _claim_cards(claims, second_verdicts, result_names)
+        if packed["name"].startswith(("card-", "finding-")):
+            output.data["text/html"] = _with_anchor(output.data["text/html"], packed["name"])
         elif "image/png" in output.data:
             # A figure's caption is the next output. Its slider, if any, goes between the two.
             caption = outputs[index + 1].data
@@ -145,16 +132,6 @@ def _rewrite_outputs(
         else:
             table = _with_download_links(output.data["text/html"], packed)
             output.data["text/html"] = _with_anchor(table, packed["name"])
-
-
-def _claim_cards(
-    claims: pd.DataFrame, second_verdicts: pd.DataFrame | None, result_names: Sequence[str]
-) -> str:
-    """Return a card for each claim, which links to its figure or table if the page has that."""
-    if "shown in" in claims:
-        on_this_page = claims["shown in"].isin(result_names)
-        claims["shown in"] = claims["shown in"].where(on_this_page, "")
-    return markup.claims_html(numbers.with_second_verdicts(claims, second_verdicts).assign(link=""))
 
 
 def _figure(name: str, output: NotebookNode) -> str:

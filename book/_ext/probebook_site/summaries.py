@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
-from probebook.book import markup, numbers, plots
+from probebook.book import markup, plots
 from probebook_site import provenance
 from probebook_site.executed import Run
 
@@ -25,7 +25,7 @@ def all_parts(run: Run, command_helps: Mapping[str, str]) -> dict[str, str]:
     return {
         "finding": _finding(run),
         "inputs": _note_on_inputs(run),
-        "scorecard": _scorecard(run),
+        "scorecard": scorecard(run),
         "this_run": _input_tables(run),
         "environment": _environment_table(run),
         "chapters": _chapter_table(run) + reasons_left_out(run),
@@ -146,13 +146,14 @@ def reasons_left_out(run: Run) -> str:
     return reasons
 
 
-def _scorecard(run: Run) -> str:
-    """Return the cards of the main claims, under a heading for each part of the book."""
-    sections = []
-    for part, claims in run.headline_claims().items():
-        cards = markup.claims_html(numbers.with_second_verdicts(claims, run.second_verdicts))
-        sections.append(f"### {part}\n\n{cards}")
-    return "\n\n".join(sections)
+def scorecard(run: Run) -> str:
+    """Return a line for each card: its claim, which links to its evidence, and its verdict."""
+    lines = ""
+    for chapter, name, card in run.cards():
+        address = f"notebooks/{chapter}.html#{markup.anchor(name)}"
+        claim = f'<a href="{address}">{markup.text(card["claim"])}</a>'
+        lines += f"<li>{claim}{markup.verdict_html(card['verdict'])}</li>"
+    return f'<ul class="scorecard">{lines}</ul>' if lines else ""
 
 
 # The Status page and the manual

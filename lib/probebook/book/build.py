@@ -236,14 +236,13 @@ def _extract(
 
 
 def _source_digest(chapter: Chapter, needs: Needs) -> str | None:
-    """Return a digest of a chapter's source, the code that it reruns, and the files that it reads.
+    """Return a digest of a chapter's source, and of the files that it reads.
 
     It is None for a chapter that runs a user's method, which may import or read any file.
     """
     if needs.methods:
         return None
-    rerun_code = [Chapter(name, "").code() for name in needs.reruns]
-    return digest([file_digest(chapter.source), rerun_code, needs.file_digests()])
+    return digest([file_digest(chapter.source), needs.file_digests()])
 
 
 def _shared_digest(out: Path, device: str) -> str:

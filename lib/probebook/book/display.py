@@ -1,11 +1,11 @@
 """The calls with which a chapter shows its results, in Jupyter and in the book alike.
 
-Each table, figure and list of verdicts also carries its numbers in the notebook's output. See
+Each table, figure, finding and card also carries its numbers in the notebook's output. See
 `probebook.book.numbers`.
 """
 
 import base64
-from collections.abc import Sequence
+import math
 from typing import Any
 
 import pandas as pd
@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from probebook.book import markup, numbers
 from probebook.book.plots import pdf, png
 from probebook.errors import NotApplicable
-from probebook.evaluation.claims import Claim, claims_frame
+from probebook.evaluation.intervals import Estimate
 from probebook.evaluation.tables import Table
 
 _FIGURE_PIXELS = 660  # The width at which a figure is shown.
@@ -78,10 +78,62 @@ def show(
     _show_html(markup.paragraph(caption, "legend"))
 
 
-def verdicts(name: str, claims: Sequence[Claim]) -> None:
-    """Show claims with their verdicts. The landing page gathers the headline claims."""
-    frame = claims_frame(claims)
-    _show_html(markup.claims_html(frame), numbers.pack(f"claims-{name}", frame))
+def finding(name: str, sentence: str, **values: float | str | Estimate | pd.Series) -> None:
+    """Show a paragraph with this run's numbers in it, as `sentence.format(**values)` writes it.
+
+    A value may be an `Estimate`, or a table's row with the columns low and high. Then "{lead:.2f}"
+    gives it with its interval, and "{lead.value:.2f}" without. Words between ** are bold. The
+    landing page quotes a value as {{NAME.KEY:FORMAT}}.
+    """
+    rows = []
+    written: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, str):
+            written[key] = markup.text(value).replace("*", "&#42;")
+        elif isinstance(value, Estimate | pd.Series):
+            written[key] = Estimate.of(value)
+            rows.append((key, *written[key]))
+        else:
+            written[key] = value
+            rows.append((key, float(value), math.nan, math.nan))
+    frame = pd.DataFrame(rows, columns=["quantity", "value", "low", "high"])
+    _show_html(markup.finding_html(sentence, written), numbers.pack(f"finding-{name}", frame))
+
+
+def card(
+    name: str,
+    claim: str,
+    *,
+    paper: str,
+    quantity: str,
+    ours: Estimate | pd.Series,
+    above: float | None = None,
+    below: float | None = None,
+) -> None:
+    """Show one of a paper's main claims, and whether this run sees it.
+
+    Args:
+        name: The card's name, unique in the book.
+        claim: What the paper says, in a plain sentence.
+        paper: The paper's own evidence, such as "a lead of 0.045".
+        quantity: What `ours` measures, such as "MD-Acc's lead in accuracy".
+        ours: This run's value, with its 95% interval.
+        above: The run sees the claim if the whole interval is above this.
+        below: Or, in its place, if the whole interval is below this.
+    """
+    ours = Estimate.of(ours)
+    side, threshold = ("above", above) if below is None else ("below", below)
+    if threshold is None:
+        raise TypeError("A card needs a threshold, as above= or below=.")
+    if ours.low > threshold:
+        verdict = "seen" if side == "above" else "not seen"
+    elif ours.high < threshold:
+        verdict = "seen" if side == "below" else "not seen"
+    else:
+        verdict = "undecided"
+    row = {"claim": claim, "paper": paper, "quantity": quantity, **ours._asdict()}
+    row |= {"side": side, "threshold": float(threshold), "verdict": verdict}
+    _show_html(markup.card_html(row), numbers.pack(f"card-{name}", pd.DataFrame([row])))
 
 
 def _show_html(html: str, packed_numbers: dict[str, Any] | None = None) -> None:

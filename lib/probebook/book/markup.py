@@ -1,4 +1,4 @@
-"""Write paragraphs, tables and claims as HTML, and the paper's tables also as LaTeX.
+"""Write paragraphs, tables and cards as HTML, and the paper's tables also as LaTeX.
 
 Every text is escaped here, so a user's text stays text.
 """
@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from probebook.evaluation.intervals import Estimate
 from probebook.evaluation.tables import Table
 
 # These classes keep MathJax from reading a $ in a name as the start of a formula.
@@ -130,77 +131,32 @@ def _table_html(
     )
 
 
-# Claims in HTML
+# Findings and cards in HTML
+
+_VERDICT_WORDS = {"seen": "We see it", "not seen": "We do not see it", "undecided": "Undecided"}
 
 
-def claims_html(claims: pd.DataFrame) -> str:
-    """Write a card for each claim, with its verdict, its numbers and its rule.
-
-    If the frame has a column `link`, a card links to the figure or table behind it. The column
-    names the chapter's page, or is empty on that page. On any other page the rule is folded away.
-    """
-    cards = "".join(_card(claim) for claim in claims.to_dict("records"))
-    return f'<div class="claims {_NO_MATH}">{cards}</div>'
+def finding_html(sentence: str, values: Mapping[str, Any]) -> str:
+    """Write a sentence with its values, of which any text must already be escaped."""
+    template = re.sub(r"\*\*(.+?)\*\*", r"<b>\1</b>", _prose(sentence))
+    written = re.sub(r"(?<![\w-])-(?=\d)", "−", template.format_map(values))
+    return f'<p class="said {_NO_MATH}">{written}</p>'
 
 
-def _card(claim: Mapping[Any, Any]) -> str:
-    facts = ""
-    if _optional_text(claim, "doubt"):
-        facts += f"<span>No verdict, because {text(claim['doubt'])}. </span>"
-    for name, value in _card_facts(claim).items():
-        if value:
-            facts += f"<span><i>{_prose(name)}:</i> {_prose(value)} </span>"
-
-    rule = f"<small>Rule: {_prose(claim['rule'])}</small>"
-    link = _optional_text(claim, "link")
-    if link:
-        body = f"<details><summary>{facts}</summary>{rule}</details>"
-    else:
-        body = f"<div>{facts}{rule}</div>"
-
-    title = _prose(claim["claim"])
-    if "link" in claim and _optional_text(claim, "shown in"):
-        link += f"#{anchor(claim['shown in'])}"
-    if link:
-        title = f'<a href="{text(link)}">{title}</a>'
-
-    verdict = claim["verdict"]
-    badge = f'<span class="verdict {verdict.replace(" ", "-")}"> {verdict} </span>'
-    return f'<div class="claim"><b>{title}</b>{badge}{body}</div>'
+def card_html(card: Mapping[str, Any]) -> str:
+    """Write a claim with its verdict, the paper's evidence and this run's."""
+    ours = Estimate(card["value"], card["low"], card["high"])
+    threshold = f"{card['threshold']:g}".replace("-", "−")
+    run = f"{card['quantity']} is {ours}. The claim needs it {card['side']} {threshold}."
+    heading = f"<b>{_prose(card['claim'])}</b>{verdict_html(card['verdict'])}"
+    facts = f"<dt>The paper</dt><dd>{_prose(card['paper'])}</dd>"
+    facts += f"<dt>This run</dt><dd>{_prose(run)}</dd>"
+    return f'<div class="claim {_NO_MATH}">{heading}<dl>{facts}</dl></div>'
 
 
-def _card_facts(claim: Mapping[Any, Any]) -> dict[str, str]:
-    """Return the numbers on a claim's card, as plain text under their headings."""
-    ours = _estimate_text(claim.get("value"), claim.get("low"), claim.get("high"))
-    facts = {
-        "The paper": claim["paper"],
-        "This run": f"{_optional_text(claim, 'quantity')} {ours}".strip(),
-    }
-    if claim.get("cells", 0) > 1:
-        facts["Met in"] = f"{claim['cells met']:.0f} of {claim['cells']:.0f} cells"
-    if _optional_text(claim, "control"):
-        facts[claim["control"]] = _decimal(claim["control's value"])
-    if _optional_text(claim, "again verdict"):
-        again = _estimate_text(claim["again value"], claim["again low"], claim["again high"])
-        facts[f"Again, on {claim['again on']}"] = f"{again}, {claim['again verdict']}"
-    return facts
-
-
-def _optional_text(claim: Mapping[Any, Any], column: str) -> str:
-    """Return a column's text, or "" if it has none. Older notebooks lack some columns."""
-    value = claim.get(column)
-    return value if isinstance(value, str) else ""
-
-
-def _decimal(value: Any) -> str:
-    """Write a float that was stored as JSON, which returns 1.0 as an int and NaN as None."""
-    return "" if value is None else number(float(value))
-
-
-def _estimate_text(value: Any, low: Any, high: Any) -> str:
-    if pd.isna(low):
-        return _decimal(value)
-    return f"{_decimal(value)} ({_decimal(low)} to {_decimal(high)})"
+def verdict_html(verdict: str) -> str:
+    """Write a card's verdict as a badge."""
+    return f'<span class="verdict {verdict.replace(" ", "-")}">{_VERDICT_WORDS[verdict]}</span>'
 
 
 # Tables in LaTeX

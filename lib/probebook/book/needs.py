@@ -34,7 +34,8 @@ class Needs:
         folders: Folders of the user's whose safetensors files the chapter reads.
         larger: Files of the larger recordings, by name. Without one, the chapter is left out.
         statements: Whether the chapter can read single statements. If not, it needs pairs.
-        reruns: The other chapters whose code it runs.
+        concludes: Whether it draws conclusions from the probes. If so, a book in which no probe
+            beats chance leaves it out.
         only_with: A book about the user's own model or data leaves the chapter out unless they set
             these parameters. Each has its reason, which completes "It is left out because".
     """
@@ -49,7 +50,7 @@ class Needs:
     folders: Sequence[str] = ()
     larger: Sequence[str] = ()
     statements: bool = False
-    reruns: Sequence[str] = ()
+    concludes: bool = True
     only_with: Mapping[str, str] = field(default_factory=dict)
 
     @property

@@ -1,16 +1,15 @@
 """Store the numbers behind a table or a figure in its notebook output, and read them back.
 
 They keep at least eight significant digits. The regression tests compare them, and the book's CSV
-files and scorecard are made from them.
+files and landing page are made from them.
 """
 
 import base64
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
-from nbformat import NotebookNode
 
 MIME = "application/vnd.probebook.numbers+json"
 FORMAT_VERSION = 1
@@ -73,26 +72,3 @@ def to_csv(frame: pd.DataFrame) -> str:
 
     escaped = frame.map(escape_formula).rename(columns=escape_formula)
     return escaped.to_csv(index=False, lineterminator="\n")
-
-
-# The chapter `confirmation` judges the other chapters' claims a second time, on new data.
-
-
-CONFIRMATION_TABLE = "confirmed"  # The name under which it shows its verdicts.
-
-
-def second_verdicts(notebooks: Iterable[NotebookNode]) -> pd.DataFrame | None:
-    """Return a row for each claim that was judged again, or None if this run judged none."""
-    for notebook in notebooks:
-        for data in outputs_with_numbers(notebook):
-            if data[MIME]["name"] == CONFIRMATION_TABLE:
-                return unpack(data[MIME])
-    return None
-
-
-def with_second_verdicts(claims: pd.DataFrame, second: pd.DataFrame | None) -> pd.DataFrame:
-    """Add the second verdicts to the claims, as "again value", "again verdict" and so on."""
-    if second is None:
-        return claims
-    again = second.set_index("claim")[["value", "low", "high", "verdict", "on"]]
-    return claims.join(again.add_prefix("again "), on="claim")

@@ -56,6 +56,10 @@ def load_cells(
     if layer is not None:
         check_layer(layer)
     data_names = [] if datasets is None else _as_names("datasets", datasets)
+    if models in (loading.FROM_FILES, [loading.FROM_FILES]):  # As a build names files of states.
+        return loading.load_cells(
+            [loading.FROM_FILES], data_names, -1 if layer is None else layer, {}
+        )
     files = [name for name in data_names if loading.holds_states(Path(name))]
     if files:
         if models is not None or options or files != data_names:

@@ -21,8 +21,22 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    def __format__(self, spec: str) -> str:
+        """Write "0.51 (0.46 to 0.56)", each number by `spec`. An unknown interval is left out."""
+        value, low, high = (format(number, f"z{spec or '.3f'}") for number in self)
+        written = value if np.isnan(self.low) else f"{value} ({low} to {high})"
+        return written.replace("-", "−")
+
     def __str__(self) -> str:
-        return f"{self.value:z.3f} ({self.low:z.3f} to {self.high:z.3f})".replace("-", "−")
+        return format(self)
+
+    @classmethod
+    def of(cls, given: "Estimate | pd.Series") -> "Estimate":
+        """Read an estimate from a table's row, in which its value comes just before "low"."""
+        if isinstance(given, Estimate):
+            return given
+        value = given.iloc[list(given.index).index("low") - 1]
+        return cls(float(value), float(given["low"]), float(given["high"]))
 
     @classmethod
     def from_resamples(cls, draws: Floats) -> "Estimate":
