@@ -104,7 +104,7 @@ def record(arguments: Namespace) -> None:
     from probebook.data.source import open_source
     from probebook.disk import check_writable
     from probebook.extraction import recording as text_recording
-    from probebook.steering import truth_recording
+    from probebook.steering import knowing_recording, truth_recording
     from probebook.vision.image_datasets import read_fashion
     from probebook.vision.image_recording import record_fashion, record_scenes
 
@@ -120,6 +120,8 @@ def record(arguments: Namespace) -> None:
     for data in dict.fromkeys(recording.data for recording in of_texts):
         open_source(data, DataOptions(data_dir=arguments.data_dir))
     topics = truth_recording.sources_for(chosen, arguments.data_dir)
+    if truth.KNOWING in chosen:
+        cities_and_replies = knowing_recording.open_rows(arguments.data_dir)
     if recorded.FASHION in chosen:
         read_fashion(data_dir)
 
@@ -134,6 +136,8 @@ def record(arguments: Namespace) -> None:
         print(path, flush=True)
     for path in truth_recording.record(chosen, topics, arguments.out):
         print(path, flush=True)
+    if truth.KNOWING in chosen:
+        print(knowing_recording.record(cities_and_replies, arguments.out / truth.KNOWING))
 
 
 def _matching_files(names: list[str], words: list[str]) -> list[str]:
@@ -148,9 +152,6 @@ def _matching_files(names: list[str], words: list[str]) -> list[str]:
 
 def audit(arguments: Namespace) -> None:
     """Check activation files against their model and their data."""
-    from probebook.extraction import recording as text_recording
-    from probebook.steering import truth_recording
-
     if arguments.rows < 1:
         raise ProbebookError("--rows must be at least 1.")
     if arguments.seed is not None and arguments.seed < 0:
@@ -158,17 +159,8 @@ def audit(arguments: Namespace) -> None:
     paths = arguments.files or [recording.path for recording in recorded.RECORDINGS]
     failures = 0
     for path in paths:
-        audit_file = truth_recording.audit if path.name in truth.FILES else text_recording.audit
         try:
-            result = audit_file(
-                path,
-                rows=arguments.rows,
-                seed=arguments.seed,
-                model=arguments.model,
-                data=arguments.data,
-                options=ExtractionOptions(**given_options(arguments)),
-            )
-            passed, report = result.passed, str(result)
+            passed, report = _audit_file(path, arguments)
         except ProbebookError as error:
             passed, report = False, str(error)
         if not passed:
@@ -176,3 +168,28 @@ def audit(arguments: Namespace) -> None:
         print(f"{'ok' if passed else 'FAILED'}  {path.name}: {report}", flush=True)
     if failures:
         raise ProbebookError(f"{failures} of {len(paths)} files failed the audit.")
+
+
+def _audit_file(path: Path, arguments: Namespace) -> tuple[bool, str]:
+    """Return whether one file passes the audit, and what was found."""
+    from probebook.extraction import recording as text_recording
+    from probebook.steering import knowing_recording, truth_recording
+    from probebook.store.tensorfile import PROBE
+
+    if path.name == truth.PROBE:
+        PROBE.read(path)
+        return True, "the checksum matches. It is a probe, so no model was run"
+    audit_file: Any = text_recording.audit
+    if path.name == truth.KNOWING:
+        audit_file = knowing_recording.audit
+    elif path.name in truth.FILES:
+        audit_file = truth_recording.audit
+    result = audit_file(
+        path,
+        rows=arguments.rows,
+        seed=arguments.seed,
+        model=arguments.model,
+        data=arguments.data,
+        options=ExtractionOptions(**given_options(arguments)),
+    )
+    return result.passed, str(result)

@@ -1,4 +1,4 @@
-"""The recording of statements, their negations, and the interventions on them."""
+"""The recordings of statements and their negations, of interventions, and of unfamiliar cities."""
 
 from typing import NamedTuple
 
@@ -25,7 +25,12 @@ def file_name(topic: str) -> str:
 
 TOPIC_FILES = [file_name(topic) for topic in TOPICS]
 INTERVENTIONS = file_name("interventions")
-FILES = [*TOPIC_FILES, INTERVENTIONS]
+# Cities that no topic has, real and invented, and another model's honest and lying replies.
+KNOWING = "knowing.safetensors"
+REAL_OF_EACH_LABEL, INVENTED_OF_EACH_KIND = 200, 100
+FILES = [*TOPIC_FILES, INTERVENTIONS, KNOWING]
+# GPP on all the topics. `probebook fit` makes it, as the manual's page on it says.
+PROBE = "truth-probe.safetensors"
 
 # The directions come from the training pairs of one topic, at one layer.
 TRAINED_ON, READ_AT = "cities", 14
