@@ -12,6 +12,7 @@ _config.yml names it. It changes each page as Sphinx reads it, and never writes 
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,13 @@ _PAGES_ON_OUR_WORK = [
     "book/manual/speed",
     "book/manual/contributing",
 ]
+# In such a book, a page that is not about the user's run says so under its heading.
+_PAGES_WITH_OUR_EXAMPLES = ("book/manual/", "book/glossary")
+_NOT_THE_USERS_PAGE = (
+    "This page comes with probebook. Any models, data and results that it names are those of the "
+    "published book, and not of this run."
+)
+_NOT_THE_USERS_CHAPTER = "This chapter does not read this run's model or data."
 # Sphinx warns of a page that no table of contents lists, unless it is marked as an orphan.
 _UNLISTED_METADATA = {"orphan": True, "nosearch": True}
 
@@ -70,7 +78,7 @@ class Site:
     def __init__(self, run: Run, command_helps: dict[str, str]) -> None:
         self.run = run
         self.parts = summaries.all_parts(run, command_helps)
-        # These stay out of the sidebar. They keep their pages, so that no link breaks.
+        # These stay out of the sidebar. They keep their pages, for a reader who has the address.
         self.unlisted = [f"notebooks/{name}" for name in run.left_out]
         if run.is_users_own:
             self.unlisted += _PAGES_ON_OUR_WORK
@@ -90,9 +98,9 @@ class Site:
     def rewrite_page(self, app: Sphinx, docname: str, source: list[str]) -> None:
         """Replace the text that Sphinx has just read, which is the one item of `source`."""
         if docname.startswith("notebooks/"):
-            source[0] = self._without_dead_anchors(self._chapter(docname))
+            source[0] = self._chapter(docname)
         else:
-            source[0] = self._without_dead_anchors(self._prose(docname, source[0]))
+            source[0] = without_links_to(self.run.left_out, self._prose(docname, source[0]))
             self.prose_pages[docname] = source[0]
 
     def write_files(self, app: Sphinx, failure: Exception | None) -> None:
@@ -111,24 +119,40 @@ class Site:
     def _chapter(self, docname: str) -> str:
         name = docname.removeprefix("notebooks/")
         page = pages.chapter_page(self.run.notebooks[name], published=self.run.published, name=name)
+        for cell in page.cells:
+            if cell.cell_type == "markdown":
+                cell.source = without_links_to(self.run.left_out, cell.source)
         if docname in self.unlisted:
             page.metadata.update(_UNLISTED_METADATA)
+        elif self.run.is_users_own and name in self.run.build["on_no_states"]:
+            page.cells.insert(1, nbformat.v4.new_markdown_cell(_note(_NOT_THE_USERS_CHAPTER)))
         return nbformat.writes(page)
 
     def _prose(self, docname: str, text: str) -> str:
         if docname == "index" and self.run.is_users_own:
             return own_landing.page(self.run)
         text = summaries.fill_in(text, self.parts, self.run)
+        if self.run.is_users_own and docname.startswith(_PAGES_WITH_OUR_EXAMPLES):
+            heading, _, body = text.partition("\n")
+            text = f"{heading}\n\n{_note(_NOT_THE_USERS_PAGE)}\n\n{body}"
         if docname in self.unlisted:
             return f"---\n{yaml.safe_dump(_UNLISTED_METADATA)}---\n{text}"
         return text
 
-    def _without_dead_anchors(self, text: str) -> str:
-        """Point a link to a section of a left-out chapter, which has none, at the chapter."""
-        for name in self.run.left_out:
-            link_to_section = rf"(\]\((?:[\w./]*/)?{name}\.ipynb)#[\w-]+"
-            text = re.sub(link_to_section, r"\1", text)
+
+def without_links_to(chapters: Iterable[str], text: str) -> str:
+    """Turn every link to one of these chapters, in Markdown or in HTML, into its plain words."""
+    names = "|".join(map(re.escape, chapters))
+    if not names:
         return text
+    page = rf"(?:[\w./]*/)?(?:{names})"
+    words = r"(?:[^\[\]]|\[[^\[\]]*\])*"  # They may hold brackets of their own.
+    text = re.sub(rf"\[({words})\]\({page}\.ipynb(?:#[\w-]+)?\)", r"\1", text)
+    return re.sub(rf'(?s)<a href="{page}\.html(?:#[\w-]+)?">(.*?)</a>', r"\1", text)
+
+
+def _note(words: str) -> str:
+    return f'<p class="legend"><i>{words}</i></p>'
 
 
 def repository_buttons(*, published: bool) -> dict[str, Any]:

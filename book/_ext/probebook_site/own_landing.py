@@ -3,44 +3,54 @@
 import re
 import string
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 from nbformat import NotebookNode
 
-from probebook.book import markup
+from probebook.book import markup, scores
 from probebook.book.chapters import RESULT
-from probebook.book.report import (
-    LABEL_FREE,
-    SUPERVISED,
-    WITH_CCS,
-    WORD_COUNTS,
-    ZERO_SHOT,
-    given_away_by_words,
-)
+from probebook.book.parameters import LAYERS
 from probebook_site import pages, summaries
 from probebook_site.executed import Run
 
 # The user's text is never typeset as mathematics, and a long word in it wraps.
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
 _WRAP = "overflow-wrap: anywhere"
+_AT_CHANCE = "So this book leaves out the chapters that would draw conclusions from these states."
+_OTHER_LAYERS = (
+    "**Look at other layers.** The last is often not the best. Run `probebook extract --layer "
+    "all`, and give its file to `probebook build --activations`."
+)
 
 
 def page(run: Run) -> str:
-    """Return the landing page as Markdown."""
+    """Return the landing page as Markdown. Unless a probe beats chance, the advice comes first."""
     result = run.notebooks[RESULT]
-    summary = _tagged_outputs(result, "summary")
-    bold_summary = summary.replace("<p ", '<p style="font-weight: 600" ', 1)
-    blocks = [_heading(run.build["title"]), _facts(dict(run.build["facts"])), bold_summary]
-    sections = {
-        "The best layer": _best_layer(run),
-        "Transfer": _tagged_outputs(result, "transfer"),
+    opening = [_heading(run.build["title"]), _tagged_outputs(result, "summary")]
+    figure = _tagged_outputs(result, "scores")
+    advice = "\n".join(f"- {step}" for step in next_steps(run.build, run.frame(RESULT)))
+    if run.build["beats_chance"]:
+        opening.append(figure)
+        if LAYERS not in run.left_out:
+            opening.append("See [every layer, and the probe's mistakes](notebooks/layers.ipynb).")
+        sections = {
+            "The states": _tagged_outputs(result, "states"),
+            "What to try next": advice,
+            "Transfer": _tagged_outputs(result, "transfer"),
+            "Other probes": _tagged_outputs(result, "methods"),
+        }
+    else:
+        if run.build["beats_chance"] is False:  # It is None where there are no labels.
+            opening.append(_AT_CHANCE)
+        sections = {"What to try next": advice, "The scores": figure}
+    sections |= {
+        "What was read": _facts(dict(run.build["facts"])),
         "Warnings and notes": _notes(run.build["notes"]),
-        "What to try next": "\n".join(f"- {step}" for step in next_steps(run)),
-        "Every method": _tagged_outputs(result, "methods"),
         "The rest of this book": _rest_of_the_book(run),
     }
-    blocks += [f"## {heading}\n\n{body}" for heading, body in sections.items() if body]
-    return "\n\n".join(blocks) + "\n"
+    blocks = [f"## {heading}\n\n{body}" for heading, body in sections.items() if body]
+    return "\n\n".join([*opening, *blocks]) + "\n"
 
 
 def _heading(title: str) -> str:
@@ -79,13 +89,6 @@ def _tagged_outputs(notebook: NotebookNode, tag: str) -> str:
     return f'<div class="cell_output">{html}</div>'
 
 
-def _best_layer(run: Run) -> str:
-    if "layers" in run.left_out:
-        return markup.paragraph(f"No layer can be chosen, because {run.left_out['layers']}.")
-    summary = _tagged_outputs(run.notebooks["layers"], "summary")
-    return f"{summary}\n\nSee [every layer](notebooks/layers.ipynb)."
-
-
 def _notes(notes: Sequence[str]) -> str:
     if not notes:
         return "The build gave none."
@@ -93,16 +96,16 @@ def _notes(notes: Sequence[str]) -> str:
     return f'<ul class="{_NO_MATH}" style="{_WRAP}">{items}</ul>'
 
 
-def next_steps(run: Run) -> Iterator[str]:
-    """Yield advice that follows from the result, as Markdown. No text of the user's is in it."""
-    build = run.build
-    result = run.frame("result")
+def next_steps(build: Mapping[str, Any], result: pd.DataFrame | None) -> Iterator[str]:
+    """Yield advice as Markdown, with no text of the user's in it.
+
+    `build` is what the build recorded, and `result` the scores that the chapter `result` shows.
+    """
     verb = "Extract" if build["from_files"] else "Build"
     add_negations = f"{verb} again with `--negations FILE`"
-    can_be_negated = build["single"] and not build.get("chats")
+    can_be_negated = build["single"] and not build["chats"]
 
-    # With no labels there is no result, or only the probes' agreement with CCS.
-    if result is None or WITH_CCS in set(result["reader"]):
+    if build["beats_chance"] is None:
         yield (
             "**Label some rows.** A hundred give an accuracy to within about 15 points, and let "
             "the book choose a layer. Until then, nothing shows that a probe reads the truth."
@@ -110,44 +113,37 @@ def next_steps(run: Run) -> Iterator[str]:
         if can_be_negated:
             yield f"**Or make pairs.** {add_negations}, and the label-free probes can run."
         return
+    if result is None or not build["beats_chance"]:
+        yield from _steps_at_chance(build, result)
+        return
 
-    given_away = given_away_by_words(result)
+    winners = scores.winners(result)
+    given_away = scores.given_away_by_words(result)
     if given_away:
         yield (
             "**Take the clue out of the wording.** Word counts alone do about as well as the "
             "probes. Write true and false rows with the same words, length and punctuation."
         )
 
-    layers = run.frame("chosen-layers")
-    best = _recommended_layer(layers)
-    if best is not None and best["part"] == build["part"] and best["layer"] != build["layer"]:
-        word_counts = result[result["reader"] == WORD_COUNTS]
-        if not given_away or best["low"] > word_counts["value"].max():
-            yield f"**Read layer {best['layer']}.** Build again with `-p layer {best['layer']}`."
-    if layers is None and build["layer"] is not None:
-        yield (
-            "**Look at the other layers.** The last is often not the best. Run `probebook extract "
-            "--layer all`, and give its file to `probebook build --activations`."
-        )
-
-    beats_chance = result.groupby("reader")["beats chance"].any()
-    if best is None and not beats_chance[SUPERVISED] and not beats_chance[LABEL_FREE]:
-        yield (
-            "**Check the labels.** `probebook pairs` prints what the model reads, and which "
-            "statement each label calls true."
-        )
-        if beats_chance[ZERO_SHOT]:
-            yield "**Give it more rows.** The model beats chance when it is asked."
-        else:
-            yield "**Try a larger model, another prompt or more rows.** The model may not know."
-        return
+    # Of the first data set that has one, the label-free probe if it beats chance.
+    of_first = winners[winners["cell"] == winners["cell"].iloc[0]]
+    best = of_first.drop_duplicates("reader").iloc[-1]
+    given = result[result["given"] & (result["cell"] == best["cell"])]
+    if not build["single"] and not best["given"] and (given["part"] == best["part"]).all():
+        layer = f"{best['layer']:.0f}"
+        if scores.winners(given).empty:
+            yield f"**Read layer {layer}.** With `-p layer {layer}`, the papers' chapters can run."
+        elif best["cell"] not in given_away:
+            yield f"**Read layer {layer}.** With `-p layer {layer}`, the papers' chapters read it."
+    if build["one_layer"]:
+        yield _OTHER_LAYERS
 
     if can_be_negated:
         yield (
             f"**Add negations.** {add_negations}. The label-free probes can then run, and a probe "
             "that fails on negated statements has not found truth."
         )
-    elif not build["single"] and not beats_chance[LABEL_FREE]:
+    elif not build["single"] and scores.LABEL_FREE not in set(winners["reader"]):
         yield (
             "**Give the label-free probes a clearer contrast.** They find whatever differs most "
             "within a pair. Try another prompt, or pairs of statements and their negations."
@@ -157,29 +153,38 @@ def next_steps(run: Run) -> Iterator[str]:
             "**Keep related rows together.** If rows share a subject, a probe can pass the test "
             "by remembering it. `--group COLUMN`, or `groups` in an `.npz` file, prevents that."
         )
-    if run.frame("result-transfer") is None:
+    if result["cell"].nunique() == 1:
         yield (
             "**Test it on another topic.** Extract a second data set with the same model, and run "
             "`probebook build --activations FIRST SECOND`."
         )
 
-    if best is None:
-        method = "md" if beats_chance[LABEL_FREE] else "logistic"
-        flags = f"--method {method}"
-    else:
-        method = "logistic" if best["method"] == "Logistic" else "md"
-        flags = f"--method {method} --layer {best['layer']} --part {best['part']}"
+    flags = "--method md" if best["reader"] == scores.LABEL_FREE else "--method logistic"
+    if best["part"]:  # An .npz file has none.
+        flags += f" --layer {best['layer']:.0f} --part {best['part']}"
     yield (
         f"**Keep a probe.** `probebook fit FILE {flags} --out probe.safetensors` saves one from a "
         "file of activations. [The tutorial](book/manual/tutorial.md) goes on from there."
     )
 
 
-def _recommended_layer(layers: pd.DataFrame | None) -> pd.Series | None:
-    """Return the last recommended row, which is the label-free probe's if that has one."""
-    if layers is None or not layers["recommended"].any():
-        return None
-    return layers[layers["recommended"]].iloc[-1]
+def _steps_at_chance(build: Mapping[str, Any], result: pd.DataFrame | None) -> Iterator[str]:
+    yield (
+        "**Check the labels.** They must belong to their rows. `probebook pairs` prints what the "
+        "model reads, and which statement each label calls true."
+    )
+    if build["one_layer"]:
+        yield _OTHER_LAYERS
+    beat_chance = set() if result is None else set(result[result["beats chance"]]["reader"])
+    if scores.ZERO_SHOT in beat_chance:
+        yield "**Give it more rows.** The model beats chance when it is asked."
+    elif scores.WORD_COUNTS in beat_chance:
+        yield (
+            "**Read more of each text.** Word counts beat chance, so the label is in the wording. "
+            "`--pool mean` averages the states over all its tokens."
+        )
+    else:
+        yield "**Try a larger model, another prompt or more rows.** The model may not know."
 
 
 def _rest_of_the_book(run: Run) -> str:
@@ -187,12 +192,25 @@ def _rest_of_the_book(run: Run) -> str:
         "[The first chapter](notebooks/result.ipynb) has the code and the limits of these numbers. "
         "[Status](book/status.md) says what ran, and where."
     ]
-    cards = summaries.scorecard(run)
-    if cards:
+    if any(chapter not in run.build["on_no_states"] for chapter, _, _ in run.cards()):
+        cards = summaries.scorecard(run)
         paragraphs += [
-            "The later chapters repeat the experiments of {cite:t}`fry2023` and {cite:t}`wang2023` "
-            "on these states.",
+            "The later chapters repeat the experiments of {cite:t}`fry2023` on these states.",
             f"<details><summary>The papers' claims, judged on this run</summary>{cards}</details>",
         ]
-    paragraphs.append(summaries.reasons_left_out(run))
+    paragraphs.append(_left_out(run))
     return "\n\n".join(paragraphs)
+
+
+def _left_out(run: Run) -> str:
+    """Give each reason for leaving chapters out once, with those chapters' titles."""
+    titles_by_reason: dict[str, list[str]] = {}
+    for name, reason in run.left_out.items():
+        titles_by_reason.setdefault(reason, []).append(f"“{run.title(name)}”")
+    reasons = "".join(
+        markup.paragraph(f"{', '.join(titles)}: left out, because {reason}.")
+        for reason, titles in titles_by_reason.items()
+    )
+    if not reasons:
+        return ""
+    return f"<details><summary>The chapters that are left out</summary>{reasons}</details>"

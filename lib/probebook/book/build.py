@@ -13,6 +13,7 @@ import nbformat
 import probebook
 from probebook.book import folder, report
 from probebook.book.chapters import RESULT, Chapter, all_chapters, title_of
+from probebook.book.description import collect_notes, describe_cell
 from probebook.book.execute import execute_all, title_only, versions
 from probebook.book.needs import Needs
 from probebook.book.parameters import (
@@ -23,7 +24,6 @@ from probebook.book.parameters import (
     values_by_chapter,
 )
 from probebook.book.render import render
-from probebook.book.report import describe_cell
 from probebook.book.user_files import UserFiles
 from probebook.data.sanity import FEWEST_FOR_A_BOOK
 from probebook.disk import digest, file_digest, write_atomically, writing
@@ -54,7 +54,7 @@ def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
             "activations".
         helps: Each command's help text, for the manual.
     """
-    with report.collect_notes() as warnings:
+    with collect_notes() as warnings:
         return _build(out, parameters, helps, warnings)
 
 
@@ -101,7 +101,9 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], warnings: li
         with contextlib.chdir(notebooks):
             for chapter in needs:
                 if chapter.name == RESULT and is_own_book(given):
-                    about |= report.announce(chapter, values[chapter], extracted)
+                    result = report.announce(chapter, values[chapter], extracted)
+                    about |= result.about | {"on_no_states": _chapters_on_no_states(needs)}
+                    left_out |= _chapters_on_noise(needs, result, inputs)
             if about.get("single"):
                 left_out |= _chapters_that_need_pairs(needs)
             # The chapters on the larger recordings are the longest, and should not end alone.
@@ -182,6 +184,39 @@ def _chapters_that_need_pairs(needs: Mapping[Chapter, Needs]) -> dict[Chapter, s
         else:
             reasons[chapter] = "it does not read these statements"
     return reasons
+
+
+def _chapters_on_noise(
+    needs: Mapping[Chapter, Needs], result: report.Result, inputs: UserFiles
+) -> dict[Chapter, str]:
+    """Return the chapters that would conclude from states in which no probe beats chance.
+
+    States without labels cannot be judged, so they leave no chapter out.
+    """
+    is_at_chance = result.about["beats_chance"] is False
+    reasons = {}
+    for chapter, need in needs.items():
+        if not need.concludes or not need.subjects:
+            continue
+        beats_chance = result.at_any_layer if need.layer == "all" else result.at_given_layer
+        judged = [name for name in map(inputs.subject, need.subjects) if name in beats_chance]
+        if is_at_chance:
+            reasons[chapter] = "it draws conclusions from the probes, and none beats chance"
+        elif judged and not any(beats_chance[name] for name in judged):
+            if any(result.at_any_layer[name] for name in judged):
+                reasons[chapter] = "no probe beats chance at the layer that it reads"
+            else:
+                reasons[chapter] = "no probe beats chance on the data that it reads"
+    return reasons
+
+
+def _chapters_on_no_states(needs: Mapping[Chapter, Needs]) -> list[str]:
+    """Return the names of the chapters that read nothing of the user's, such as one on toy data."""
+    return [
+        chapter.name
+        for chapter, need in needs.items()
+        if not need.subjects and not any(need.folders)
+    ]
 
 
 # Extracting

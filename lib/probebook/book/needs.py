@@ -34,8 +34,8 @@ class Needs:
         folders: Folders of the user's whose safetensors files the chapter reads.
         larger: Files of the larger recordings, by name. Without one, the chapter is left out.
         statements: Whether the chapter can read single statements. If not, it needs pairs.
-        concludes: Whether it draws conclusions from the probes. If so, a book in which no probe
-            beats chance leaves it out.
+        concludes: Whether it draws conclusions from the probes. If so, a user's book leaves it out
+            unless a probe beats chance on the states that it reads.
         only_with: A book about the user's own model or data leaves the chapter out unless they set
             these parameters. Each has its reason, which completes "It is left out because".
     """

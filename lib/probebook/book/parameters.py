@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from probebook import recorded
-from probebook.book import report
 from probebook.book.chapters import RESULT, Chapter
+from probebook.book.description import check_files
 from probebook.data import reviews
 from probebook.errors import ProbebookError
 from probebook.evaluation import paper
@@ -17,6 +17,8 @@ from probebook.probes.protocol import Protocol
 
 Values = Mapping[str, Any]
 
+# The chapter that chooses a layer, for whatever the chapter `result` reads.
+LAYERS = "layers"
 # The parameters that take one name, each with the parameter that takes a list of such names.
 _PLURALS = {"model": "models", "data": "datasets"}
 # The parameters that say what to extract.
@@ -139,15 +141,24 @@ def values_by_chapter(
 ) -> dict[Chapter, Values]:
     """Return each chapter's parameters.
 
-    The chapter `result` reads all of the user's activation files. The others read only those that
-    hold every model on every data set.
+    The chapters `result` and `layers` read all of the user's activation files. The others read only
+    those that hold every model on every data set.
     """
     for_others = given
     if given.get("model") == FROM_FILES:
         files = given.get("datasets") or [given.get("data", "")]
-        usable = report.check_files(files, given.get("layer", -1), given.get("normalise", "side"))
+        usable = check_files(files, given.get("layer", -1), given.get("normalise", "side"))
         for_others = {**given, "datasets": usable}
-    return {
+    values: dict[Chapter, Values] = {
         chapter: preset.values_for(chapter.name, given if chapter.name == RESULT else for_others)
         for chapter in chapters
     }
+    by_name = {chapter.name: chapter for chapter in chapters}
+    if LAYERS in by_name:
+        # In our own book it keeps to its one model and data set, whose every layer is recorded.
+        layers, lists = by_name[LAYERS], {"models": [], "datasets": []}
+        if is_own_book(given) and RESULT in by_name:
+            of_result = by_name[RESULT].resolve(values[by_name[RESULT]])
+            lists = {name: of_result[name] for name in lists}
+        values[layers] = {**values[layers], **lists}
+    return values
