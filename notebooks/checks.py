@@ -113,8 +113,8 @@ if len(both) >= 5:
         seaborn.scatterplot(
             both, x="flatness", y="accuracy", hue="model", style="model", s=55, ax=panel
         )
-        levels = [scores.chance(cell) for cell in cells if cell.labelled]
-        panel.axhspan(min(levels), max(levels), color=plots.PALE, zorder=0, label="chance")
+        for level in {scores.chance(cell) for cell in cells if cell.labelled}:
+            panel.axhline(level, color=plots.GREY, linestyle=":", label="chance")
         panel.set(xlim=(-0.03, 1.03), ylim=(min(0.4, both["accuracy"].min() - 0.03), 1.03))
         panel.set(xlabel="flatness, on the training pairs", ylabel="MD's test accuracy")
         panel.get_legend().remove()
@@ -123,8 +123,8 @@ if len(both) >= 5:
         "flatness",
         both,
         figure,
-        caption="Does a flat spectrum go with a poor probe? Each point is one model on one data set.",
-        alt="A scatter plot of MD's test accuracy against the flatness of the spectrum.",
+        caption="Flatness against the accuracy of MD. Each point is one model on one data set.",
+        alt="A scatter plot of MD's test accuracy against flatness.",
     )
 else:
     caption = (

@@ -124,7 +124,7 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# These are short reviews that we generate from a few phrases, and their words give the label away. So
+# These are invented reviews, assembled from a few phrases, and their words give the label away. So
 # the curves show where this small model has gathered the sentiment into the token that we read, and
 # not that it knows anything hard.
 

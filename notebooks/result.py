@@ -27,6 +27,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.decomposition import PCA
+from sklearn.linear_model import LinearRegression
 
 import probebook as pb
 from probebook.book import description, plots, report, scores
@@ -80,14 +81,14 @@ def beside_chance(frame: pd.DataFrame, label: str) -> Figure:
     for panel, (title, rows) in zip(axes, groups, strict=True):
         y = range(len(rows))
         level, name = (rows["chance"].iloc[0], "chance") if labelled else (0.5, "unrelated")
-        panel.axvline(level, color=plots.GREY, linestyle=":", label=name)
+        panel.axvline(level, color=plots.GREY, linestyle=":")
+        panel.text(level + 0.006, len(rows) - 0.55, name, color=plots.GREY, size=9)
         panel.hlines(y, rows["low"], rows["high"], plots.BLUE)
         panel.plot(rows["value"], y, "o", color=plots.BLUE)
         panel.set(title=title, xlim=(min(0.3, frame["low"].min() - 0.03), 1.02))
         plots.rows_axis(panel, [row_name(row, rows) for _, row in rows.iterrows()])
     axes[-1].xaxis.set_major_formatter("{x:.0%}")
     axes[-1].set_xlabel(label)
-    axes[0].legend(loc="lower left", handlelength=1.2, borderaxespad=0.1)
     return figure
 
 
@@ -123,32 +124,31 @@ table("result-setting", facts, "What was read.")
 # ## The states
 #
 # We draw the test rows of each cell, at the layer of a probe that beats chance if there is one. A
-# point is a statement, or the difference between a pair's halves. The horizontal axis is the supervised
-# probe's direction, and the vertical one is the direction at right angles to it in which the states
-# vary most. Both come from the training rows alone: with more features than rows, a probe can
-# separate *any* labels on the rows that it was fitted on.
+# point is a statement, or the difference between a pair's halves. Across is the supervised probe's
+# **margin**, which is positive where it answers 1. Upwards is the first principal component of what
+# that margin does not explain. Both axes come from the training rows alone: with more features than
+# rows, a probe can separate *any* labels on the rows that it was fitted on.
 
 
 # %%
 def project(cell: pb.Cell) -> pd.DataFrame:
     """The test rows on two axes. Without labels, those are the first two principal components."""
-    states = cell.displacements  # normalised by the training rows
+    states, train = cell.displacements, cell.train  # normalised by the training rows
     if cell.labelled:
-        first = cell.fit(clone(probes["supervised"])).direction_
+        x = cell.fit(clone(probes["supervised"])).decision_function(cell.X)[:, None]
     else:
-        first = PCA(1, random_state=seed).fit(states[cell.train]).components_[0]
-    rest = states - np.outer(states @ first, first)
-    if rest[cell.train].std() > 1e-6:
-        second = PCA(1, random_state=seed).fit(rest[cell.train]).transform(rest)[:, 0]
-    else:  # The states lie on one line.
-        second = np.zeros(len(states))
-    points = pd.DataFrame({"x": states @ first, "y": second, "label": cell.y})[cell.test]
+        x = PCA(1, random_state=seed).fit(states[train]).transform(states)
+    rest = states - LinearRegression().fit(x[train], states[train]).predict(x)
+    y = np.zeros_like(x)
+    if rest[train].std() > 1e-6:  # Or else the states lie on one line.
+        y = PCA(1, random_state=seed).fit(rest[train]).transform(rest)
+    points = pd.DataFrame({"x": x[:, 0], "y": y[:, 0], "label": cell.y})[cell.test]
     return points.assign(cell=scores.title(cell), layer=cell.layer, part=cell.part)
 
 
-fitted = set(scored.query("reader == 'supervised' and given")["cell"]) | set(winners["cell"])
-best = [cell for cell in scores.best_layers(cells, readers) if scores.title(cell) in fitted]
-best = [cell.normalised_by(normalise) for cell in best]
+best = [cell.normalised_by(normalise) for cell in scores.best_layers(cells, readers)]
+# A supervised probe needs two training rows of each label.
+best = [cell for cell in best if np.bincount(cell.y[cell.labelled_train], minlength=2).min() > 1]
 pictured = best if labelled else [cell for cell in cells if cell.displacements.std() > 1e-6]
 points = [project(cell) for cell in pictured]
 
@@ -170,9 +170,9 @@ def clouds(frame: pd.DataFrame) -> Figure:
         )
     for panel in axes[groups.ngroups :]:
         panel.set_visible(False)
-    across = "along the supervised probe" if labelled else "first principal component"
+    across = "the supervised probe's margin" if labelled else "first principal component"
     figure.supxlabel(across, fontsize=10.5)
-    figure.supylabel("widest other direction", fontsize=10.5)
+    figure.supylabel("first component of the rest", fontsize=10.5)
     plots.legend(figure)
     return figure
 
@@ -203,11 +203,11 @@ if not cells[0].single:
 
 compared = []
 for cell in best:
-    if np.bincount(cell.y[cell.labelled_train]).min() >= 2:  # as LDA needs
-        runs = [pb.compare_cells(cell, others, epochs=epochs, seed=seed)]
-        for s in [] if cell.single else range(seed, seed + 3):
+    runs = [pb.compare_cells(cell, others, epochs=epochs, seed=seed)]
+    if not cell.single:
+        for s in range(seed, seed + 3):
             runs.append(pb.compare_cells(cell, {"CCS": pb.CCS()}, epochs=epochs, seed=s))
-        compared.append((cell, pd.concat(runs)))
+    compared.append((cell, pd.concat(runs)))
 
 # %% tags=["methods", "hide-input"]
 for number, (cell, runs) in enumerate(compared, 1):

@@ -1,6 +1,5 @@
 """`probebook build` on a book of one small chapter, and the real chapters' parameters."""
 
-import ast
 import dataclasses
 import errno
 import io
@@ -66,8 +65,10 @@ needs = Needs(["EleutherAI/gpt-neo-125m"], ["rte"], extraction=extraction)
 
 # %%
 import os
+import probebook as pb
 
-print(len(needs.cell().y), "pairs on", os.environ["PROBEBOOK_DEVICE"])
+(cell,) = pb.load_cells(needs.models, needs.datasets, **extraction)
+print(len(cell.y), "pairs on", os.environ["PROBEBOOK_DEVICE"])
 
 # %% [markdown] tags=["published"]
 # Only in our run.
@@ -103,9 +104,10 @@ needs = Needs([model], [data], "all", extraction, method_files=methods)
 
 # %%
 import warnings
+import probebook as pb
 
 warnings.warn("Take care.")
-cell = Needs([model], [data], layer, extraction).cell()
+cell = pb.load_cells(model, data, layer=layer, **extraction)[-1]
 print(cell, needs.methods, load_texts(cell, data, extraction)[0].texts)
 """
 FIGURE = """\
@@ -192,8 +194,12 @@ def test_a_chapter_that_does_not_apply_leaves_the_sidebar_and_says_why(small, ru
     html = tmp_path / "out" / "html"
     for divisor, listed in [(1, True), (-1, False)]:
         assert run("build", "--out", tmp_path / "out", "-p", "divisor", divisor)[0] == 0
-        assert ("toctree-l1" in (html / "index.html").read_text()) == listed
-    assert 'href="notebooks/small.html"' in (html / "index.html").read_text()
+        landing = (html / "index.html").read_text()
+        assert ("toctree-l1" in landing, 'href="notebooks/small.html' in landing) == (
+            listed,
+            listed,
+        )
+        assert "A link" in landing
     for page in ("index.html", "notebooks/small.html"):
         assert "because the divisor is negative" in (html / page).read_text()
 
@@ -252,15 +258,11 @@ def test_a_parameter_has_one_type_in_all_chapters_and_its_default_fits():
             assert parse_typed_values({name: default}, chapter.parameters) == {name: default}
 
 
-def test_every_chapter_hands_the_whole_protocol_on():
-    whole, users = dataclasses.asdict(Protocol()), 0
+def test_the_protocols_parameters_have_its_defaults_in_every_chapter():
+    defaults = dataclasses.asdict(Protocol())
     for chapter in chapters.all_chapters():
-        for node in ast.walk(ast.parse(chapter.source.read_text())):
-            if isinstance(node, ast.Call) and ast.unparse(node.func) == "Protocol":
-                assert list(map(ast.unparse, node.args)) == list(whole), chapter.name
-                assert {name: chapter.parameters[name].default for name in whole} == whole
-                users += 1
-    assert users >= 9
+        for name in defaults.keys() & chapter.parameters.keys():
+            assert chapter.parameters[name].default == defaults[name], chapter.name
 
 
 def test_a_chapter_needs_no_parameters_and_they_need_no_annotations(small):

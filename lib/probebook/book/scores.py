@@ -287,18 +287,18 @@ def given_away_by_words(frame: pd.DataFrame) -> list[str]:
 
 
 def best_layers(cells: Sequence[Cell], frame: pd.DataFrame) -> list[Cell]:
-    """Return each labelled cell at the layer of its first probe that beats chance.
+    """Return each cell that has scores, at the layer of its first probe that beats chance.
 
-    The test accuracies have no other say. Where no probe beats chance, the cell stays as it is.
+    If none does, it is the first probe's layer. The test accuracies have no other say.
     """
-    first = winners(frame).drop_duplicates("cell").set_index("cell")
-    moved = []
-    for cell in cells:
-        if title(cell) in first.index:
-            moved.append(at_layer(cell, *first.loc[title(cell), ["part", "layer"]]))
-        elif cell.labelled:
-            moved.append(cell)
-    return moved
+    fitted = frame[frame["probe"]].dropna(subset="value")
+    ranked = fitted.sort_values("beats chance", ascending=False, kind="stable")
+    first = ranked.drop_duplicates("cell").set_index("cell")
+    return [
+        at_layer(cell, first["part"][title(cell)], first["layer"][title(cell)])
+        for cell in cells
+        if title(cell) in first.index
+    ]
 
 
 # Transfer, and pairs without labels
