@@ -156,7 +156,8 @@ def values_by_chapter(
     by_name = {chapter.name: chapter for chapter in chapters}
     if LAYERS in by_name:
         # In our own book it keeps to its one model and data set, whose every layer is recorded.
-        layers, lists = by_name[LAYERS], {"models": [], "datasets": []}
+        layers = by_name[LAYERS]
+        lists: dict[str, list[str]] = {"models": [], "datasets": []}
         if is_own_book(given) and RESULT in by_name:
             of_result = by_name[RESULT].resolve(values[by_name[RESULT]])
             lists = {name: of_result[name] for name in lists}
