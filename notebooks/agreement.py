@@ -2,15 +2,13 @@
 # # Like directions, like answers?
 #
 # {cite:t}`fry2023` compare probes by the cosine of their directions, and propose to compare their
-# *behaviour* as well. The two can differ. States vary far more along some directions than others, so
-# two probes can point far apart and still split the pairs in the same way.
-#
-# The **agreement** of two probes is the share of test pairs on which they choose the same statement.
-# Of [the eight methods](comparison.ipynb), MD-CCS is tuned to point as CCS does, and PCA is not. Does it
-# also agree with CCS more, across the [cells](../book/glossary.md)?
+# answers as well. The two can differ. States vary far more along some directions than others, so two
+# probes can point far apart and still split the pairs in the same way. How much does a cosine to CCS
+# say about answering as CCS does?
 
 # %% [markdown] tags=["published", "summary"]
-# **It does, by seven points on average.** But the cells differ too much for a firm verdict.
+# **A high cosine means like answers, but a low one need not mean unlike answers.** Cosines make the
+# methods look further apart than they behave.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -22,132 +20,106 @@ extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 normalise: str = "side"  # or "answer", to centre each half by its answer word first
 methods: list[str] = []  # your own, each as "FILE.py:NAME"
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
-smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
+smr_mean: str = "square-mean-root"  # not used here
 md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
-import itertools
-
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+import seaborn
 
+import probebook as pb
 from probebook.book import plots
-from probebook.book.display import show, table, verdicts
+from probebook.book.display import finding, show
 from probebook.book.needs import Needs
-from probebook.evaluation import scoring
-from probebook.evaluation.claims import OPEN_QUESTION, Claim
-from probebook.evaluation.comparison import Comparison
-from probebook.evaluation.intervals import Estimate
-from probebook.probes.inputs import Floats
-from probebook.probes.metrics import cosines
-from probebook.probes.protocol import Protocol
 
 needs = Needs(models, datasets, layer, extraction, normalise, methods)
 
 # %% [markdown]
 # ## Cosine beside agreement
 #
-# Signs are arbitrary, so we take the share of like answers or of opposite ones, whichever is higher.
-# Agreement is thus at least 0.5, and needs no labels.
+# We take three of [the compared methods](comparison.ipynb). MD-CCS is tuned to point as CCS does, PCA
+# is not, and Random is not trained at all. Each is fitted in every **cell**, which is one model's
+# states on one data set. So is CCS, from three seeds.
 
+# %%
+cells = pb.load_cells(models, datasets, layer=layer, **extraction)
+cells = [cell.normalised_by(normalise) for cell in cells]
 
-# %% tags=["hide-input"]
-def agreement(comparison: Comparison, first: str, second: str) -> Floats:
-    """By cell and resample, the share of like answers, or of opposite ones if that is higher."""
-    each = []
-    for one in comparison.results:
-        same = (one.answers(first) == one.answers(second))[:, one.cell.test]
-        each.append(scoring.resampled_sign_free_mean(one.cell, same.mean(2)))
-    return np.array(each)
-
-
-def pairwise(comparison: Comparison) -> pd.DataFrame:
-    """For each two methods, their cosine and how often they agree, averaged over the cells."""
-    rows = []
-    for first, second in itertools.combinations(comparison.methods, 2):
-        cosine = np.mean(
-            [cosines(s.directions(first), s.directions(second)).mean() for s in comparison.results]
-        )
-        rows.append(
-            (
-                first,
-                second,
-                cosine,
-                *Estimate.from_resamples(agreement(comparison, first, second).mean(0)),
-            )
-        )
-    return pd.DataFrame(rows, columns=["first", "second", "cosine", "agreement", "low", "high"])
-
-
-# %% tags=["hide-input"]
-cells = needs.cells()
-comparison = Comparison(
-    cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver), needs.methods
+rivals = {"MD-CCS": "MD-CCS", "PCA": "PCA", "Random": "Random", **needs.methods}
+settings = {"epochs": epochs, "seed": seed, "lambda_scale": lambda_scale, "md_solver": md_solver}
+probes = pb.compare_cells(cells, rivals, arrays=True, **settings)
+ccs = pd.concat(
+    pb.compare_cells(cells, {"CCS": pb.CCS()}, epochs=epochs, seed=s, arrays=True)
+    for s in range(seed, seed + 3)
 )
-pairs = pairwise(comparison)
 
+# %% [markdown]
+# The **agreement** of two probes is the share of test pairs on which they choose the same statement.
+# A probe's sign is arbitrary, so we take the share of like answers or of opposite ones, whichever is
+# higher. Agreement is thus at least 0.5, and needs no labels.
+
+# %%
+is_test = {cell.title: cell.test for cell in cells}
+rows = []
+for pair in probes.merge(ccs, on="cell", suffixes=("", "_ccs")).itertuples():
+    cosine = np.abs(pair.directions @ pair.directions_ccs.T).mean()
+    same = (pair.answers == pair.answers_ccs)[:, is_test[pair.cell]].mean((1, 2))
+    rows.append((pair.model, pair.data, pair.method, cosine, np.maximum(same, 1 - same).mean()))
+
+keys = ["model", "data", "method"]
+by_seed = pd.DataFrame(rows, columns=[*keys, "cosine", "agreement"])
+likeness = by_seed.groupby(keys, sort=False, as_index=False).mean()
+agreements = pb.mean_over_cells(likeness, against="PCA", column="agreement")
 
 # %% tags=["hide-input"]
-@plots.styled()
-def triangles(frame: pd.DataFrame) -> Figure:
-    figure, axes = plots.panels(2, height=3.7, sharey=True)
-    for panel, (column, lowest) in zip(axes, {"cosine": 0, "agreement": 0.5}.items(), strict=True):
-        grid = frame.pivot_table(column, "second", "first")
-        grid = grid.reindex(index=frame["second"].unique(), columns=frame["first"].unique())
-        plots.annotated_grid(panel, grid, "Blues", lowest, column)
-    return figure
-
-
+with plots.styled():
+    figure, (panel,) = plots.panels(height=3.8)
+    looks = {"hue": "method", "style": "method"}
+    seaborn.scatterplot(likeness, x="cosine", y="agreement", **looks, s=45, alpha=0.85, ax=panel)
+    panel.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
+    panel.set(xlabel="cosine to CCS", ylabel="agreement with CCS on test pairs", xlim=(-0.03, 1.03))
+    panel.get_legend().remove()
+    plots.legend(figure)
 show(
     "agreement",
-    pairs,
-    triangles(pairs),
-    caption="The cosine between each two methods, beside their agreement on test pairs, averaged "
-    "over the cells. Random's row shows how much agreement comes with no likeness of direction.",
-    alt="Two triangular grids, with a number for each two methods: their cosine and their agreement.",
-)
-
-# %% tags=["hide-input"]
-with_ccs = pairs[pairs["first"] == "CCS"].drop(columns="first").rename(columns={"second": "method"})
-table(
-    "agreement-with-ccs", with_ccs, "Each method against CCS, with 95% intervals over test pairs."
+    likeness,
+    figure,
+    caption="How like CCS a probe answers, against how like CCS it points. A mark is one method on "
+    "one model and data set, in the mean over CCS's seeds.",
+    alt="A scatter plot of agreement with CCS against the cosine to CCS, for each method and cell.",
 )
 
 # %% [markdown] tags=["published"]
-# Behaviour tells much the same story as the cosines, but more mildly. PCA has a cosine of only 0.3 to
-# CCS, and still gives the same answer to four pairs in five. Even a random direction agrees on two in
-# three.
-
+# On the right, probes that point as CCS does also answer as it does. On the left, anything can
+# happen. In some cells one contrast so dominates the displacements that even random directions
+# mostly give CCS's answers.
 
 # %% tags=["summary", "hide-input"]
-def judge(comparison: Comparison) -> Claim:
-    like = {m: agreement(comparison, "CCS", m)[:, 0] for m in ("MD-CCS", "PCA", "Random")}
-    return Claim.over_cells(
-        "MD-CCS also answers more like CCS than PCA does",
-        OPEN_QUESTION,
-        "The difference in their agreement with CCS on test pairs, in the mean over cells,",
-        "above",
-        0,
-        comparison.cells,
-        like["MD-CCS"] - like["PCA"],
-        control=("Its lead over a random direction", np.mean(like["MD-CCS"] - like["Random"])),
-        quantity="lead in agreement",
-        shown_in="agreement-with-ccs",
-        why_no_verdict=comparison.why_no_verdict("CCS", "MD-CCS"),
-    )
-
-
-verdicts("agreement", [judge(comparison)])
+cosines = likeness.groupby("method")["cosine"].mean()
+finding(
+    "agreement",
+    "PCA has a mean cosine of {pca_cosine:.2f} to CCS, and gives the same answer on "
+    "**{pca:.0%}** of the test pairs. MD-CCS has {md_cosine:.2f} and {md:.0%}, and a random "
+    "direction {random_cosine:.2f} and {random:.0%}. MD-CCS's agreement differs from PCA's by "
+    "{lead:.2f}, with a 95% interval over models and data sets.",
+    pca_cosine=cosines["PCA"],
+    md_cosine=cosines["MD-CCS"],
+    random_cosine=cosines["Random"],
+    pca=agreements["agreement"]["PCA"],
+    md=agreements["agreement"]["MD-CCS"],
+    random=agreements["agreement"]["Random"],
+    lead=agreements.loc["MD-CCS"],
+)
 
 # %% [markdown]
 # ## Limits
 #
-# Two accurate probes must agree, whatever they have found. Agreement says most in the cells where
-# they are often wrong. The cosines here are to the one CCS probe of the tables, and not to twenty.
-
-# %% [markdown] tags=["published"]
-# **Try it.** Set `datasets` to `["imdb"]` and `models` to `["google/flan-t5-base"]`, where every
-# method is accurate.
+# Two accurate probes must agree, whatever they have found. So agreement says most where they are
+# often wrong. It also speaks only of pairs like these: probes that point apart may part ways on other
+# data.
+#
+# **Try it.** Add `"Supervised": "Supervised"` to `rivals`, to see whether a probe that was told the
+# labels answers as CCS does.

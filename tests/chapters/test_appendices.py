@@ -1,0 +1,171 @@
+"""The appendices on labels, agreement, distracting words and the second model."""
+
+import dataclasses
+import zlib
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from tests.chapters.marks import Marks
+
+import probebook as pb
+from probebook import recorded
+from probebook.data.pairs import distractor
+
+GRID = {"models": (recorded.GPT_NEO,), "datasets": ("imdb", "rte")}
+
+
+def planted(cell, strength=0.4):
+    """Replace the states by noise, with the truth along the diagonal."""
+    rng = np.random.default_rng(zlib.crc32(cell.title.encode()))
+    truth = np.stack([1 - 2 * cell.y, 2 * cell.y - 1], 1)[:, None, :, None]
+    return dataclasses.replace(cell, X=rng.normal(size=(len(cell.y), 1, 2, 8)) + strength * truth)
+
+
+def noise(cell):
+    return planted(cell, 0)
+
+
+def answering(cell, answers):
+    """Make the model give these answers, though it favours the positive word on every pair."""
+    log_p = np.stack([np.full(len(answers), -9.0), answers - 2.0], 1)[:, None]
+    log_p += np.random.default_rng(0).normal(0, 0.01, log_p.shape)
+    activations = dataclasses.replace(cell.activations, zero_shot=log_p)
+    return dataclasses.replace(cell, activations=activations)
+
+
+def values(run, name):
+    return run.shown[f"finding-{name}"][0].set_index("quantity")["value"]
+
+
+# MD with no labels
+
+
+def lying_on_rte(cell):
+    return answering(planted(cell), 1 - cell.y if cell.data == "rte" else cell.y)
+
+
+def test_the_sign_follows_the_model_and_not_the_labels(chapter):
+    run = chapter("no_labels", lying_on_rte, **GRID)
+    counts = {"right": 1, "asked": 2, "useful": 2, "useful_and_right": 1}
+    assert values(run, "auto-sign").to_dict() == counts
+
+
+def test_no_probe_of_noise_is_useful(chapter):
+    assert values(chapter("no_labels", noise, **GRID), "auto-sign")["useful"] == 0
+
+
+def test_the_lead_is_over_ccs_of_three_seeds(chapter):
+    run = chapter("no_labels", lying_on_rte, **GRID)
+
+    def accuracy(probe):
+        answers = [(c.y_test, probe.fit(c.X_train).predict(c.X_test)) for c in run.cells]
+        return np.mean([pb.sign_free_accuracy(*pair) for pair in answers])
+
+    ccs = np.mean([accuracy(pb.CCS(epochs=5, random_state=seed)) for seed in range(3)])
+    assert values(run, "auto-lambda")["over_ccs"] == pytest.approx(accuracy(pb.MD("auto")) - ccs)
+    Marks("accuracy", "cell", ("test accuracy", "")).check(*run.shown["auto-accuracy"])
+
+
+# Few labels, or borrowed ones
+
+
+def reversed_on_rte(cell):
+    return planted(cell, -0.4 if cell.data == "rte" else 0.4)
+
+
+def test_the_chapters_eigenvectors_are_mds(chapter):
+    run = chapter("transfer", reversed_on_rte, **GRID)
+    md = pb.MD(0.35).fit(run.cells[0].X_train)
+    assert abs(run.paths[0][2] @ md.direction_) == pytest.approx(1)
+
+
+def test_a_borrowed_probe_keeps_its_lenders_sign(chapter):
+    run = chapter("transfer", reversed_on_rte, **GRID)
+    assert values(run, "borrowed-labels")["gpp"] < 0.1
+    means = run.shown["few-labels"][0]
+    assert (means.loc[means["labels"] == 128, "accuracy"] > 0.9).all()
+    Marks("labels", "accuracy", ("labelled", "test accuracy")).check(*run.shown["few-labels"])
+
+
+def test_no_use_of_labels_learns_from_noise(chapter):
+    run = chapter("transfer", noise, **GRID)
+    assert run.shown["few-labels"][0]["accuracy"].between(0.45, 0.55).all()
+
+
+def with_test_labels_reversed(cell):
+    cell = reversed_on_rte(cell)
+    return dataclasses.replace(cell, y=np.where(cell.train, cell.y, 1 - cell.y))
+
+
+def test_no_use_of_labels_reads_a_test_label(chapter):
+    accuracy, reversed_accuracy = (
+        chapter("transfer", states, **GRID).shown["few-labels"][0]["accuracy"]
+        for states in (reversed_on_rte, with_test_labels_reversed)
+    )
+    np.testing.assert_allclose(accuracy, 1 - reversed_accuracy)
+
+
+# Agreement
+
+
+def unlabelled(cell):
+    return dataclasses.replace(planted(cell), y=np.full_like(cell.y, -1))
+
+
+def test_agreement_is_that_of_the_estimators_and_needs_no_labels(chapter):
+    run = chapter("agreement", unlabelled, **GRID)
+    cell = run.cells[0]
+    pca = pb.DisplacementPCA().fit(cell.X_train)
+    seeds = [pb.CCS(epochs=5, random_state=seed).fit(cell.X_train) for seed in range(3)]
+    same = [pb.sign_free_accuracy(pca.predict(cell.X_test), p.predict(cell.X_test)) for p in seeds]
+    cosines = [abs(pca.direction_ @ probe.direction_) for probe in seeds]
+    row = run.shown["agreement"][0].set_index(["data", "method"]).loc[cell.data, "PCA"]
+    assert [row["agreement"], row["cosine"]] == pytest.approx([np.mean(same), np.mean(cosines)])
+    Marks("cosine", "agreement", ("cosine", "agreement")).check(*run.shown["agreement"])
+
+
+# Distracting words
+
+
+def with_a_loud_word(cell):
+    cell = planted(cell)
+    if not cell.data.endswith("+banana"):
+        return cell
+    word = np.array([2 * distractor(row, 0) - 1 for row in cell.activations.rows.tolist()])
+    rng = np.random.default_rng(1)
+    effect = 9 * rng.normal(size=8) + np.outer([-9, 9], rng.normal(size=8))
+    return dataclasses.replace(cell, X=cell.X + word[:, None, None, None] * effect)
+
+
+def test_a_planted_word_is_learnt_and_cured(chapter):
+    run = chapter("distractors", with_a_loud_word, models=(recorded.GPT_NEO,), epochs=100)
+    scores, figure = run.shown["distractors"]
+    for _, one in scores.groupby("method"):
+        learnt = one.loc[one["accuracy"] > 0.85, ["condition", "target"]].to_numpy().tolist()
+        assert learnt == [
+            ["no word", "truth"],
+            ["with the word", "word"],
+            ["word and cure", "truth"],
+        ]
+    found = values(run, "distractors")
+    assert found["cured"] < 0.6 < 0.85 < found["word"]
+    assert found["change"] > 0.3
+
+    def height(row):
+        return (row["method"] != "CCS") + (0.13 if row["target"] == "word" else -0.13)
+
+    Marks("accuracy", height, ("", ""), panel="condition", band="x").check(scores, figure)
+
+    # Seeds that differ widen the interval, even where the test pairs leave no doubt.
+    draws = run.resampled_accuracy(np.array([np.ones(400), np.ones(400), np.arange(400) % 2]))
+    assert np.quantile(draws, [0.1, 0.9]) == pytest.approx([2 / 3, 1], abs=0.03)
+
+
+def test_the_recorded_word_is_in_the_states_and_says_nothing_of_the_label(chapter):
+    run = chapter("distractors", with_a_loud_word, models=(recorded.GPT_NEO,), epochs=100)
+    cell = pb.load_cells(recorded.T5, "amazon_polarity+banana")[-1]
+    words, midpoints = run.words_of(cell), cell.normalisation(cell.X).mean((1, 2))
+    reader = LogisticRegression(max_iter=500).fit(midpoints[cell.train], words[cell.train])
+    assert reader.score(midpoints[cell.test], words[cell.test]) > 0.95
+    assert pb.sign_free_accuracy(cell.y, words) < 0.55
