@@ -1,18 +1,19 @@
 # %% [markdown]
 # # The answer word
 #
-# [Normalising each side](contrast_pairs.ipynb) hides the answer word from a probe, provided that each
-# side *has* one word. But take a data set with four topics, such as AG News. A pair sets the true
-# topic against another, in random order, so every word turns up on both sides and survives. A probe
-# can then be consistent and confident by ranking the words: "sports" always beats "business".
+# The two halves of a contrast pair end in different words, and a probe could tell them apart by that
+# alone. [Normalising each side](contrast_pairs.ipynb) hides the word, provided that each side *has*
+# one word, such as "Yes" or "No". What if there are more than two answers?
 #
-# We test whether it does, and try a cure, **centring by answer**: subtract each word's mean state.
-# Then we ask whether MD-Acc, the MD loss with its $\lambda$ tuned for accuracy, keeps its lead over CCS
-# across the [cells](../book/glossary.md).
+# Take AG News, whose articles have four topics. A pair sets the true topic against another, in random
+# order, so every word turns up on both sides and survives. A probe can then be consistent and
+# confident just by ranking the words: "sports" always beats "business". We test whether it does, try
+# a cure, and ask what the cure does to [the comparison of CCS with MD](comparison.ipynb).
 
 # %% [markdown] tags=["published", "summary"]
-# **On AG News CCS mostly reads the answer word.** The cure lifts it to a supervised probe's
-# accuracy in three cells of four. MD-Acc's lead stays about as large, and as uncertain.
+# **On AG News, CCS mostly reads the answer word, and not the truth.** Subtracting each
+# word's mean state cures that for three of our four models. MD's average lead over CCS stays about as
+# large after the cure, but a few cases supply it.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -22,250 +23,231 @@ datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or file
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
-smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
+smr_mean: str = "square-mean-root"  # not used here
 md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
+import probebook as pb
 from probebook.book import plots
-from probebook.book.display import require, say, show, table, verdicts
+from probebook.book.display import finding, require, show, table
 from probebook.book.needs import Needs
-from probebook.evaluation import paper, scoring
-from probebook.evaluation.cells import Cell
-from probebook.evaluation.claims import Claim
-from probebook.evaluation.comparison import Comparison
-from probebook.evaluation.intervals import Estimate
-from probebook.probes.inputs import Floats
-from probebook.probes.protocol import Protocol, methods_without_search, train_without_search
-from probebook.store.cache import cached_map
+from probebook.evaluation import intervals
 
 needs = Needs(models, datasets, layer, extraction)
 
 # %% [markdown]
-# ## Answers from the two words alone
+# ## What the probes read
 #
-# For each probe we make a lookup table from its answers on the training pairs: given the two words,
-# which half does it usually choose? Then we count how often the table foretells its answer on a
-# test pair. A probe that read only truth would score as the label itself does, in the last column.
-# A probe that read only the words would score 1.
+# A cell is one model's states on one data set. We take the cells whose sides mix several answers,
+# and train four probes on each: CCS with three seeds, PCA, a supervised probe, and MD-Acc, which is
+# [the MD loss](md_loss.ipynb) with its $\lambda$ chosen by training accuracy.
+
+# %%
+cells = pb.load_cells(models, datasets, layer=layer, **extraction)
+mixed = [cell for cell in cells if cell.mixes_answers]
 
 # %% tags=["hide-input"]
-METHODS = ("CCS", "MD-Acc", "PCA", "Random", "Supervised")
-
-
-def foretold(cell: Cell, answers: scoring.Answers) -> float:
-    """The share of test answers that are the usual training answer for their two words."""
-    words = np.unique(cell.answer_order, axis=0, return_inverse=True)[1].ravel()
-    shares = []
-    for chosen in answers.mean(2):
-        usual = np.bincount(words[cell.train], chosen[cell.train] - 0.5, words.max() + 1) > 0
-        shares.append(np.where(usual[words], chosen, 1 - chosen)[cell.test].mean())
-    return np.mean(shares)
-
-
-def foretold_by_method(comparison: Comparison) -> pd.DataFrame:
-    return pd.DataFrame(
-        {"cell": one.cell.title}
-        | {method: foretold(one.cell, one.answers(method)) for method in METHODS}
-        | {"the label": foretold(one.cell, (one.cell.y == 1)[None, :, None])}
-        for one in comparison.results
-    )
-
-
-cells, protocol = needs.cells(), Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)
-mixed = [cell for cell in cells if cell.mixes_answers]
 require(bool(mixed), "no data set has more than two answers")
 require(all(cell.labelled for cell in cells), "it needs labels, and some of the data has none")
-by_side = Comparison(mixed, protocol)
+
+
+# %%
+def train(cells: list[pb.Cell], others: list[str]) -> pd.DataFrame:
+    """Score CCS with three seeds, and the other methods once."""
+    options = {"epochs": epochs, "arrays": True}
+    runs = [
+        pb.compare_cells(cells, {"CCS": pb.CCS()}, seed=s, **options).assign(seed=s)
+        for s in range(seed, seed + 3)
+    ]
+    options |= {"lambda_scale": lambda_scale, "md_solver": md_solver}
+    runs.append(pb.compare_cells(cells, others, seed=seed, **options).assign(seed=seed))
+    return pd.concat(runs, ignore_index=True)
+
+
+others = ["MD-Acc", "PCA", "Supervised"]
+by_side = train(mixed, others)
+
+# %% [markdown]
+# Can we foretell a probe's choice without reading the question? For each probe we make a lookup table
+# from the training pairs: given the two answer words, which half does it usually choose? Then we count
+# how often the table is right about a test pair. A probe that reads only the words scores 1. A probe
+# that reads only the truth scores as the label does.
+
+
+# %%
+def foretold(cell: pb.Cell, chosen: np.ndarray) -> float:
+    """Score the lookup table. `chosen` is the share of templates that pick the positive half."""
+    words = np.unique(cell.answer_order, axis=0, return_inverse=True)[1].ravel()
+    votes = np.bincount(words[cell.train], chosen[cell.train] - 0.5, minlength=words.max() + 1)
+    return np.where(votes[words] > 0, chosen, 1 - chosen)[cell.test].mean()
+
+
+shares = []
+for cell in mixed:
+    for run in by_side[by_side["cell"] == cell.title].itertuples():
+        shares.append((cell.title, run.method, foretold(cell, run.answers[0].mean(1))))
+    shares.append((cell.title, "the label", foretold(cell, cell.y.clip(0))))
+shares = pd.DataFrame(shares, columns=["cell", "method", "share"])
+
+# %% tags=["hide-input"]
 table(
     "foretold",
-    foretold_by_method(by_side),
-    "The share of test answers that the two words foretell.",
+    shares.pivot_table("share", "cell", "method", sort=False)
+    .rename_axis(columns=None)
+    .reset_index(),
+    "The share of a probe's choices on test pairs that the two answer words foretell. CCS's is the "
+    "mean of three seeds.",
 )
 
 # %% [markdown] tags=["published"]
-# CCS, MD-Acc and PCA all read the words in part, and in two cells CCS reads nothing else. Even a
-# random direction mostly follows them, so they must be a large part of the displacements. The
-# supervised probe ignores them.
+# In three cells of four, CCS reads the words and almost nothing else. MD-Acc and PCA read them too, at
+# least in part. The supervised probe ignores them, so the states do hold something better.
 
 # %% [markdown]
 # ## The cure
 #
-# Subtract from each half the mean of all the training halves that end in the same word, and then
-# normalise each side as before. That reads no label:
+# **Centring by answer** subtracts from each half the mean of all the training halves that end in the
+# same word. Each side is then normalised as before. It reads no label. We train again, and resample
+# the seeds and the test pairs together for 95% intervals.
 
 # %%
-by_answer = Comparison([cell.normalised_by("answer") for cell in mixed], protocol)
+by_answer = train([cell.normalised_by("answer") for cell in mixed], others)
 
+
+def resampled(runs: pd.DataFrame) -> np.ndarray:
+    """The mean accuracy of these runs, followed by its 2,000 resamples."""
+    by_seed = np.column_stack([np.stack(r).mean(0) for _, r in runs.groupby("seed")["resamples"]])
+    seeds = np.array(list(intervals.resamples(by_seed.shape[1], "seeds")))
+    return np.take_along_axis(by_seed, seeds, axis=1).mean(1)
+
+
+both = pd.concat([by_side.assign(normalised="by side"), by_answer.assign(normalised="by answer")])
+estimate = intervals.Estimate.from_resamples
+keys = ["cell", "method", "normalised"]
+cure = pd.DataFrame(
+    [(*key, *estimate(resampled(runs))) for key, runs in both.groupby(keys, sort=False)],
+    columns=[*keys, "accuracy", "low", "high"],
+)
+ccs_before = resampled(by_side.query("method == 'CCS'"))
+ccs_after = resampled(by_answer.query("method == 'CCS'"))
 
 # %% tags=["hide-input"]
-def before_and_after(by_side: Comparison, by_answer: Comparison) -> pd.DataFrame:
-    frames = [
-        c.frame.assign(normalised=name)
-        for name, c in {"by side": by_side, "by answer": by_answer}.items()
-    ]
-    frame = pd.concat(frames, ignore_index=True).query("method in @METHODS")
-    return frame[["model", "dataset", "normalised", "method", "accuracy", "low", "high"]]
-
-
-@plots.styled()
-def cure_dots(frame: pd.DataFrame) -> Figure:
-    groups = frame.groupby(["model", "dataset"], sort=False)
-    columns, rows = min(groups.ngroups, 2), (groups.ngroups + 1) // 2
-    figure, axes = plots.panels(columns, rows, height=0.9 + 2 * rows, sharex=True, sharey=True)
-    looks = {"by side": (plots.ORANGE, "s"), "by answer": (plots.BLUE, "o")}
-    for panel, (title, scores) in zip(axes, groups, strict=False):
-        for name, some in scores.groupby("normalised", sort=False):
-            (colour, marker), y = looks[name], np.arange(len(some))
-            panel.hlines(y, some["low"], some["high"], colour)
-            panel.plot(some["accuracy"], y, marker, color=colour, markersize=5, label=name)
-        panel.set_title("\n".join(title), fontsize=10.5)
+looks = {"by side": (plots.ORANGE, "s"), "by answer": (plots.BLUE, "o")}
+columns, rows = min(len(mixed), 2), (len(mixed) + 1) // 2
+with plots.styled():
+    figure, panels = plots.panels(columns, rows, height=1 + 1.6 * rows, sharex=True, sharey=True)
+    for panel, (title, scores) in zip(panels, cure.groupby("cell", sort=False), strict=False):
+        for way, some in scores.groupby("normalised", sort=False):
+            colour, marker = looks[way]
+            panel.hlines(range(len(some)), some["low"], some["high"], colour)
+            panel.plot(some["accuracy"], range(len(some)), marker, color=colour, ms=5, label=way)
+        panel.axvline(0.5, color=plots.GREY, linestyle=":", label="chance")
+        panel.set_title(title, fontsize=10)
         plots.rows_axis(panel, list(some["method"]))
-    for panel in axes[groups.ngroups :]:
+    for panel in panels[len(mixed) :]:
         panel.set_visible(False)
     figure.supxlabel("test accuracy", fontsize=10.5)
     plots.legend(figure)
-    return figure
-
-
-cure = before_and_after(by_side, by_answer)
 show(
     "answer-cure",
     cure,
-    cure_dots(cure),
-    caption="Accuracy as max(a, 1 − a), normalised in both ways, with 95% intervals over test pairs.",
-    alt="Dot plots of five methods' test accuracy, normalised by side and by answer, for each model.",
+    figure,
+    caption="What centring by answer gains each probe over normalising by side alone. The accuracy a "
+    "on test pairs is given as max(a, 1 − a), as in the paper, with its 95% interval.",
+    alt="For each cell, a dot plot of four probes' test accuracy, before and after centring by answer.",
 )
 
 # %% [markdown] tags=["published"]
-# In three cells CCS rises to the supervised probe's level. On GPT-Neo it stays near chance, while
-# MD-Acc rises to that level. The cure does not help every method: PCA stays poor in two cells, and
-# falls to chance on flan-t5-base's decoder.
+# In three cells CCS rises to the supervised probe's level. On GPT-Neo it stays near chance, although
+# MD-Acc, which has labels to choose its $\lambda$, rises to that level in all four. The cure does not
+# help every method: PCA stays poor in two cells, and falls to chance on flan-t5-base's decoder.
 
 # %% [markdown]
-# ## How much of MD's lead survives?
+# ## What happens to MD's lead?
 #
-# [The comparison](comparison.ipynb) normalises by side, as {cite:t}`fry2023` do. Here is MD-Acc's lead
-# over CCS again, with the cure applied wherever it changes anything.
+# {cite:t}`fry2023` normalise by side, and find MD-Acc more accurate than CCS. Does that lead come from
+# the answer word? We measure it over all the cells, with and without the cure. Cells with only two
+# answers do not change.
 
+# %%
+unchanged = [cell for cell in cells if not cell.mixes_answers]
+rest = [train(unchanged, ["MD-Acc"])] if unchanged else []
+leads, mean_lead = {}, {}
+for way, runs in {"by side": by_side, "by answer": by_answer}.items():
+    runs = pd.concat([*rest, runs]).query("method in ['CCS', 'MD-Acc']")
+    means = runs.groupby(["model", "data", "method"], sort=False, as_index=False)["accuracy"].mean()
+    mean_lead[way] = pb.mean_over_cells(means, against="CCS").loc["MD-Acc"]
+    accuracy = runs.pivot_table("accuracy", "cell", "method")
+    leads[way] = accuracy["MD-Acc"] - accuracy["CCS"]
+leads = pd.DataFrame(leads).loc[[cell.title for cell in cells]]
 
 # %% tags=["hide-input"]
-def lead(comparison: Comparison) -> Floats:
-    return comparison.accuracies("MD-Acc") - comparison.accuracies("CCS")
-
-
-whole = {
-    way: Comparison([c.normalised_by(way) for c in cells], protocol) for way in ("side", "answer")
-}
-table(
+with plots.styled():
+    figure, (panel,) = plots.panels(height=1.3 + 0.2 * len(leads))
+    places = np.arange(len(leads))
+    panel.axvline(0, color=plots.INK, linewidth=1)
+    panel.hlines(places, leads["by side"], leads["by answer"], plots.GREY)
+    for (way, (colour, marker)), size in zip(looks.items(), [7, 4.5], strict=True):
+        panel.plot(leads[way], places, marker, color=colour, markersize=size, label=way)
+    panel.set_xlabel("MD-Acc's test accuracy less CCS's")
+    plots.rows_axis(panel, list(leads.index))
+    plots.legend(figure)
+show(
     "lead-after-cure",
-    pd.DataFrame(
-        [
-            (
-                way,
-                c.accuracies("CCS").mean(),
-                c.accuracies("MD-Acc").mean(),
-                lead(c).mean(),
-                np.median(lead(c)),
-            )
-            for way, c in whole.items()
-        ],
-        columns=["normalised by", "CCS", "MD-Acc", "mean lead", "median lead"],
-    ),
-    "Test accuracy over all the cells, and MD-Acc's lead over CCS.",
+    leads.reset_index(),
+    figure,
+    caption="Which cells supply MD-Acc's lead, before and after centring by answer. It is measured on "
+    "test pairs, against the mean of three seeds of CCS.",
+    alt="A dot plot of MD-Acc's lead over CCS in each cell, normalised by side and by answer.",
 )
 
-# %% tags=["published", "hide-input"]
-printed = paper.printed_by_cell("accuracy").xs("AG News", level="dataset")
-say(
-    f"On AG News the paper prints {printed['CCS'].min():.2f} to {printed['CCS'].max():.2f} for CCS, and "
-    f"{printed['Supervised'].min():.2f} to {printed['Supervised'].max():.2f} for its supervised probe."
+# %% tags=["hide-input"]
+finding(
+    "lead-after-cure",
+    "Over all the cells, MD-Acc's mean lead is {before:.3f} before the cure and {after:.3f} after it. "
+    "In the median cell it is {median_before:.3f} before and {median_after:.3f} after.",
+    before=mean_lead["by side"],
+    after=mean_lead["by answer"],
+    median_before=leads["by side"].median(),
+    median_after=leads["by answer"].median(),
 )
-
 
 # %% [markdown] tags=["published"]
-# Most of the mean lead survives, but it changes hands. It vanishes in three of the AG News cells,
-# and the fourth, GPT-Neo's, now supplies over two fifths of it. In the median cell nothing is left.
-#
-# The answer word may also be why the paper's CCS is near chance on AG News. We could not run its
-# models to find out. We found the fault by looking at our own results, and chose the cure with them
-# in view.
-
+# The mean lead hardly changes, but it comes from other cells. It vanishes in the three where CCS is
+# cured. It appears on GPT-Neo, where only MD-Acc is, and that one cell now supplies nearly half of it.
+# In the typical cell nothing is left, and both intervals include zero.
 
 # %% tags=["summary", "hide-input"]
-def gain_from_shuffled_words(by_side: Comparison, protocol: Protocol) -> float:
-    """CCS's gain from centring by words that are dealt out at random."""
-    rng = np.random.RandomState(protocol.seed)
-    cells = [
-        replace(c, answer_order=rng.permutation(c.answer_order)).normalised_by("answer")
-        for c in by_side.cells
-    ]
-    found = cached_map(
-        train_without_search,
-        [(c.X_train, c.y_train, protocol, methods_without_search("CCS")) for c in cells],
-    )
-    after = [
-        scoring.resampled_sign_free_accuracy(c, one["CCS"])[0]
-        for c, one in zip(cells, found, strict=True)
-    ]
-    return np.mean(after - by_side.accuracies("CCS"))
-
-
-gains = [
-    after.resampled_accuracy["CCS"] - before.resampled_accuracy["CCS"]
-    for before, after in zip(by_side.results, by_answer.results, strict=True)
-]
-claims = [
-    Claim(
-        "With more than two answers, the answer word can hide the truth from CCS",
-        "",
-        "CCS's mean gain in test accuracy from centring by answer, in these cells,",
-        "above",
-        0.05,
-        Estimate.from_resamples(scoring.average(gains)),
-        quantity="accuracy gained by centring",
-        shown_in="answer-cure",
-        control=(
-            "The gain from centring by shuffled words",
-            gain_from_shuffled_words(by_side, protocol),
-        ),
-        why_no_verdict=scoring.why_no_verdict(
-            mixed, [scoring.mass_mean(cell) for cell in mixed], fewest=1
-        ),
-        headline=True,
-        cells_met=(sum(gain[0] > 0.05 for gain in gains), len(gains)) if len(gains) > 1 else (0, 0),
-    ),
-    Claim.over_cells(
-        "MD-Acc still beats CCS once the answer word is removed",
-        "",
-        "MD-Acc's lead in test accuracy, in the mean over all cells,",
-        "above",
-        0,
-        cells,
-        lead(whole["answer"]),
-        quantity="lead in accuracy",
-        shown_in="lead-after-cure",
-        control=("Its lead with the word left in", lead(whole["side"]).mean()),
-        why_no_verdict=whole["answer"].why_no_verdict("CCS", "MD-Acc"),
-    ),
-]
-verdicts("answer-word", claims)
+finding(
+    "answer-word",
+    "Where the data has more than two answers, subtracting each answer word's mean state takes CCS's "
+    "mean test accuracy from {before.value:.2f} to {after.value:.2f}, a change of {gain:.2f}.",
+    before=estimate(ccs_before),
+    after=estimate(ccs_after),
+    gain=estimate(ccs_after - ccs_before),
+)
 
 # %% [markdown]
 # ## Limits
 #
-# The cure reads no label, but pairs that hold the true answer are built from labels, as they are in
-# the paper. Where one answer is true far more often than the others, the word is real evidence, and
+# The interval of CCS's gain covers seeds and test pairs, and says nothing of other models or data
+# sets. The cure reads no label, but pairs that hold the true answer are built from labels, as they are
+# in the paper. Where one answer is true far more often than the others, the word is real evidence, and
 # centring throws that away.
-#
-# On the command line the cure is `--normalise answer`. In Python it is `probe.fit(X, y,
-# answer_order)`, and a saved probe keeps it.
-#
-# **Try it.** Run `probebook build --normalise answer` for the whole book with the word removed.
+
+# %% [markdown] tags=["published"]
+# AG News is our only data set with more than two answers. We found the fault by looking at our own
+# results, and chose the cure with them in view. It may also be why the paper's CCS is near chance on AG
+# News (the paper prints 0.50 to 0.59, and about 0.95 with labels). But our smaller models stand in for the
+# paper's, so we cannot check that.
+
+# %% [markdown]
+# **Try it.** Is it the words that matter, or would any centring do? Import `replace` from
+# `dataclasses`, and in the cure put `replace(cell, answer_order=np.random.permutation(cell.answer_order))`
+# in place of `cell`. To use the cure on your own data, give a command `--normalise answer`, or call
+# `probe.fit(X, y, answer_order)`.

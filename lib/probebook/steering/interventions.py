@@ -32,9 +32,9 @@ class Interventions:
     tensors: Tensors
 
     @classmethod
-    def load(cls, path: Path) -> "Interventions":
+    def load(cls, path: str | Path) -> "Interventions":
         """Read the file."""
-        return cls(*INTERVENTIONS.read(path))
+        return cls(*INTERVENTIONS.read(Path(path)))
 
     @property
     def vectors(self) -> dict[str, Floats]:
