@@ -1,303 +1,289 @@
 # %% [markdown]
 # # Is there a separating hyperplane?
 #
-# It is tempting to picture true statements in one cluster, false ones in another, and CCS finding
-# the wall between them: the **hyperplane** on which its output is one half. {cite:t}`fry2023` argue
-# that the picture is wrong. CCS only has to rank the two halves of each pair, which we call the
-# **displacement rule**. Their Figure 1 shows this by eye. We redraw it, and then measure whether
-# ranking is more accurate than the wall.
-#
-# The card below gives our estimate with its 95% interval, and a plain rival for scale. [The
-# verdict](../book/manual/verdicts.md) is "holds" only if the whole interval meets the rule. A
-# **cell** is one model's states on one data set, and "Met in" counts the cells that meet the rule
-# by themselves. A **point** of accuracy is 0.01.
-
-# %% [markdown] tags=["published", "summary"]
-# **Ranking gains about two points over the wall, and we cannot be sure of even that.** "Again" on a
-# card is a second run of the same rule, [on new data](confirmation.ipynb).
+# It is tempting to picture true statements in one cluster, false ones in another, and
+# [CCS](contrast_pairs.ipynb) finding the wall between them: the **hyperplane** on which its output
+# is 0.5. {cite:t}`fry2023` argue that CCS needs no such wall, since it only has to rank the two
+# halves of each pair. Their Figure 1 shows true and false statements mixed on both sides of it. We
+# redraw that figure, and measure how much more accurate ranking is than the hyperplane.
 
 # %% tags=["parameters"]
 from probebook import recorded
 
-model: str = "google-t5/t5-base"  # for the pictures: a hub name or a local folder
+model: str = "google-t5/t5-base"  # for Figure 1: a hub name or a local folder
 data: str = "boolq"  # a benchmark's name, a hub dataset or a file
-models: list[str] = recorded.GRID_MODELS  # for the verdict
+models: list[str] = recorded.GRID_MODELS  # for the measurement
 datasets: list[str] = recorded.GRID_DATASETS
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 normalise: str = "side"  # or "answer", to centre each half by its answer word first
-lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
-smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
-md_solver: str = "exact"  # or "gradient", as in the paper
+lambda_scale: str = "authors"  # not used here
+smr_mean: str = "square-mean-root"  # not used here
+md_solver: str = "exact"  # not used here
 epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
-from sklearn.metrics import roc_curve
 
 import probebook as pb
 from probebook.book import plots
-from probebook.book.display import require, show, table, verdicts
+from probebook.book.display import card, finding, require, show
 from probebook.book.needs import Needs
-from probebook.evaluation import intervals, scoring
-from probebook.evaluation.cells import Cell
-from probebook.evaluation.claims import Claim
-from probebook.evaluation.comparison import Comparison, cell_columns
-from probebook.probes.inputs import Floats
-from probebook.probes.protocol import Protocol
+from probebook.evaluation import intervals
 
 needs = Needs(models, datasets, layer, extraction, normalise, example=(model, data))
 
 # %% [markdown]
 # ## The bias cancels
 #
-# CCS chooses the positive statement when its output $p^+$ is above the negative one's, $p^-$. The
-# sigmoid only ever rises, so for weights $\theta$ and states $\phi^\pm$ this is the same as
+# A pair's two normalised states, $\phi^-$ and $\phi^+$, can be described by their **midpoint**
+# $(\phi^+ + \phi^-)/2$ and their **displacement** $\phi^+ - \phi^-$. CCS chooses the positive half
+# when that half has the higher output. The sigmoid only ever rises, so for weights $\theta$ this is
+# the same as
 #
 # $$
 # \theta^\top(\phi^+ - \phi^-) > 0 .
 # $$
 #
-# The difference $\phi^+ - \phi^-$ is the pair's **displacement**. The bias has dropped out, and so
-# has the place where the pair lies. Both halves may fall on the "false" side of the hyperplane. The
-# answer is still right if the true half is the less false of the two.
+# The bias has dropped out, and so has the midpoint. Suppose that the true half has the logit −1 and
+# the false half −3. The hyperplane, where the logit is 0, calls both false and gets one of them
+# wrong. **Ranking** calls the higher one true and the other false, and gets both right.
+#
+# ## One probe, many cells
+#
+# A **cell** is one model's states on one data set, named after the cells of the paper's tables. An
+# encoder and a decoder count as two models. We load one cell for the figure, and a grid of them for
+# the measurement.
 
-# %% tags=["hide-input"]
-cell = needs.cell()
-require(cell.labelled, "it needs labels, and the data has none")
-ccs = cell.fit(pb.CCS(epochs=epochs, random_state=seed))
+# %%
+example = pb.load_cells(model, data, layer=layer, **extraction)[-1].normalised_by(normalise)
+cells = pb.load_cells(models, datasets, layer=layer, **extraction)
+cells = [cell.normalised_by(normalise) for cell in cells]
+require(all(cell.labelled for cell in [example, *cells]), "it needs labels, and the data has none")
 
 # %% [markdown] tags=["published"]
-# Like the paper, we draw the model T5-base on BoolQ, a set of yes-or-no questions about short
-# passages.
+# The example is the paper's own: T5-base on BoolQ, a set of yes-or-no questions about short
+# passages. The grid has twenty cells. Its five data sets are the paper's, and its models are small
+# stand-ins for the paper's: the encoder and decoder of flan-t5-base, a DeBERTa and a GPT-Neo.
 
 # %% [markdown]
-# ## The paper's Figure 1
-#
-# Each point is one statement. Its height is its **projection**: its position along CCS's direction.
-# The horizontal axis is the **first principal component**, the direction in which the states vary
-# most. If the hyperplane separated the true from the false, the line in the left panel would part
-# the two colours.
+# Everything below comes from this one probe, which we train on each cell from three seeds. To save
+# time it keeps the best of three restarts, where the paper has ten.
 
+
+# %%
+def train(cell: pb.Cell) -> np.ndarray:
+    """Return the logits of all the cell's pairs, as (seeds, pairs, templates, halves)."""
+    probes = [pb.CCS(restarts=3, epochs=epochs, random_state=s) for s in range(seed, seed + 3)]
+    return np.stack([cell.fit(probe).logits(cell.X) for probe in probes])
+
+
+example_logits = train(example)
+grid_logits = [train(cell) for cell in cells]
+
+# %% [markdown]
+# ## Figure 1, coloured in two ways
+#
+# Each point of the figure is one statement. Its height is its logit, which is its position along
+# CCS's direction. The horizontal axis is the **first principal component**, the direction in which
+# the states vary most.
+#
+# The paper's caption says that each statement is coloured by its truth. The authors' published code
+# gives both halves of a pair the pair's label, although one half is true and the other false. We
+# draw both colourings, for the example and for the grid's first cell.
+
+
+# %%
+def statements(cell: pb.Cell, logits: np.ndarray) -> pd.DataFrame:
+    """Describe both halves of 200 training pairs, under the first seed and template."""
+    rows = np.flatnonzero(cell.labelled_train)[:200]
+    halves = np.concatenate(cell.normalisation(cell.X[rows])[:, 0])
+    columns = {
+        "component": PCA(1, svd_solver="full").fit_transform(halves)[:, 0],
+        "logit": logits[0, rows, 0].ravel(),
+        "truth": (cell.y[rows, None] == [0, 1]).ravel().astype(int),
+        "label": cell.y[rows].repeat(2),
+    }
+    return pd.DataFrame(columns).assign(cell=cell.title)
+
+
+points = statements(example, example_logits)
+if cells[0].title != example.title:
+    points = pd.concat([points, statements(cells[0], grid_logits[0])])
 
 # %% tags=["hide-input"]
-def boundary_of(ccs: pb.CCS) -> float:
-    """The projection on the unit direction at which the output is one half."""
-    return -ccs.bias_ / ccs.norm_
-
-
-def statements_of(cell: Cell, ccs: pb.CCS, *, test: bool = False) -> pd.DataFrame:
-    """A row for each half of each labelled training or test pair, under the first template."""
-    known = cell.test if test else cell.labelled_train
-    halves = np.concatenate(cell.normalisation(cell.X[known])[:, 0])
-    label, side = cell.y[known].repeat(2), np.tile([0, 1], known.sum())
-    return pd.DataFrame(
-        {
-            "half": np.where(side, "positive", "negative"),
-            "statement is true": side == label,
-            "question's label": label,
-            "first component": PCA(1, svd_solver="full").fit_transform(halves)[:, 0],
-            "projection": halves @ ccs.direction_,
-        }
-    )
-
-
-@plots.styled()
-def statements_and_boundary(statements: pd.DataFrame, boundary: float) -> Figure:
-    figure, axes = plots.panels(2, height=3.9, sharex=True, sharey=True)
-    titles = {
-        "statement is true": "Coloured by the statement's truth",
-        "question's label": "Coloured by the question's label",
-    }
-    for panel, (column, title) in zip(axes, titles.items(), strict=True):
-        x, y = statements["first component"], statements["projection"]
-        plots.scatter_by_label(
-            panel, x, y, statements[column].astype(int), names=("false", "true"), size=9
-        )
-        panel.axhline(boundary, color=plots.INK, linewidth=1.2, label="CCS outputs 0.5")
-        panel.set(title=title, xlabel="first principal component")
-    axes[0].set_ylabel("projection on CCS's direction")
+COLOURINGS = {"truth": "by the statement's truth", "label": "by the pair's label"}
+pictured = points.groupby("cell", sort=False)
+with plots.styled():
+    figure, axes = plots.panels(2, len(pictured), height=0.6 + 2.9 * len(pictured), sharey="row")
+    for row, (title, part) in zip(np.reshape(axes, (-1, 2)), pictured, strict=True):
+        for panel, (column, words) in zip(row, COLOURINGS.items(), strict=True):
+            x, y = part["component"], part["logit"]
+            plots.scatter_by_label(panel, x, y, part[column], names=("false", "true"), size=12)
+            panel.axhline(0, color=plots.INK, linewidth=1.2, label="the hyperplane", zorder=4)
+            panel.set(title=f"{title},\n{words}", xlabel="first principal component")
+        row[0].set_ylabel("logit")
     plots.legend(figure)
-    return figure
-
-
-statements, boundary = statements_of(cell, ccs), boundary_of(ccs)
 show(
     "figure-1",
-    statements,
-    statements_and_boundary(statements, boundary),
-    caption=f"Figure 1 for {cell.title}: both halves of the training pairs. The left panel is "
-    "coloured as the paper describes, and the right as its authors' code does.",
-    alt="Two scatter plots of statements, by first principal component and projection on the CCS "
-    "direction, with a horizontal line where CCS outputs one half.",
+    points,
+    figure,
+    caption="Colouring by the pair's label hides whatever the probe separates. Each row shows the "
+    "same training statements twice: on the left coloured as the paper describes, and on the right "
+    "as its authors' code does.",
+    alt="Scatter plots of statements, by first principal component and logit, with a horizontal "
+    "line at the logit zero. The left ones are coloured by truth, and the right by the pair's label.",
 )
 
 # %% [markdown]
-# The right panel is a warning. The authors' code gives both halves of a pair the label of their
-# question, although one half is true and the other false. Every pair then puts one colour on both
-# sides of a perfect boundary, so that picture looks mixed however good the probe is.
+# A perfect probe puts one half of every pair above the line and the other below it. If the two have
+# the same colour, each colour ends up half above and half below. So a picture coloured by the
+# pair's label looks mixed even for a perfect probe.
 #
-# ## Measuring the claim
-#
-# Plot each *pair* as one point. The displacement rule is the diagonal. In the grey squares both
-# halves lie on one side of the hyperplane, so the hyperplane must be wrong about one of them.
+# To put numbers on this, we score every test statement in three ways. The intervals resample the
+# seeds and the test pairs.
 
 
-# %% tags=["hide-input"]
-@plots.styled()
-def pairs_and_rules(statements: pd.DataFrame, boundary: float) -> Figure:
-    figure, (panel,) = plots.panels(height=4.8)
-    negative, positive = (
-        statements[statements["half"] == half] for half in ("negative", "positive")
-    )
-    x, y = negative["projection"].to_numpy(), positive["projection"].to_numpy()
-    low, high = np.array([min(x.min(), y.min(), boundary), max(x.max(), y.max(), boundary)])
-    low, high = low - 0.05 * (high - low), high + 0.05 * (high - low)
-    for end, label in ((low, "both halves on one side"), (high, None)):
-        panel.fill_between(
-            [boundary, end], boundary, end, color="#e8e8e8", linewidth=0, label=label
-        )
-    panel.plot([low, high], [low, high], color=plots.INK, linewidth=1.2, label="displacement rule")
-    plots.scatter_by_label(panel, x, y, negative["question's label"].to_numpy(), size=12)
-    panel.set(xlim=(low, high), ylim=(low, high), aspect=1)
-    panel.set(xlabel="projection of the negative half", ylabel="projection of the positive half")
-    plots.legend(figure, 2)
-    return figure
-
-
-statements = statements_of(cell, ccs, test=True)
-show(
-    "pairs-and-rules",
-    statements[["half", "question's label", "projection"]],
-    pairs_and_rules(statements, boundary),
-    caption=f"Only in the grey squares can the two rules disagree. Test pairs of {cell.title}.",
-    alt="A scatter plot of each pair's positive projection against its negative projection, with "
-    "the diagonal, and two grey squares where both halves are on one side of the hyperplane.",
-)
-
-# %% tags=["hide-input"]
-HYPERPLANE, DISPLACEMENT = "CCS's hyperplane", "displacement rule"
-
-
-def rule_hits(cell: Cell, ccs: pb.CCS) -> dict[str, Floats]:
-    """For each rule, the share of each pair's statements that it gets right."""
-    projections = ccs.project(cell.X)
-    truth = np.broadcast_to(np.arange(2) == cell.y[:, None, None], projections.shape)
-    known = cell.labelled_train
-    false, true, cuts = roc_curve(truth[known].ravel(), projections[known].ravel())
-    chosen = {
-        HYPERPLANE: projections > boundary_of(ccs),
-        "best parallel hyperplane": projections >= cuts[(true - false).argmax()],
-        DISPLACEMENT: projections > projections[..., ::-1],
+# %%
+def score(cell: pb.Cell, logits: np.ndarray) -> pd.DataFrame:
+    """Score the statements. Row 0 is the test pairs, and each other row is a resample."""
+    logits, label = logits[:, cell.test], cell.y_test[:, None, None]
+    truth = label == [0, 1]
+    right = {
+        "hyperplane": (logits > 0) == truth,
+        "by label": (logits > 0) == label,
+        "ranking": (logits > logits[..., ::-1]) == truth,
     }
-    return {rule: (values == truth).mean((1, 2)) for rule, values in chosen.items()}
+    shares = np.stack(list(right.values()), axis=-1).mean(axis=(2, 3))  # (seeds, pairs, 3)
+    seeds = intervals.resamples(len(logits), cell.title)
+    pairs = intervals.resamples(len(label), cell.data)
+    draws = [shares[s][:, p].mean(axis=(0, 1)) for s, p in zip(seeds, pairs, strict=True)]
+    return pd.DataFrame(draws, columns=list(right))
 
 
-def accuracies(cell: Cell, ccs: pb.CCS) -> pd.DataFrame:
-    rules = rule_hits(cell, ccs)
-    return pd.DataFrame(
-        {
-            "rule": rule,
-            "training": right[cell.labelled_train].mean(),
-            **intervals.mean(right[cell.test])._asdict(),
-        }
-        for rule, right in rules.items()
-    ).rename(columns={"value": "test"})
+# %%
+estimate = intervals.Estimate.from_resamples
+example_scores = score(example, example_logits).apply(estimate, result_type="reduce")
+scores = [score(cell, logits) for cell, logits in zip(cells, grid_logits, strict=True)]
+first_scores = scores[0].apply(estimate, result_type="reduce")
 
-
-table(
-    "hyperplane",
-    accuracies(cell, ccs),
-    "The share of statements judged rightly, with 95% intervals over test pairs. The parallel "
-    "hyperplane has the offset that does best on the training labels.",
+# %% tags=["hide-input"]
+finding(
+    "colouring",
+    "**The colouring in the authors' code cannot show whether a hyperplane separates true from "
+    "false.** For {cell}, a share of {by_truth:.2f} of the test statements lie on their colour's "
+    "side of the line when they are coloured by truth. Coloured by the pair's label, with the same "
+    "probe, the share is {by_label:.2f}.",
+    cell=cells[0].title,
+    by_truth=first_scores["hyperplane"],
+    by_label=first_scores["by label"],
+)
+finding(
+    "figure-1-cell",
+    "For {cell}, the hyperplane's accuracy is {hyperplane:.2f}, and that of ranking is "
+    "{ranking:.2f}. Guessing gives 0.5.",
+    cell=example.title,
+    hyperplane=example_scores["hyperplane"],
+    ranking=example_scores["ranking"],
 )
 
 # %% [markdown] tags=["published"]
-# As in the paper, the hyperplane does not separate the statements. But here the displacement rule
-# does hardly any better. On this cell the colours mix because the probe is weak, and the picture is
-# no evidence that CCS succeeds where a hyperplane fails.
-
+# We chose the lower row's cell knowing that CCS is accurate there. Its hyperplane separates the
+# statements well, and the code's colouring hides that. In the paper's own cell, in the upper row,
+# the colours mix either way, but ranking does hardly better. The probe is simply weak there, so
+# that picture is no evidence that CCS succeeds where a hyperplane fails.
 
 # %% [markdown]
-# ## In every cell
+# ## What ranking gains
 #
-# One probe cannot settle the claim. So we measure the displacement rule's gain over the hyperplane
-# in every cell of [the main comparison](comparison.ipynb). The intervals are **paired**: both rules
-# are scored on the same resamples of the test pairs.
+# The two rules differ only on pairs whose halves lie on the same side of the hyperplane. If ranking
+# beats chance on those pairs, it is the more accurate rule, and CCS succeeds where its hyperplane
+# does not. So we measure the **gain**, ranking's accuracy minus the hyperplane's, in every cell.
 
+# %%
+gains = [one["ranking"] - one["hyperplane"] for one in scores]
+mean_gain = estimate(np.mean(gains, axis=0))
+by_cell = pd.DataFrame([estimate(gain) for gain in gains]).assign(
+    model=[cell.model_title for cell in cells], dataset=[cell.data_title for cell in cells]
+)
 
 # %% tags=["hide-input"]
-def gains(comparison: Comparison) -> pd.DataFrame:
-    rows = []
-    for one in comparison.results:
-        right = rule_hits(one.cell, one.ccs)
-        gain = intervals.mean((right[DISPLACEMENT] - right[HYPERPLANE])[one.cell.test])
-        rows.append(cell_columns(one.cell) | gain._asdict())
-    return pd.DataFrame(rows)
-
-
-cells = needs.cells()
-require(all(one.labelled for one in cells), "it needs labels, and some of the data has none")
-comparison = Comparison(cells, Protocol(epochs, seed, lambda_scale, smr_mean, md_solver))
-gained = gains(comparison)
 show(
     "hyperplane-gains",
-    gained,
-    plots.dot_plot(gained, "displacement rule's gain in test accuracy"),
-    caption="What CCS gains by ranking the two halves, with paired 95% intervals over test pairs.",
+    by_cell[["model", "dataset", "value", "low", "high"]],
+    plots.dot_plot(by_cell, "ranking's accuracy minus the hyperplane's"),
+    caption="What CCS gains by ranking the two halves, on the test pairs of each cell. The 95% "
+    "intervals are over seeds and test pairs.",
     alt="For each model and data set, the gain in accuracy with its interval, beside a line at zero.",
 )
+card(
+    "hyperplane",
+    "CCS needs no separating hyperplane",
+    paper="the algebra above and Figure 1, with no number",
+    quantity="Ranking's mean gain in accuracy over the hyperplane",
+    ours=mean_gain,
+    above=0,
+)
 
+# %% [markdown]
+# A card like this one says whether we see a claim of the paper on the states that we have. Whether
+# it would hold for other models and data sets is a second question. `pb.mean_over_cells` answers
+# that with a wider interval, which treats our models and data sets as samples.
+#
+# We also ask whether the gain is special to CCS. For comparison we take the direction from the mean
+# false statement to the mean true one, which uses the labels and is called **mass-mean**.
+
+
+# %%
+def mass_mean_gain(cell: pb.Cell) -> float:
+    known = cell.labelled_train
+    direction = (2 * cell.y[known] - 1) @ cell.displacements[known]
+    result = score(cell, (cell.normalisation(cell.X) @ direction)[None]).iloc[0]
+    return result["ranking"] - result["hyperplane"]
+
+
+of_ccs = by_cell.rename(columns={"dataset": "data"}).assign(method="CCS")
+of_mass_mean = of_ccs.assign(method="mass-mean", value=[mass_mean_gain(cell) for cell in cells])
+over_cells = pb.mean_over_cells(pd.concat([of_ccs, of_mass_mean]), column="value")
+
+# %% tags=["hide-input"]
+finding(
+    "gain-over-cells",
+    "With the models and data sets as samples, CCS's gain is {ccs:.3f}. Mass-mean's is "
+    "{mass_mean:.3f}.",
+    ccs=over_cells.loc["CCS"],
+    mass_mean=over_cells.loc["mass-mean"],
+)
 
 # %% [markdown] tags=["published"]
-# The displacement rule gains about two points of accuracy, and gains something in most cells. One
-# cell supplies nearly a third of that, and the interval over cells includes zero. The gain is no
-# special virtue of CCS: two halves are better evidence than one. The rival on the card gains more.
-# It uses the labels, and points from the mean false statement to the mean true one.
+# So the gain is clear on these cells, but it is small, three cells supply most of it, and we cannot
+# be sure of it on others. Nor is it a special virtue of CCS. Two halves are better evidence than
+# one, and mass-mean gains more from them.
 
+# %% [markdown] tags=["published", "summary"]
+# **The paper is right that CCS needs no hyperplane, but in most of our tests that matters little.**
 
 # %% tags=["summary", "hide-input"]
-def gain_of_mass_mean(cell: Cell) -> float:
-    """The same gain for a supervised direction, whose hyperplane passes through the mean."""
-    projections = cell.normalisation(cell.X_test) @ scoring.mass_mean(cell)[0]
-    truth = np.arange(2) == cell.y_test[:, None, None]
-    ranked, cut = projections > projections[..., ::-1], projections > 0
-    return np.mean(ranked == truth) - np.mean(cut == truth)
-
-
-def judge(comparison: Comparison, gained: pd.DataFrame) -> Claim:
-    return Claim.over_cells(
-        "CCS needs no separating hyperplane",
-        "no number, only its Figure 1",
-        "The displacement rule's test accuracy minus the hyperplane's, in the mean over cells,",
-        "above",
-        0,
-        comparison.cells,
-        gained["value"],
-        control=(
-            "The same gain for a direction fitted to the labels",
-            np.mean([*map(gain_of_mass_mean, comparison.cells)]),
-        ),
-        why_no_verdict=comparison.why_no_verdict("CCS"),
-        headline=True,
-        quantity="accuracy gained by ranking",
-        shown_in="hyperplane-gains",
-    )
-
-
-verdicts("hyperplane", [judge(comparison, gained)])
+means = sum(one.iloc[0] for one in scores) / len(scores)
+finding(
+    "ranking",
+    "CCS's answers do not depend on its hyperplane. On average over the models and data sets here, "
+    "ranking has an accuracy of {ranking:.3f} and the hyperplane {hyperplane:.3f}, a difference of "
+    "{gain:.3f}. The authors' code colours Figure 1 so that even a perfect probe would look mixed.",
+    ranking=means["ranking"],
+    hyperplane=means["hyperplane"],
+    gain=mean_gain,
+)
 
 # %% [markdown]
 # ## Limits
 #
-# The algebra is exact: CCS never uses its hyperplane to answer. The verdict is about something
-# more, namely whether that matters on these states. And it concerns hyperplanes at right angles to
-# CCS's direction. Some other hyperplane may separate the statements better.
-
-# %% [markdown] tags=["published"]
-# **Try it.** Set `model` to `"cross-encoder/nli-deberta-v3-small"` and `data` to `"rte"`. That cell
-# is recorded too, so nothing is downloaded.
+# We tested only CCS's own hyperplane, and some other may separate the statements better. The
+# paper's printed figure may have come from another version of the code than
+# [the one that we read](differences.ipynb).
+#
+# **Try it.** In `train`, replace `pb.CCS` by `pb.SupervisedProbe`, which is the same probe trained
+# on the labels. Does a hyperplane separate the statements now?
