@@ -1,13 +1,13 @@
 # %% [markdown]
 # # The Midpoint-Displacement loss
 #
-# CCS answers by a pair's **displacement** alone, the difference between its two states. So why does
-# it not simply find the direction in which displacements are largest? {cite:t}`fry2023` argue that
-# the sigmoid also makes it avoid directions in which a pair's **midpoint**, the mean of its two
-# states, is far from zero. Their **Midpoint-Displacement** (MD) loss makes that trade with no
-# sigmoid, and a weight $\lambda$ from 0 to 1 sets how much the midpoints count. We solve it
-# exactly, which the paper does not, and compare its direction with CCS's by their cosine, which is
-# 1 for the same direction.
+# CCS [answers by a pair's displacement alone](hyperplane.ipynb), the difference between its two
+# states. So does it simply find the direction in which displacements are largest?
+# {cite:t}`fry2023` argue that it also avoids directions in which a pair's midpoint, the mean of its
+# two states, is far from zero. Their **Midpoint-Displacement** (MD) loss makes that trade openly,
+# with a weight $\lambda$ from 0 to 1 for the midpoints. We solve it exactly, and compare its
+# direction with CCS's by their **cosine**, which is 1 for the same direction and near 0 for
+# unrelated ones.
 
 # %% tags=["parameters"]
 model: str = "google/flan-t5-base"  # a hub name or a local folder
@@ -22,66 +22,48 @@ seed: int = 0
 # %% tags=["needs", "hide-input"]
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+import scipy.linalg
+import torch
+from matplotlib.ticker import LogLocator
 from scipy.special import expit
+from sklearn.preprocessing import normalize
 
 import probebook as pb
 from probebook.book import interactive, plots
-from probebook.book.display import say, show
+from probebook.book.display import finding, show
 from probebook.book.needs import Needs
-from probebook.evaluation import scoring
-from probebook.evaluation.cells import Cell
-from probebook.probes import losses
-from probebook.probes.inputs import Floats, check_choice
-from probebook.probes.protocol import train_ccs
-from probebook.probes.training import Trainer
+from probebook.evaluation import intervals
+from probebook.probes.inputs import check_choice
 
+check_choice("lambda_scale", lambda_scale, ("authors", "text"))
 needs = Needs([model], [data], layer, extraction, normalise)
 
 # %% [markdown]
-# ## The sigmoid saturates
+# ## The paper's argument
 #
-# Describe a pair of normalised states by its displacement $u = \phi^+ - \phi^-$ and its sum
-# $v = \phi^+ + \phi^-$, which is twice its midpoint. CCS wants the two outputs far apart. A large
-# displacement along its weights $\theta$ is not enough for that: the midpoint must also lie where
-# the sigmoid is steep.
-
+# CCS wants the two outputs of a pair far apart. A large displacement along its direction is not
+# enough for that. The midpoint must also lie where the sigmoid is steep.
 
 # %% tags=["hide-input"]
-@plots.styled()
-def saturation(pairs: pd.DataFrame) -> Figure:
-    """`pairs` has two rows, of the logits `negative` and `positive`."""
+two_pairs = pd.DataFrame({"negative": [-1.5, 2.5], "positive": [1.5, 5.5]})
+with plots.styled():
     figure, (panel,) = plots.panels(height=3.1)
     logits = np.linspace(-4, 7, 200)
     panel.plot(logits, expit(logits), color=plots.INK, linewidth=1.2)
-    for ends, colour in zip(
-        pairs[["negative", "positive"]].to_numpy(), (plots.BLUE, plots.ORANGE), strict=True
-    ):
+    for ends, colour in zip(two_pairs.to_numpy(), (plots.BLUE, plots.ORANGE), strict=True):
         outputs = expit(ends)
         label = f"midpoint {ends.mean():g}: outputs differ by {outputs[1] - outputs[0]:.2f}"
         panel.plot(ends, outputs, "o", color=colour, markersize=8, label=label, zorder=3)
         panel.vlines(ends, 0, outputs, colour, ":", linewidth=1)
         panel.hlines(outputs, -4, ends, colour, ":", linewidth=1)
-        panel.plot(
-            ends,
-            [0, 0],
-            [-4, -4],
-            outputs,
-            color=colour,
-            linewidth=7,
-            solid_capstyle="butt",
-            clip_on=False,
-        )
+        bars = {"color": colour, "linewidth": 7, "solid_capstyle": "butt", "clip_on": False}
+        panel.plot(ends, [0, 0], [-4, -4], outputs, **bars)
     panel.set(xlim=(-4, 7), ylim=(0, 1.05), xlabel="logit θᵀφ + b", ylabel="output p")
     plots.legend(figure, 1)
-    return figure
-
-
-two_pairs = pd.DataFrame({"negative": [-1.5, 2.5], "positive": [1.5, 5.5]})
 show(
     "saturation",
     two_pairs,
-    saturation(two_pairs),
+    figure,
     caption="Two invented pairs with the same displacement. The sigmoid flattens the one whose "
     "midpoint is far from zero.",
     alt="A sigmoid curve with two pairs of points, each three logits apart. The pair around zero "
@@ -89,9 +71,11 @@ show(
 )
 
 # %% [markdown]
-# So CCS should favour directions with large displacements and small midpoints. For a unit vector
-# $\theta$, let $\sigma_d^2$ be the mean of $(\theta^\top u)^2$ over the training pairs, and
-# $\sigma_m^2$ the mean of $(\theta^\top v)^2$. The paper's equation 6 trades one against the other:
+# So CCS should favour directions with large displacements and small midpoints. For a pair's
+# normalised states $\phi^\pm$, write $u = \phi^+ - \phi^-$ for the displacement and
+# $v = \phi^+ + \phi^-$ for twice the midpoint. Along a direction $\theta$, let $\sigma_d^2$ be the
+# mean of $(\theta^\top u)^2$ over the training pairs, and $\sigma_m^2$ the mean of
+# $(\theta^\top v)^2$. The paper's equation 6 trades one against the other:
 #
 # $$
 # L_\text{MD} = (\lambda - 1)\,\sigma_d^2 + \lambda\,\sigma_m^2
@@ -100,234 +84,267 @@ show(
 # ## An exact solution
 #
 # The authors minimise this by gradient descent. But stack the $n$ displacements as the rows of $U$,
-# and the sums as the rows of $V$. Then the loss is a quadratic form:
+# and the $v$ as the rows of $V$. Then the loss is a quadratic form:
 #
 # $$
 # L_\text{MD} = \theta^\top \frac{(\lambda - 1)\,U^\top U + \lambda\,V^\top V}{n}\,\theta
 # $$
 #
-# Among unit vectors, its minimum is the eigenvector with the lowest eigenvalue. At $\lambda = 0$
-# that is the first principal component of the displacements (**PCA**). The whole method fits in a
-# few lines, which we can check against the library:
+# Among vectors of length 1, its minimum is the eigenvector with the lowest eigenvalue. At
+# $\lambda = 0$ that is the first principal component of the displacements, which we call **PCA**.
+# Here is the whole method, checked against the library's on one cell (one model on one data set):
 
 # %%
-cell = needs.cell()
-X, lam = cell.X_train, 0.5
-
-phi = (X - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1)
-phi = phi.reshape(-1, 2, X.shape[-1])
+cell = pb.load_cells(model, data, layer=layer, **extraction)[-1].normalised_by(normalise)
+phi = np.concatenate(cell.normalisation(cell.X_train))  # Each template counts as a pair.
 U, V = phi[:, 1] - phi[:, 0], phi[:, 1] + phi[:, 0]
-theta = np.linalg.eigh((lam - 1) * U.T @ U + lam * V.T @ V).eigenvectors[:, 0]
+UU, VV = U.T @ U, V.T @ V
 
-print(f"cosine between the two directions: {abs(theta @ pb.MD(lam).fit(X).direction_):.6f}")
+
+def solve_md(lam: float) -> np.ndarray:
+    _, eigenvectors = scipy.linalg.eigh((lam - 1) * UU + lam * VV, subset_by_index=[0, 0])
+    return eigenvectors[:, 0]
+
+
+print(f"cosine to pb.MD: {abs(solve_md(0.5) @ pb.MD(0.5).fit(cell.X_train).direction_):.6f}")
 
 # %% [markdown]
-# Solving such a problem exactly is not our idea. At $\lambda = \frac12$ it is the contrastive
-# eigenproblem of {cite:t}`schouten2025`. With one template, it is also an earlier probe called VINC
+# The idea is not ours. At $\lambda = \frac12$ this is the contrastive eigenproblem of
+# {cite:t}`schouten2025`. With one template, it is also an earlier probe called VINC
 # {cite:p}`vinc2023`.
-
-# %% [markdown]
+#
 # ## Where CCS sits in the trade
 #
-# As $\lambda$ goes from 0 to 1, the exact solution traces the edge of what is possible: no
-# direction has both larger displacements and smaller midpoints. If the paper's idea is right, CCS
-# probes should lie near that edge, and random directions far from it.
-#
-# The authors' code measures the midpoint $v/2$ where their text has $v$. So a $\lambda$ on **the
-# authors' scale**, as printed in their tables, is $\lambda / (4 - 3\lambda)$ in equation 6. Both
-# scales run from 0 to 1, and each figure says which it uses.
+# We solve MD at 25 values of $\lambda$, packed towards 1. The paper's tables print $\lambda$ on
+# [**the authors' scale**](differences.ipynb), which is $\lambda / (4 - 3\lambda)$ in equation 6, so
+# by default we convert it.
+
+# %%
+lambdas = (1 - np.logspace(0, -3, 25)).round(4)
+in_equation = lambdas / (4 - 3 * lambdas) if lambda_scale == "authors" else lambdas
+md = np.array([solve_md(lam) for lam in in_equation])
+
+# %% [markdown]
+# CCS ends in a different direction from each random start, so we train thirty probes side by side,
+# with [the loop that we wrote before](contrast_pairs.ipynb). As in the paper, "CCS" is the best of
+# the first ten. The other twenty are the **reference probes**, and a direction's **cosine to CCS** is
+# its mean cosine with them, without signs. Ten more starts stay untrained, as random directions.
+
+# %%
+starts = normalize(np.random.RandomState(seed).standard_normal((40, phi.shape[-1])))
+weights = torch.tensor(starts[:30], dtype=torch.float32, requires_grad=True)
+biases = torch.zeros(30, requires_grad=True)
+optimiser = torch.optim.AdamW([weights, biases], lr=0.01)
+halves = torch.tensor(phi, dtype=torch.float32)
+for _ in range(epochs):
+    p_neg, p_pos = torch.sigmoid(halves @ weights.T + biases).unbind(1)
+    losses = ((1 - p_pos - p_neg) ** 2 + torch.minimum(p_pos, p_neg) ** 2).mean(0)
+    optimiser.zero_grad()
+    losses.sum().backward()
+    optimiser.step()
+
+trained = normalize(weights.detach().double().numpy())
+ccs, references, random = trained[losses[:10].argmin()], trained[10:], starts[30:]
+
+# %% [markdown]
+# We measure each direction's $\sigma_d$, $\sigma_m$ and cosine to CCS. If there are labels, we also
+# measure its test accuracy, with whichever sign scores better, as the paper does.
+
+
+# %%
+def right_answers(theta: np.ndarray) -> np.ndarray:
+    right = ((cell.by_template[cell.test] @ theta > 0) == cell.y_test[:, None]).mean(axis=1)
+    return right if right.mean() >= 0.5 else 1 - right
+
+
+def measure(theta: np.ndarray) -> dict[str, float]:
+    row = {"sigma_d": np.std(U @ theta), "sigma_m": np.std(V @ theta)}  # The means are zero.
+    row["cosine"] = np.abs(references @ theta).mean()
+    if cell.labelled:
+        row["accuracy"] = right_answers(theta).mean()
+    return row
+
+
+directions = {"MD": md, "CCS": [ccs], "reference": references, "random": random}
+rows = [{"method": name} | measure(theta) for name in directions for theta in directions[name]]
+probes = pd.DataFrame(rows).assign(**{"lambda": pd.Series(lambdas)})
+
+# %% [markdown]
+# As $\lambda$ goes from 0 to 1, MD traces the edge of what is possible: no direction has both larger
+# displacements and smaller midpoints. If the paper is right, CCS should lie near that edge.
 
 # %% tags=["hide-input"]
-# Evenly spaced in log(1 − λ), since nearly everything happens close to 1.
-LAMBDAS = (1 - np.logspace(0, -3, 25)).round(4)
-
-
-def shadows(directions: Floats, references: Floats, pca: Floats) -> Floats:
-    """Coordinates `(k, 2)` in the plane of the references' average direction and PCA's."""
-    along = np.linalg.svd(references, full_matrices=False).Vh[0]
-    along *= np.sign(along @ pca) or 1
-    across = pca - (pca @ along) * along
-    plane = np.column_stack([along, across / (np.linalg.norm(across) or 1)])
-    return np.where(directions @ along < 0, -1, 1)[:, None] * directions @ plane
-
-
-def along_lambda(cell: Cell, lambda_scale: str, epochs: int, seed: int) -> pd.DataFrame:
-    """A row for exact MD at each λ, then one for each of the twenty CCS probes and ten random."""
-    check_choice("lambda_scale", lambda_scale, ("authors", "text"))
-    lams = losses.text_lambda(LAMBDAS) if lambda_scale == "authors" else LAMBDAS
-    trainer = Trainer(cell.X_train, epochs=epochs, random_state=seed)
-    _, references = train_ccs(trainer)
-    directions = {
-        "MD": trainer.md_exact(lams).directions,
-        "CCS": references,
-        "Random": trainer.random(10).directions,
-    }
-    frames = []
-    for method, found in directions.items():
-        frame = scoring.describe_directions(cell, found, references)
-        if method == "CCS":  # Leave out each probe's cosine of 1 with itself.
-            frame["cosine"] = (frame["cosine"] * len(found) - 1) / (len(found) - 1)
-        if method != "Random":
-            frame[["along CCS", "towards PCA"]] = shadows(found, references, directions["MD"][0])
-        frame.insert(0, "lambda", LAMBDAS if method == "MD" else np.nan)
-        frame.insert(0, "method", method)
-        frames.append(frame)
-    return pd.concat(frames, ignore_index=True)
-
-
-# %% tags=["hide-input"]
-probes = along_lambda(cell, lambda_scale, epochs, seed)
-
-
-# %% tags=["hide-input"]
-@plots.styled()
-def frontier(probes: pd.DataFrame) -> Figure:
+of = dict(list(probes.groupby("method")))
+SIZES = ["sigma_m", "sigma_d"]
+with plots.styled():
     figure, (panel,) = plots.panels(height=3.8)
-    md, ccs, random = (probes[probes["method"] == name] for name in ("MD", "CCS", "Random"))
-    panel.plot(md["sigma_m"], md["sigma_d"], ".-", color=plots.BLUE, label="exact MD, along λ")
-    for _, row in md[md["lambda"].isin([0, 0.9, 0.99, 0.999])].iterrows():
-        panel.annotate(
-            f"λ = {row['lambda']:g}", (row["sigma_m"], row["sigma_d"]), (-4, 7),
-            textcoords="offset points", ha="right", color=plots.BLUE,
-        )  # fmt: skip
-    panel.scatter(
-        ccs["sigma_m"], ccs["sigma_d"], 30, plots.ORANGE, marker="^", label="CCS", zorder=3
-    )
-    panel.scatter(random["sigma_m"], random["sigma_d"], 24, plots.GREY, marker="x", label="random")
-    panel.set(xscale="log", yscale="log", ylabel="σ_d, the size of the displacements")
-    panel.margins(0.2, 0.12)
-    ticks = [digit * 10.0**power for power in range(-6, 4) for digit in (1, 3)]
-    (left, right), (bottom, top) = panel.get_xlim(), panel.get_ylim()
-    plots.log_axis(
-        panel, [t for t in ticks if left <= t <= right], "σ_m, the size of the midpoints"
-    )
-    panel.set_yticks(shown := [t for t in ticks if bottom <= t <= top], [f"{t:g}" for t in shown])
+    panel.plot(*SIZES, ".-", data=of["MD"], color=plots.BLUE, label="MD, along λ")
+    panel.plot(*SIZES, "^", data=of["reference"], color=plots.ORANGE, label="CCS references")
+    panel.plot(*SIZES, "x", data=of["random"], color=plots.GREY, label="random")
+    for lam, *place in of["MD"][["lambda", *SIZES]].to_numpy()[::8]:
+        beside = {"xytext": (-4, 7), "textcoords": "offset points", "ha": "right"}
+        panel.annotate(f"λ = {lam:g}", place, color=plots.BLUE, **beside)
+    panel.set(xscale="log", xlabel="σ_m, the size of the midpoints", xmargin=0.2)
+    panel.set(yscale="log", ylabel="σ_d, the size of the displacements", ymargin=0.12)
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}")
+    panel.minorticks_off()
     plots.legend(figure)
-    return figure
-
-
 scale = "the authors' scale" if lambda_scale == "authors" else "the scale of equation 6"
 show(
     "md-frontier",
-    probes[["method", "lambda", "sigma_m", "sigma_d"]],
-    frontier(probes),
-    caption="No direction lies above the MD curve. Twenty CCS probes and ten random directions, on "
-    f"the training pairs of {cell.title}; λ is on {scale}.",
+    probes[["method", "lambda", *SIZES]].query("method != 'CCS'"),
+    figure,
+    caption="No direction lies above MD's curve. Twenty CCS probes and ten random directions, on the "
+    f"training pairs of {cell.title}, with λ on {scale}.",
     alt="The size of the displacements against the size of the midpoints, on logarithmic axes: a "
     "curve for MD along lambda, and points for CCS probes and random directions.",
 )
 
 # %% [markdown] tags=["published"]
-# The CCS probes lie a little below MD's edge, and far from the random directions.
+# The CCS probes lie below that edge, but much nearer to it than random directions do. Beside PCA,
+# at $\lambda = 0$, they have given up most of the displacement for far smaller midpoints.
 
 # %% [markdown]
-# ## Likeness and accuracy along λ
+# ## Does MD find CCS's direction?
 #
-# Two directions can share $\sigma_d$ and $\sigma_m$ and still point apart. The test of that is the
-# cosine. We also score each direction as the paper does, by $\max(a, 1 - a)$ for its test accuracy
-# $a$, so that its sign does not matter.
+# Two directions can share $\sigma_d$ and $\sigma_m$ and still point apart, so the real test is the
+# cosine. It cannot reach 1, because the references differ among themselves. About the best that any
+# direction can do is their **average direction**.
 
+# %%
+average = np.sign(references @ ccs) @ references
+average /= np.linalg.norm(average)
+closest = np.abs(md @ references.T).mean(axis=1).argmax()
+
+compared = {"pca": md[0], "md": md[closest], "ccs": ccs, "ceiling": average}
+cosines = {name: intervals.mean(np.abs(references @ theta)) for name, theta in compared.items()}
+if cell.labelled:
+    change = intervals.mean(right_answers(md[closest]) - right_answers(md[0]))
 
 # %% tags=["hide-input"]
-@plots.styled()
-def likeness_and_accuracy(probes: pd.DataFrame) -> Figure:
-    labels = {"cosine": "mean cosine to CCS", "accuracy": "test accuracy"}
-    columns = [column for column in labels if column in probes]
-    figure, axes = plots.panels(len(columns), height=3.3)
-    md, ccs, random = (probes[probes["method"] == name] for name in ("MD", "CCS", "Random"))
-    for panel, column in zip(axes, columns, strict=True):
-        panel.plot(
-            plots.lambda_position(md["lambda"]),
-            md[column],
-            ".-",
-            color=plots.BLUE,
-            label="exact MD",
-        )
-        panel.axhline(ccs[column].mean(), color=plots.ORANGE, linestyle="--", label="CCS")
-        panel.axhline(random[column].mean(), color=plots.GREY, linestyle=":", label="random")
-        panel.set_ylabel(labels[column])
-        plots.lambda_axis(panel)
-    axes[0].set_ylim(0, 1.02)
-    plots.legend(figure)
-    return figure
+titles = {"cosine": "cosine to CCS", "accuracy": "test accuracy"}
+titles = {column: title for column, title in titles.items() if column in probes}
+x = plots.lambda_position(lambdas)
 
 
-def lambda_slider(probes: pd.DataFrame) -> dict:
-    titles = {"cosine": "mean cosine to CCS", "accuracy": "test accuracy"}
-    columns = [column for column in titles if column in probes]
-    md, ccs, random = (probes[probes["method"] == name] for name in ("MD", "CCS", "Random"))
-    x, ticks = plots.lambda_position(md["lambda"]), [0, 0.9, 0.99, 0.999]
+def lines(column: str) -> list[tuple]:
+    """Return the x, y, colour, name and dashes of each line in a panel."""
+    drawn = [
+        (x, of["MD"][column], plots.BLUE, "MD", "solid"),
+        ([0, 3], [of["CCS"][column].mean()] * 2, plots.ORANGE, "CCS", "dash"),
+        ([0, 3], [of["random"][column].mean()] * 2, plots.GREY, "random", "dot"),
+    ]
+    if column == "accuracy":
+        drawn.append(([0, 3], [0.5, 0.5], plots.INK, "chance", "dashdot"))
+    return drawn
+
+
+def lambda_slider() -> dict:
+    """Draw MD's direction as an arrow, in the plane of CCS's average direction and PCA's."""
+    along = average * np.copysign(1, average @ md[0])
+    plane = normalize([along, md[0] - (md[0] @ along) * along]).T
+    path, dots = (np.sign(one @ along)[:, None] * one @ plane for one in (md, references))
+    low = min(path[:, 1].min(), dots[:, 1].min(), 0) - 0.05
+    ticks = [0, 0.9, 0.99, 0.999]
     axis = {"title": "λ", "tickvals": plots.lambda_position(ticks).tolist(), "ticktext": ticks}
-    figure = interactive.panels(
-        {
-            "x": {"title": "along CCS's average direction", "range": [0, 1.05], "constrain": "domain"},
-            "y": {"title": "towards PCA", "scaleanchor": "x", "constrain": "domain"},
-        },
-        *({"title": titles[column], "x": axis | {"range": [-0.1, 3.1]}} for column in columns),
-    )  # fmt: skip
-    trace, plane = interactive.trace, ["along CCS", "towards PCA"]
-    low = min(probes["towards PCA"].min(), 0) - 0.05
-    angles = np.linspace(np.arcsin(max(low, -1)), np.pi / 2, 25)
-    figure.update_layout(yaxis_range=[low, 1.05])
-    figure.add_trace(trace(0, np.cos(angles), np.sin(angles), plots.PALE))
-    figure.add_trace(trace(0, *md[plane].T.to_numpy(), plots.SKY, line_dash="dot"))
-    figure.add_trace(trace(0, *ccs[plane].T.to_numpy(), plots.ORANGE, mode="markers"))
-    for panel, column in enumerate(columns, 1):
-        lines = [
-            (x, md[column], plots.BLUE, "exact MD", "solid"),
-            ([0, 3], [ccs[column].mean()] * 2, plots.ORANGE, "CCS", "dash"),
-            ([0, 3], [random[column].mean()] * 2, plots.GREY, "random", "dot"),
-        ]
-        for *line, name, dash in lines:
-            figure.add_trace(trace(panel, *line, name * (panel == 1), line_dash=dash))
+    top = {
+        "x": {"title": "along CCS's average direction", "range": [0, 1.05], "constrain": "domain"},
+        "y": {"title": "towards PCA", "range": [low, 1.05], "constrain": "domain"},
+    }
+    below = [{"title": title, "x": axis | {"range": [-0.1, 3.1]}} for title in titles.values()]
+    figure = interactive.panels(top, *below).update_layout(yaxis_scaleanchor="x")
 
-    steps, dot = [], {"mode": "markers", "marker_size": 11}
-    for place, row in zip(x, md.to_dict("records"), strict=True):
-        arrow = {"symbol": "arrow", "angleref": "previous", "size": [0, 14]}
-        ends = ([0, row[name]] for name in plane)
-        moving = [trace(0, *ends, plots.BLUE, mode="lines+markers", marker=arrow, line_width=3)]
-        moving += [trace(k, [place], [row[c]], plots.BLUE, **dot) for k, c in enumerate(columns, 1)]
-        values = "\n".join(f"{c} {row[c]:.2f}, against CCS's {ccs[c].mean():.2f}" for c in columns)
-        tick = f"{row['lambda']:g}"
-        steps.append(interactive.Step(tick, f"λ = {tick}\n{values}", moving))
+    trace, angles = interactive.trace, np.linspace(np.arcsin(max(low, -1)), np.pi / 2, 25)
+    figure.add_trace(trace(0, np.cos(angles), np.sin(angles), plots.PALE))
+    figure.add_trace(trace(0, *path.T, plots.BLUE, line_width=1))
+    figure.add_trace(trace(0, *dots.T, plots.ORANGE, mode="markers"))
+    for panel, column in enumerate(titles, 1):
+        for *line, dash in lines(column):
+            figure.add_trace(trace(panel, *line, line_dash=dash, showlegend=panel == len(titles)))
+
+    steps, head = [], {"symbol": "arrow", "angleref": "previous", "size": [0, 14]}
+    for place, tip, row in zip(x, path, of["MD"].to_dict("records"), strict=True):
+        arrow = trace(0, [0, tip[0]], [0, tip[1]], plots.BLUE, mode="lines+markers", marker=head)
+        moving, reading = [arrow.update(line_width=3)], [f"λ = {row['lambda']:g}"]
+        for panel, column in enumerate(titles, 1):
+            dot = trace(panel, [place], [row[column]], plots.BLUE, mode="markers", marker_size=11)
+            moving.append(dot)
+            reading.append(
+                f"{column} {row[column]:.2f}, against CCS's {of['CCS'][column].mean():.2f}"
+            )
+        steps.append(interactive.Step(f"{row['lambda']:g}", "\n".join(reading), moving))
     guide = (
-        "Slide λ. The arrow is MD's direction, and the dots are twenty CCS probes. We see them in the "
-        "plane of PCA and CCS's average direction. An arrow short of the arc points partly out of it."
+        "Slide λ. In the top panel the arrow is MD's direction, the thin blue line is the path of its "
+        "tip, and the orange dots are the reference probes. We see them in the plane of PCA and CCS's "
+        "average direction. An arrow that falls short of the grey arc points partly out of that plane."
     )
     return interactive.slider(figure, "λ", steps, guide)
 
 
+with plots.styled():
+    figure, axes = plots.panels(len(titles))
+    for panel, (column, title) in zip(axes, titles.items(), strict=True):
+        for *line, colour, name, dash in lines(column):
+            style = {"solid": ".-", "dash": "--", "dot": ":", "dashdot": "-."}[dash]
+            panel.plot(*line, style, color=colour, label=name)
+        panel.set_ylabel(title)
+        plots.lambda_axis(panel)
+    axes[0].set_ylim(0, 1.02)
+    plots.legend(figure)
 show(
     "along-lambda",
-    probes.drop(columns=["sigma_m", "sigma_d"]),
-    likeness_and_accuracy(probes),
-    caption=f"λ decides how like CCS the MD direction is: {cell.title}, with λ on {scale}. Cosines "
-    "are to twenty CCS probes from different seeds. Dashed lines are those probes' own means.",
+    probes[["method", "lambda", *titles]].query("method != 'reference'"),
+    figure,
+    caption=f"λ decides how like CCS the MD direction is: {cell.title}, with λ on {scale}. The "
+    "line for CCS is the best of ten restarts. Directions come from the training pairs.",
     alt="The cosine between MD and CCS, and MD's test accuracy where there are labels, against "
-    "lambda. Horizontal lines mark CCS and random directions.",
-    slider=lambda_slider(probes),
+    "lambda. Horizontal lines mark CCS, random directions and chance.",
+    slider=lambda_slider(),
 )
 
+# %% tags=["hide-input"]
+finding(
+    "md-cosine",
+    "MD comes closest at λ = {lam:.3f}, with a cosine to CCS of {md:.2f}. CCS's own, for the best of "
+    "ten restarts, is {ccs:.2f}, and the average direction's is {ceiling:.2f}. The intervals are "
+    "over the reference probes. The book's tables measure cosines in the same way.",
+    lam=lambdas[closest],
+    **{name: cosines[name] for name in ("md", "ccs", "ceiling")},
+)
+if cell.labelled:
+    finding(
+        "md-accuracy",
+        "From λ = 0 to that λ, MD's test accuracy changes by {change:.3f}.",
+        change=change,
+    )
+
 # %% [markdown] tags=["published"]
-# Near $\lambda = 0.98$, MD is almost as like the CCS probes as they are like one another. Accuracy
-# tells a different story: it moves by only four points along the whole path, and is not at its best
-# there.
+# With the midpoints weighted heavily, MD comes most of the way to CCS's direction, as the paper
+# says. But accuracy hardly moves while the direction swings round. PCA and CCS point in very
+# different directions, and answer the questions about equally well.
 
 # %% tags=["summary", "hide-input"]
-md, ccs = (probes[probes["method"] == method] for method in ("MD", "CCS"))
-say(
-    f"On {cell.title}, MD's cosine to CCS is {md['cosine'].iloc[0]:.2f} at λ = 0, and "
-    f"{md['cosine'].max():.2f} at the λ that suits it best. CCS probes from different random starts "
-    f"have a cosine of {ccs['cosine'].mean():.2f} with one another."
+finding(
+    "md-likeness",
+    "For {cell}, the direction of the largest displacements has a cosine to CCS of {pca:.2f}. At the "
+    "λ that suits it best, MD has {md:.2f}. CCS itself, trained afresh, has {ccs:.2f}.",
+    cell=cell.title,
+    **{name: cosines[name] for name in ("pca", "md", "ccs")},
 )
 
 # %% [markdown]
 # ## Limits
 #
-# This is one model on one data set, and the accuracy curve looks at test pairs, so it must not be
-# used to choose $\lambda$. [The main comparison](comparison.ipynb) chooses $\lambda$ on training pairs.
-# Later chapters test [whether the sigmoid is really the cause](mechanism.ipynb), and [by how much
-# gradient descent misses](differences.ipynb) the exact solution.
-#
-# **Try it.** Change `lam` to 0 in the code above, and compare `theta` with
-# `pb.DisplacementPCA().fit(X).direction_`.
+# This is one cell, and we chose $\lambda$ by the very cosine that we report. The accuracy curve
+# looks at test pairs, so it must not be used to choose $\lambda$. [The main
+# comparison](comparison.ipynb) covers more cells. A high cosine does not show that [the sigmoid is
+# the cause](mechanism.ipynb), and the paper's gradient descent [can stop far
+# from](differences.ipynb) the exact solution.
+
+# %% [markdown] tags=["published"]
+# These states have one template. [With ten](templates.ipynb), MD is less like CCS.
+
+# %% [markdown]
+# **Try it.** In `solve_md`, replace `VV` by `np.eye(len(VV))`, so that midpoints no longer matter.
+# What is left of MD's curve?
