@@ -183,7 +183,7 @@ if points:
         "result-states",
         drawn,
         clouds(drawn),
-        caption="Up to 200 test rows of each cell, on axes that were fitted on the training rows.",
+        caption="The states of up to 200 test rows, on axes that were fitted on the training rows.",
         alt="Scatter plots of the test rows' states in two dimensions, marked by their labels.",
     )
 
@@ -254,8 +254,8 @@ if len(carried):
     table(
         "result-transfer",
         carried,
-        "Accuracy on another data set's test rows, with its 95% interval. Far below one half, the "
-        "probe answers the wrong way round.",
+        "Accuracy on another data set's test rows, at the layer where the probe beat chance, with "
+        "its 95% interval. Far below one half, the probe answers the wrong way round.",
     )
 
 # %% tags=["hide-input"]

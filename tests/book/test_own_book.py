@@ -84,6 +84,7 @@ def test_always_giving_the_commoner_label_is_chance():
     assert frame["low"].item() > 0.7
     assert said.startswith("The probe is not clearly above chance")
     assert f"where chance is {y[180:].mean():.0%}" in said
+    assert "Balance the labels" in advice(frame)
 
 
 def right_on(count, name="data", **fields):
@@ -132,7 +133,7 @@ def test_each_files_headline_is_its_chosen_layer():
         assert re.search(
             rf"gets (9\d|100)% \(.*?\) of the 80 test pairs right at layer {layer}", paragraph
         )
-        assert paragraph.endswith("At layer 3, no probe is clearly above chance.")
+        assert paragraph.endswith("At layer 3, the last, no probe is clearly above chance.")
     assert "With `-p layer 1`, the papers' chapters can run" in advice(frame)
     assert "--method md --layer 1 --part decoder" in advice(frame)
 
@@ -370,7 +371,7 @@ def test_a_book_of_two_files_with_signal_in_middle_layers_reads_those(book):
     for page in (built.landing, built.text["notebooks/layers"]):
         assert "Probes beat chance both with and without labels" in page
         assert re.findall(r"test pairs right at layer (\d)", page) == ["1", "2"]
-        assert page.count("At layer 3, no probe is clearly above chance") == 2
+        assert page.count("At layer 3, the last, no probe is clearly above chance") == 2
     assert "With -p layer 1, the papers’ chapters can run" in built.landing
 
 

@@ -82,6 +82,20 @@ def test_the_result_survives_states_that_hold_nothing(on_files):
     assert set(on_files("result", file).shown) == {"result-setting", "finding-result-1"}
 
 
+@pytest.mark.parametrize("name", ["result", "layers", "checks"])
+def test_few_pairs_in_two_templates_with_some_labels_missing(on_files, name):
+    file = states([0, 3, 3], rows=60)
+    X = np.concatenate([file.states["decoder"], 2 * file.states["decoder"]], axis=1)
+    file.labels[::4] = -1
+    files = (
+        dataclasses.replace(file, states={"decoder": X}),
+        states([0, 3, 3], labelled=False, seed=1),
+    )
+    frame, _ = on_files(name, *files).shown["flatness" if name == "checks" else name]
+    column = {"result": "value", "layers": "test accuracy", "checks": "accuracy"}[name]
+    assert frame[column].max() == 1
+
+
 def test_layers_reads_every_file_and_lists_the_firmest_mistakes(on_files):
     files = [states([0, 1, 0], single=True), states([1, 0, 0], single=True, seed=1)]
     shown = on_files("layers", *files).shown

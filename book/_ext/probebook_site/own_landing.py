@@ -11,6 +11,7 @@ from nbformat import NotebookNode
 from probebook.book import markup, scores
 from probebook.book.chapters import RESULT
 from probebook.book.parameters import LAYERS
+from probebook.data.sanity import IMBALANCED
 from probebook_site import pages, summaries
 from probebook_site.executed import Run
 
@@ -19,7 +20,7 @@ _NO_MATH = "tex2jax_ignore mathjax_ignore"
 _WRAP = "overflow-wrap: anywhere"
 _AT_CHANCE = "So this book leaves out the chapters that would draw conclusions from these states."
 _OTHER_LAYERS = (
-    "**Look at other layers.** The last is often not the best. Run `probebook extract --layer "
+    "**Look at other layers.** Layers differ a great deal. Run `probebook extract --layer "
     "all`, and give its file to `probebook build --activations`."
 )
 
@@ -175,6 +176,8 @@ def _steps_at_chance(build: Mapping[str, Any], result: pd.DataFrame | None) -> I
     )
     if build["one_layer"]:
         yield _OTHER_LAYERS
+    if result is not None and result["chance"].max() > IMBALANCED:
+        yield "**Balance the labels.** With so many of one kind, always giving it is hard to beat."
     beat_chance = set() if result is None else set(result[result["beats chance"]]["reader"])
     if scores.ZERO_SHOT in beat_chance:
         yield "**Give it more rows.** The model beats chance when it is asked."

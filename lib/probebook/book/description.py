@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from probebook.book.scores import has_layers
 from probebook.data.sanity import ENOUGH_ROWS, FEWEST_FOR_A_BOOK, IMBALANCED
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation.arrays import note_answer_words
@@ -94,6 +95,8 @@ def facts(cells: Sequence[Cell], layer: int) -> dict[str, str]:
     for name in ("model", "revision", "layer", "prompt", "data", "split"):
         distinct = dict.fromkeys(description[name] for description in descriptions)
         merged[name] = "\n".join(distinct)
+    if any(has_layers(cell) and cell.labelled for cell in cells):
+        merged["layer"] += "\nand, for the result, the one that each probe chose"
     return merged
 
 

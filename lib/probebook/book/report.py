@@ -115,7 +115,7 @@ def _accuracies(cell: Cell, frame: pd.DataFrame) -> Paragraph:
     said.sentences.append(f"For {{cell}}, {_listed(clauses)}, where chance is {{chance:.0%}}.")
 
     if rows["chosen"].any() and has_signal:
-        said.sentences.append(f"The training {cell.noun} made the choice of layer.")
+        said.sentences.append(f"Layers were chosen on the training {cell.noun}.")
         said.sentences += _at_given_layer(said, cell, rows)
     elif rows["chosen"].any():
         said.sentences.append(f"That is at the layer that did best on the training {cell.noun}.")
@@ -131,6 +131,8 @@ def _accuracies(cell: Cell, frame: pd.DataFrame) -> Paragraph:
 def _at_given_layer(said: Paragraph, cell: Cell, rows: pd.DataFrame) -> list[str]:
     """Return a sentence on the layer that the parameter names, unless every probe chose it."""
     where = f"At {_layer_in_words(cell, cell.part, cell.layer)}"
+    if cell.activations and cell.layer == cell.activations.layers[cell.part][-1]:
+        where += ", the last"
     given = rows[rows["given"]]
     if scores.winners(given).empty:
         return [f"{where}, no probe is clearly above chance."]
@@ -138,7 +140,7 @@ def _at_given_layer(said: Paragraph, cell: Cell, rows: pd.DataFrame) -> list[str
     for row in given[~given["chosen"]].to_dict("records"):
         verb = " " if clauses else " gets "
         clauses.append(f"{_subject(row)}{verb}{_score_field(said, row, '_given')}")
-    return [f"{where}, for comparison, {_listed(clauses)}."] if clauses else []
+    return [f"{where}, {_listed(clauses)}."] if clauses else []
 
 
 def _agreements(cell: Cell, frame: pd.DataFrame) -> Paragraph:
