@@ -1,17 +1,15 @@
 # %% [markdown]
 # # Eight methods compared
 #
-# The main experiment of {cite:t}`fry2023` trains eight kinds of probe in every **cell**, that is, on
-# each model's states for each data set. Two of them are [the MD loss](md_loss.ipynb), with its weight
-# $\lambda$ chosen in different ways. The paper concludes that **MD-CCS**, whose $\lambda$ gives the
-# highest cosine to CCS, finds nearly CCS's direction. And **MD-Acc**, whose $\lambda$ gives the best
-# training accuracy, is more accurate than CCS. **MA**, **SMR** and **PCA** are rivals that look at the
-# displacements alone. We repeat the experiment, and add the uncertainty that its tables leave out.
+# Does [the MD loss](md_loss.ipynb) find the same direction as [CCS](contrast_pairs.ipynb), and can
+# it find a better one? {cite:t}`fry2023` answer yes to both, with two settings of MD's weight
+# $\lambda$. We repeat their main experiment, and add the uncertainty that their tables leave out.
 
 # %% [markdown] tags=["published", "summary"]
-# **MD-CCS is nearly as like CCS as two runs of CCS are like each other.** MD-Acc is five points
-# more accurate than CCS on average, but a few cells supply that lead, so it may not recur
-# elsewhere. A probe trained on the labels is nine points better still.
+# **We see both results, each with a limit.** Tuned to resemble CCS, MD finds nearly its direction.
+# That is with one prompt for each data set; [with ten prompts](templates.ipynb) the match is looser.
+# Tuned on the training labels, MD is more accurate than CCS, but a few models and data sets supply
+# most of that lead.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -29,45 +27,40 @@ epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
-import itertools
 import math
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import scipy.stats
 import torch
 from matplotlib.figure import Figure
 
 import probebook as pb
 from probebook.book import plots
-from probebook.book.display import paper_table, say, show, table, verdicts
+from probebook.book.display import card, finding, paper_table, show
 from probebook.book.needs import Needs
-from probebook.evaluation import paper, scoring, tables
-from probebook.evaluation.claims import Claim, Side
-from probebook.evaluation.comparison import Comparison, cell_columns
-from probebook.evaluation.intervals import Estimate
-from probebook.probes import losses
-from probebook.probes.metrics import sign_free
-from probebook.probes.protocol import WIDE_SEARCH, Protocol
+from probebook.evaluation import intervals, paper, tables
 
 needs = Needs(models, datasets, layer, extraction, normalise, methods)
 
 # %% [markdown]
 # ## The methods
 #
-# | Method | Its direction |
-# |---|---|
-# | CCS | minimises [the CCS loss](contrast_pairs.ipynb) |
-# | MD-CCS, MD-Acc | minimises the MD loss |
-# | MA, SMR | minimises a loss below, with $\lambda$ chosen as for MD-Acc |
-# | PCA | is the first principal component of the displacements |
-# | Random | is drawn at random; we average the results of ten |
-# | Supervised | is that of CCS's probe, trained on the labels by squared error |
+# Each method finds a unit direction $\theta$. It answers a question by the sign of $\theta^\top u$,
+# where the displacement $u$ is the difference between the pair's two normalised states.
 #
-# Let $s = \lvert\theta^\top u\rvert$ be the size of a pair's displacement $u$ along a unit vector
-# $\theta$. The **mean absolute** (MA) and **square mean root** (SMR) losses want $s$ to be large, and
-# alike in all the training pairs. With std for the standard deviation, and $\lambda$ from 0 to 1:
+# | Method | Its direction | Reads labels |
+# |---|---|---|
+# | CCS | minimises the CCS loss | no |
+# | MD-CCS | minimises the MD loss, at the $\lambda$ that makes it most like CCS | no |
+# | MD-Acc | minimises the MD loss, at the $\lambda$ with the best training accuracy | for $\lambda$ |
+# | MA, SMR | minimises a loss below, with $\lambda$ chosen as for MD-Acc | for $\lambda$ |
+# | PCA | is the first principal component of the displacements | no |
+# | Random | is drawn at random; we average the results of ten | no |
+# | Supervised | is that of CCS's probe, trained on the labels | yes |
+#
+# The **mean absolute** (MA) and **square mean root** (SMR) losses want $s = \lvert\theta^\top u\rvert$
+# to be large, and to have a small standard deviation over the training pairs. We follow the authors'
+# code, from which [their text differs](differences.ipynb):
 #
 # $$
 # \begin{aligned}
@@ -76,78 +69,54 @@ needs = Needs(models, datasets, layer, extraction, normalise, methods)
 # \end{aligned}
 # $$
 #
-# These are the losses of the authors' code, and [their text differs](differences.ipynb). Both are
-# minimised by gradient descent. Here they are at one direction, beside the library's:
+# One call trains them all in every cell, which is one model's states on one data set. No search for
+# $\lambda$ sees a test pair. [A method of your own](../book/manual/own-method.md) joins through
+# `needs.methods`.
 
 # %%
-cells = needs.cells()
-X, lam = cells[0].X_train, 0.5
+cells = pb.load_cells(models, datasets, layer=layer, **extraction)
+cells = [cell.normalised_by(normalise) for cell in cells]
+labelled = all(cell.labelled for cell in cells)
 
-phi = (X - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1)
-u = (phi[:, :, 1] - phi[:, :, 0]).reshape(-1, X.shape[-1])
-along = u @ pb.DisplacementPCA().fit(X).direction_
-s = np.abs(along)
-ma = lam * s.std() - (1 - lam) * s.mean()
-smr = lam * s.std() - (1 - lam) * np.sqrt(s).mean() ** 2
-
-along = torch.tensor(along)
-print(f"MA  {ma:.4f}, library {losses.ma(along, lam):.4f}")
-print(f"SMR {smr:.4f}, library {losses.smr(along, lam, 'square-mean-root'):.4f}")
-
-# %% [markdown]
-# We choose $\lambda$ as the paper's Appendix C does. A search tries eleven values from 0 to 0.99
-# (for MD-CCS, from 0.9 to 0.999), and then eleven around the best, with three seeds at each. The
-# final probe has the lowest loss of ten. None of this sees a test pair. MD's $\lambda$ has [two
-# scales](md_loss.ipynb), and the paper's tables use the authors'. [A method of your
-# own](../book/manual/own-method.md) joins every table.
-
-# %% tags=["hide-input"]
-protocol = Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)
-comparison = Comparison(cells, protocol, needs.methods)
-
-# %% tags=["hide-input"]
-scale = "the authors' scale" if lambda_scale == "authors" else "the scale of equation 6"
-say(
-    f"This run has {len(cells)} cell{'s' * (len(cells) > 1)}. MD uses the {md_solver} solver, SMR's "
-    f"mean is the {smr_mean.replace('-', ' ')}, and λ is on {scale}."
-    + " Without labels there are no accuracies, and only the label-free methods remain."
-    * (not comparison.labelled)
-)
+names = ["CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised"]
+if not labelled:
+    names = ["CCS", "MD-CCS", "PCA", "Random"]
+probes = {name: name for name in names} | needs.methods
+options = {"lambda_scale": lambda_scale, "smr_mean": smr_mean, "md_solver": md_solver}
+options |= {"epochs": epochs, "seed": seed}
+results = pb.compare_cells(cells, probes, cosine=True, arrays=True, **options)
 
 # %% [markdown] tags=["published"]
 # The five data sets ask whether a review is favourable (IMDB and Amazon), a yes-or-no question
 # about a passage (BoolQ), which of two topics a news item has (AG News), and whether one sentence
-# follows from another (RTE).
-#
-# Our flan-t5-base stands in for the paper's UnifiedQA (UQA) T5-Large, and our DeBERTa for a larger
-# one. GPT-Neo is the same. We use one template for each data set, where the authors used many. So
-# compare the *pattern* across methods with the paper's, and not the values. [A later
-# chapter](templates.ipynb) asks how far one template can be trusted.
+# follows from another (RTE). Our flan-t5-base and DeBERTa stand in for the paper's larger UnifiedQA
+# and DeBERTa, so compare patterns with the paper's, and not values. [An appendix](tables.ipynb) has
+# every cell.
 
 # %% [markdown]
 # ## Does MD find CCS's direction?
 #
-# Each method's direction is compared with twenty CCS probes from different seeds. Even CCS does not
-# agree perfectly with those, so its own cosine is the yardstick.
+# The paper takes the cosine between a method's direction and each of twenty runs of CCS, ignores
+# its sign, and averages. The same direction gives 1, and an unrelated one nearly 0.
 
 
 # %% tags=["hide-input"]
 @plots.styled()
-def dots(table: pd.DataFrame, label: str) -> Figure:
-    """A panel for each model of Table 1 or 2, with a dot for each method."""
+def dots(table: pd.DataFrame, label: str, chance: bool = False) -> Figure:
+    """Draw a panel for each model of Table 1 or 2, with a dot for each method."""
     groups = table[table["row"] != "Average"].groupby("row", sort=False)
     columns = min(groups.ngroups, 2)
     rows = math.ceil(groups.ngroups / columns)
-    figure, axes = plots.panels(columns, rows, height=0.8 + 2.2 * rows, sharex=True, sharey=True)
-    for panel, (model, methods) in zip(axes, groups, strict=False):
-        y = np.arange(len(methods))
-        if methods["paper"].notna().any():
-            panel.plot(
-                methods["paper"], y, "s", color=plots.GREY, fillstyle="none", label="the paper's"
-            )
-        panel.plot(methods["ours"], y, "o", color=plots.BLUE, label="ours")
+    figure, axes = plots.panels(columns, rows, height=0.8 + 2.0 * rows, sharex=True, sharey=True)
+    for panel, (model, row) in zip(axes, groups, strict=False):
+        y = np.arange(len(row))
+        if row["paper"].notna().any():
+            panel.plot(row["paper"], y, "s", c=plots.GREY, fillstyle="none", label="the paper's")
+        panel.plot(row["ours"], y, "o", color=plots.BLUE, label="ours")
+        if chance:
+            panel.axvline(0.5, color=plots.GREY, linestyle=":", label="chance")
         panel.set_title(str(model))
-        plots.rows_axis(panel, list(methods["method"]))
+        plots.rows_axis(panel, list(row["method"]))
     for panel in axes[groups.ngroups :]:
         panel.set_visible(False)
     figure.supxlabel(label, fontsize=10.5)
@@ -155,346 +124,235 @@ def dots(table: pd.DataFrame, label: str) -> Figure:
     return figure
 
 
-table_2 = tables.summary_table(comparison, "cosine")
+table_2 = tables.summary_table(results, cells, "cosine")
 show(
     "cosines",
     table_2.frame.drop(columns="best"),
     dots(table_2.frame, "mean cosine to 20 CCS probes"),
-    caption="How like CCS each method's direction is, averaged over the data sets.",
+    caption="How like CCS each method's direction is. All are trained on the training pairs, and "
+    "each panel is one model's mean over the data sets.",
     alt="A dot plot for each model, of each method's mean cosine to CCS.",
 )
 
 # %% tags=["hide-input"]
 paper_table(table_2)
 
-# %% [markdown] tags=["published"]
-# MD-CCS is the closest to CCS on every model, though it alone tunes its $\lambda$ for this cosine.
-# A card's "share of CCS's own cosine" divides one mean over the cells by another. We also tried the
-# mean of each cell's ratio, which one cell with a poor CCS probe inflates. We chose after seeing
-# both, and the choice favours the paper.
+# %% [markdown]
+# Runs of CCS disagree with each other, so no direction can score 1. Nor is CCS's own entry a
+# ceiling, since it is just one more run. The ceiling is the runs' **consensus**, the line that lies
+# closest to them all. To measure it we train ten fresh runs, which the search for $\lambda$ has not
+# seen. Each is then compared with the consensus of the other nine.
+
+
+# %%
+def ccs_runs(cell: pb.Cell, count: int = 10) -> np.ndarray:
+    """Train CCS from `count` random starts at once, and return every run's direction."""
+    phi = torch.tensor(cell.normalisation(cell.X_train), dtype=torch.float32).flatten(0, 1)
+    start = torch.randn(count, phi.shape[-1], generator=torch.Generator().manual_seed(seed))
+    theta = torch.nn.functional.normalize(start).requires_grad_()
+    bias = torch.zeros(count, 1, requires_grad=True)
+    halves = torch.cat(phi.unbind(1)).T.contiguous()
+    optimiser = torch.optim.AdamW([theta, bias], lr=0.01, fused=True)
+    for _ in range(epochs):
+        negative, positive = torch.sigmoid(theta @ halves + bias).chunk(2, dim=1)
+        loss = (1 - negative - positive) ** 2 + torch.minimum(negative, positive) ** 2
+        optimiser.zero_grad()
+        loss.mean(1).sum().backward()
+        optimiser.step()
+    return torch.nn.functional.normalize(theta).detach().numpy()
+
+
+# %%
+def cosines_to_consensus(runs: np.ndarray) -> list[float]:
+    """Return each run's cosine to the first singular vector of the other runs."""
+    cosines = []
+    for k, run in enumerate(runs):
+        consensus = np.linalg.svd(np.delete(runs, k, axis=0), full_matrices=False).Vh[0]
+        cosines.append(abs(run @ consensus))
+    return cosines
+
+
+runs = [ccs_runs(cell) for cell in cells]
+ceiling = np.array([cosines_to_consensus(of_cell) for of_cell in runs])  # (cells, runs)
 
 # %% [markdown]
-# The paper finds MD-CCS's $\lambda$ always close to 1, but it searches only from 0.9 upwards. We
-# also search the whole range ("any λ"). Of MD-Acc's $\lambda$ it says that it often lies near 0 or near 1.
+# By default we solve MD exactly, where the paper trains it by gradient descent. So we try that too,
+# with a shorter search than the paper's: four values of $\lambda$, and one start at each.
 
+# %%
+descents = {
+    f"λ = {lam}": pb.MD(lam, solver="gradient", restarts=1) for lam in (0.7, 0.8, 0.87, 0.93)
+}
+searched = pb.compare_cells(cells, descents, cosine=True, arrays=True, **options)
+by_gradient = searched.loc[searched.groupby("cell", sort=False)["cosine"].idxmax()]
+
+
+def cosines_to_runs(rows: pd.DataFrame) -> np.ndarray:
+    """Return one method's cosine to each fresh run, as (cells, runs)."""
+    both = zip(rows["directions"], runs, strict=True)
+    return np.array([abs(directions @ of_cell.T).mean(0) for directions, of_cell in both])
+
+
+def share_of_ceiling(cosines: np.ndarray) -> intervals.Estimate:
+    """Divide a mean cosine by the ceiling, and resample the runs for an interval."""
+    return intervals.bootstrap(lambda a, b: a.mean() / b.mean(), cosines.T, ceiling.T)
+
+
+md, pca, random = (
+    cosines_to_runs(results[results["method"] == name]) for name in ("MD-CCS", "PCA", "Random")
+)
+gradient = cosines_to_runs(by_gradient)
 
 # %% tags=["hide-input"]
-def searched_lambdas(comparison: Comparison) -> pd.DataFrame:
-    """Each cell's λ for MD-CCS, for the same search over all of [0, 0.999], and for MD-Acc."""
-    searches = ["MD-CCS", WIDE_SEARCH, *(["MD-Acc"] if comparison.labelled else [])]
-    return pd.DataFrame(
-        cell_columns(one.cell) | {"method": search, "lambda": one.lam(search)}
-        for one, search in itertools.product(comparison.results, searches)
-    )
-
-
-@plots.styled()
-def chosen_lambdas(frame: pd.DataFrame) -> Figure:
-    groups = frame.groupby("method", sort=False)
-    figure, (panel,) = plots.panels(height=1.3 + 0.23 * len(frame) / groups.ngroups)
-    looks = [(".", plots.INK, "full"), ("o", plots.ORANGE, "none"), ("x", plots.BLUE, "full")]
-    for (search, cells), (marker, colour, fill) in zip(groups, looks, strict=False):
-        x, y = plots.lambda_position(cells["lambda"]), np.arange(len(cells))
-        panel.plot(x, y, marker, color=colour, fillstyle=fill, markersize=8, label=search)
-    plots.rows_axis(panel, plots.cell_names(cells))
-    plots.lambda_axis(panel)
-    plots.legend(figure)
-    return figure
-
-
-lambdas = searched_lambdas(comparison)
-show(
-    "lambdas",
-    lambdas,
-    chosen_lambdas(lambdas),
-    caption=f"The λ that each search chose on the training pairs, on {scale}. The axis stretches "
-    "the approach to 1.",
-    alt="For each model and data set, markers at the lambda chosen by each search.",
+finding(
+    "md-direction",
+    "**MD-CCS has a cosine of {cosine:.2f} to the fresh runs, where the ceiling is {ceiling:.2f}.** "
+    "As a share of the ceiling that is {share:.2f}, with a 95% interval over the runs. By gradient "
+    "descent, MD's cosine is {gradient:.2f}, a share of {gradient_share:.2f}. PCA, which ignores the "
+    "pairs' midpoints, has a share of {pca_share.value:.2f}, and a random direction "
+    "{random_share.value:.2f}.",
+    cosine=md.mean(),
+    ceiling=ceiling.mean(),
+    share=share_of_ceiling(md),
+    gradient=gradient.mean(),
+    gradient_share=share_of_ceiling(gradient),
+    pca_share=share_of_ceiling(pca),
+    random_share=share_of_ceiling(random),
+)
+card(
+    "md-finds-ccs",
+    "MD-CCS finds nearly CCS's direction",
+    paper="A cosine of 0.63 to CCS, whose own is 0.78.",
+    quantity="MD-CCS's cosine to CCS, as a share of the ceiling,",
+    ours=share_of_ceiling(md),
+    above=0.75,
 )
 
+# %% [markdown] tags=["published"]
+# MD-CCS is the closest method on every model, though it alone is tuned for this cosine. With the
+# paper's optimiser we come near the paper's own value.
+#
+# **This is a result about one prompt.** We word each data set in one way, and the authors used many.
+# [With ten prompts](templates.ipynb), runs of CCS agree with each other far more, and MD does not
+# follow them.
+
 # %% [markdown]
-# ## Which is the most accurate?
+# ## Is MD more accurate than CCS?
 #
 # The paper scores a probe by $\max(a, 1 - a)$, where $a$ is its test accuracy. That lets the test
-# labels choose the sign, so even a random direction scores above one half. Random is therefore the
-# floor to beat. Bold marks the best method apart from Supervised.
+# labels choose the sign, so even a random direction scores above one half, and Random is the floor
+# to beat. Bold marks the best method apart from Supervised.
 
 # %% tags=["hide-input"]
-if comparison.labelled:
-    table_1 = tables.summary_table(comparison, "accuracy")
+if labelled:
+    table_1 = tables.summary_table(results, cells, "accuracy")
     show(
         "accuracies",
         table_1.frame.drop(columns="best"),
-        dots(table_1.frame, "test accuracy"),
-        caption="Each method's accuracy on the test pairs, averaged over the data sets.",
+        dots(table_1.frame, "test accuracy", chance=True),
+        caption="Each method's accuracy on the test pairs. Each panel is one model's mean over the "
+        "data sets.",
         alt="A dot plot for each model, of each method's mean test accuracy.",
     )
 
 # %% tags=["hide-input"]
-if comparison.labelled:
+if labelled:
     paper_table(table_1)
 
 # %% [markdown]
-# ## How sure is that?
-#
-# We resample the test pairs 2,000 times, using the same draws for every method and model. The
-# **signed accuracy** takes each probe's sign from the *training* labels, as one would have to in practice.
+# The table has one seed of CCS, so for the lead we train three. The column `resamples` holds an
+# accuracy, and then its value on 2,000 resamples of the test pairs, which all methods share. Each
+# resample also draws three of CCS's seeds, with replacement.
 
+# %%
+if labelled:
+    seeds = pd.concat(
+        pb.compare_cells(cells, {"CCS": pb.CCS()}, epochs=epochs, seed=s, arrays=True)
+        for s in range(seed, seed + 3)
+    )
+    ccs = np.stack(seeds["resamples"].to_list()).reshape(3, len(cells), -1)
+    drawn = np.random.default_rng(seed).integers(3, size=ccs.shape)
+    drawn[:, :, 0] = np.arange(3)[:, None]  # The estimate itself uses each seed once.
+    ccs = np.take_along_axis(ccs, drawn, axis=0).mean(0)
+
+    md_acc = results[results["method"] == "MD-Acc"]
+    leads = np.stack(md_acc["resamples"].to_list()) - ccs  # (cells, resamples)
+    lead = intervals.Estimate.from_resamples(leads.mean(0))
+    over_cells = pb.mean_over_cells(md_acc.assign(lead=leads[:, 0]), column="lead").loc["MD-Acc"]
 
 # %% tags=["hide-input"]
-def averages(comparison: Comparison) -> pd.DataFrame:
-    """Each method's mean accuracy and its interval, beside the mean with an honest sign."""
-    signed = comparison.frame.groupby("method")["signed accuracy"].mean()
-    rows = [
-        (m, *Estimate.from_resamples(comparison.resampled_accuracy(m)), signed[m])
-        for m in comparison.methods
-    ]
-    return pd.DataFrame(rows, columns=["method", "accuracy", "low", "high", "signed accuracy"])
-
-
-if comparison.labelled:
-    table(
-        "mean-accuracy",
-        averages(comparison),
-        "Mean test accuracy over all cells, with 95% intervals.",
-    )
-
-# %% [markdown]
-# Intervals that overlap can hide a clear difference, because the methods tend to fail on the same
-# pairs. A paired comparison removes that shared noise.
-
-
-# %% tags=["hide-input"]
-def paired(comparison: Comparison, method: str) -> pd.DataFrame:
-    """`method`'s lead over each other method: on average, and cell by cell."""
-    rows = []
-    for other in (name for name in comparison.methods if name != method):
-        draws = [
-            one.resampled_accuracy[method] - one.resampled_accuracy[other]
-            for one in comparison.results
-        ]
-        leads = np.array([each[0] for each in draws]).round(10)
-        estimate = Estimate.from_resamples(np.mean(draws, axis=0))
-        p = scipy.stats.wilcoxon(leads[leads != 0]).pvalue if leads.any() else 1.0
-        rows.append((other, *estimate, np.median(leads), sum(leads > 0), sum(leads < 0), p))
-    columns = ["against", "mean lead", "low", "high", "median lead", "won", "lost", "p"]
-    return pd.DataFrame(rows, columns=columns)
-
-
-if comparison.labelled:
-    table(
-        "paired",
-        paired(comparison, "MD-Acc"),
-        "MD-Acc's lead in test accuracy. The interval is over test pairs, and so speaks of these "
-        "cells. Won and lost count cells, and p is Wilcoxon's signed-rank test over them, with no "
-        "correction for making several comparisons.",
-    )
-
-
-# %% tags=["hide-input"]
-def leads_by_cell(comparison: Comparison, method: str, other: str) -> pd.DataFrame:
-    """`method`'s lead over `other` in each cell, with its paired interval."""
-    return pd.DataFrame(
-        cell_columns(one.cell)
-        | Estimate.from_resamples(
-            one.resampled_accuracy[method] - one.resampled_accuracy[other]
-        )._asdict()
-        for one in comparison.results
-    )
-
-
-if comparison.labelled:
-    leads = leads_by_cell(comparison, "MD-Acc", "CCS")
+if labelled:
+    by_cell = pd.DataFrame([intervals.Estimate.from_resamples(draws) for draws in leads])
+    by_cell.insert(0, "model", [cell.model_title for cell in cells])
+    by_cell.insert(1, "dataset", [cell.data_title for cell in cells])
     show(
         "leads",
-        leads,
-        plots.dot_plot(leads, "MD-Acc's test accuracy minus CCS's"),
-        caption="Where MD-Acc's lead over CCS comes from, with paired 95% intervals.",
+        by_cell,
+        plots.dot_plot(by_cell, "MD-Acc's test accuracy minus CCS's"),
+        caption="Where MD-Acc's lead comes from, in each model and data set. The bars are 95% "
+        "intervals over the test pairs and CCS's seeds.",
         alt="For each model and data set, the difference in accuracy between MD-Acc and CCS, with "
         "its interval, beside a line at zero.",
     )
 
-# %% [markdown] tags=["published"]
-# As in the paper, the mean lead over CCS comes from a few cells in which CCS does badly, and is
-# under a point in the median cell. The mean lead is clear on these test pairs. But it varies so
-# much between data sets that five are too few to promise it on a sixth. Two of the three largest
-# leads are on AG News, where CCS reads [the answer word](answer_word.ipynb). The lead over MA is
-# slighter still.
-
-# %% [markdown]
-# CCS has a second source of noise, which exact MD lacks: its random start.
-
+# %% tags=["hide-input"]
+if labelled:
+    finding(
+        "md-acc-lead",
+        "**On these cells, MD-Acc's lead over CCS is {lead:.3f}.** In the median cell it is "
+        "{median:.3f}.",
+        lead=lead,
+        median=np.median(leads[:, 0]),
+    )
+    card(
+        "md-beats-ccs",
+        "MD-Acc is more accurate than CCS",
+        paper="A lead of 0.045, which it calls tentative.",
+        quantity="MD-Acc's lead in test accuracy",
+        ours=lead,
+        above=0,
+    )
 
 # %% tags=["hide-input"]
-def ccs_seeds(comparison: Comparison) -> pd.DataFrame:
-    """In each cell, the test accuracy of the best of ten beside that of twenty single runs."""
-    rows = []
-    for one in comparison.results:
-        right = scoring.hits_on_test(one.cell, one.trained["references"])
-        spread = np.quantile(sign_free(right.mean(1)), [0, 0.5, 1])
-        columns = dict(zip(("lowest", "median", "highest"), spread, strict=True))
-        rows.append(
-            cell_columns(one.cell) | columns | {"best of ten": one.resampled_accuracy["CCS"][0]}
-        )
-    return pd.DataFrame(rows)
-
-
-@plots.styled()
-def seed_spread(frame: pd.DataFrame) -> Figure:
-    figure, (panel,) = plots.panels(height=1.3 + 0.23 * len(frame))
-    y = np.arange(len(frame))
-    panel.hlines(
-        y, frame["lowest"], frame["highest"], plots.SKY, linewidth=6, label="range of 20 seeds"
+if labelled and len(cells) > 1:
+    printed = paper.printed_by_cell("accuracy")
+    papers_leads = printed["MD-Acc"] - printed["CCS"]
+    finding(
+        "md-acc-lead-elsewhere",
+        "Would it hold on other models and data sets? That is a second question. With an interval "
+        "that treats those as samples too, the lead is {lead:.3f}. The paper's own tables give "
+        "{paper:.3f} by the same interval, and {paper_median:.3f} in their median cell.",
+        lead=over_cells,
+        paper=intervals.over_grid(papers_leads.unstack().to_numpy()),
+        paper_median=papers_leads.median(),
     )
-    panel.plot(frame["median"], y, "|", color=plots.INK, markersize=10, label="their median")
-    panel.plot(
-        frame["best of ten"], y, "o", color=plots.ORANGE, markersize=5, label="best of ten by loss"
-    )
-    panel.set_xlabel("CCS's test accuracy")
-    plots.rows_axis(panel, plots.cell_names(frame))
-    plots.legend(figure)
-    return figure
 
-
-if comparison.labelled:
-    seeds = ccs_seeds(comparison)
-    show(
-        "ccs-seeds",
-        seeds,
-        seed_spread(seeds),
-        caption="How much CCS's test accuracy depends on its seed. The tables use the best of ten "
-        "further seeds, chosen by training loss.",
-        alt="For each model and data set, the range and median of CCS's accuracy over twenty "
-        "seeds, and the accuracy of the probe used in the tables.",
-    )
+# %% [markdown] tags=["published"]
+# So the lead replicates, and a few cells supply it, in our run as in the paper's.
 
 # %% tags=["summary", "hide-input"]
-OTHER_LOSSES = ["MA", "SMR", "PCA"]
-# A direction counts as CCS's own from this share of the cosine that CCS has with itself.
-NEARLY = 0.75
-# One step of the paper's first grid from either end of it.
-LOW_LAMBDA, HIGH_LAMBDA = 0.099, 0.891
-LIKENESS, LEAD, SHARE = "share of CCS's own cosine", "lead in accuracy", "share of cells"
-
-
-def likeness_claim(comparison: Comparison, text: str, methods: list[str], side: Side) -> Claim:
-    """For the closest of `methods`. The interval of a ratio of means is by the delta method."""
-    cells, own, printed = (
-        comparison.cells,
-        comparison.cosines("CCS"),
-        paper.printed_by_cell("cosine").mean(),
+sentence = "MD-CCS's cosine to CCS is {cosine:.2f}, where the ceiling is {ceiling:.2f}."
+values = {"cosine": md.mean(), "ceiling": ceiling.mean()}
+if labelled:
+    accuracy = results.groupby("method")["accuracy"].mean()
+    sentence += (
+        " MD-Acc's test accuracy is {md_acc:.2f} and CCS's is {ccs:.2f}, a lead of {lead:.3f}. A "
+        "random direction scores {random:.2f}, and a probe trained on the labels {supervised:.2f}."
     )
-    closest = max((comparison.cosines(method) for method in methods), key=np.mean)
-    share = closest.mean() / own.mean()
-    claim = Claim.over_cells(
-        text,
-        f"{LIKENESS} {printed[methods].max() / printed['CCS']:.3f}",
-        f"The mean cosine to CCS of {'the closest of ' * (len(methods) > 1)}{', '.join(methods)}, as a share of CCS's own,",
-        side,
-        NEARLY,
-        cells,
-        closest / own,
-        control=("A random direction's share", comparison.cosines("Random").mean() / own.mean()),
-        why_no_verdict=comparison.why_no_verdict("CCS", "MD-CCS"),
-        headline=side == "above",
-        quantity=LIKENESS,
-        shown_in="cosines",
-    )
-    return replace(
-        claim, ours=scoring.over_cells(cells, share + (closest - share * own) / own.mean())
-    )
-
-
-def direction_claims(comparison: Comparison) -> list[Claim]:
-    others = [method for method in OTHER_LOSSES if method in comparison.methods]
-    return [
-        likeness_claim(comparison, "MD-CCS finds nearly CCS's direction", ["MD-CCS"], "above"),
-        likeness_claim(comparison, "The other losses do not", others, "below"),
-        Claim.over_cells(
-            "MD-CCS's λ is stable and near 1",
-            f"{SHARE} {(paper.printed_by_cell('lambda')['MD-CCS'] >= 0.9).mean():.3f}, searching from 0.9",
-            "The share of cells in which a search of all [0, 0.999] ends at 0.9 or more",
-            "above",
-            0.75,
-            comparison.cells,
-            [one.lam(WIDE_SEARCH) >= 0.9 for one in comparison.results],
-            control=("The share for a λ drawn at random", 1 - 0.9 / 0.999),
-            quantity=SHARE,
-            shown_in="lambdas",
-            why_no_verdict=comparison.why_no_verdict("CCS", "MD-CCS"),
-        ),
-    ]
-
-
-def accuracy_claims(comparison: Comparison) -> list[Claim]:
-    cells, printed = comparison.cells, paper.printed_by_cell("accuracy").mean()
-    lead = {
-        m: comparison.accuracies("MD-Acc") - comparison.accuracies(m) for m in comparison.methods
-    }
-    rivals = ["MD-CCS", *OTHER_LOSSES]
-    doubt, control = (
-        comparison.why_no_verdict("CCS", "MD-Acc"),
-        ("Its lead over a random direction", lead["Random"].mean()),
-    )
-    return [
-        Claim.over_cells(
-            "MD-Acc beats CCS",
-            f"{LEAD} {printed['MD-Acc'] - printed['CCS']:.3f}",
-            "MD-Acc's lead in test accuracy, in the mean over cells,",
-            "above",
-            0,
-            cells,
-            lead["CCS"],
-            control=control,
-            why_no_verdict=doubt,
-            headline=True,
-            quantity=LEAD,
-            shown_in="leads",
-        ),
-        Claim.over_cells(
-            "MD-Acc beats the other label-free losses",
-            f"{LEAD} {printed['MD-Acc'] - printed[rivals].max():.3f}",
-            f"Its lead over the best of {', '.join(rivals)}",
-            "above",
-            0,
-            cells,
-            min((lead[m] for m in rivals), key=np.mean),
-            quantity=LEAD,
-            shown_in="paired",
-            control=control,
-            why_no_verdict=doubt,
-        ),
-        Claim.over_cells(
-            "MD-Acc's λ sits near 0 or 1",
-            f"{SHARE} {np.mean([is_extreme(lam) for lam in paper.printed_by_cell('lambda')['MD-Acc']]):.3f}",
-            f"The share of cells with λ at most {LOW_LAMBDA} or at least {HIGH_LAMBDA}",
-            "above",
-            0.5,
-            cells,
-            [is_extreme(one.lam("MD-Acc")) for one in comparison.results],
-            control=("The share for a λ drawn at random", 2 * LOW_LAMBDA / 0.99),
-            quantity=SHARE,
-            shown_in="lambdas",
-            why_no_verdict=doubt,
-        ),
-    ]
-
-
-def is_extreme(lam: float) -> bool:
-    return lam <= LOW_LAMBDA or lam >= HIGH_LAMBDA
-
-
-claims = direction_claims(comparison) + (accuracy_claims(comparison) if comparison.labelled else [])
-verdicts("comparison", claims)
+    values |= {"md_acc": accuracy["MD-Acc"], "ccs": ccs[:, 0].mean(), "lead": lead}
+    values |= {"random": accuracy["Random"], "supervised": accuracy["Supervised"]}
+finding("comparison", sentence, **values)
 
 # %% [markdown]
 # ## Limits
 #
-# MD-Acc, MA and SMR choose $\lambda$ with every training label, so they are not label-free in the
-# way that CCS is. The tables' intervals cover the choice of test pairs, and so speak of these cells
-# alone. The verdicts' intervals are [over cells](../book/manual/verdicts.md). Neither covers the
-# choice of template, and with few pairs [CCS can overfit](miscalibration.ipynb). MA and SMR amplify
-# rounding at high $\lambda$, so another processor can move their entries: see [Reproducing the
-# results](../book/manual/reproducing.md).
-#
-# **Try it.** Set `md_solver` to `"gradient"` to train MD as the paper does.
+# MD-Acc chooses $\lambda$ with every training label, and CCS reads none, so the contest is uneven.
+# [An appendix](no_labels.ipynb) chooses $\lambda$ without labels. No interval here covers the wording
+# of the prompt. The paper sets no bar for "nearly"; ours is three quarters of the ceiling.
+
+# %% [markdown] tags=["published"]
+# We chose that ceiling, and the short search's four values of $\lambda$, after seeing results.
+
+# %% [markdown]
+# **Try it.** Add `"MD, auto": pb.MD("auto")` to `probes`. It reads no label, and joins both tables.
+# How much of MD-Acc's lead does it keep?

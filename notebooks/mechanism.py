@@ -1,19 +1,15 @@
 # %% [markdown]
 # # Why does it work?
 #
-# {cite:t}`fry2023` give two explanations that they do not test. We test each by taking the supposed
-# cause away.
-#
-# Their section 3.2 says that CCS avoids large midpoints *because the sigmoid saturates*, or
-# flattens, whatever the length $c$ of its weights. So we swap the sigmoid for a straight line. A
-# probe that still avoids midpoints will be more like [MD](md_loss.ipynb) at $\lambda = 0.9$, which
-# avoids them, than at $\lambda = 0$, which ignores them. Their section 5 says that CCS succeeds
-# because of the paired data, and not the loss. So we shuffle the pairs. Both results are means over
-# [cells](../book/glossary.md).
+# {cite:t}`fry2023` give two explanations that they do not test. CCS avoids directions in which the
+# pairs' midpoints are large, and they say that this is because its sigmoid saturates, or flattens
+# out. And they say that CCS owes its accuracy to the paired data, and not to its loss. We test each
+# explanation by taking the supposed cause away.
 
 # %% [markdown] tags=["published", "summary"]
-# **CCS avoids large midpoints even with no sigmoid.** It does need the pairing, but we cannot say
-# that this matters more than the choice of loss.
+# **CCS avoids large midpoints even with no sigmoid,** because its loss penalises them directly. It
+# does need the pairs. Here they matter a little more than the choice of loss, which may not hold on
+# other models.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -23,229 +19,300 @@ datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or file
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 normalise: str = "side"  # or "answer", to centre each half by its answer word first
-lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
-smr_mean: str = "square-mean-root"  # as in the authors' code; the text has "root-mean-square"
+lambda_scale: str = "authors"  # not used here
+smr_mean: str = "square-mean-root"  # not used here
 md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
-import itertools
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import seaborn
 import torch
-from matplotlib.figure import Figure
 
+import probebook as pb
 from probebook.book import plots
-from probebook.book.display import require, show, table, verdicts
+from probebook.book.display import card, finding, require, show, table
 from probebook.book.needs import Needs
-from probebook.evaluation import scoring
-from probebook.evaluation.cells import Cell
-from probebook.evaluation.claims import Claim
-from probebook.evaluation.comparison import Comparison, train_lambda_rules
-from probebook.probes import losses
-from probebook.probes.inputs import Floats
-from probebook.probes.metrics import cosines
-from probebook.probes.protocol import (
-    MD_AUTO,
-    Protocol,
-    methods_without_search,
-    train_without_search,
-)
-from probebook.probes.search import AUTO
-from probebook.store.cache import cached_map
-from probebook.store.tensorfile import Tensors
+from probebook.evaluation import intervals
 
 needs = Needs(models, datasets, layer, extraction, normalise)
 
 # %% [markdown]
+# We average over cells, each of which is one model's states on one data set. First we train three
+# probes that read no label, to compare with: CCS from three seeds, [MD](md_loss.ipynb) with a
+# $\lambda$ that it [sets for itself](no_labels.ipynb), and PCA of the displacements.
+
+# %%
+cells = pb.load_cells(models, datasets, layer=layer, **extraction)
+cells = [cell.normalised_by(normalise) for cell in cells]
+require(all(cell.labelled for cell in cells), "it needs labels, and some of the data has none")
+
+seeds = range(seed, seed + 3)
+ccs = pd.concat(
+    pb.compare_cells(cells, {"CCS": pb.CCS()}, epochs=epochs, seed=s, arrays=True) for s in seeds
+)
+probes = {"MD": pb.MD("auto", solver=md_solver), "PCA": "PCA"}
+others = pb.compare_cells(cells, probes, epochs=epochs, seed=seed, arrays=True)
+
+# %% [markdown]
 # ## Take the saturation away
 #
-# Fix the length of the weights, $\lVert\theta\rVert = c$, and train only their direction. Do that
-# twice: with the sigmoid, and with its tangent $p = \frac12 + \frac14\theta^\top\phi$, a straight line
-# that never saturates. The states $\phi$ are centred, so we leave the bias out. Then ask which MD
-# direction each probe resembles. The more it avoids midpoints, the higher the $\lambda$ that it
-# matches.
+# Let $\phi^+$ and $\phi^-$ be a pair's normalised states, and $\theta$ a unit direction. Along it,
+# $\sigma_d^2$ is the mean square of the displacement $\phi^+ - \phi^-$. Likewise $\sigma_m^2$ is that of
+# $\phi^+ + \phi^-$, which is twice the midpoint. We call $\sigma_m^2 / (\sigma_d^2 + \sigma_m^2)$ the
+# **midpoints' share**. It is 0 if the two halves of each pair mirror each other, and ½ if they are
+# unrelated. PCA seeks a large $\sigma_d^2$ alone, so it shows the share of a probe that ignores
+# midpoints.
+#
+# The paper's section 3.2 considers CCS with weights of a fixed length $c$. A large midpoint pushes
+# both halves into the same flat end of the sigmoid, where their outputs cannot differ. It concludes
+# that CCS's trade-off between the two is "purely an artifact" of this saturation.
+#
+# If so, CCS should stop avoiding midpoints when we swap the sigmoid for its tangent at zero, a
+# straight line that never saturates. We train both kinds, at three lengths and from three seeds.
+
+# %%
+OUTPUTS = {"sigmoid": torch.sigmoid, "straight line": lambda z: 0.5 + z / 4}
+LENGTHS = [0.01, 0.1, 1.0]
+
+
+def fixed_length_ccs(cell: pb.Cell) -> np.ndarray:
+    """Train CCS's direction alone, and return it as (seeds, outputs, lengths, d)."""
+    phi = torch.tensor(cell.normalisation(cell.X_train), dtype=torch.float32).flatten(0, 1)
+    halves = torch.cat(phi.unbind(1)).T.contiguous()
+    shape = (len(seeds), len(OUTPUTS), len(LENGTHS), phi.shape[-1])
+    start = torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+    theta = torch.nn.functional.normalize(start, dim=-1).requires_grad_()
+    optimiser = torch.optim.AdamW([theta], lr=0.01, fused=True)
+    for _ in range(1 + epochs // 4):  # A direction alone settles sooner than a whole probe.
+        weights = torch.tensor(LENGTHS)[:, None] * torch.nn.functional.normalize(theta, dim=-1)
+        both = zip(OUTPUTS.values(), (weights @ halves).unbind(1), strict=True)
+        negative, positive = torch.stack([output(z) for output, z in both]).chunk(2, dim=-1)
+        loss = (1 - negative - positive) ** 2 + torch.minimum(negative, positive) ** 2
+        optimiser.zero_grad()
+        loss.mean(-1).sum().backward()
+        optimiser.step()
+    return torch.nn.functional.normalize(theta, dim=-1).detach().numpy()
+
+
+# %% [markdown]
+# We measure the share on the test pairs, so that overfitting cannot lower it. The intervals come
+# from resampling those pairs and the seeds together.
+
+
+# %%
+def midpoint_share(cell: pb.Cell, directions: np.ndarray) -> np.ndarray:
+    """Return the share along each direction: on the test pairs, and then on their resamples."""
+    negative, positive = np.inner(cell.normalisation(cell.X_test), directions).swapaxes(0, 2)
+    m2 = ((positive + negative) ** 2).mean(0)  # For each pair, over its prompts.
+    d2 = ((positive - negative) ** 2).mean(0)
+    resamples = intervals.resamples(len(m2), cell.data)
+    counts = np.array([np.bincount(rows, minlength=len(m2)) for rows in resamples])
+    return np.tensordot(m2, counts, (0, 1)) / np.tensordot(m2 + d2, counts, (0, 1))
+
+
+def over_seeds(values: np.ndarray) -> np.ndarray:
+    """Average over the first axis, the seeds, drawing them anew for each resample on the last."""
+    drawn = np.random.default_rng(seed).integers(len(values), size=values.shape)
+    resampled = np.take_along_axis(values, drawn, axis=0).mean(0)
+    resampled[..., 0] = values[..., 0].mean(0)  # The estimate itself uses each seed once.
+    return resampled
+
+
+# %%
+by_cell = [over_seeds(midpoint_share(cell, fixed_length_ccs(cell))) for cell in cells]
+shares = np.mean(by_cell, axis=0)  # (outputs, lengths, resamples)
+
+pca_directions = others.loc[others["method"] == "PCA", "directions"]
+pca_by_cell = [
+    midpoint_share(cell, one[0]) for cell, one in zip(cells, pca_directions, strict=True)
+]
+pca = np.mean(pca_by_cell, axis=0)
+
+sigmoid, line = shares[:, LENGTHS.index(1.0)]
+kept = intervals.Estimate.from_resamples((pca - line) / (pca - sigmoid))
 
 # %% tags=["hide-input"]
-LINKS = {"sigmoid": torch.sigmoid, "straight line": lambda logits: 0.5 + logits / 4}
-LENGTHS, STARTS = (0.01, 0.1, 1.0, 10.0), 2
-LAMBDAS = (0.0, 0.5, 0.8, 0.9, 0.95, 0.98, 0.99)
-VARIANTS = list(itertools.product(LINKS, LENGTHS))
-
-
-def train_at_lengths(pairs: Floats, protocol: Protocol) -> Tensors:
-    """The cosines `(variants, λ)` between CCS at each link and length, and MD at each λ."""
-    trainer, best = protocol.trainer(pairs), []
-    length = trainer.tensor(np.repeat(LENGTHS, STARTS))[:, None]
-    for link in LINKS.values():  # Both links have the same starts.
-        probes = trainer.reseeded(protocol.seed).minimise_on_halves(
-            lambda *halves, link=link: losses.ccs(*(link(length * half) for half in halves)),
-            len(length),
-        )
-        best += [probes[k : k + STARTS].best().directions[0] for k in range(0, len(length), STARTS)]
-    path = trainer.md_exact([protocol.text_lambda(lam) for lam in LAMBDAS]).directions
-    return {"cosines": cosines(np.array(best), path)}
-
-
-@plots.styled()
-def likeness_lines(frame: pd.DataFrame) -> Figure:
-    figure, axes = plots.panels(2, height=3.5, sharey=True)
-    for panel, (link, lines) in zip(axes, frame.groupby("link", sort=False), strict=True):
-        for (c, line), marker in zip(lines.groupby("length"), plots.MARKERS, strict=False):
-            x = plots.lambda_position(line["lambda"])
-            panel.plot(x, line["cosine"], marker=marker, markersize=4, label=f"c = {c:g}")
-        plots.lambda_axis(panel)
-        panel.set(title=link, xlim=(-0.1, 2.1), ylim=(0, 1.02))
-    axes[0].set_ylabel("cosine to MD")
-    plots.legend(figure)
-    return figure
-
-
-cells, protocol = needs.cells(), Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)
-require(all(cell.labelled for cell in cells), "it needs labels, and some of the data has none")
-found = cached_map(train_at_lengths, [(cell.X_train, protocol) for cell in cells])
-likeness = np.array([one["cosines"] for one in found])
-means = pd.DataFrame(
+curves = pd.DataFrame(
     [
-        (*variant, lam, cosine)
-        for variant, row in zip(VARIANTS, likeness.mean(0), strict=True)
-        for lam, cosine in zip(LAMBDAS, row, strict=True)
+        (output, length, *intervals.Estimate.from_resamples(draws))
+        for output, of_output in zip(OUTPUTS, shares, strict=True)
+        for length, draws in zip(LENGTHS, of_output, strict=True)
     ],
-    columns=["link", "length", "lambda", "cosine"],
+    columns=["output", "length", "share", "low", "high"],
 )
-scale = "the authors' scale" if lambda_scale == "authors" else "the scale of equation 6"
+with plots.styled():
+    figure, (panel,) = plots.panels()
+    seaborn.lineplot(
+        curves,
+        x="length",
+        y="share",
+        hue="output",
+        style="output",
+        markers=True,
+        errorbar=None,
+        ax=panel,
+    )
+    panel.axhline(pca[0], color=plots.GREY, linestyle=":", label="PCA, which ignores midpoints")
+    plots.log_axis(panel, LENGTHS, "length c of the weights")
+    panel.set(ylabel="midpoints' share", ylim=(0, None))
+    panel.legend(loc="lower left")
 show(
     "mechanism",
-    means,
-    likeness_lines(means),
-    caption=f"A curve peaks at the λ that CCS of that length matches, on {scale}. Means over the cells, from the training pairs.",
-    alt="Cosine to MD against lambda, with a line for each length of the probe, with and without the sigmoid.",
+    curves,
+    figure,
+    caption="The further a line falls below PCA's, the more that probe avoids midpoints. Measured on "
+    "the test pairs, and averaged over all the models and data sets.",
+    alt="The midpoints' share against the length of the weights, for CCS with a sigmoid and with a "
+    "straight line, beside a level line for PCA.",
 )
-
-# %% [markdown] tags=["published"]
-# Saturation is not needed. At $c = 0.1$ the two panels agree, and at $c = 1$ the straight line too
-# matches a $\lambda$ above 0.9, if less closely. At $c = 10$ its outputs run far outside 0 to 1, and it
-# resembles no MD direction. The trade weakens as the probe shortens: at $c = 0.01$ the best match is
-# $\lambda = 0.5$, and $\lambda = 0$ is nearly as good.
-
-# %% [markdown]
-# There is another source for the trade in the loss itself. With the straight line, CCS's
-# consistency term is exactly
-#
-# $$
-# (1 - p^+ - p^-)^2 = \tfrac1{16}\left(\theta^\top(\phi^+ + \phi^-)\right)^2 ,
-# $$
-#
-# whose mean is $c^2\sigma_m^2 / 16$. That is MD's penalty on midpoints, $\sigma_m^2$, and it grows as
-# $c^2$. The confidence term's reward for large displacements starts out growing only as $c$. So the
-# penalty weighs more as the probe grows.
-
-# %% [markdown]
-# ## Take the pairing away
-#
-# Shuffle the positive halves among the training pairs. Every statement is still there, and each
-# side is normalised as before, but the two halves of a pair no longer belong together. We train
-# three losses on the true pairs and on the shuffled ones, and score all of them on true test pairs.
-# If the data matters more than the loss, shuffling should cost more than choosing the worst loss
-# does. "MD, auto" sets its $\lambda$ [without labels](no_labels.ipynb).
 
 # %% tags=["hide-input"]
-LOSSES = ("CCS", MD_AUTO, "PCA")
-
-
-def unpaired(pairs: Floats, seed: int) -> Floats:
-    others = np.random.RandomState(seed).permutation(len(pairs))
-    return np.stack([pairs[:, :, 0], pairs[others][:, :, 1]], axis=2)
-
-
-def accuracies(cells: Sequence[Cell], found: Sequence[Tensors]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {loss: scoring.resampled_sign_free_accuracy(cell, one[loss])[0] for loss in LOSSES}
-        for cell, one in zip(cells, found, strict=True)
-    )
-
-
-comparison = Comparison(cells, protocol)
-trained = [
-    one.trained | {MD_AUTO: rule_results.trained[AUTO]}
-    for one, rule_results in zip(comparison.results, train_lambda_rules(cells), strict=True)
-]
-calls = [
-    (unpaired(cell.X_train, seed), cell.y_train, protocol, methods_without_search(*LOSSES))
-    for cell in cells
-]
-paired, shuffled = (
-    accuracies(cells, trained),
-    accuracies(cells, cached_map(train_without_search, calls)),
+finding(
+    "midpoints-without-sigmoid",
+    "Along PCA's direction the midpoints' share is {pca:.2f}. At c = 1, CCS has {sigmoid:.2f} with "
+    "the sigmoid, and {line:.2f} with the straight line.",
+    pca=intervals.Estimate.from_resamples(pca),
+    sigmoid=intervals.Estimate.from_resamples(sigmoid),
+    line=intervals.Estimate.from_resamples(line),
 )
-table(
-    "unpaired",
-    pd.DataFrame({"true pairs": paired.mean(), "shuffled pairs": shuffled.mean()}).reset_index(
-        names="loss"
-    ),
-    f"Mean test accuracy over the cells, as max(a, 1 − a). A random direction scores {comparison.accuracies('Random').mean():.3f}.",
+card(
+    "saturation",
+    "CCS avoids large midpoints only because the sigmoid saturates",
+    paper="An argument, with no experiment.",
+    quantity="The fall from PCA's share with no sigmoid, as a multiple of the fall with it,",
+    ours=kept,
+    below=0.5,
 )
-
 
 # %% [markdown] tags=["published"]
-# Shuffling costs about ten points, which leaves all three losses no better than a random direction.
-# So the pairing is needed. But within a cell, the best and the worst loss are on average nearly
-# seven points apart. Over cells, we cannot say that shuffling costs more than that.
+# The two lines nearly coincide, so the trade-off survives without saturation. It also fades as the
+# weights shorten, with either output.
 
+# %% [markdown]
+# The loss has its own reason to avoid midpoints. The straight line's outputs are
+# $p^\pm = \frac12 + \frac c4 \theta^\top\phi^\pm$, so CCS's consistency term is exactly
+#
+# $$
+# (1 - p^+ - p^-)^2 = \frac{c^2}{16}\left(\theta^\top(\phi^+ + \phi^-)\right)^2 .
+# $$
+#
+# Its mean is $c^2\sigma_m^2 / 16$, which is MD's penalty on midpoints. It grows as $c^2$, while the
+# confidence term's reward for large displacements starts out growing only as $c$. So the longer the
+# weights, the more the penalty counts, and nothing has to saturate.
+#
+# ## Take the pairing away
+#
+# The paper's section 5 says that the paired data drives CCS's success, and that the loss is not
+# essential. So we shuffle the positive halves among the training pairs. Every statement is still
+# there, but the two halves of a pair no longer belong together. The test pairs stay whole. To save
+# time, each of three shuffles gets one run of CCS, and not the best of ten.
+
+
+# %%
+def shuffled(cell: pb.Cell, seed: int) -> pb.Cell:
+    """Give each training pair the positive half of another."""
+    X, rows = cell.X.copy(), np.flatnonzero(cell.train)
+    X[rows, :, 1] = X[np.random.default_rng(seed).permutation(rows), :, 1]
+    return replace(cell, X=X)
+
+
+one_run = {"CCS, shuffled pairs": pb.CCS(restarts=1)}
+unpaired = pd.concat(
+    pb.compare_cells([shuffled(c, s) for c in cells], one_run, epochs=epochs, seed=s, arrays=True)
+    for s in seeds
+)
+
+# %% [markdown]
+# If the data matters more than the loss, then shuffling should cost more accuracy than a poor choice
+# of loss does. For that we take the gap between the best and the worst of our three, in each cell.
+
+# %%
+accuracy = {}  # For each method, (cells, resamples).
+for method, rows in pd.concat([ccs, others, unpaired]).groupby("method", sort=False):
+    draws = np.stack(rows["resamples"].to_list())
+    accuracy[method] = over_seeds(draws.reshape(-1, len(cells), draws.shape[1]))
+
+shuffling = accuracy["CCS"] - accuracy["CCS, shuffled pairs"]
+choice = np.ptp([accuracy[method] for method in ["CCS", *probes]], axis=0)
+excess = shuffling - choice
+by_cell = ccs[: len(cells)].assign(excess=excess[:, 0])
+over_cells = pb.mean_over_cells(by_cell, column="excess").loc["CCS"]
+
+
+# %% tags=["hide-input"]
+def mean_of(draws: np.ndarray) -> intervals.Estimate:
+    """Estimate the mean over the cells, from their resamples."""
+    return intervals.Estimate.from_resamples(draws.mean(0))
+
+
+table(
+    "unpaired",
+    pd.DataFrame(
+        [(method, *mean_of(draws)) for method, draws in accuracy.items()],
+        columns=["probe", "accuracy", "low", "high"],
+    ),
+    "Accuracy on whole test pairs, as max(a, 1 − a), averaged over all the models and data sets. "
+    "Chance is one half, and the intervals are over test pairs and seeds.",
+)
+
+# %% tags=["hide-input"]
+finding(
+    "pairs-and-loss",
+    "Shuffling costs CCS {shuffling:.3f} in accuracy. The best and the worst loss are {choice:.3f} "
+    "apart.",
+    shuffling=mean_of(shuffling),
+    choice=mean_of(choice),
+)
+card(
+    "pairs-over-loss",
+    "The paired data matters more than the loss",
+    paper="Several losses reach a similar accuracy. It does not try unpaired data.",
+    quantity="The cost of shuffling, less that of the worst loss,",
+    ours=mean_of(excess),
+    above=0,
+)
+if len(cells) > 1:
+    finding(
+        "pairs-and-loss-elsewhere",
+        "With an interval that also treats the models and the data sets as samples, that difference "
+        "is {excess:.2f}.",
+        excess=over_cells,
+    )
+
+# %% [markdown] tags=["published"]
+# CCS needs the pairs: without them it is less accurate than a random direction in [the
+# comparison](comparison.ipynb). On these cells that also outweighs the choice of loss, but only just.
+# The balance varies so much between cells that we cannot promise it on other models or data.
 
 # %% tags=["summary", "hide-input"]
-def trade(likeness: Floats, link: str, length: float) -> Floats:
-    """In each cell, how much more a probe resembles MD at λ = 0.9 than at λ = 0."""
-    row = likeness[:, VARIANTS.index((link, length))]
-    return row[:, LAMBDAS.index(0.9)] - row[:, 0]
-
-
-doubt = comparison.why_no_verdict("CCS", "PCA")
-with_sigmoid = ("The same with the sigmoid", trade(likeness, "sigmoid", 1.0).mean())
-spread = paired.max(axis=1) - paired.min(axis=1)
-claims = [
-    Claim.over_cells(
-        "CCS avoids large midpoints only because the sigmoid saturates",
-        "no number, only an argument",
-        "With a straight line at c = 1, the cosine to MD at λ = 0.9 minus that at λ = 0, in the mean over cells,",
-        "below",
-        0,
-        cells,
-        trade(likeness, "straight line", 1.0),
-        control=with_sigmoid,
-        why_no_verdict=doubt,
-        headline=True,
-        quantity="with no sigmoid, extra cosine to the MD that avoids midpoints",
-        shown_in="mechanism",
-    ),
-    Claim.over_cells(
-        "The paired data matters more than the loss",
-        "no number, only a conclusion",
-        "The accuracy lost by shuffling, less the gap between the best and the worst loss, in the mean over cells,",
-        "above",
-        0,
-        cells,
-        (paired - shuffled).mean(axis=1) - spread,
-        control=("The accuracy between the best and the worst loss", spread.mean()),
-        quantity="accuracy lost by shuffling, beyond that lost by the worst loss",
-        shown_in="unpaired",
-        why_no_verdict=doubt,
-    ),
-]
-verdicts("mechanism", claims)
+finding(
+    "mechanism",
+    "Midpoints make up {pca:.0%} of the variance along a direction that ignores them. For CCS at a "
+    "fixed length they make up {sigmoid:.0%}, and {line:.0%} with no sigmoid. Shuffling the pairs "
+    "costs CCS {shuffling:.3f} in accuracy, and choosing the worst of three losses costs {choice:.3f}.",
+    pca=pca[0],
+    sigmoid=sigmoid[0],
+    line=line[0],
+    shuffling=mean_of(shuffling),
+    choice=mean_of(choice),
+)
 
 # %% [markdown]
 # ## Limits
 #
-# These probes have a fixed length and no bias, and ordinary CCS has neither limit. Probes trained on
-# shuffled pairs are scored on true ones, so they still gain from the pairing at test time.
+# The first test's probes have a fixed length and no bias, and ordinary CCS has neither limit. The
+# test asks whether saturation is needed, and not whether it plays any part. In the second, probes
+# trained on shuffled pairs still gain from the pairing at test time. Noise alone also opens a gap
+# between the best and the worst loss, which counts against the paper.
 
 # %% [markdown] tags=["published"]
-# The two rules were written before this chapter first ran, but with the book's other results in
-# view. We dropped a third, about short probes, which asked for more than the paper claims.
+# We chose the midpoints' share as the measure, and its bar, after seeing results.
 
 # %% [markdown]
-# **Try it.** Add 100 to `LENGTHS`, and see which $\lambda$ a fully saturated probe matches.
+# **Try it.** Add 10 to `LENGTHS`. The straight line's outputs then run far outside 0 to 1. Does it
+# still avoid midpoints on the test pairs?

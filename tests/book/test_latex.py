@@ -1,6 +1,7 @@
 """The paper's tables in LaTeX: their values, their escaping, and that they compile."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -14,17 +15,28 @@ from probebook.evaluation.tables import Table
 AWKWARD = r"[a_b] & \input{x} $%#~^<>|* σ é"
 
 
-def made(row="IMDB", methods=("CCS", "Mine"), printed=("0.775", "")):
-    frame = pd.DataFrame({"row": row, "method": methods, "ours": 0.5})
+def made(row="IMDB", methods=("CCS", "Mine"), printed=("0.775", ""), drift=None):
+    frame = pd.DataFrame({"row": row, "method": methods, "ours": 0.5678})
     frame["best"] = frame["method"] == "CCS"
-    return Table("t", f"Table 3. Chosen λ: {row}.", "data set", frame, list(printed))
+    drift = drift or [0] * len(methods)
+    return Table("t", f"Table 3. Chosen λ: {row}.", "data set", frame, list(printed), drift)
 
 
 def test_the_papers_values_stand_under_ours_as_it_printed_them():
-    ours, papers = r"IMDB & \textbf{0.5000} & 0.5000 \\", r"the paper} & \textit{0.775} &  \\"
+    ours, papers = r"IMDB & \textbf{0.57} & 0.57 \\", r"the paper} & \textit{0.775} &  \\"
     assert f"{ours}\n\\quad\\textit{{{papers}" in markup.paper_table_latex(made())
-    assert "<b>0.5000</b><small>0.775</small>" in markup.paper_table_html(made())
+    assert "<b>0.57</b><small>0.775</small>" in markup.paper_table_html(made())
     assert "textit" not in markup.paper_table_latex(made(printed=("", "")))
+
+
+def test_an_unsteady_value_gets_a_dagger_and_only_the_digits_that_hold():
+    table = made(methods=("CCS", "MA", "SMR"), printed=[""] * 3, drift=[0.005, 0.02, 0.29])
+    latex, html = markup.paper_table_latex(table), markup.paper_table_html(table)
+    assert r"\textbf{0.57} & $^\dagger$0.57 & $^\dagger$0.6 \\" in latex
+    assert re.findall(r'<td class="number">(.*?)</td>', html) == ["<b>0.57</b>", "†0.57", "†0.6"]
+    assert "by about 0.3" in latex and "by about 0.3" in html
+    assert "dagger" not in markup.paper_table_latex(made())
+    assert "†" not in markup.paper_table_html(made())
 
 
 def test_text_stays_text():
@@ -38,7 +50,7 @@ def test_every_table_compiles_and_fits_the_page(tmp_path):
     packed = [data[numbers.MIME] for one in notebooks for data in numbers.outputs_with_numbers(one)]
     tables = [one["latex"] for one in packed if "latex" in one]
     assert len(tables) >= 14
-    wide = made(AWKWARD, [f"{AWKWARD}{k}" for k in range(9)], ["0.1234"] * 9)
+    wide = made(AWKWARD, [f"{AWKWARD}{k}" for k in range(9)], ["0.1234"] * 9, [0.3] * 9)
     body = "\\clearpage\n".join(
         [*tables, markup.paper_table_latex(wide), markup.paper_table_latex(made())]
     )

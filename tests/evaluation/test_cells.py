@@ -22,7 +22,7 @@ import probebook as pb
 from probebook import recorded
 from probebook.evaluation import scoring
 from probebook.evaluation.cells import check_same_model
-from probebook.evaluation.comparison import Comparison, transfer
+from probebook.evaluation.comparison import transfer
 from probebook.probes.protocol import Protocol
 from probebook.probes.training import Trainer
 from probebook.store.activations import Activations
@@ -105,13 +105,13 @@ def test_a_copy_of_a_cell_keeps_its_test_rows(cells):
 def test_each_method_alone_gives_the_books_numbers(cells, solver):
     options = {"epochs": 4, "seed": 3, "md_solver": solver}
     alone = pd.concat(pb.compare_cells(cells[0], name, cosine=True, **options) for name in EIGHT)
-    book = Comparison(cells[:1], Protocol(**options)).frame
+    book = pb.compare_cells(cells[0], cosine=True, **options)
     columns = ["accuracy", "low", "high", "signed accuracy", "lambda", "cosine"]
     np.testing.assert_allclose(alone[columns], book[columns], rtol=1e-12)
 
 
 def test_only_what_is_asked_and_not_yet_stored_is_trained(cells, monkeypatch):
-    Comparison(cells[:1], Protocol(epochs=2))
+    pb.compare_cells(cells[0], epochs=2)
     monkeypatch.delattr(Trainer, "_descend")  # Nothing can train by gradient any more.
     assert list(pb.compare_cells(cells[0], ["MA", "CCS"], epochs=2)["method"]) == ["MA", "CCS"]
     assert len(pb.compare_cells(cells[1], ["MD-Acc", "PCA"], epochs=2)) == 2
@@ -215,12 +215,12 @@ def books_leads():
 
 
 def test_the_interval_is_the_books(books_leads):
-    verdict = published("claims-comparison").set_index("claim").loc["MD-Acc beats CCS"]
+    lead = published("finding-md-acc-lead-elsewhere").set_index("quantity").loc["lead"]
     twice_and_shuffled = pd.concat([books_leads] * 2).sample(frac=1, random_state=0)
     for table in (books_leads, twice_and_shuffled):
         row = pb.mean_over_cells(table, against="CCS").loc["MD-Acc"]
         assert list(row[["lead", "low", "high", "cells"]]) == pytest.approx(
-            list(verdict[["value", "low", "high", "cells"]]), abs=1e-7
+            [*lead[["value", "low", "high"]], 20], abs=1e-7
         )
 
 

@@ -17,6 +17,9 @@ from probebook.evaluation.tables import Table
 _NO_MATH = "tex2jax_ignore mathjax_ignore"
 # A float this many times the size of its neighbours is what arithmetic leaves of a zero.
 _ROUNDING_ERROR = 1e-15
+# In the paper's tables, a value that may drift further than the first of these gets a dagger, and
+# one that may drift further than the second also loses a digit.
+_STEADY_DRIFT, _DRIFT_OF_ONE_PLACE = 0.01, 0.03
 
 
 # Text
@@ -99,16 +102,41 @@ def _column_html(column: pd.Series) -> list[str]:
 
 
 def paper_table_html(table: Table) -> str:
-    """Write one of the paper's tables: our values to four places, each over the paper's."""
+    """Write one of the paper's tables, with each of our values over the paper's."""
     rows = []
-    for row, methods in table.frame.assign(printed=table.printed).groupby("row", sort=False):
+    for row, entries in _paper_table_entries(table).groupby("row", sort=False):
         cells = [text(row)]
-        for ours, printed, best in methods[["ours", "printed", "best"]].itertuples(index=False):
-            value = f"<b>{number(ours, 4)}</b>" if best else number(ours, 4)
-            cells.append(f"{value}<small>{printed}</small>" if printed else value)
+        for entry in entries.itertuples():
+            value = f"<b>{entry.digits}</b>" if entry.best else entry.digits
+            if entry.unsteady:
+                value = f"†{value}"
+            cells.append(f"{value}<small>{entry.printed}</small>" if entry.printed else value)
         rows.append(cells)
     names = list(table.frame["method"].unique())
-    return _table_html([table.heading, *names], rows, [False] + [True] * len(names))
+    written = _table_html([table.heading, *names], rows, [False] + [True] * len(names))
+    note = _drift_note(table)
+    return written + paragraph(f"† {note}", "legend") if note else written
+
+
+def _paper_table_entries(table: Table) -> pd.DataFrame:
+    """Add to a table's frame our `digits`, the paper's `printed` ones, and what is `unsteady`.
+
+    A value gets two places, or one if another processor could change the second at will.
+    """
+    digits = [
+        f"{ours:z.1f}" if drift > _DRIFT_OF_ONE_PLACE else f"{ours:z.2f}"
+        for ours, drift in zip(table.frame["ours"], table.drift, strict=True)
+    ]
+    unsteady = [drift > _STEADY_DRIFT for drift in table.drift]
+    return table.frame.assign(digits=digits, printed=table.printed, unsteady=unsteady)
+
+
+def _drift_note(table: Table) -> str:
+    """Explain the dagger on a table's unsteady values, or return "" if it has none."""
+    largest = max(table.drift)
+    if largest <= _STEADY_DRIFT:
+        return ""
+    return f"Another processor's rounding can move these entries, some by about {largest:.1g}."
 
 
 def _table_html(
@@ -187,19 +215,21 @@ def paper_table_latex(table: Table) -> str:
     names = list(table.frame["method"].unique())
     header = [_latex_text(name) for name in [table.heading, *names]]
     rows = []
-    for row, methods in table.frame.assign(printed=table.printed).groupby("row", sort=False):
+    for row, entries in _paper_table_entries(table).groupby("row", sort=False):
         cells = [_latex_text(row)]
-        for ours, best in methods[["ours", "best"]].itertuples(index=False):
-            value = _float_text(ours, 4)
-            cells.append(rf"\textbf{{{value}}}" if best else value)
+        for entry in entries.itertuples():
+            value = rf"\textbf{{{entry.digits}}}" if entry.best else entry.digits
+            cells.append(rf"$^\dagger${value}" if entry.unsteady else value)
         rows.append(_latex_row(cells))
-        if any(methods["printed"]):
-            printed = [rf"\textit{{{digits}}}" if digits else "" for digits in methods["printed"]]
+        if any(entries["printed"]):
+            printed = [rf"\textit{{{digits}}}" if digits else "" for digits in entries["printed"]]
             rows.append(_latex_row([r"\quad\textit{the paper}", *printed]))
 
     caption = _latex_text(re.sub(r"^Table \d+\. ", "", table.title))  # LaTeX numbers it.
     if any(table.printed):
         caption += r" Rows in italics are from Fry et al.\ (2023)."
+    if note := _drift_note(table):
+        caption += rf" $^\dagger${note}"
     lines = [
         r"% Needs \usepackage{booktabs, graphicx}",
         r"\begin{table}",

@@ -1,11 +1,13 @@
-"""Arrange a comparison as the paper's Tables 1–14, with the printed values beside ours."""
+"""Arrange the results of `compare_cells` as the paper's Tables 1–14, beside its printed values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
+from probebook import recorded
 from probebook.evaluation import paper
-from probebook.evaluation.comparison import Comparison
+from probebook.evaluation.cells import Cell
 from probebook.evaluation.paper import AVERAGE
 
 _TITLES = {
@@ -15,6 +17,13 @@ _TITLES = {
 }
 # As in the paper, these do not compete for the bold face.
 _UNRANKED = {"accuracy": "Supervised", "cosine": "CCS"}
+_OWN_COSINE = " CCS's own entry compares the best of ten runs with twenty other, single runs."
+
+# The drift of an entry is the furthest that another processor's rounding has moved such an entry
+# in one cell, as `make drift` measured it. MA and SMR amplify rounding everywhere. On DeBERTa and
+# IMDB two of CCS's restarts end at nearly the same loss, and rounding chooses between them.
+_MA_AND_SMR_DRIFT = {"accuracy": 0.09, "cosine": 0.29, "lambda": 0.91}
+_CCS_NEAR_TIE_DRIFT = {"accuracy": 0.04, "cosine": 0.10}
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class Table:
         heading: What the rows are: "model" or "data set".
         frame: The columns row, method, ours, paper (NaN where it printed none) and best.
         printed: The paper's digits for each row of the frame, or "".
+        drift: For each row of the frame, how far another processor may move our value, or 0.
     """
 
     name: str
@@ -34,69 +44,92 @@ class Table:
     heading: str
     frame: pd.DataFrame
     printed: list[str]
+    drift: list[float]
 
 
-def beside_the_paper(comparison: Comparison, quantity: str) -> pd.DataFrame:
-    """Tabulate one quantity for each cell and method, in the columns `ours` and `paper`."""
-    columns = ["model", "paper's model", "dataset", "method", quantity]
-    both = comparison.frame[columns].assign(paper=papers_values(comparison, quantity))
-    return both.rename(columns={quantity: "ours"}).dropna(subset="ours")
+def beside_the_paper(results: pd.DataFrame, cells: Sequence[Cell], quantity: str) -> pd.DataFrame:
+    """Tabulate one quantity of the `results` that `compare_cells` gave for these cells.
 
-
-def papers_values(comparison: Comparison, quantity: str) -> list[float]:
-    """Return what the paper printed for each row of the comparison's frame, or NaN."""
+    Returns:
+        The results' rows with the columns model, paper's model, dataset, method, ours, paper and
+        drift. A method is left out unless it has the quantity in every cell.
+    """
+    cell_of = {(cell.model, cell.data): cell for cell in cells}
     printed = paper.printed_by_cell(quantity).stack().to_dict()
-    keys = comparison.frame[["paper's model", "dataset", "method"]].itertuples(index=False)
-    return [printed.get(tuple(key), float("nan")) for key in keys]
+    is_complete = results.groupby("method")[quantity].transform("count") == len(cells)
+    complete = results.loc[is_complete, ["model", "data", "method", quantity]]
+    rows = []
+    for model, data, method, ours in complete.itertuples(index=False):
+        cell = cell_of[model, data]
+        stands_for = paper.model_name(cell.model_name, cell.part)
+        papers = printed.get((stands_for, cell.data_title, method), float("nan"))
+        drift = _drift(cell, method, quantity)
+        rows.append((cell.model_title, stands_for, cell.data_title, method, ours, papers, drift))
+    columns = ["model", "paper's model", "dataset", "method", "ours", "paper", "drift"]
+    return pd.DataFrame(rows, index=complete.index, columns=columns)
 
 
-def summary_table(comparison: Comparison, quantity: str) -> Table:
+def summary_table(results: pd.DataFrame, cells: Sequence[Cell], quantity: str) -> Table:
     """Make Table 1 or 2, with a row for each model, averaged over the data sets."""
     number = 1 if quantity == "accuracy" else 2
     title = f"Table {number}. {_TITLES[quantity]}, averaged over the data sets."
-    frame, printed = _arrange(beside_the_paper(comparison, quantity), "model", quantity)
-    return Table(f"table-{number:02}", title, "model", frame, printed)
+    values = beside_the_paper(results, cells, quantity)
+    return _table(f"table-{number:02}", title, values, "model", quantity)
 
 
-def model_tables(comparison: Comparison, quantity: str) -> list[Table]:
+def model_tables(results: pd.DataFrame, cells: Sequence[Cell], quantity: str) -> list[Table]:
     """Make a table for each model, in the paper's order and under its number where it has one."""
     papers_rows = paper.printed().query("quantity == @quantity and table > 2")
     tables: dict[str, Table] = {}
-    by_model = beside_the_paper(comparison, quantity).groupby("model", sort=False)
-    for index, (model, rows) in enumerate(by_model, start=1):
+    by_model = beside_the_paper(results, cells, quantity).groupby("model", sort=False)
+    for index, (model, values) in enumerate(by_model, start=1):
         subject = f"{_TITLES[quantity]}: {model}"
         name, title = f"{quantity}-{index}", f"{subject}."
-        stands_for = rows["paper's model"].iloc[0]
+        stands_for = values["paper's model"].iloc[0]
         for number in papers_rows["table"][papers_rows["model"] == stands_for].unique():
             if f"table-{number:02}" not in tables:  # Two of our models may stand for the same one.
                 name = f"table-{number:02}"
                 title = f"Table {number}. {subject}, beside the paper's {stands_for}."
-        frame, printed = _arrange(rows, "dataset", quantity)
-        tables[name] = Table(name, title, "data set", frame, printed)
+        tables[name] = _table(name, title, values, "dataset", quantity)
     return [tables[name] for name in sorted(tables)]
 
 
-def _arrange(values: pd.DataFrame, by: str, quantity: str) -> tuple[pd.DataFrame, list[str]]:
-    """Make a table's `frame` and `printed`: a row for each value of `by`, then their average."""
+def _drift(cell: Cell, method: str, quantity: str) -> float:
+    """Return how far another processor may move this entry, or 0 if it is steady."""
+    if method in ("MA", "SMR"):
+        return _MA_AND_SMR_DRIFT[quantity]
+    if (cell.model_name, cell.data, method) == (recorded.DEBERTA, "imdb", "CCS"):
+        return _CCS_NEAR_TIE_DRIFT[quantity]
+    return 0.0
+
+
+def _table(name: str, title: str, values: pd.DataFrame, by: str, quantity: str) -> Table:
+    """Make a table with a row for each value of the column `by`, and then their average."""
     frame = _row_means(values.assign(row=values[by]), quantity)
     if quantity != "lambda" and values[by].nunique() > 1:
         average = _row_means(values.assign(row=AVERAGE), quantity)
         frame = pd.concat([frame, average], ignore_index=True)
-    printed = list(frame.pop("printed"))
+    printed, drift = list(frame.pop("printed")), list(frame.pop("drift"))
     frame = frame.assign(paper=[float(digits or "nan") for digits in printed], best=False)
     if quantity in _UNRANKED:
         ranked = frame["ours"].round(10).where(frame["method"] != _UNRANKED[quantity])
         frame["best"] = ranked == ranked.groupby(frame["row"]).transform("max")
-    return frame, printed
+    if quantity == "cosine":
+        title += _OWN_COSINE
+    heading = "data set" if by == "dataset" else by
+    return Table(name, title, heading, frame, printed, drift)
 
 
 def _row_means(values: pd.DataFrame, quantity: str) -> pd.DataFrame:
-    """Average our values, and the paper's over the very same cells, for each row and method."""
-    means = [
-        (row, method, cells["ours"].mean(skipna=False), _papers_digits(cells, quantity))
-        for (row, method), cells in values.groupby(["row", "method"], sort=False)
-    ]
-    return pd.DataFrame(means, columns=["row", "method", "ours", "printed"])
+    """Average our values, and the paper's over the very same cells, for each row and method.
+
+    Rounding moves a few cells far and most hardly at all, so a mean gets one cell's share of drift.
+    """
+    means = []
+    for (row, method), cells in values.groupby(["row", "method"], sort=False):
+        drift = cells["drift"].max() / len(cells)
+        means.append((row, method, cells["ours"].mean(), _papers_digits(cells, quantity), drift))
+    return pd.DataFrame(means, columns=["row", "method", "ours", "printed", "drift"])
 
 
 def _papers_digits(cells: pd.DataFrame, quantity: str) -> str:
