@@ -177,7 +177,7 @@ ceiling = np.array([cosines_to_consensus(of_cell) for of_cell in runs])  # (cell
 
 # %% [markdown]
 # By default we solve MD exactly, where the paper trains it by gradient descent. So we try that too,
-# with a shorter search than the paper's: four values of $\lambda$, and one start at each.
+# with a shorter search than the paper's: four high values of $\lambda$, and one start at each.
 
 # %%
 descents = {
@@ -202,6 +202,8 @@ md, pca, random = (
     cosines_to_runs(results[results["method"] == name]) for name in ("MD-CCS", "PCA", "Random")
 )
 gradient = cosines_to_runs(by_gradient)
+shares = results[results["method"] == "MD-CCS"].assign(share=md.mean(1) / ceiling.mean(1))
+share_over_cells = pb.mean_over_cells(shares, column="share").loc["MD-CCS"]
 
 # %% tags=["hide-input"]
 finding(
@@ -227,6 +229,14 @@ card(
     ours=share_of_ceiling(md),
     above=0.75,
 )
+if len(cells) > 1:
+    finding(
+        "md-direction-elsewhere",
+        "Would it hold on other models and data sets? That is a second question, which needs an "
+        "interval over cells: one that treats the models and the data sets as samples too. With "
+        "that, the mean of the cells' shares is {share:.2f}.",
+        share=share_over_cells,
+    )
 
 # %% [markdown] tags=["published"]
 # MD-CCS is the closest method on every model, though it alone is tuned for this cosine. With the
@@ -319,8 +329,7 @@ if labelled and len(cells) > 1:
     papers_leads = printed["MD-Acc"] - printed["CCS"]
     finding(
         "md-acc-lead-elsewhere",
-        "Would it hold on other models and data sets? That is a second question. With an interval "
-        "that treats those as samples too, the lead is {lead:.3f}. The paper's own tables give "
+        "With the interval over cells, the lead is {lead:.3f}. The paper's own tables give "
         "{paper:.3f} by the same interval, and {paper_median:.3f} in their median cell.",
         lead=over_cells,
         paper=intervals.over_grid(papers_leads.unstack().to_numpy()),
@@ -328,10 +337,15 @@ if labelled and len(cells) > 1:
     )
 
 # %% [markdown] tags=["published"]
-# So the lead replicates, and a few cells supply it, in our run as in the paper's.
+# So the lead replicates, and a few cells supply it, in our run as in the paper's. Neither run can
+# promise it on other models and data. Two of our three largest leads are on AG News, where CCS reads
+# [the answer word](answer_word.ipynb). Plain PCA is also ahead of CCS on average.
 
 # %% tags=["summary", "hide-input"]
-sentence = "MD-CCS's cosine to CCS is {cosine:.2f}, where the ceiling is {ceiling:.2f}."
+sentence = (
+    "MD-CCS's cosine to fresh runs of CCS is {cosine:.2f}, where those runs' own consensus has "
+    "{ceiling:.2f}."
+)
 values = {"cosine": md.mean(), "ceiling": ceiling.mean()}
 if labelled:
     accuracy = results.groupby("method")["accuracy"].mean()
@@ -351,7 +365,7 @@ finding("comparison", sentence, **values)
 # of the prompt. The paper sets no bar for "nearly"; ours is three quarters of the ceiling.
 
 # %% [markdown] tags=["published"]
-# We chose that ceiling, and the short search's four values of $\lambda$, after seeing results.
+# We chose that ceiling, its bar, and the short search's values of $\lambda$ after seeing results.
 
 # %% [markdown]
 # **Try it.** Add `"MD, auto": pb.MD("auto")` to `probes`. It reads no label, and joins both tables.

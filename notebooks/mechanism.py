@@ -305,7 +305,8 @@ finding(
 # %% [markdown]
 # ## Limits
 #
-# The first test's probes have a fixed length and no bias, and ordinary CCS has neither limit. The
+# The first test's probes have a fixed length and no bias, and ordinary CCS has neither limit. We
+# stop at $c = 1$, since the straight line's outputs run ever further outside 0 to 1. The
 # test asks whether saturation is needed, and not whether it plays any part. In the second, probes
 # trained on shuffled pairs still gain from the pairing at test time. Noise alone also opens a gap
 # between the best and the worst loss, which counts against the paper.
@@ -314,5 +315,5 @@ finding(
 # We chose the midpoints' share as the measure, and its bar, after seeing results.
 
 # %% [markdown]
-# **Try it.** Add 10 to `LENGTHS`. The straight line's outputs then run far outside 0 to 1. Does it
-# still avoid midpoints on the test pairs?
+# **Try it.** Put 0.001 at the front of `LENGTHS`. The penalty on midpoints should then nearly
+# vanish. How close to PCA's does the share come?
