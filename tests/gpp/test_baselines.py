@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+import scipy.linalg
+from sklearn.covariance import LedoitWolf
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import cosine_similarity
 
+from probebook.errors import ProbebookError
 from probebook.gpp import uncertainty_baselines
 from probebook.gpp.logistic import logistic_logits
 
@@ -34,13 +37,26 @@ def test_the_ensemble_varies_only_where_the_bootstrap_can():
 
 
 @pytest.mark.parametrize(("n", "d"), [(6, 9), (80, 5)])
-def test_mahalanobis_is_its_definition(n, d):
+def test_mahalanobis_is_scikit_learns_shrunk_distance_to_the_nearer_class(n, d):
     A, y, Q = problem(n, d)
-    precision = np.linalg.pinv(sum(np.cov(A[y == k].T, bias=True) for k in (0, 1)), rtol=1e-10)
-    squares = [
-        [(q - A[y == k].mean(0)) @ precision @ (q - A[y == k].mean(0)) for q in Q] for k in (0, 1)
-    ]
-    np.testing.assert_allclose(uncertainty_baselines.mahalanobis(A, y, Q), -np.min(squares, axis=0))
+    means = [A[y == k].mean(0) for k in (0, 1)]
+    judge = LedoitWolf().fit(np.vstack([A[y == k] - means[k] for k in (0, 1)]))
+    expected = -np.min([judge.mahalanobis(Q - mean) for mean in means], axis=0)
+    np.testing.assert_allclose(uncertainty_baselines.mahalanobis(A, y, Q), expected)
+
+
+def test_mahalanobis_notices_a_step_out_of_the_observations_span():
+    A, y, _ = problem(6, 9)
+    away = scipy.linalg.null_space(A)[:, 0]
+    near, far = uncertainty_baselines.mahalanobis(A, y, np.array([A[0], A[0] + 10 * away]))
+    assert far < near - 10
+
+
+@pytest.mark.parametrize("y", [[0, 1], [1, 1, 1, 1]])
+def test_mahalanobis_refuses_observations_without_a_spread_or_a_second_class(y):
+    A, _, Q = problem(len(y), 5)
+    with pytest.raises(ProbebookError, match="at least three observations, of both classes"):
+        uncertainty_baselines.mahalanobis(A, np.array(y), Q)
 
 
 @pytest.mark.parametrize(("n", "d"), [(1, 9), (12, 30), (80, 5)])

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
+from sklearn.covariance import ledoit_wolf
 from sklearn.metrics.pairwise import cosine_similarity
-from sklearn.svm import SVC
 
 from probebook.errors import ProbebookError
 from probebook.gpp.logistic import logistic_logits
@@ -43,24 +43,23 @@ def lpe(observed: Floats, y: Labels, queries: Floats, rng: np.random.RandomState
     return Ensemble(members.mean(0), -np.log(2 * np.pi * np.e * variance) / 2)
 
 
-def svm_margin(observed: Floats, y: Labels, queries: Floats) -> Floats:
-    """Give each query's margin under a linear support vector machine."""
-    svm = SVC(kernel="linear", tol=1e-6).fit(observed, y)
-    return queries @ svm.coef_[0] + svm.intercept_[0]
-
-
 def max_prob(observed: Floats, y: Labels, queries: Floats) -> Floats:
     """Give the logit of max(p, 1 − p), which ranks as that does but never rounds to a tie at 1."""
     return np.abs(logistic_logits(observed, y, queries)[0])
 
 
 def mahalanobis(observed: Floats, y: Labels, queries: Floats) -> Floats:
-    """Give minus the squared distance to the nearer class mean, under the summed covariances."""
-    classes = [observed[y == label] for label in (0, 1)]
-    deviations = np.concatenate([(rows - rows.mean(0)) / np.sqrt(len(rows)) for rows in classes])
-    # The covariance is DᵀD, so D's pseudo-inverse whitens. The cut is above float16's rounding.
-    whiten = np.linalg.pinv(deviations, rtol=1e-4)
-    distances = [(((queries - rows.mean(0)) @ whiten) ** 2).sum(1) for rows in classes]
+    """Give minus the squared Mahalanobis distance to the nearer class mean.
+
+    The classes share one covariance, shrunk towards a sphere by Ledoit and Wolf's rule. GPP's
+    authors use a pseudo-inverse, which ignores every direction that the observations do not span.
+    """
+    if len(set(y)) < 2 or len(y) < 3:
+        raise ProbebookError("Mahalanobis needs at least three observations, of both classes.")
+    means = np.array([observed[y == label].mean(0) for label in (0, 1)])
+    covariance, _ = ledoit_wolf(observed - means[y], assume_centered=True)
+    precision = np.linalg.inv(covariance)
+    distances = [((queries - mean) @ precision * (queries - mean)).sum(1) for mean in means]
     return -np.min(distances, axis=0)
 
 

@@ -17,6 +17,9 @@ from probebook.vision.image_datasets import FASHION_CLASSES
 
 Flags = NDArray[np.bool_]
 
+# The folder of three more CNNs, which were trained from another seed and on other scenes.
+SECOND_CNNS = (recorded.FOLDER / recorded.NEW_SCENES).parent
+
 
 @dataclass(frozen=True)
 class Embedded:
@@ -35,6 +38,11 @@ class Embedded:
     def pool(self) -> Flags:
         """Which rows may be observed."""
         return np.arange(len(self.X)) % 2 == 0
+
+    @property
+    def test(self) -> Flags:
+        """Which rows are kept as queries."""
+        return ~self.pool
 
     def balanced(
         self, concept: str, count: int, rng: np.random.RandomState, among: Flags | bool = True
@@ -68,7 +76,7 @@ class Images:
     about: dict[str, Any]
 
 
-def load_images(folder: str) -> Images:
+def load_images(folder: str | Path = "") -> Images:
     """Load the scenes and Fashion-MNIST: from `folder` if it has the file, or else as recorded."""
     paths = {name: recorded.FOLDER / name for name in (recorded.SCENES, recorded.FASHION)}
     if folder:
