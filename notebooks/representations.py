@@ -1,19 +1,14 @@
 # %% [markdown]
-# # What does a model represent?
+# # What does a network represent?
 #
-# [GPP](beta_gp.ipynb) is meant to show which concepts a model has learnt, from a handful of labelled
-# observations. The test is to train networks whose lessons we know, and to probe each for what it was
-# taught and what it was not. This is Figure 2 in the slides of {cite:t}`shin2024`.
-#
-# There are three small convolutional networks (CNNs). **M2** is taught only the geometry of some
-# scenes, **M3** only their colours, and **M1** both. A probe is scored by **AUROC**: the chance
-# that it ranks a random positive scene above a random negative one, so that 0.5 is guessing and 1
-# is perfect. We also follow **episteme**, GPP's measure of how sure it is, in
-# [nats](beta_gp.ipynb).
+# Can a handful of labelled examples tell us which concepts a network has learnt?
+# {cite:t}`wang2023` say that [GPP](beta_gp.ipynb) can. To test that, we need networks whose lessons
+# we know. So we teach one network only colours, another only shapes and sizes, and a third both,
+# and then probe each for what it was taught and for what it was not.
 
 # %% [markdown] tags=["published", "summary"]
-# **Eight labelled scenes show what a network was taught.** But any linear probe shows it about as
-# well.
+# **Yes: eight labelled pictures show what a network was taught.** But that is not special to GPP.
+# Logistic regression shows it as well.
 
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
@@ -27,240 +22,201 @@ import itertools
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import probebook as pb
 from probebook.book import plots
-from probebook.book.display import say, show, table, verdicts
+from probebook.book.display import card, finding, show, table
 from probebook.book.needs import image_needs
-from probebook.book.plots import curves
 from probebook.evaluation import intervals
-from probebook.evaluation.claims import Claim
-from probebook.evaluation.intervals import Estimate, over_repeats
-from probebook.gpp import uncertainty_baselines
-from probebook.gpp.logistic import logistic_logits
 from probebook.vision import scenes
-from probebook.vision.embedded import Images, load_images
+from probebook.vision.embedded import SECOND_CNNS, Images, load_images
 
 needs = image_needs(embeddings)
 
 # %% [markdown]
-# ## Scenes with six factors
+# ## Three networks
 #
-# {cite:t}`wang2023` use 3D Shapes {cite:p}`burgess2018`, in which a scene is fixed by the hues of its
-# floor, wall and object, and by the object's scale, shape and orientation. The slides give no more of
-# the set-up. Ours follows a third party's replication {cite:p}`gpaxmulticlass`, and may differ from
+# The paper uses 3D Shapes {cite:p}`burgess2018`, a set of pictures in which each **scene** is fixed
+# by six factors: the hues of its floor, wall and object, and the object's size, shape and
+# orientation. The slides of {cite:t}`shin2024` show the result, as their Figure 2, and little of the
+# set-up. Ours comes from a third party's replication {cite:p}`gpaxmulticlass`, and may differ from
 # the paper's.
 
+# %%
+images = load_images(embeddings)
 
 # %% tags=["hide-input"]
-@plots.styled()
-def gallery(pictures: scenes.Images) -> Figure:
+with plots.styled():
     figure, (panel,) = plots.panels(height=1.8)
-    panel.imshow(np.vstack([np.hstack(list(row)) for row in np.split(pictures, 2)]))
+    panel.imshow(np.vstack([np.hstack(list(row)) for row in np.split(images.gallery, 2)]))
     panel.set_axis_off()
-    return figure
-
-
-images = load_images(embeddings)
-rendered = images.about["origin"] == "rendered"
+origin = "from 3D Shapes"
+if images.about["origin"] == "rendered":
+    origin = "rendered by this project to stand in for 3D Shapes"
 show(
     "gallery",
     pd.DataFrame(images.gallery_factors, columns=list(scenes.FACTORS)),
-    gallery(images.gallery),
-    caption="Sixteen held-out scenes, "
-    + ("rendered by this project to stand in for 3D Shapes." if rendered else "from 3D Shapes."),
+    figure,
+    caption=f"Sixteen held-out scenes, {origin}.",
     alt="Sixteen small pictures, each of a coloured cube, cylinder, sphere or capsule on a coloured "
     "floor before a coloured wall.",
 )
 
 # %% [markdown]
-# ## Three networks
-#
-# Call five of the ten hues warm, and half of the scales large. The three networks have one design,
-# and were trained to classify the scenes by different things. A probe reads their last hidden
-# layer, an **embedding** of 64 numbers. The slides call M1's task a colour task; in the replication
-# it includes geometry too.
+# Call five of the ten hues warm, and half of the sizes large. Three small convolutional networks of
+# one design were trained to classify the scenes. **M3** had to say which surfaces are warm, **M2**
+# the object's shape and whether it is large, and **M1** all of that. (The slides call M1's task a
+# colour task. In the replication it includes geometry too.) A probe reads a network's last hidden
+# layer, an **embedding** of 64 numbers.
 
 # %% tags=["hide-input"]
 table(
     "networks",
     images.accuracies,
-    f"Each was trained on {images.about['training']:,} scenes, and is scored on "
-    f"{len(images.networks['M1'].X):,} others. Their embeddings are recorded.",
+    f"Each network was trained on {images.about['training']:,} scenes, and is scored on "
+    f"{len(images.networks['M1'].X):,} others. Chance is one over the number of classes.",
 )
 
 # %% [markdown]
 # ## Probing them
 #
-# Task **P1** asks about colour: is the floor, the wall or the object warm? Task **P2** asks about
-# geometry: is the object large, or round-topped? A probe observes a few scenes that the networks never
-# saw, half of them positive, and is scored on others.
+# A **concept** is a question about a scene, with the answer yes or no. We ask three about colour and
+# two about geometry. The probes are GPP and, to see whether GPP matters, logistic regression.
 
-# %% tags=["hide-input"]
-COUNTS = (2, 4, 8, 16, 32, 64, 128)
-COLOUR, GEOMETRY = "P1, colour", "P2, geometry"
-TASKS = {COLOUR: ("warm floor", "warm wall", "warm object"), GEOMETRY: ("large", "round-topped")}
+# %%
+CONCEPTS = {
+    "colour": ["warm floor", "warm wall", "warm object"],
+    "geometry": ["large", "round-topped"],
+}
+probes = {"GPP": pb.GPP(eps, strength), "logistic regression": LogisticRegression(max_iter=1000)}
+
+# %% [markdown]
+# A probe is fitted to a few labelled scenes, its **observations**. The networks never saw them, and
+# half of them have the concept. It is then scored on other scenes by **AUROC**: the chance that it
+# ranks a scene with the concept above one without, so that 0.5 is guessing and 1 is perfect. We
+# repeat this with new observations, taking the concepts in turn. Every network and probe gets the
+# same scenes.
 
 
-def learning_curves(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
-    """Held-out AUROC. Repeats take a task's concepts in turn; all networks see the same scenes."""
+# %%
+def probe_networks(images: Images, counts: list[int]) -> pd.DataFrame:
     rows = []
-    for task, count, repeat in itertools.product(TASKS, COUNTS, range(repeats)):
-        concept = TASKS[task][repeat % len(TASKS[task])]
-        for network, view in images.networks.items():
-            rng = np.random.RandomState([seed, count, repeat])
-            (A, y), Q = view.balanced(concept, count, rng), view.X[~view.pool]
-            measures = gpp.fit(A, y).measures(Q)
-            scores = {
-                "GPP": measures.judged_probability,
-                "LPE": uncertainty_baselines.lpe(A, y, Q, rng).judged_probability,
-                "logistic regression": logistic_logits(A, y, Q)[0],
-                "linear SVM": uncertainty_baselines.svm_margin(A, y, Q),
-            }
-            shuffled = gpp.fit(A, rng.permutation(y)).measures(Q[:200]).episteme.mean()
-            for method, score in scores.items():
-                episteme = measures.episteme.mean() if method == "GPP" else np.nan
-                value = roc_auc_score(view.concepts[concept][~view.pool], score)
-                rows.append((task, network, method, count, repeat, value, episteme, shuffled))
-    columns = ["task", "network", "method", "observations", "repeat", "AUROC", "episteme"]
-    return pd.DataFrame(rows, columns=[*columns, "episteme, labels shuffled"])
+    for task, count, repeat in itertools.product(CONCEPTS, counts, range(repeats)):
+        concept = CONCEPTS[task][repeat % len(CONCEPTS[task])]
+        for name, network in images.networks.items():
+            A, y = network.balanced(concept, count, np.random.RandomState([seed, count, repeat]))
+            for method, probe in probes.items():
+                p = probe.fit(A, y).predict_proba(network.X[network.test])[:, 1]
+                auroc = roc_auc_score(network.concepts[concept][network.test], p)
+                rows.append((method, task, name, count, repeat, auroc))
+    columns = ["method", "task", "network", "observations", "repeat", "AUROC"]
+    return pd.DataFrame(rows, columns=columns)
 
+
+scores = probe_networks(images, [2, 4, 8, 16, 32, 64, 128])
+curves = intervals.over_repeats(scores, ["method", "task", "network", "observations"], "AUROC")
 
 # %% tags=["hide-input"]
-results = learning_curves(images, pb.GPP(eps, strength), repeats, seed)
-
-# %% tags=["hide-input"]
-means = over_repeats(results, ["task", "network", "method", "observations"], "AUROC")
-ours = means[means["method"] == "GPP"]
 show(
     "gpp-figure-2",
-    ours,
-    curves(ours, "observations", "AUROC", "network", split=["task"], level=0.5),
-    caption="The slides' Figure 2: GPP on each network. M2 was taught no colour, and M3 no "
-    f"geometry. Bands are 95% intervals over {repeats} draws of the observations.",
-    alt="AUROC against the number of observations for three networks, on colour concepts and on "
-    "geometry concepts.",
-)
-
-# %% [markdown]
-# Is that GPP's doing, or would any linear probe do? **LPE**, the linear probe ensemble, averages a
-# hundred logistic regressions, each fitted to a resample of the observations. We also try one
-# logistic regression, and a linear support vector machine (SVM).
-
-# %% tags=["hide-input"]
-show(
-    "gpp-baselines",
-    means,
-    curves(
-        means, "observations", "AUROC", "method", split=["task", "network"], columns=3, level=0.5
-    ),
-    caption="The four probes, given the same observations.",
-    alt="Six panels of AUROC against observations, for each task and network, with a line for GPP, "
-    "LPE, logistic regression and a linear SVM.",
-)
-overall = results.groupby("method", sort=False)["AUROC"].mean()
-say(
-    "Mean AUROC over all six panels: " + ", ".join(f"{k} {v:.3f}" for k, v in overall.items()) + "."
+    curves,
+    plots.curves(curves, "observations", "AUROC", "network", split=["task", "method"], level=0.5),
+    caption="Each probe's AUROC on held-out scenes. The left column is our version of the slides' "
+    "Figure 2. M2 was taught no colour, and M3 no geometry. Bands are 95% intervals over "
+    f"{repeats} draws of the observations, and the dotted line is guessing.",
+    alt="Four panels of AUROC against the number of observations: GPP and logistic regression, on "
+    "colour and on geometry, each with a line for the networks M1, M2 and M3.",
 )
 
 # %% [markdown] tags=["published"]
-# The contrast between the networks needs no GPP. Where a network was taught the concept, the four
-# probes are alike. Where it was not, the baselines dig out more of it than GPP does, most of all M3's
-# geometry. So part of GPP's clean picture is that it overlooks faint signal.
+# Where a network was taught the concept, eight observations take either probe most of the way to a
+# perfect score. Where it was not, they leave the probe near guessing.
 
 # %% [markdown]
-# ## Does it know that it knows?
+# ## How large is the gap?
 #
-# Episteme should rise with observations. We draw it for each network and task.
+# M2 and M3 are each other's control. If colour were simply easier than geometry, or one network
+# simply better, then the same network would lead on both tasks. So we take M3's lead over M2 on
+# colour, and M2's lead over M3 on geometry, and call the smaller of the two the **gap**.
+
+
+# %%
+def gap(scores: pd.DataFrame, method: str, count: int) -> intervals.Estimate:
+    chosen = scores[(scores["method"] == method) & (scores["observations"] == count)]
+    auroc = intervals.resampled_means(chosen, ["task", "network"], "AUROC")
+    on_colour = auroc["colour", "M3"] - auroc["colour", "M2"]
+    on_geometry = auroc["geometry", "M2"] - auroc["geometry", "M3"]
+    return intervals.Estimate.from_resamples(np.minimum(on_colour, on_geometry))
+
+
+few = {method: gap(scores, method, 8) for method in probes}
+many = {method: gap(scores, method, 128) for method in probes}
 
 # %% tags=["hide-input"]
-episteme = over_repeats(results.dropna(), ["task", "network", "observations"], "episteme")
-show(
-    "gpp-episteme",
-    episteme,
-    curves(episteme, "observations", "episteme", "network", split=["task"]),
-    caption="GPP's mean episteme on the held-out scenes, in nats.",
-    alt="Mean episteme against the number of observations, for each network and task.",
+card(
+    "taught-concepts",
+    "With about ten observations, a probe shows which concepts a network was taught",
+    paper="the slides' Figure 2, with no number",
+    quantity="With eight observations, GPP's gap in AUROC",
+    ours=few["GPP"],
+    above=0.05,
 )
 
+# %% [markdown]
+# Do more labels make the gap clearer?
+
+# %% tags=["hide-input"]
+finding(
+    "taught-gap-many",
+    "With 128 observations the gap is {gpp:.2f} for GPP, and {logistic:.2f} for logistic regression.",
+    gpp=many["GPP"],
+    logistic=many["logistic regression"],
+)
 
 # %% [markdown] tags=["published"]
-# From eight observations on, episteme rises by over 2 nats where the network was taught the
-# concept, and by 0.2 to 0.4 where it was not. Counted from two observations, both claims about
-# episteme would hold. We chose eight after seeing that most of the weak curves' rise is their first
-# step.
+# No, it narrows. M3 was never asked about geometry, but its embedding keeps a faint trace of it, and
+# with enough labels logistic regression digs that out. GPP finds less of it, so part of its clean
+# picture is that it overlooks faint signal. A high score from many labels shows that a concept can be
+# read from a network. It does not show that the network was taught it.
+#
+# Could all this be the luck of one training run? We trained the three networks again, from another
+# seed and on other scenes.
 
+# %% tags=["published"]
+second = probe_networks(load_images(SECOND_CNNS), [8])
+again = {method: gap(second, method, 8) for method in probes}
+
+# %% tags=["published", "hide-input"]
+finding(
+    "taught-gap-second",
+    "On the book's second set of networks, the gap with eight observations is {gpp:.2f} for GPP, and "
+    "{logistic:.2f} for logistic regression.",
+    gpp=again["GPP"],
+    logistic=again["logistic regression"],
+)
 
 # %% tags=["summary", "hide-input"]
-def smaller_gap(results: pd.DataFrame, method: str, count: int) -> Estimate:
-    some = results[(results["method"] == method) & (results["observations"] == count)]
-    mean = intervals.resampled_means(some, ["task", "network"], "AUROC")
-    gaps = mean[COLOUR, "M3"] - mean[COLOUR, "M2"], mean[GEOMETRY, "M2"] - mean[GEOMETRY, "M3"]
-    return Estimate.from_resamples(np.minimum(*gaps))
-
-
-def smallest_rise(results: pd.DataFrame, column: str, taught: bool) -> Estimate:
-    """Each curve on its own, since a mean would hide a flat one."""
-    mean = intervals.resampled_means(results.dropna(), ["task", "network", "observations"], column)
-    untaught = [(COLOUR, "M2"), (GEOMETRY, "M3")]
-    chosen = {key[:2] for key in mean if (key[:2] not in untaught) == taught}
-    return Estimate.from_resamples(
-        np.min([mean[*c, COUNTS[-1]] - mean[*c, 8] for c in chosen], axis=0)
-    )
-
-
-def judge(results: pd.DataFrame) -> list[Claim]:
-    texts = {
-        128: "A probe finds the concepts that its model was trained on, and does worse on others",
-        8: "About ten observations are enough to see that",
-    }
-    gaps = [
-        Claim(
-            text,
-            "no number, only the slides' Figure 2",
-            f"At {count} observations, the lesser of M3's lead in AUROC over M2 on colour and M2's over M3 on geometry",
-            "above",
-            0.05,
-            smaller_gap(results, "GPP", count),
-            control=(
-                "The same lead with logistic regression",
-                smaller_gap(results, "logistic regression", count).value,
-            ),
-            headline=count == 128,
-            quantity="the taught network's lead in AUROC",
-            shown_in="gpp-figure-2",
-        )
-        for count, text in texts.items()
-    ]
-    rises = [
-        Claim(
-            f"Episteme rises with observations, for a concept that the model was {'' if taught else 'not '}taught",
-            "no number, only the slides' Figure 1",
-            "From 8 to 128 observations, the smallest rise of any such curve, in nats,",
-            "above",
-            0.1,
-            smallest_rise(results, "episteme", taught),
-            quantity="smallest rise in episteme",
-            shown_in="gpp-episteme",
-            control=(
-                "The rise with shuffled labels",
-                smallest_rise(results, "episteme, labels shuffled", taught).value,
-            ),
-        )
-        for taught in (True, False)
-    ]
-    return gaps + rises
-
-
-verdicts("representations", judge(results))
+finding(
+    "taught-gap",
+    "With eight labelled scenes, GPP scores a network that was taught a concept {gpp:.2f} higher in "
+    "AUROC than one that was not, where 0.5 would be all the way from guessing to perfect. For "
+    "logistic regression that gap is {logistic:.2f}.",
+    gpp=few["GPP"],
+    logistic=few["logistic regression"],
+)
 
 # %% [markdown]
 # ## Limits
 #
-# Each network was trained once, so the intervals cover the choice of observations and nothing else.
-# A network can keep a concept that it was never taught, and a probe that finds it is not wrong.
+# This is an easy test. The networks are small, the factors are independent, and the probe reads the
+# layer just before the answer, where training has made each taught concept linear. A large model
+# trained on many things need not separate so cleanly. The intervals cover the draw of the
+# observations, and not the training of the networks. The card's threshold is ours.
 #
-# **Try it.** With the real `3dshapes.h5`, run `probebook record scenes --shapes 3dshapes.h5 --out
-# real`, and set `embeddings` to `"real"`.
+# What GPP adds to logistic regression is a measure of its own uncertainty, which
+# [the next chapter](uncertainty.ipynb) tests.
+#
+# **Try it.** Set `strength` to 100, so that GPP trusts each label more. Does it find more of M3's
+# geometry?

@@ -1,18 +1,13 @@
 # %% [markdown]
 # # Fuzzy concepts and unfamiliar inputs
 #
-# Ranking well is not what [GPP](beta_gp.ipynb) is for. Its promise is to know when a concept is fuzzy,
-# and when an input is unlike anything that it has seen. We test both, on scenes and on photographs.
-#
-# For a fuzzy concept, GPP's judged probability should follow the true one. An unfamiliar input should
-# raise its latent variance, which we score by AUROC, where 0.5 is guessing. The baselines are **LPE**,
-# an ensemble of logistic regressions; **MaxProb**, the confidence of one; and **Mahalanobis**, a
-# distance to the nearer class. We also try **centred** embeddings, with the observations' mean taken
-# away, and the plain cosine to the **nearest** observation.
+# [GPP](beta_gp.ipynb) makes two promises that an ordinary probe does not. If a concept is fuzzy, so
+# that such an image gets the label only half of the time, GPP should say "one half". And if an image
+# is unlike any that it has observed, GPP should say that it does not know. Does it keep them?
 
 # %% [markdown] tags=["published", "summary"]
-# **GPP follows a fuzzy concept slightly better than LPE does.** It notices unfamiliar images in
-# three tests of four, and in all four once the embeddings are centred and it has 32 observations.
+# **It keeps the first, and the second in three tests of four.** In the fourth it takes random noise
+# for more familiar than real images, which puts it behind the best simple methods on average.
 
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
@@ -23,307 +18,296 @@ seed: int = 0
 
 # %% tags=["needs", "hide-input"]
 import itertools
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from scipy.special import expit
+from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 import probebook as pb
 from probebook.book import plots
-from probebook.book.display import show, verdicts
+from probebook.book.display import card, finding, show
 from probebook.book.needs import image_needs
-from probebook.book.plots import curves
 from probebook.evaluation import intervals
-from probebook.evaluation.claims import Claim
-from probebook.evaluation.intervals import Estimate, over_repeats
-from probebook.gpp import uncertainty_baselines
-from probebook.gpp.logistic import logistic_logits
-from probebook.probes.inputs import Floats, Labels
-from probebook.vision.embedded import Embedded, Images, load_images
+from probebook.gpp.uncertainty_baselines import lpe, mahalanobis, max_prob, nearest_cosine
+from probebook.vision.embedded import SECOND_CNNS, Embedded, load_images
 
 needs = image_needs(embeddings)
 
 # %% [markdown]
-# ## Two kinds of image
+# ## Two models
 #
-# The first model is the network [M1](representations.ipynb), probed for a warm floor. The second is
-# the pretrained `facebook/dinov2-small` on 1,000 test photographs of clothes from Fashion-MNIST
-# {cite:p}`xiao2017`, probed for footwear. The slides do not show these experiments. We follow the
-# replication {cite:p}`gpaxmulticlass`, and add the second model.
-#
+# We probe the small network [M1](representations.ipynb) for scenes with a warm floor, and the
+# pretrained `facebook/dinov2-small` for footwear, on photographs from Fashion-MNIST
+# {cite:p}`xiao2017`. The slides do not show these experiments. The set-up comes from a third party's
+# replication {cite:p}`gpaxmulticlass`, and the baselines from the authors' code. DINOv2 is our
+# addition.
+
+# %%
+images = load_images(embeddings)
+m1, dino = images.networks["M1"], images.fashion
+gpp = pb.GPP(eps, strength)
+COUNTS = [8, 32, 128]  # How many labelled images a probe observes.
+
+# %% [markdown]
 # ## A fuzzy concept
 #
-# Keep each positive label with some probability, the **level**, and otherwise flip it. We use 0.25,
-# 0.5, 0.75 and 1. The true probability of label 1 is then known: the level for a positive image, and
-# 0 for the rest.
-
-# %% tags=["hide-input"]
-COUNTS = (2, 8, 32, 128)
-LEVELS = (0.25, 0.5, 0.75, 1.0)
-QUERIES = 250
+# To make a concept fuzzy, keep each positive label with some probability, and otherwise set it to 0.
+# For an image that has the concept, that is then the **true probability** of label 1. We set GPP's
+# judged probability beside it, and that of **LPE**, the linear probe ensemble: the mean of a hundred
+# logistic regressions, each fitted to a resample of the observations.
 
 
-def settings(images: Images) -> list[tuple[Embedded, str, str]]:
-    """Embeddings, the concept to probe, and the kind of image to hold out."""
-    return [
-        (images.networks["M1"], "warm floor", "capsule"),
-        (images.fashion, "footwear", "bag or trouser"),
-    ]
-
-
-def blurred(
-    A: Floats, y: Labels, level: float, rng: np.random.RandomState
-) -> tuple[Floats, Labels]:
-    """LPE needs both classes, so the labels are drawn until a positive one is left."""
-    while not (kept := y * (rng.uniform(size=len(y)) < level)).any():
-        pass
-    return A, kept
-
-
-def fuzzy(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
-    """A row for each query, when a positive label is kept with each probability of `LEVELS`."""
-    frames = []
-    for view, concept, _ in settings(images):
-        rows = np.flatnonzero(~view.pool)
-        rows = np.random.RandomState(seed).permutation(rows)[:QUERIES]
-        for count, repeat, level in itertools.product(COUNTS, range(repeats), LEVELS):
-            rng = np.random.RandomState([seed, count, repeat, LEVELS.index(level)])
-            A, y = blurred(*view.balanced(concept, count, rng), level, rng)
-            plain = expit(logistic_logits(A, y, view.X[rows])[0])
-            fitted: dict[str, Any] = {"GPP": gpp.fit(A, y).measures(view.X[rows])}
-            for method, found in {
-                **fitted,
-                "LPE": uncertainty_baselines.lpe(A, y, view.X[rows], rng),
-            }.items():
-                columns = {"images": view.title, "method": method, "observations": count}
-                columns |= {"repeat": repeat, "level": level}
-                columns |= {"true": level * view.concepts[concept][rows], "logistic": plain}
-                frames.append(
-                    pd.DataFrame(
-                        columns | {"judged": found.judged_probability, "episteme": found.episteme}
-                    )
-                )
+# %%
+def judge_fuzzy(model: Embedded, concept: str) -> pd.DataFrame:
+    Q, frames = model.X[model.test & model.concepts[concept]], []
+    for count, repeat, true in itertools.product(COUNTS, range(repeats), [0.25, 0.5, 0.75, 1]):
+        rng = np.random.RandomState([seed, count, repeat, int(100 * true)])
+        A, crisp = model.balanced(concept, count, rng)
+        y = np.zeros_like(crisp)
+        while not y.any():  # LPE needs a positive label.
+            y = crisp * (rng.uniform(size=count) < true)
+        draw = {"images": model.title, "observations": count, "repeat": repeat, "true": true}
+        for method, said in {"GPP": gpp.fit(A, y).measures(Q), "LPE": lpe(A, y, Q, rng)}.items():
+            frames.append(pd.DataFrame(draw | {"method": method, "p": said.judged_probability}))
     return pd.concat(frames, ignore_index=True)
 
 
-# %% tags=["hide-input"]
-images, gpp = load_images(embeddings), pb.GPP(eps, strength)
-queries = fuzzy(images, gpp, repeats, seed)
+on_dino = judge_fuzzy(dino, "footwear")
+fuzzy = pd.concat([judge_fuzzy(m1, "warm floor"), on_dino], ignore_index=True)
+judged = intervals.over_repeats(
+    fuzzy.query("observations == 128"), ["images", "method", "true"], "p"
+)
 
 # %% tags=["hide-input"]
-most = queries[queries["observations"] == 128]
-most = most.rename(columns={"true": "true probability", "judged": "judged probability"})
-judged = over_repeats(most, ["images", "method", "true probability"], "judged probability")
-judged = judged.sort_values("true probability", kind="stable")
-figure = curves(
+judged = judged.rename(columns={"true": "true probability", "p": "judged probability"})
+figure = plots.curves(
     judged, "true probability", "judged probability", "method", split=["images"], log=False
 )
 for panel in figure.axes:
-    panel.axline((0, 0), slope=1, color="grey", linestyle=":", linewidth=1)
+    panel.axline((0, 0), slope=1, color=plots.GREY, linestyle=":", linewidth=1)
 show(
     "fuzzy-judged",
     judged,
     figure,
-    caption="Mean judged probability on held-out images after 128 observations. The dotted line is "
-    f"the truth, and bands are 95% intervals over {repeats} draws.",
+    caption="Mean judged probability after 128 observations, on held-out images that have the concept. "
+    f"The dotted line is the truth, and bands are 95% intervals over {repeats} draws.",
     alt="Judged against true probability for GPP and LPE, on scenes and on Fashion-MNIST.",
 )
 
 # %% [markdown]
-# A right mean can hide much scatter between images. The correlation, taken over single images at
-# all four levels, counts that too.
+# A right mean can hide much scatter between images. So we also correlate the true and the judged
+# probability over single images. Only images with the concept count here. With the others included, a
+# probe that found the concept and ignored its fuzziness would already score well. A probe that
+# ignored the image, and gave the share of positive labels, would correlate too. But in the figure it
+# would reach only half of the true height.
 
+
+# %%
+def correlations(fuzzy: pd.DataFrame) -> dict[str, NDArray]:
+    """Each method's mean correlation, followed by its resamples over the draws."""
+    draws = fuzzy.groupby(["method", "images", "observations", "repeat"])
+    r = draws["true"].corr(fuzzy["p"]).reset_index(name="r")
+    return {
+        method: mean for (method,), mean in intervals.resampled_means(r, ["method"], "r").items()
+    }
+
+
+estimate = intervals.Estimate.from_resamples
+r = correlations(fuzzy)
+r_by_count = {n: correlations(part)["GPP"] for n, part in fuzzy.groupby("observations")}
 
 # %% tags=["hide-input"]
-def correlate(queries: pd.DataFrame, column: str = "judged") -> pd.DataFrame:
-    """Pearson's correlation of true and judged probability, over the queries at all four levels."""
-    groups = queries.groupby(["images", "method", "observations", "repeat"], sort=False)
-    return groups["true"].corr(queries[column]).rename("correlation").reset_index()
-
-
-tracked = correlate(queries)
-correlations = over_repeats(tracked, ["images", "method", "observations"], "correlation")
-show(
+finding(
     "fuzzy-correlation",
-    correlations,
-    curves(correlations, "observations", "correlation", "method", split=["images"]),
-    caption="Pearson's correlation of judged and true probability on held-out images.",
-    alt="The correlation of judged and true probability against observations, for GPP and LPE.",
+    "GPP's correlation is {few:.2f} with eight observations, and {many:.2f} with 128. Over both "
+    "models and all three counts, it is {gpp:.2f}, and LPE's is {lpe:.2f}.",
+    few=estimate(r_by_count[8]),
+    many=estimate(r_by_count[128]),
+    gpp=estimate(r["GPP"]),
+    lpe=estimate(r["LPE"]),
 )
-
-# %% [markdown] tags=["published"]
-# GPP's lead comes from the scenes. On Fashion-MNIST, LPE is level or slightly ahead until 128
-# observations.
-
-# %% [markdown]
-# ## Sure of a half
-#
-# A probe should be able to become *sure* that a probability is one half, and should start out unsure.
-# Episteme measures that. GPP's is minus the entropy of its posterior. LPE has no posterior, so it uses
-# a Gaussian with the variance of its members. The two are different entropies: compare their shapes,
-# and not their heights.
-
-
-# %% tags=["hide-input"]
-@plots.styled()
-def episteme_against_judged(queries: pd.DataFrame) -> Figure:
-    figure, axes = plots.panels(2, height=3.5, sharex=True)
-    counts = list(queries["observations"].unique())
-    for panel, (method, points) in zip(axes, queries.groupby("method", sort=False), strict=True):
-        for count, colour, marker in zip(counts, plots.COLOURS, plots.MARKERS, strict=False):
-            some = points[points["observations"] == count]
-            panel.scatter(
-                some["judged"], some["episteme"], 12, colour, marker=marker, alpha=0.6,
-                linewidths=0, label=f"{count} observations",
-            )  # fmt: skip
-        panel.set(title=method, xlabel="judged probability", xlim=(0, 1))
-    axes[0].set_ylabel("episteme, of the posterior")
-    axes[1].set_ylabel("episteme, of a fitted Gaussian")
-    plots.legend(figure)
-    return figure
-
-
-first = queries["images"].iloc[0]
-one = queries.query("images == @first and repeat == 0 and level == 0.5")
-one = one[["method", "observations", "judged", "episteme"]]
-show(
-    "fuzzy-episteme",
-    one,
-    episteme_against_judged(one),
-    caption="With two observations all of LPE's resamples are the same, so it is as sure as our "
-    f"floor on its variance allows. Held-out images of {first}, at the level 0.5, in one draw.",
-    alt="Scatter plots of episteme against judged probability for GPP and LPE, coloured by the "
-    "number of observations.",
+card(
+    "fuzzy-labels",
+    "GPP's judged probability follows fuzzy labels",
+    paper="no number in the slides",
+    quantity="Over both models and 8 to 128 observations, its correlation with the true probability",
+    ours=estimate(r["GPP"]),
+    above=0.5,
 )
-
-# %% [markdown] tags=["published"]
-# Near a judged probability of one half, GPP grows surer with observations. LPE is surest with the
-# fewest. From eight observations on, both are surest near 0 and 1, where the sigmoid squeezes any
-# spread.
 
 # %% [markdown]
 # ## Unfamiliar inputs
 #
-# Now we keep one kind of image out of the observations: the scenes with a capsule, or the bags and
-# trousers. Can the probe tell those from the kinds that it has seen? Can it tell images of random
-# noise? GPP calls an input unfamiliar if its latent variance is high, and LPE if its members
-# disagree. Mahalanobis measures the distance to the nearer class mean in units of the observations'
-# own spread.
+# Now keep one kind of image out of the observations: the scenes with a capsule, or the bags and
+# trousers. Can a probe tell those from the kinds that it has observed? Can it tell images of random
+# noise? Each method below scores how familiar a query is.
 #
-# GPP's kernel is a cosine, and a network's embeddings often share a large common part, which makes
-# every two of them look alike. That is the reason to centre them, as `pb.GPP(centre=True)` does.
+# - **GPP** calls it familiar if the latent variance is low.
+# - **LPE** does if its members agree, and **MaxProb** if one logistic regression is confident.
+# - **Mahalanobis** does if it is near a class's mean, in units of the observations' spread. So few
+#   observations cannot fix that spread, so we shrink their covariance by Ledoit and Wolf's rule. The
+#   authors' code has a pseudo-inverse, which ignores the directions that no observation spans.
+#
+# Those three are the authors' baselines. We add the cosine to the **nearest** observation, and GPP on
+# **centred** embeddings, from which the observations' mean is taken away.
 
 
-# %% tags=["hide-input"]
-def unfamiliar(images: Images, gpp: pb.GPP, repeats: int, seed: int) -> pd.DataFrame:
-    """AUROC for telling queries like the observations from a held-out kind, and from noise."""
-    rows, centred = [], clone(gpp).set_params(centre=True)
-    for view, concept, kind in settings(images):
-        strange = view.concepts[kind]
-        groups = {
-            "familiar": view.X[~view.pool & ~strange],
-            f"held out: {kind}": view.X[~view.pool & strange],
-        }
-        groups["noise"] = view.noise
-        Q, group = (
-            np.vstack(list(groups.values())),
-            np.repeat(list(groups), list(map(len, groups.values()))),
-        )
-        for count, repeat in itertools.product(COUNTS[1:], range(repeats)):
-            rng = np.random.RandomState([seed, count, repeat])
-            A, y = view.balanced(concept, count, rng, among=~strange)
-            scores = {
-                "GPP": -gpp.fit(A, y).measures(Q).latent_variance,
-                "GPP, centred": -centred.fit(A, y).measures(Q).latent_variance,
-                "LPE": uncertainty_baselines.lpe(A, y, Q, rng).episteme,
-                "MaxProb": uncertainty_baselines.max_prob(A, y, Q),
-                "Mahalanobis": uncertainty_baselines.mahalanobis(A, y, Q),
-                "nearest, centred": uncertainty_baselines.nearest_cosine(
-                    A - A.mean(0), Q - A.mean(0)
-                ),
-            }
-            for other, (method, score) in itertools.product(list(groups)[1:], scores.items()):
-                both = np.isin(group, ["familiar", other])
-                value = roc_auc_score(group[both] == "familiar", score[both])
-                rows.append((view.title, other, method, count, repeat, value))
+# %%
+def familiarity(
+    A: NDArray, y: NDArray, Q: NDArray, rng: np.random.RandomState
+) -> dict[str, NDArray]:
+    centred = clone(gpp).set_params(centre=True)
+    return {
+        "GPP": -gpp.fit(A, y).measures(Q).latent_variance,
+        "LPE": lpe(A, y, Q, rng).episteme,
+        "MaxProb": max_prob(A, y, Q),
+        "Mahalanobis": mahalanobis(A, y, Q),
+        "nearest cosine": nearest_cosine(A, Q),
+        "GPP, centred": -centred.fit(A, y).measures(Q).latent_variance,
+    }
+
+
+# %% [markdown]
+# We measure each by AUROC: the chance that a familiar image gets a higher score than an unfamiliar
+# one. Two models and two kinds of unfamiliar image make four tests.
+
+
+# %%
+def detect(model: Embedded, concept: str, unseen: str) -> pd.DataFrame:
+    Q, is_unseen, rows = np.vstack([model.X[model.test], model.noise]), model.concepts[unseen], []
+    kinds = np.append(
+        np.where(is_unseen[model.test], unseen, "familiar"), ["noise"] * len(model.noise)
+    )
+    for count, repeat in itertools.product(COUNTS, range(repeats)):
+        rng = np.random.RandomState([seed, count, repeat])
+        scores = familiarity(*model.balanced(concept, count, rng, among=~is_unseen), Q, rng)
+        for kind, method in itertools.product([unseen, "noise"], scores):
+            tested = np.isin(kinds, ["familiar", kind])
+            auroc = roc_auc_score(kinds[tested] == "familiar", scores[method][tested])
+            rows.append((model.title, kind, method, count, repeat, auroc))
     columns = ["images", "unfamiliar", "method", "observations", "repeat", "AUROC"]
     return pd.DataFrame(rows, columns=columns)
 
 
-# %% tags=["hide-input"]
-detected = unfamiliar(images, gpp, repeats, seed)
+detected_by_dino = detect(dino, "footwear", "bag or trouser")
+detected = pd.concat([detect(m1, "warm floor", "capsule"), detected_by_dino])
+aurocs = intervals.over_repeats(detected, ["images", "unfamiliar", "method"], "AUROC")
 
 # %% tags=["hide-input"]
-aurocs = over_repeats(detected, ["images", "unfamiliar", "method", "observations"], "AUROC")
+with plots.styled():
+    figure, axes = plots.panels(2, 2, height=4.8, sharex=True, sharey=True)
+    tests = aurocs.groupby(["images", "unfamiliar"], sort=False)
+    for panel, ((title, kind), rows) in zip(axes, tests, strict=True):
+        colours = np.where(rows["method"].str.startswith("GPP"), plots.BLUE, plots.GREY)
+        panel.hlines(range(len(rows)), rows["low"], rows["high"], colours)
+        panel.scatter(rows["AUROC"], range(len(rows)), 22, colours, zorder=3)
+        panel.axvline(0.5, color=plots.GREY, linestyle=":", linewidth=1)
+        panel.set_title(f"{title}\nunfamiliar: {kind}")
+        plots.rows_axis(panel, list(rows["method"]))
+    figure.supxlabel("AUROC, familiar against unfamiliar", fontsize=10.5)
 show(
     "unfamiliar",
     aurocs,
-    curves(aurocs, "observations", "AUROC", "method", split=["images", "unfamiliar"], level=0.5),
-    caption="Telling familiar held-out images from unfamiliar ones. Below the dotted line, a score "
-    "takes the unfamiliar images for the more familiar.",
-    alt="Four panels of AUROC against observations, for GPP with and without centring and four baselines.",
+    figure,
+    caption="Telling familiar held-out images from unfamiliar ones, in the mean over 8, 32 and 128 "
+    f"observations, with 95% intervals over {repeats} draws. Left of the dotted line, a method takes "
+    "the unfamiliar images for the more familiar.",
+    alt="Four panels, one for each test, with the AUROC of GPP, centred GPP and four baselines.",
+)
+
+# %% [markdown]
+# The card sets GPP, as the paper has it, against the best of the authors' three baselines. We take
+# "as well" to mean no more than 0.02 behind.
+
+
+# %%
+def lead(detected: pd.DataFrame, method: str) -> intervals.Estimate:
+    """A method's mean AUROC, minus that of the best baseline."""
+    auroc = intervals.resampled_means(detected, ["method"], "AUROC")
+    best = np.max([auroc[(name,)] for name in ["LPE", "MaxProb", "Mahalanobis"]], axis=0)
+    return estimate(auroc[(method,)] - best)
+
+
+overall = intervals.over_repeats(detected, ["method"], "AUROC").set_index("method")
+is_m1_noise = (detected["images"] == m1.title) & (detected["unfamiliar"] == "noise")
+m1_noise = intervals.over_repeats(detected[is_m1_noise], ["method"], "AUROC").set_index("method")
+
+# %% tags=["hide-input"]
+card(
+    "unfamiliar-inputs",
+    "GPP's latent variance notices unfamiliar inputs as well as the baselines do",
+    paper="no number in the slides",
+    quantity="Over the four tests, its lead in AUROC over the best baseline",
+    ours=lead(detected, "GPP"),
+    above=-0.02,
+)
+finding(
+    "unfamiliar-means",
+    "Over the four tests, the mean AUROC is {gpp:.2f} for GPP, {mahalanobis:.2f} for Mahalanobis, "
+    "{nearest:.2f} for the nearest cosine and {centred:.2f} for centred GPP.",
+    gpp=overall.loc["GPP"],
+    mahalanobis=overall.loc["Mahalanobis"],
+    nearest=overall.loc["nearest cosine"],
+    centred=overall.loc["GPP, centred"],
+)
+finding(
+    "unfamiliar-noise",
+    "On M1's noise, GPP's AUROC is {gpp:.2f}, and {centred:.2f} once centred. Over the other three "
+    "tests, its lead over the best baseline is {others:.3f}.",
+    gpp=m1_noise.loc["GPP"],
+    centred=m1_noise.loc["GPP, centred"],
+    others=lead(detected[~is_m1_noise], "GPP"),
 )
 
 # %% [markdown] tags=["published"]
-# The verdicts' mean hides a split. Plain GPP is among the best in three of the tests, but it takes
-# noise for *more* familiar than M1's scenes. Centring repairs that from 32 observations on; we chose
-# it after seeing this failure. By 128 observations the nearest observation's cosine, centred
-# likewise, is within 0.03 of centred GPP in all four tests. Mahalanobis is near or below chance with
-# eight observations, and catches up by 128.
+# So one test decides the card, and Mahalanobis does badly there too. GPP's kernel is a cosine, and
+# M1's embeddings share a large common part. Noise lands close to that common direction, which every
+# observation has told GPP about. Centring removes the common part, and lifts GPP above guessing. The
+# other three tests hardly need it.
+#
+# **We chose centring after seeing this failure.** So we check it, and both cards, on a second M1,
+# trained from another seed on other scenes.
 
+# %% tags=["published"]
+second = load_images(SECOND_CNNS).networks["M1"]
+r_again = correlations(pd.concat([judge_fuzzy(second, "warm floor"), on_dino], ignore_index=True))
+by_second = detect(second, "warm floor", "capsule")
+lead_again = lead(pd.concat([by_second, detected_by_dino]), "GPP")
+noise_again = intervals.over_repeats(by_second.query("unfamiliar == 'noise'"), ["method"], "AUROC")
+
+# %% tags=["published", "hide-input"]
+finding(
+    "uncertainty-second",
+    "With the book's second M1 in place of the first, the correlation is {correlation:.2f}, and GPP's "
+    "lead over the best baseline is {lead:.2f}. Its AUROC on noise is {gpp:.2f}, and {centred:.2f} "
+    "once centred.",
+    correlation=estimate(r_again["GPP"]),
+    lead=lead_again,
+    gpp=noise_again.set_index("method").loc["GPP"],
+    centred=noise_again.set_index("method").loc["GPP, centred"],
+)
 
 # %% tags=["summary", "hide-input"]
-def judge(queries: pd.DataFrame, tracked: pd.DataFrame, detected: pd.DataFrame) -> list[Claim]:
-    correlation = intervals.resampled_means(tracked, ["method"], "correlation")
-    logistic = correlate(queries, "logistic")["correlation"].mean()
-    aurocs = intervals.resampled_means(detected, ["method"], "AUROC")
-    rivals = np.max([aurocs[(name,)] for name in ("LPE", "MaxProb", "Mahalanobis")], axis=0)
-    nearest = ("The centred nearest cosine's lead", (aurocs[("nearest, centred",)] - rivals)[0])
-    tracking = Claim(
-        "Judged probability tracks label noise better than LPE's",
-        "",
-        "GPP's lead in the correlation of judged and true probability, over both kinds of "
-        "image and 2 to 128 observations,",
-        "above",
-        0,
-        Estimate.from_resamples(correlation[("GPP",)] - correlation[("LPE",)]),
-        control=("One logistic regression's lead", logistic - correlation[("LPE",)][0]),
-        quantity="lead in correlation",
-        shown_in="fuzzy-correlation",
-    )
-    texts = {
-        "GPP": "GPP's variance detects unfamiliar inputs as well as the baselines",
-        "GPP, centred": "With centred embeddings, GPP's variance does as well as the baselines",
-    }
-    return [tracking] + [
-        Claim(
-            text,
-            "",
-            "Its mean AUROC minus that of the best of LPE, MaxProb and Mahalanobis, over these four "
-            "tests and 8 to 128 observations,",
-            "above",
-            -0.02,
-            Estimate.from_resamples(aurocs[(method,)] - rivals),
-            control=nearest,
-            headline=True,
-            quantity="lead in AUROC",
-            shown_in="unfamiliar",
-        )
-        for method, text in texts.items()
-    ]
-
-
-verdicts("uncertainty", judge(queries, tracked, detected))
+finding(
+    "uncertainty",
+    "On fuzzy labels, GPP's probabilities have a correlation of {correlation:.2f} with the true ones. "
+    "At telling unfamiliar images from familiar ones its AUROC is {gpp:.2f}, where 0.5 is guessing. "
+    "The plain cosine to the nearest observation gets {nearest:.2f}.",
+    correlation=estimate(r["GPP"]),
+    gpp=overall.loc["GPP"],
+    nearest=overall.loc["nearest cosine"],
+)
 
 # %% [markdown]
 # ## Limits
 #
-# LPE needs both classes, so labels are drawn again until a positive one survives. With two
-# observations that removes the fuzziness altogether. The capsules are unfamiliar to the probe, but
-# M1 was trained on them. The baselines keep their default settings, as GPP does.
+# The intervals cover the draw of the observations, and four tests on two models say little about a
+# third. The cards' thresholds are ours. No method was tuned. A stronger penalty makes LPE's
+# probabilities scatter less, so the correlations do not rank the two. Our fuzziness is the same
+# for every positive image, and drawing again until a positive label survives makes eight
+# observations less fuzzy than we say. The capsules are unfamiliar to the probe, but M1 was trained
+# on them.
 #
-# **Try it.** Set `eps` to 1, a prior that expects fuzzy concepts.
+# **Try it.** Set `eps` to 1, a prior that expects fuzzy concepts, and watch the first figure.
