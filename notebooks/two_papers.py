@@ -69,10 +69,10 @@ for cell, own_seeds in zip(cells, np.array_split(seeds, len(cells)), strict=True
     rows += [(cell.model_title, cell.data_title, "CCS", count, brier) for count in counts]
 
 # %% [markdown]
-# The others observe the normalised displacements $\phi^+ - \phi^-$ of a few labelled pairs. Swapping a
-# pair's halves negates its displacement and flips its label. So logistic regression needs **no
-# intercept**, and we can swap pairs until half of the labels are 1. Its tuned form chooses the penalty
-# by cross-validation on those same few labels.
+# The others observe a few labelled pairs' displacements: the positive half's normalised state minus
+# the negative half's. Swapping the halves negates the displacement and flips the label. So logistic
+# regression is given **no intercept**, and we can swap pairs until half of the labels are 1. Its tuned
+# form chooses the penalty by cross-validation on those same few labels.
 
 # %%
 logistic = LogisticRegression(fit_intercept=False)
