@@ -50,10 +50,25 @@ def panels(top: dict[str, Any], *below: dict[str, Any]) -> go.Figure:
     A panel is given as a dict, in which "x" and "y" hold Plotly's settings for its axes. A small
     one also has a "title".
     """
-    figure = go.Figure()
-    figure.update_layout(
+    figure = _empty_figure(height=500)
+    # Positions are shares of the figure's width and height.
+    _add_panel(figure, "", top, x_domain=[0, 1], y_domain=[0.53, 1])
+    _add_row(figure, below, first_number=2, height=0.29)
+    return figure
+
+
+def row(*side_by_side: dict[str, Any]) -> go.Figure:
+    """Make a figure with one row of panels, each given as a small one is to `panels`."""
+    figure = _empty_figure(height=310)
+    _add_row(figure, side_by_side, first_number=1, height=0.84)
+    return figure
+
+
+def _empty_figure(height: int) -> go.Figure:
+    """Make a figure in the book's style, this many pixels high."""
+    return go.Figure().update_layout(
         template="none",
-        height=500,
+        height=height,
         margin={"l": 40, "r": 14, "t": 48, "b": 44},
         dragmode=False,
         font={"size": 12, "color": plots.INK},
@@ -62,14 +77,20 @@ def panels(top: dict[str, Any], *below: dict[str, Any]) -> go.Figure:
         legend={"orientation": "h", "x": 0.5, "xanchor": "center", "y": 1.01, "yanchor": "bottom"},
         legend_bgcolor="rgba(0, 0, 0, 0)",
     )
-    # Positions are shares of the figure's width and height.
-    _add_panel(figure, "", top, x_domain=[0, 1], y_domain=[0.53, 1])
-    gap, height = 0.12, 0.29
-    width = (1 + gap) / len(below) - gap
-    for index, panel in enumerate(below):
+
+
+def _add_row(
+    figure: go.Figure, side_by_side: Sequence[dict[str, Any]], first_number: int, height: float
+) -> None:
+    """Add panels of equal width along the figure's bottom, each under its title."""
+    gap = 0.12
+    width = (1 + gap) / len(side_by_side) - gap
+    for index, panel in enumerate(side_by_side):
         left = index * (width + gap)
         right = min(left + width, 1)
-        _add_panel(figure, str(index + 2), panel, x_domain=[left, right], y_domain=[0, height])
+        number = first_number + index
+        suffix = "" if number == 1 else str(number)
+        _add_panel(figure, suffix, panel, x_domain=[left, right], y_domain=[0, height])
         # The title goes above the panel, where a phone has room for it.
         figure.add_annotation(
             text=panel["title"],
@@ -81,7 +102,6 @@ def panels(top: dict[str, Any], *below: dict[str, Any]) -> go.Figure:
             yanchor="bottom",
             showarrow=False,
         )
-    return figure
 
 
 def _add_panel(
@@ -100,7 +120,7 @@ def _add_panel(
 
 
 def trace(panel: int, x: Any, y: Any, colour: str, name: str = "", **settings: Any) -> go.Scatter:
-    """Make a line for a panel, or points with `mode="markers"`. The top panel is 0.
+    """Make a line for a panel, or points with `mode="markers"`. The first panel is 0.
 
     A `name` goes in the legend, and `settings` go to Plotly's `Scatter`.
     """
