@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import probebook as pb
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.comparison import label_free_folds, transfer
+from probebook.evaluation.comparison import transfer
 from probebook.evaluation.fitting import chance_p_value, choose_layer
 from probebook.probes.baselines import Logistic
 from probebook.probes.protocol import Protocol
@@ -94,10 +94,9 @@ def test_every_inner_split_keeps_groups_whole(planted):
     X, y = planted()
     cell = Cell.from_activations(stored([X], y, np.arange(120) // 4))
     assert (np.sum(cell.folds(), 0) == cell.train).all()
-    for held in [*(held[cell.train] for held in cell.folds()), *label_free_folds(cell)]:
+    for held in (fold[cell.train] for fold in cell.folds()):
         assert 16 <= held.sum() <= 32
         assert not np.ptp(held.reshape(-1, 4).astype(int), axis=1).any()
-    assert len(label_free_folds(cell)) == 3
 
 
 @pytest.mark.parametrize("probe", [pb.MD("auto"), Logistic()], ids=["MD", "Logistic"])

@@ -1,4 +1,4 @@
-"""The automatic λ, the label-free rules, and cluster normalisation."""
+"""The automatic λ and cluster normalisation."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ import scipy.linalg
 from sklearn.pipeline import make_pipeline
 
 import probebook as pb
-from probebook.probes import search
 
 
 def moments(X):
@@ -34,16 +33,6 @@ def test_exact_md_finds_the_lowest_eigenvector_at_every_shape(planted, n, d, sig
     D, M = moments(X)
     lowest = np.linalg.eigh((lam - 1) * D + lam * M).eigenvectors[:, 0]
     assert abs(pb.MD(lam).fit(X).direction_ @ lowest) == pytest.approx(1, abs=1e-8)
-
-
-def test_the_spectrum_is_flat_when_two_features_compete(planted):
-    one, other = planted(400, 30, seed=0)[0], planted(400, 30, seed=1)[0]
-    alone, both = (
-        search.train_rules(X[:, None])["spectrum"] for X in (one, np.dstack([one, other]))
-    )
-    D, M = moments(one)
-    np.testing.assert_allclose(alone, np.linalg.eigvalsh((M - D) / 2)[:8])
-    assert alone[1] / alone[0] < 0.2 < 0.6 < both[1] / both[0]
 
 
 def test_cluster_normalisation_removes_a_planted_distractor(planted):

@@ -2,8 +2,7 @@
 
 `train_cells` trains all the paper's methods, and `train_chosen` only those asked for. Both give one
 result for each cell, from which every score is read. `Comparison` collects the results of many
-cells, as the paper's tables do. `transfer` also tests each cell's probes on the other cells. The
-last section trains MD with a label-free λ.
+cells, as the paper's tables do. `transfer` also tests each cell's probes on the other cells.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -16,7 +15,6 @@ import pandas as pd
 import torch
 from sklearn.metrics import roc_auc_score
 
-from probebook.data.pairs import UNLABELLED
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import paper, scoring
 from probebook.evaluation.cells import Cell, Mask, check_same_model
@@ -35,7 +33,6 @@ from probebook.probes.protocol import (
     train_listed_methods,
     train_methods,
 )
-from probebook.probes.search import FOLDS, train_rules
 from probebook.probes.training import Probes
 from probebook.store.cache import cached_map, stored_results
 from probebook.store.tensorfile import Tensors
@@ -620,42 +617,3 @@ def _check_comparable(cells: Sequence[Cell]) -> None:
             "Single statements need labels, among both the training and the test rows. Without "
             "labels, extract them with --negations: the label-free methods need pairs."
         )
-
-
-# Exact MD, with λ chosen by rules that read no label.
-
-
-@dataclass(frozen=True)
-class RuleResult:
-    """One cell, and the λ and the direction that each rule of `train_rules` chose for it."""
-
-    cell: Cell
-    trained: Tensors
-
-    def resampled_accuracy(self, rule: str) -> Floats:
-        """Return the paper's accuracy on the test pairs, and then on their resamples."""
-        return scoring.resampled_sign_free_accuracy(self.cell, self.trained[rule])
-
-
-def train_lambda_rules(cells: Sequence[Cell]) -> list[RuleResult]:
-    """Solve MD on each cell, at the λ that each label-free rule chooses."""
-    trained = cached_map(train_rules, [(cell.X_train, label_free_folds(cell)) for cell in cells])
-    return [RuleResult(cell, outputs) for cell, outputs in zip(cells, trained, strict=True)]
-
-
-def label_free_folds(cell: Cell) -> list[Mask]:
-    """Return masks over the training rows that keep groups whole, or none without groups."""
-    if cell.groups is None or len(np.unique(cell.groups[cell.train])) < 2:
-        return []
-    unlabelled = replace(cell, y=np.full_like(cell.y, UNLABELLED))
-    return [fold[cell.train] for fold in unlabelled.folds(FOLDS)]
-
-
-def lowest_eigenvalues(results: Sequence[RuleResult]) -> pd.DataFrame:
-    """Tabulate the lowest eigenvalues of the MD loss at λ = ½, as shares of the very lowest."""
-    rows = []
-    for result in results:
-        eigenvalues = result.trained["spectrum"]
-        for rank, share in enumerate(eigenvalues / eigenvalues[0], start=1):
-            rows.append((result.cell.model_title, result.cell.data_title, rank, share))
-    return pd.DataFrame(rows, columns=["model", "dataset", "rank", "share"])
