@@ -104,7 +104,7 @@ finding(
     "PCA has a mean cosine of {pca_cosine:.2f} to CCS, and gives the same answer on "
     "**{pca:.0%}** of the test pairs. MD-CCS has {md_cosine:.2f} and {md:.0%}, and a random "
     "direction {random_cosine:.2f} and {random:.0%}. MD-CCS's agreement differs from PCA's by "
-    "{lead:.2f}, with a 95% interval over models and data sets.",
+    "{lead:.2f}. Any 95% interval is over models and data sets.",
     pca_cosine=cosines["PCA"],
     md_cosine=cosines["MD-CCS"],
     random_cosine=cosines["Random"],

@@ -125,7 +125,7 @@ else:
 finding(
     "auto-lambda",
     "With λ chosen without labels, MD's mean test accuracy is {accuracy:.3f}. It differs from "
-    "MD-Acc's by **{over_md_acc:.3f}**, and from CCS's by {over_ccs:.3f}. The 95% intervals are "
+    "MD-Acc's by **{over_md_acc:.3f}**, and from CCS's by {over_ccs:.3f}. Any 95% interval is "
     "over models and data sets.",
     accuracy=over_ccs["accuracy"],
     over_md_acc=over_md_acc,

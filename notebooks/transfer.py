@@ -166,7 +166,7 @@ finding(
     "few-labels",
     "With {count} labels, GPP's mean test accuracy is {accuracy:.3f}. It differs by "
     "**{over_lambda:.3f}** from that of MD with λ chosen by the same labels, and by "
-    "{over_logistic:.3f} from logistic regression's. The 95% intervals are over models and data sets.",
+    "{over_logistic:.3f} from logistic regression's. Any 95% interval is over models and data sets.",
     count=count,
     accuracy=over_lambda["accuracy"],
     over_lambda=over_lambda,
