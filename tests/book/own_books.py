@@ -103,7 +103,7 @@ class Book:
         for name, text in self.text.items():
             if "not of this run" in text or "does not read this run's" in text:
                 continue
-            if name != "book/references":
+            if name not in ("book/references", "genindex"):
                 sentences = re.split(r"(?<=\.) ", text)
                 found += [(name, one) for one in sentences if OUR_NAMES.search(one)]
         return found
