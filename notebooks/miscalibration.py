@@ -47,7 +47,7 @@ folders = [str(recorded.larger_folder())] if use_larger_recordings else []
 needs = Needs([model], [data], layer, extraction, normalise, folders=folders)
 
 # %% [markdown]
-# ## Confident, and near chance
+# ## Can CCS be confident near chance?
 #
 # We load some cells, each one model's states on one data set. The first and the last will make the
 # two sides of the figure.
@@ -140,7 +140,7 @@ card(
 )
 
 # %% [markdown]
-# ## Accurate, and heaped at 0.5
+# ## Can it be accurate, and heaped at 0.5?
 #
 # A pair of normalised states $\phi^+$ and $\phi^-$ has a **midpoint**, $\frac12(\phi^+ + \phi^-)$,
 # and a **displacement**, $\phi^+ - \phi^-$. Which half scores higher depends on the displacement
