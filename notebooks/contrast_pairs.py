@@ -276,7 +276,7 @@ finding("normalisation", sentence, **values)
 if cell.labelled:
     finding(
         "first-probe",
-        "With the states of {cell}, CCS picks the true statement of a test pair with an accuracy "
+        "For {cell}, CCS picks the true statement of a test pair with an accuracy "
         "of {accuracy:.2f}, where guessing gives 0.5. Labels tell it only which of its two answers "
         "to call true.",
         cell=cell.title,

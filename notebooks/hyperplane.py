@@ -252,8 +252,7 @@ over_cells = pb.mean_over_cells(pd.concat([of_ccs, of_mass_mean]), column="value
 # %% tags=["hide-input"]
 finding(
     "gain-over-cells",
-    "With the models and data sets as samples, CCS's gain is {ccs:.3f}. Mass-mean's is "
-    "{mass_mean:.3f}.",
+    "Over cells, CCS's gain is {ccs:.3f}, and mass-mean's is {mass_mean:.3f}.",
     ccs=over_cells.loc["CCS"],
     mass_mean=over_cells.loc["mass-mean"],
 )

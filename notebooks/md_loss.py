@@ -333,6 +333,10 @@ finding(
     **{name: cosines[name] for name in ("pca", "md", "ccs")},
 )
 
+# %% [markdown] tags=["published", "summary"]
+# So MD comes close to CCS on these states, which have one template. [With ten
+# templates](templates.ipynb), the gap is wider.
+
 # %% [markdown]
 # ## Limits
 #
@@ -341,10 +345,6 @@ finding(
 # comparison](comparison.ipynb) covers more cells. A high cosine does not show that [the sigmoid is
 # the cause](mechanism.ipynb), and the paper's gradient descent [can stop far
 # from](differences.ipynb) the exact solution.
-
-# %% [markdown] tags=["published"]
-# These states have one template. [With ten](templates.ipynb), MD is less like CCS.
-
-# %% [markdown]
+#
 # **Try it.** In `solve_md`, replace `VV` by `np.eye(len(VV))`, so that midpoints no longer matter.
 # What is left of MD's curve?
