@@ -22,6 +22,8 @@ epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
+import contextlib
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -147,8 +149,7 @@ def project(cell: pb.Cell) -> pd.DataFrame:
 
 
 best = [cell.normalised_by(normalise) for cell in scores.best_layers(cells, readers)]
-# A supervised probe needs two training rows of each label.
-best = [cell for cell in best if np.bincount(cell.y[cell.labelled_train], minlength=2).min() > 1]
+best = [cell for cell in best if {0, 1} <= set(cell.y_train)]  # as a supervised probe needs
 pictured = best if labelled else [cell for cell in cells if cell.displacements.std() > 1e-6]
 points = [project(cell) for cell in pictured]
 
@@ -197,13 +198,15 @@ if points:
 # the label 0. Guessing gives ½.
 
 # %%
-others = {"Mass-mean": "Mass-mean", "LDA": "LDA", **needs.methods}
+others = {"Mass-mean": "Mass-mean", **needs.methods}
 if not cells[0].single:
     others |= {"PCA": pb.DisplacementPCA()}
 
 compared = []
 for cell in best:
     runs = [pb.compare_cells(cell, others, epochs=epochs, seed=seed)]
+    with contextlib.suppress(pb.ProbebookError):  # LDA needs some spread within each label.
+        runs.append(pb.compare_cells(cell, ["LDA"]))
     if not cell.single:
         for s in range(seed, seed + 3):
             runs.append(pb.compare_cells(cell, {"CCS": pb.CCS()}, epochs=epochs, seed=s))

@@ -65,6 +65,12 @@ def test_states_on_one_line_get_no_axis_of_rounding_error(on_files):
     assert np.ptp(figure.axes[0].get_ylim()) > 0.01
 
 
+def test_the_result_survives_states_that_hold_only_the_label(on_files):
+    file = states([0], single=True)
+    file.states["decoder"][:] = file.labels[:, None, None, None, None]
+    assert on_files("result", file).shown["result-methods-1"][0]["accuracy"].min() == 1
+
+
 def test_at_chance_nothing_is_carried_over(on_files):
     assert "result-transfer" not in on_files("result", states([0]), states([0], seed=1)).shown
 
