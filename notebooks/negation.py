@@ -88,11 +88,10 @@ looks = {
 with plots.styled():
     figure, panels = plots.panels(3, 2, height=5.1)
     for panel, topic in zip(panels, topics, strict=True):
-        for kind, some in points[points["topic"] == topic].groupby(["form", "true"], sort=False):
-            label, colour, marker = looks[kind]
-            panel.plot(
-                some["general"], some["polar"], marker, c=colour, ms=3.5, alpha=0.7, label=label
-            )
+        kinds = points[points["topic"] == topic].groupby(["form", "true"])
+        for kind, (label, colour, marker) in looks.items():
+            x, y = kinds.get_group(kind)[["general", "polar"]].to_numpy().T
+            panel.plot(x, y, marker, color=colour, markersize=3.5, alpha=0.7, label=label)
         along, up = boundaries[topic]
         panel.axline((0, 0), slope=-along / up, color=plots.INK, linestyle="--", linewidth=1)
         panel.set_title(topic)
