@@ -202,8 +202,8 @@ md, pca, random = (
     cosines_to_runs(results[results["method"] == name]) for name in ("MD-CCS", "PCA", "Random")
 )
 gradient = cosines_to_runs(by_gradient)
-shares = results[results["method"] == "MD-CCS"].assign(share=md.mean(1) / ceiling.mean(1))
-share_over_cells = pb.mean_over_cells(shares, column="share").loc["MD-CCS"]
+gaps = results[results["method"] == "MD-CCS"].assign(gap=(ceiling - md).mean(1))
+gap_over_cells = pb.mean_over_cells(gaps, column="gap").loc["MD-CCS"]
 
 # %% tags=["hide-input"]
 finding(
@@ -234,8 +234,8 @@ if len(cells) > 1:
         "md-direction-elsewhere",
         "Would it hold on other models and data sets? That is a second question, which needs an "
         "interval over cells: one that treats the models and the data sets as samples too. With "
-        "that, the mean of the cells' shares is {share:.2f}.",
-        share=share_over_cells,
+        "that, the ceiling minus MD-CCS's cosine is {gap:.2f}.",
+        gap=gap_over_cells,
     )
 
 # %% [markdown] tags=["published"]
@@ -362,7 +362,8 @@ finding("comparison", sentence, **values)
 #
 # MD-Acc chooses $\lambda$ with every training label, and CCS reads none, so the contest is uneven.
 # [An appendix](no_labels.ipynb) chooses $\lambda$ without labels. No interval here covers the wording
-# of the prompt. The paper sets no bar for "nearly"; ours is three quarters of the ceiling.
+# of the prompt. The paper sets no bar for "nearly"; ours is three quarters of the ceiling. Where
+# runs of CCS scatter widely, nine give a poor consensus. The ceiling is then too low, which flatters MD.
 
 # %% [markdown] tags=["published"]
 # We chose that ceiling, its bar, and the short search's values of $\lambda$ after seeing results.

@@ -8,8 +8,7 @@
 
 # %% [markdown] tags=["published", "summary"]
 # **CCS avoids large midpoints even with no sigmoid,** because its loss penalises them directly. It
-# does need the pairs. Here they matter a little more than the choice of loss, which may not hold on
-# other models.
+# does need the pairs. But we cannot say that they matter more than the choice of loss.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -35,7 +34,7 @@ import torch
 
 import probebook as pb
 from probebook.book import plots
-from probebook.book.display import card, finding, require, show, table
+from probebook.book.display import card, finding, require, say, show, table
 from probebook.book.needs import Needs
 from probebook.evaluation import intervals
 
@@ -88,7 +87,7 @@ def fixed_length_ccs(cell: pb.Cell) -> np.ndarray:
     start = torch.randn(shape, generator=torch.Generator().manual_seed(seed))
     theta = torch.nn.functional.normalize(start, dim=-1).requires_grad_()
     optimiser = torch.optim.AdamW([theta], lr=0.01, fused=True)
-    for _ in range(1 + epochs // 4):  # A direction alone settles sooner than a whole probe.
+    for _ in range(1 + epochs // 3):  # Fewer than usual, to save time.
         weights = torch.tensor(LENGTHS)[:, None] * torch.nn.functional.normalize(theta, dim=-1)
         both = zip(OUTPUTS.values(), (weights @ halves).unbind(1), strict=True)
         negative, positive = torch.stack([output(z) for output, z in both]).chunk(2, dim=-1)
@@ -180,14 +179,19 @@ finding(
     sigmoid=intervals.Estimate.from_resamples(sigmoid),
     line=intervals.Estimate.from_resamples(line),
 )
-card(
-    "saturation",
-    "CCS avoids large midpoints only because the sigmoid saturates",
-    paper="An argument, with no experiment.",
-    quantity="The fall from PCA's share with no sigmoid, as a multiple of the fall with it,",
-    ours=kept,
-    below=0.5,
-)
+if intervals.Estimate.from_resamples(pca - sigmoid).low > 0:
+    card(
+        "saturation",
+        "CCS avoids large midpoints only because the sigmoid saturates",
+        paper="An argument, with no experiment.",
+        quantity="The fall from PCA's share with no sigmoid, as a multiple of the fall with it,",
+        ours=kept,
+        below=0.5,
+    )
+else:
+    say(
+        "Here CCS does not clearly avoid midpoints even with the sigmoid, so there is nothing to explain."
+    )
 
 # %% [markdown] tags=["published"]
 # The two lines nearly coincide, so the trade-off survives without saturation. It also fades as the
@@ -209,8 +213,8 @@ card(
 #
 # The paper's section 5 says that the paired data drives CCS's success, and that the loss is not
 # essential. So we shuffle the positive halves among the training pairs. Every statement is still
-# there, but the two halves of a pair no longer belong together. The test pairs stay whole. To save
-# time, each of three shuffles gets one run of CCS, and not the best of ten.
+# there, but the two halves of a pair no longer belong together. The test pairs stay whole. Each
+# seed has its own shuffle.
 
 
 # %%
@@ -221,9 +225,9 @@ def shuffled(cell: pb.Cell, seed: int) -> pb.Cell:
     return replace(cell, X=X)
 
 
-one_run = {"CCS, shuffled pairs": pb.CCS(restarts=1)}
+probe = {"CCS, shuffled pairs": pb.CCS()}
 unpaired = pd.concat(
-    pb.compare_cells([shuffled(c, s) for c in cells], one_run, epochs=epochs, seed=s, arrays=True)
+    pb.compare_cells([shuffled(c, s) for c in cells], probe, epochs=epochs, seed=s, arrays=True)
     for s in seeds
 )
 
@@ -285,9 +289,8 @@ if len(cells) > 1:
     )
 
 # %% [markdown] tags=["published"]
-# CCS needs the pairs: without them it is less accurate than a random direction in [the
-# comparison](comparison.ipynb). On these cells that also outweighs the choice of loss, but only just.
-# The balance varies so much between cells that we cannot promise it on other models or data.
+# CCS needs the pairs: without them it is no more accurate than a random direction is in [the
+# comparison](comparison.ipynb). But the wrong choice of loss costs about as much.
 
 # %% tags=["summary", "hide-input"]
 finding(
@@ -305,14 +308,16 @@ finding(
 # %% [markdown]
 # ## Limits
 #
-# The first test's probes have a fixed length and no bias, and ordinary CCS has neither limit. We
+# The first test's probes have a fixed length, no bias and a shorter training than ordinary CCS. We
 # stop at $c = 1$, since the straight line's outputs run ever further outside 0 to 1. The
 # test asks whether saturation is needed, and not whether it plays any part. In the second, probes
 # trained on shuffled pairs still gain from the pairing at test time. Noise alone also opens a gap
 # between the best and the worst loss, which counts against the paper.
 
 # %% [markdown] tags=["published"]
-# We chose the midpoints' share as the measure, and its bar, after seeing results.
+# We chose the midpoints' share as the measure, and its bar, after seeing results. The second card
+# turns on details: with one run of CCS on each shuffle in place of the best of ten, it favours the
+# paper.
 
 # %% [markdown]
 # **Try it.** Put 0.001 at the front of `LENGTHS`. The penalty on midpoints should then nearly

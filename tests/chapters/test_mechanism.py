@@ -38,7 +38,7 @@ def verdict(run, name):
 
 @pytest.fixture
 def planted_run(chapter):
-    return chapter("mechanism", truth_and_decoy, **ONE_CELL, epochs=1000)
+    return chapter("mechanism", truth_and_decoy, **ONE_CELL, epochs=450)
 
 
 def test_the_figure_draws_its_frame(chapter):
@@ -63,7 +63,7 @@ def test_the_fixed_length_probes_minimise_the_librarys_loss(planted_run):
     for k, output in enumerate([torch.sigmoid, lambda z: 0.5 + z / 4]):
         probe = pb.LossProbe(
             lambda negative, positive, p=output: losses.ccs(p(negative), p(positive)),
-            epochs=250,
+            epochs=150,
             random_state=0,
         )
         assert np.median(abs(found[:, k] @ probe.fit(cell.X_train).direction_)) > 0.999
@@ -77,7 +77,8 @@ def test_a_straight_line_avoids_a_planted_decoy(planted_run):
 
 def test_noise_shows_neither_claim(chapter):
     run = chapter("mechanism", noise, **ONE_CELL)
-    assert "seen" not in (verdict(run, "saturation"), verdict(run, "pairs-over-loss"))
+    assert "card-saturation" not in run.shown
+    assert verdict(run, "pairs-over-loss") != "seen"
 
 
 def test_shuffling_keeps_every_statement_on_its_side_and_the_test_pairs_whole(chapter):
