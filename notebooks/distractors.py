@@ -38,6 +38,7 @@ from probebook.book.display import finding, require, show
 from probebook.book.needs import Needs
 from probebook.data.pairs import distractor
 from probebook.evaluation import intervals
+from probebook.probes.custom import needs_labels
 
 reason = "it needs a second extraction, which -p distracted DATA+banana asks for"
 needs = Needs(
@@ -49,6 +50,9 @@ needs = Needs(
     methods,
     only_with={"distracted": reason},
 )
+
+# %% tags=["hide-input"]
+yours = {name: method for name, method in needs.methods.items() if not needs_labels(method)}
 
 
 def words_of(cell: pb.Cell) -> np.ndarray:
@@ -79,7 +83,8 @@ conditions = {"no word": plain, "with the word": worded, "word and cure": cured}
 
 # %% [markdown]
 # We fit CCS from three seeds, and [MD with automatic λ](no_labels.ipynb). Their answers are scored
-# against the truth, and against the word.
+# against the truth, and against each pair's word, which `words_of` looks up. `yours` holds any
+# label-free methods of your own.
 
 
 # %%
@@ -90,7 +95,7 @@ def resampled_accuracy(right: np.ndarray) -> np.ndarray:
     return np.take_along_axis(np.maximum(by_seed, 1 - by_seed), seeds, axis=1).mean(1)
 
 
-rivals, draws = {"MD, auto": pb.MD("auto"), **needs.methods}, {}
+rivals, draws = {"MD, auto": pb.MD("auto"), **yours}, {}
 for condition, cells in conditions.items():
     runs = [
         pb.compare_cells(cells, {"CCS": pb.CCS()}, epochs=epochs, seed=s, arrays=True)
@@ -141,8 +146,8 @@ show(
 
 # %% [markdown] tags=["published"]
 # In GPT-Neo both probes learn the word almost perfectly. Where sentiment is a clear contrast, the word
-# does not displace it. The cure can, if its clusters follow the sentiment: normalising within them
-# then removes the very thing that we wanted.
+# does not displace it. The cure harms flan-t5-base's decoder, where some clusters hold almost only
+# one sentiment. Normalising within those removes the very thing that we wanted.
 
 # %% tags=["summary", "hide-input"]
 states = list(scores["states"].unique())
