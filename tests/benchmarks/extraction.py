@@ -34,7 +34,7 @@ FLOOR_HALF_DEPTH = 1.6
 FLOOR_MEAN_POOLING = 1 / 1.1
 
 # The tokens in another contender's batch, as in ours.
-TOKEN_BUDGET = 2048
+TOKEN_BUDGET = 1024
 # How many texts also run one at a time, to check the contenders' states.
 CHECKED_TEXTS = 4
 # For steering-vectors: the blocks of each model's first stack, and the norm that follows them.

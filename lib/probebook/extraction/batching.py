@@ -17,8 +17,8 @@ from probebook.errors import ProbebookError, first_line
 Outputs = dict[str, Tensor]
 Forward = Callable[[list[Any]], Outputs]
 
-# The most tokens in a batch. On a CPU, larger batches are no faster, and need more padding.
-_TOKEN_BUDGETS = {"cpu": 2048, "mps": 4096, "cuda": 16384}
+# The most tokens in a batch. On a CPU, larger batches are slower, and need more padding.
+_TOKEN_BUDGETS = {"cpu": 1024, "mps": 4096, "cuda": 16384}
 
 _OUT_OF_MEMORY_MESSAGES = (
     "out of memory",
