@@ -11,9 +11,8 @@ import pandas as pd
 import pytest
 from tests.regression import Rule, changes
 
-from probebook.book import chapters, numbers
+from probebook.book import chapters, display, numbers
 from probebook.evaluation import intervals
-from probebook.evaluation.claims import Claim, claims_frame
 
 NOTEBOOKS = chapters.SOURCES / "notebooks"
 RULES = [Rule("chaotic", 0.2, rows=["|MA|"]), Rule("stable", 0.01)]
@@ -51,18 +50,14 @@ def test_pairs_that_change_sides_fail_by_the_estimate_and_never_by_its_interval(
     assert moved(estimate(hits), estimate(five)) == ["t, row 1 (), value"]
 
 
-@pytest.mark.parametrize(
-    ("low", "doubt", "failing"),
-    [(-0.001, "", []), (-0.05, "", ["low"]), (0.002, "of this", ["verdict", "doubt"])],
-)
-def test_a_verdict_may_turn_only_with_an_end_that_lay_at_its_threshold(low, doubt, failing):
-    def claimed(low, doubt=""):
-        claim = Claim(
-            "c", "", "", "above", 0, intervals.Estimate(0.1, low, 0.2), why_no_verdict=doubt
-        )
-        return {"data": {numbers.MIME: numbers.pack("t", claims_frame([claim]))}}
-
-    assert [where.split()[-1] for where in moved(claimed(0.002), claimed(low, doubt))] == failing
+@pytest.mark.parametrize(("low", "failing"), [(-0.001, []), (-0.05, ["low"])])
+def test_a_verdict_may_turn_only_with_an_end_that_lay_at_its_threshold(monkeypatch, low, failing):
+    cards = []
+    monkeypatch.setattr(display, "display", lambda data, **_: cards.append({"data": data}))
+    for end in (0.002, low):
+        ours = intervals.Estimate(0.1, end, 0.2)
+        display.card("c", "C", paper="p", quantity="Q", ours=ours, above=0)
+    assert [where.split()[-1] for where in moved(*cards)] == failing
 
 
 def test_an_interval_that_really_changes_fails():

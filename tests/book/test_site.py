@@ -1,42 +1,80 @@
 """The parts of the site that need no browser: cards, folds, buttons and Status."""
 
+import html
 import re
 
-import nbformat
 import pandas as pd
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 import probebook_site
 from probebook import recorded
-from probebook.book import chapters, markup, numbers
-from probebook.evaluation.claims import Claim, claims_frame
+from probebook.book import chapters, display, numbers
+from probebook.errors import ProbebookError
 from probebook.evaluation.intervals import Estimate
 from probebook.store.tensorfile import ACTIVATIONS
-from probebook_site import pages, provenance
+from probebook_site import pages, provenance, summaries
+from probebook_site.executed import Run
 
 
-def claims(*shown_in):
+@pytest.fixture
+def run_of(monkeypatch):
+    """Gives the published run of one chapter, whose one cell calls this function."""
+
+    def make(cell):
+        outputs = []
+        monkeypatch.setattr(
+            display, "display", lambda data, **_: outputs.append(new_output("display_data", data))
+        )
+        cell()
+        cells = [new_markdown_cell("# A"), new_code_cell(outputs=outputs)]
+        notebook = new_notebook(cells=cells, metadata={"probebook": {"left_out": None}})
+        return Run({"a": notebook}, published=True)
+
+    return make
+
+
+def html_of(run):
+    (output,) = pages.chapter_page(run.notebooks["a"], published=True).cells[1].outputs
+    return output.data["text/html"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "verdict"),
+    [
+        ({"above": 0.3}, "We see it"),
+        ({"above": 0.45}, "Undecided"),
+        ({"above": 0.7}, "We do not see it"),
+        ({"below": 0.7}, "We see it"),
+        ({"below": 0.55}, "Undecided"),
+        ({"below": 0}, "We do not see it"),
+    ],
+)
+def test_a_verdict_needs_the_whole_interval_and_the_scorecard_leads_to_it(run_of, rule, verdict):
     ours = Estimate(0.5, 0.4, 0.6)
-    return claims_frame([Claim("C", "", "M", "above", 0, ours, shown_in=n) for n in shown_in])
+    run = run_of(lambda: display.card("c", "C", paper="p", quantity="Q", ours=ours, **rule))
+    card, scorecard = html_of(run), summaries.scorecard(run)
+    assert f">{verdict}<" in card
+    assert f">{verdict}<" in scorecard
+    assert "Q is 0.500 (0.400 to 0.600)" in card
+    (anchor,) = re.findall(r'href="notebooks/a.html#(.*?)"', scorecard)
+    assert f'id="{anchor}"' in card
 
 
-def links(html):
-    return re.findall(r'<a href="(.*?)"', html)
-
-
-def test_a_card_links_to_its_table_if_the_run_shows_that():
-    frames = {"claims-a": claims("small", "absent", ""), "small": pd.DataFrame({"a": [1]})}
-    outputs = [
-        new_output("display_data", {"text/html": "<p></p>", numbers.MIME: numbers.pack(*one)})
-        for one in frames.items()
-    ]
-    cells = [new_markdown_cell("# A"), new_code_cell(outputs=outputs)]
-    notebook = new_notebook(cells=cells, metadata={"probebook": {"left_out": None}})
-    page = pages.chapter_page(notebook, published=True)
-    cards, table = (output.data["text/html"] for output in page.cells[1].outputs)
-    assert links(cards) == ["#result-small"]
-    assert 'id="result-small"' in table
+def test_a_finding_gives_its_numbers_and_keeps_a_users_text_as_text(run_of):
+    row = pd.Series({"accuracy": 0.9, "lead": -0.051, "low": -0.1, "high": 0.004})
+    sentence = "**{name} trails** by {lead:.2f}, or {lead.value:.0%}, in {cells} cells."
+    name = "<i>{gpt}-2 **x**"
+    run = run_of(lambda: display.finding("f", sentence, name=name, lead=row, cells=20))
+    written = html_of(run)
+    assert (written.count("<b>"), written.count("<i>")) == (1, 0)
+    assert html.unescape(re.sub("<.*?>", "", written)) == (
+        f"{name} trails by −0.05 (−0.10 to 0.00), or −5%, in 20 cells."
+    )
+    assert summaries.fill_in("{{f.lead:.3f}} in {{f.cells:.0f}}", {}, run) == "−0.051 in 20"
+    for missing in ("{{f.other:.1f}}", "{{g.lead:.1f}}"):
+        with pytest.raises(ProbebookError, match="no chapter's finding"):
+            summaries.fill_in(missing, {}, run)
 
 
 def test_folded_code_that_shows_nothing_shares_the_next_fold():
@@ -53,20 +91,14 @@ def test_folded_code_that_shows_nothing_shares_the_next_fold():
     assert page[1].outputs == [said]
 
 
-def test_a_scorecard_links_to_the_figure_or_else_to_the_chapter():
-    older = claims("").drop(columns=["quantity", "shown in"])
-    cards = markup.claims_html(pd.concat([claims("small"), older]).assign(link="a.html"))
-    assert links(cards) == ["a.html#result-small", "a.html"]
-    assert "nan" not in cards
-
-
-def test_every_published_claim_names_a_result_of_its_own_chapter():
-    for chapter in chapters.all_chapters():
-        notebook = nbformat.read(chapter.source.with_suffix(".ipynb"), 4)
-        packed = [data[numbers.MIME] for data in numbers.outputs_with_numbers(notebook)]
-        frames = [numbers.unpack(one) for one in packed if one["name"].startswith("claims-")]
-        named = {name for frame in frames for name in frame.get("shown in", ()) if name}
-        assert named <= {one["name"] for one in packed}, chapter.name
+def test_no_two_published_results_share_a_name():
+    run = Run.read(chapters.SOURCES / "notebooks", published=True)
+    names = [
+        data[numbers.MIME]["name"]
+        for notebook in run.notebooks.values()
+        for data in numbers.outputs_with_numbers(notebook)
+    ]
+    assert len(set(names)) == len(names) > 50
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,20 @@
-"""The parts of pages that sum up a run: the main finding, the scorecard and the Status tables.
+"""The parts of pages that sum up a run: quoted findings, the scorecard and the Status tables.
 
 A page of prose asks for a part with a line `<!-- NAME -->`. Each part is Markdown or HTML.
 """
 
-import base64
 import re
 from collections.abc import Mapping
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from probebook.book import markup, plots
+from probebook.book import markup
+from probebook.errors import ProbebookError
 from probebook_site import provenance
 from probebook_site.executed import Run
 
-# The methods that the main finding names, with their labels in its figure.
-_FINDING_LABELS = {"CCS": "CCS", "MD-CCS": "MD", "Random": "random", "Supervised": "with labels"}
+# As in {{md-lead.lead:.2f}}: a finding's name, the key of one of its values, and a format.
+_QUOTED_VALUE = re.compile(r"\{\{(?P<finding>[\w-]+)\.(?P<key>\w+):(?P<format>[^{}]+)\}\}")
 # If more chapters than this are left out, their reasons are folded away.
 _MOST_REASONS_ON_VIEW = 4
 
@@ -23,7 +22,6 @@ _MOST_REASONS_ON_VIEW = 4
 def all_parts(run: Run, command_helps: Mapping[str, str]) -> dict[str, str]:
     """Return every part, by the name with which a page asks for it."""
     return {
-        "finding": _finding(run),
         "inputs": _note_on_inputs(run),
         "scorecard": scorecard(run),
         "this_run": _input_tables(run),
@@ -39,73 +37,25 @@ def fill_in(page: str, parts: Mapping[str, str], run: Run) -> str:
 
     A `<!-- published -->` block appears only in our own run. An `<!-- ours -->` block appears
     unless the book is about the user's own model or data. Any other comment stays a comment.
+    A finding's value is quoted as {{NAME.KEY:FORMAT}}.
     """
     for marker, applies in {"published": run.published, "ours": not run.is_users_own}.items():
         block = re.compile(rf"<!-- {marker} -->(.*?)<!-- /{marker} -->", re.DOTALL)
         page = block.sub(r"\1" if applies else "", page)
+    page = _QUOTED_VALUE.sub(lambda quoted: _value_of_finding(quoted, run), page)
     return re.sub(r"(?m)^<!-- (\w+) -->$", lambda line: parts.get(line[1], line[0]), page)
 
 
 # The landing page
 
 
-def _finding(run: Run) -> str:
-    """Return the published book's main finding, in words and a figure."""
-    cosine_table = run.frame("cosines")
-    accuracy_table = run.frame("accuracies")
-    if not run.published or cosine_table is None or accuracy_table is None:
-        return ""
-    cosines = finding_averages(cosine_table)
-    accuracies = finding_averages(accuracy_table)
-    png = base64.b64encode(plots.png(finding_figure(cosines, accuracies))).decode()
-    alt = "Dots for four probes: their accuracy and their cosine to CCS, ours beside the paper's."
-    image = f'<img src="data:image/png;base64,{png}" alt="{alt}" width="480">'
-    caption = (
-        '<p class="legend">Means over the models and data sets of <a '
-        'href="notebooks/comparison.html">the main comparison</a>. MD is tuned here to resemble '
-        "CCS. As in the paper, a probe may be reversed if that scores better, so a random one "
-        "exceeds 50%.</p>"
-    )
-    words = finding_words(cosines, accuracies)
-    return f'{words}\n\n<div style="text-align: center">{image}</div>{caption}'
-
-
-def finding_averages(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the means over models in Table 1 or 2, for the methods that the finding names."""
-    averages = table[table["row"] == "Average"].set_index("method")
-    return averages.loc[list(_FINDING_LABELS)]
-
-
-def finding_words(cosines: pd.DataFrame, accuracies: pd.DataFrame) -> str:
-    """Return the main finding as a paragraph of Markdown."""
-    cosine = cosines["ours"]
-    accuracy = accuracies["ours"]
-    return (
-        "**MD can mimic CCS, but both stay far behind a probe that is given labels.** "
-        f"CCS answers {accuracy['CCS']:.0%} of the test questions rightly and MD "
-        f"{accuracy['MD-CCS']:.0%}. A probe trained on labels gets {accuracy['Supervised']:.0%}, "
-        f"and even a random one {accuracy['Random']:.0%}. MD's weights have a cosine of "
-        f"{cosine['MD-CCS']:.2f} with CCS's, where 1 means the same direction and two runs of CCS "
-        f"have {cosine['CCS']:.2f}."
-    )
-
-
-@plots.styled()
-def finding_figure(cosines: pd.DataFrame, accuracies: pd.DataFrame) -> Figure:
-    """Draw each method's accuracy and its cosine to CCS, ours beside the paper's."""
-    figure, (left, right) = plots.panels(2, height=2.2, sharey=True)
-    figure.set_figwidth(4.8)  # So that its text is legible on a phone.
-    for panel, frame in [(left, accuracies), (right, cosines)]:
-        y = range(len(frame))
-        panel.plot(frame["paper"], y, "s", color=plots.GREY, fillstyle="none", label="the paper")
-        panel.plot(frame["ours"], y, "o", color=plots.BLUE, label="this book")
-        plots.rows_axis(panel, list(_FINDING_LABELS.values()))
-    left.set(xlabel="accuracy", xlim=(0.475, 1.025))
-    left.set_xticks([0.5, 0.75, 1], ["50%", "75%", "100%"])
-    right.set(xlabel="likeness to CCS (cosine)", xlim=(-0.05, 1.05))
-    right.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
-    plots.legend(figure)
-    return figure
+def _value_of_finding(quoted: re.Match[str], run: Run) -> str:
+    """Write the value that a page quotes, as its chapter computed it."""
+    frame = run.frame(f"finding-{quoted['finding']}")
+    values = {} if frame is None else dict(zip(frame["quantity"], frame["value"], strict=True))
+    if quoted["key"] not in values:
+        raise ProbebookError(f"A page quotes {quoted[0]}, which no chapter's finding has.")
+    return format(values[quoted["key"]], quoted["format"]).replace("-", "−")
 
 
 def _note_on_inputs(run: Run) -> str:

@@ -167,7 +167,7 @@ _VERDICT_WORDS = {"seen": "We see it", "not seen": "We do not see it", "undecide
 def finding_html(sentence: str, values: Mapping[str, Any]) -> str:
     """Write a sentence with its values, of which any text must already be escaped."""
     template = re.sub(r"\*\*(.+?)\*\*", r"<b>\1</b>", _prose(sentence))
-    written = re.sub(r"(?<![\w-])-(?=\d)", "−", template.format_map(values))
+    written = re.sub(r"(?<=[\s(])-(?=\d)", "−", template.format_map(values))
     return f'<p class="said {_NO_MATH}">{written}</p>'
 
 
