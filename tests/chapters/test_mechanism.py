@@ -38,7 +38,7 @@ def verdict(run, name):
 
 @pytest.fixture
 def planted_run(chapter):
-    return chapter("mechanism", truth_and_decoy, **ONE_CELL, epochs=450)
+    return chapter("mechanism", truth_and_decoy, **ONE_CELL, epochs=1000)
 
 
 def test_the_figure_draws_its_frame(chapter):
@@ -63,7 +63,7 @@ def test_the_fixed_length_probes_minimise_the_librarys_loss(planted_run):
     for k, output in enumerate([torch.sigmoid, lambda z: 0.5 + z / 4]):
         probe = pb.LossProbe(
             lambda negative, positive, p=output: losses.ccs(p(negative), p(positive)),
-            epochs=150,
+            epochs=300,
             random_state=0,
         )
         assert np.median(abs(found[:, k] @ probe.fit(cell.X_train).direction_)) > 0.999
