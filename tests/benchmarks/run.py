@@ -14,7 +14,6 @@ from measure import megabytes, report, seconds
 
 import probebook as pb
 from probebook import recorded
-from probebook.book.needs import Needs
 from probebook.evaluation import intervals, scoring
 from probebook.hardware import describe_device
 from probebook.probes import losses
@@ -28,7 +27,7 @@ RNG = np.random.default_rng(0)
 @functools.cache
 def pairs(times=1, width=None):
     """The training pairs of one cell; or more of them, or wider ones, with noise for full rank."""
-    cell = Needs([recorded.T5], ["boolq"]).cell()
+    cell = pb.load_cells(recorded.T5, "boolq")[-1]
     X = np.tile(cell.X_train[:, 0], (times, 1, 6))[..., : width or cell.X.shape[-1]]
     noise = 0.1 * X.std(0) * RNG.normal(size=X.shape) if times > 1 or width else 0
     return X + noise, np.tile(cell.y_train, times)

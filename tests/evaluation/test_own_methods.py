@@ -156,6 +156,5 @@ def test_one_more_row_in_the_table_is_one_more_method_everywhere(files, run, mon
     after = pb.compare(*files, epochs=5)
     pd.testing.assert_frame_equal(after[:8], before)
     assert (after["method"][8], after["lambda"][8] <= 0.2) == ("New", True)
-    assert "New" in protocol.train_label_free(files[0][:, None], protocol.Protocol(2))
     assert run("fit", "a.npz", "--method", "new", "--out", "p")[0] == 0
     assert pb.load_probe("p").lam == 0.1

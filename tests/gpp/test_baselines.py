@@ -59,14 +59,6 @@ def test_mahalanobis_refuses_observations_without_a_spread_or_a_second_class(y):
         uncertainty_baselines.mahalanobis(A, np.array(y), Q)
 
 
-@pytest.mark.parametrize(("n", "d"), [(1, 9), (12, 30), (80, 5)])
-def test_mirrored_regression_is_scikit_learns_on_the_pairs_and_their_reverses(n, d):
-    A, y, Q = problem(n, d)
-    judge = LogisticRegression(C=0.5, solver="newton-cholesky", tol=1e-12)
-    expected = judge.fit(np.vstack([A, -A]), [*y, *1 - y]).decision_function(Q)
-    np.testing.assert_allclose(uncertainty_baselines.mirrored_logits(A, y, Q), expected, atol=1e-6)
-
-
 def test_the_nearest_cosine_is_scikit_learns():
     A, _, Q = problem(5, 3)
     A[0] = Q[0] = 0

@@ -29,7 +29,6 @@ def test_every_lambda_in_any_order_has_numpys_solution(seed, n):
         values = np.linalg.eigvalsh(matrix)
         assert loss == pytest.approx(values[0], abs=1e-10)
         np.testing.assert_allclose(matrix @ direction, loss * direction, atol=1e-7)
-        np.testing.assert_allclose(exact.spectrum(lam, 3), values[:3], atol=1e-10)
     ratio = scipy.linalg.eigvalsh(D, M + np.trace(M) / len(M) * np.eye(len(M)))[-1]
     assert exact.auto_lambda() == pytest.approx(ratio / (1 + ratio), abs=1e-8)
 

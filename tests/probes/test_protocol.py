@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from sklearn.calibration import calibration_curve
 
 import probebook as pb
-from probebook.probes import metrics
 from probebook.probes.protocol import Protocol, train_methods
 from probebook.probes.search import grid_search
 from probebook.probes.training import Trainer
@@ -74,15 +72,6 @@ def test_without_labels_the_label_free_methods_are_unchanged(planted):
 def test_sign_free_accuracy():
     assert pb.sign_free_accuracy([1, 1, 0, 0], [0, 0, 1, 0]) == 0.75
     assert pb.sign_free_accuracy([1, 1, 0, 0], [1, 1, 0, 1]) == 0.75
-
-
-def test_calibration_error_agrees_with_scikit_learns_curve():
-    rng = np.random.default_rng(0)
-    p = np.append(rng.uniform(size=500), [0.0, 1.0])
-    y = (rng.uniform(size=len(p)) < p**2).astype(int)
-    observed, stated = calibration_curve(y, p, n_bins=10)
-    expected = np.average(abs(observed - stated), weights=np.histogram(p, 10, (0, 1))[0])
-    assert metrics.calibration_error(y, p) == pytest.approx(expected)
 
 
 def test_the_number_of_threads_changes_no_result_and_is_restored(planted):

@@ -108,10 +108,10 @@ def test_an_edit_of_the_library_computes_again(monkeypatch, private_cache):
 def test_another_process_finds_the_same_trained_probes(private_cache):
     code = """
 import numpy as np
-from probebook.probes.protocol import METHOD_TABLE, Protocol, train_without_search
+from probebook.probes.protocol import Protocol, train_methods
 from probebook.store.cache import cached_map
 pairs = np.random.default_rng(0).normal(size=(20, 1, 2, 4)).astype(np.float32)
-cached_map(train_without_search, [(pairs, np.arange(20) % 2, Protocol(epochs=2), METHOD_TABLE[:1])])
+cached_map(train_methods, [(pairs, np.arange(20) % 2, Protocol(epochs=2))])
 """
     exec(code, {})
     (entry,) = private_cache.rglob("*.safetensors")

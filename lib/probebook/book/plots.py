@@ -403,21 +403,3 @@ def scatter_by_label(
                 label=name,
                 zorder=3,
             )
-
-
-@styled()
-def output_histograms(histograms: pd.DataFrame) -> Figure:
-    """Plot a histogram of a probe's outputs for each value of the column states.
-
-    A row is a bin: the column "from" is its left edge, and "share" is its height.
-    """
-    groups = histograms.groupby("states", sort=False)
-    columns = min(groups.ngroups, 2)
-    rows = groups.ngroups // columns
-    figure, axes = panels(columns, rows, height=0.5 + 2.4 * rows, sharey=True)
-    for panel, (states, bins) in zip(axes, groups, strict=True):
-        panel.bar(bins["from"], bins["share"], 1 / len(bins), align="edge", color=BLUE)
-        panel.set(title=states, xlabel="output on one statement", xlim=(0, 1))
-    for panel in axes[::columns]:
-        panel.set_ylabel("share of statements")
-    return figure

@@ -26,9 +26,6 @@ from probebook.store.activations import Activations
 AnyProbe = TypeVar("AnyProbe", bound=PairProbe)
 Mask = NDArray[np.bool_]
 
-# The numbers of labels to try in experiments on learning from few labels.
-LABEL_COUNTS = (2, 4, 8, 16, 32, 64, 128)
-
 
 @dataclass(frozen=True, repr=False)
 class Cell:
@@ -231,16 +228,6 @@ class Cell:
         fold_of_row = np.full(len(self.y), -1)
         fold_of_row[rows] = fold_of_group[group_of_row]
         return [fold_of_row == fold for fold in range(count)]
-
-    def labelled_subsets(self, repeats: int, seed: int) -> list[tuple[int, int, NDArray[np.intp]]]:
-        """Draw 2, 4, … 128 labelled training rows, as (count, repeat, row indices)."""
-        rows = np.flatnonzero(self.labelled_train)
-        return [
-            (count, repeat, np.random.RandomState([seed, count, repeat]).permutation(rows)[:count])
-            for count in LABEL_COUNTS
-            if count <= len(rows)
-            for repeat in range(repeats)
-        ]
 
     # Normalised states.
 

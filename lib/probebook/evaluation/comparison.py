@@ -1,8 +1,8 @@
 """Train methods on cells, and score them on the test rows.
 
 `train_cells` trains all the paper's methods, and `train_chosen` only those asked for. Both give one
-result for each cell, from which every score is read. `Comparison` collects the results of many
-cells, as the paper's tables do. `transfer` also tests each cell's probes on the other cells.
+result for each cell, from which every score is read. `transfer` also tests each cell's probes on
+the other cells.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -16,24 +16,20 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from probebook.errors import ProbebookError, notify
-from probebook.evaluation import paper, scoring
+from probebook.evaluation import scoring
 from probebook.evaluation.cells import Cell, Mask, check_same_model
 from probebook.evaluation.intervals import Estimate
 from probebook.probes import custom
 from probebook.probes.baselines import BASELINES
-from probebook.probes.estimators import CCS
 from probebook.probes.inputs import Floats, Labels, warn_if_one_sided
 from probebook.probes.metrics import cosines
 from probebook.probes.protocol import (
     METHOD_TABLE,
-    WIDE_SEARCH,
     Protocol,
     listed_methods,
     train_in_streams,
-    train_listed_methods,
     train_methods,
 )
-from probebook.probes.training import Probes
 from probebook.store.cache import cached_map, stored_results
 from probebook.store.tensorfile import Tensors
 
@@ -67,13 +63,6 @@ class CellResult:
         """The names of the methods, the paper's first."""
         papers = [method.name for method in listed_methods() if method.name in self.trained]
         return [*papers, *self.estimators]
-
-    @cached_property
-    def ccs(self) -> CCS:
-        """The CCS probe as an estimator, with the sign that fits the training labels."""
-        unknown_loss = np.full(1, np.nan)
-        probes = Probes(self.trained["CCS weights"], self.trained["CCS bias"], unknown_loss)
-        return self.cell.orient(CCS().set_trained(self.cell.normalisation, probes))
 
     def directions(self, method: str) -> Floats:
         """Return the unit directions `(k, d)`, or NaN for an estimator that has none."""
@@ -236,10 +225,9 @@ def train_cells(
         _fit_and_predict(ours | estimators, protocol, cell, tested_on)
         for cell, ours, tested_on in zip(cells, our_baselines, targets, strict=True)
     ]
-    # Only the book's `Comparison` reports the unlisted searches. Exact MD draws no random starts,
-    # so leaving them out changes no other method.
-    listed_only = across and protocol.md_solver == "exact"
-    papers_methods = _train_papers_methods(cells, protocol, listed_only=listed_only)
+    calls = [(cell.X_train, cell.y_train, protocol) for cell in cells if not cell.single]
+    trained = iter(cached_map(train_methods, calls))
+    papers_methods = [{} if cell.single else next(trained) for cell in cells]
 
     results = []
     for k, cell in enumerate(cells):
@@ -250,25 +238,6 @@ def train_cells(
         source = next(result for result in row if result.cell is cell)
         results.append([one if one is source else replace(one, source=source) for one in row])
     return results
-
-
-def train_own_methods(
-    cells: Sequence[Cell], protocol: Protocol, methods: Mapping[str, Any]
-) -> list[dict[str, Tensors]]:
-    """Train only the user's methods. For each cell, return their predictions by name."""
-    estimators = _as_estimators(methods, cells)
-    return [_fit_and_predict(estimators, protocol, cell, [cell])[0] for cell in cells]
-
-
-def _train_papers_methods(
-    cells: Sequence[Cell], protocol: Protocol, *, listed_only: bool
-) -> list[Tensors]:
-    """Return `train_methods` of each cell of pairs, and nothing for a cell of statements."""
-    calls = [(cell.X_train, cell.y_train, protocol) for cell in cells if not cell.single]
-    is_stored = bool(calls) and all(stored_results(train_methods, calls))
-    train = train_listed_methods if listed_only and not is_stored else train_methods
-    trained = iter(cached_map(train, calls))
-    return [{} if cell.single else next(trained) for cell in cells]
 
 
 def _as_estimators(methods: Mapping[str, Any], cells: Sequence[Cell]) -> dict[str, Any]:
@@ -381,7 +350,7 @@ def train_chosen(
 def _check_papers_method(name: str, cells: Sequence[Cell]) -> None:
     """Refuse an unknown name, and cells that the paper's methods cannot read."""
     known = [method.name for method in listed_methods()]
-    if name not in (*known, WIDE_SEARCH):
+    if name not in known:
         raise ProbebookError(f"There is no method {name!r}, only {[*known, *BASELINES]}.")
     for cell in cells:
         if cell.single:
@@ -437,16 +406,14 @@ def _train_some_papers_methods(
 def _training_groups(names: set[str], protocol: Protocol) -> list[tuple[str, ...]]:
     """Divide the methods into groups that train apart, each with the methods that it depends on.
 
-    Random draws its starts after CCS, and MD-CCS's searches need CCS's probes. MD by gradient
-    draws its starts after those two, and after each earlier search.
+    Random draws its starts after CCS, and MD-CCS's search needs CCS's probes. MD-Acc by gradient
+    draws its starts after all three.
     """
-    if protocol.md_solver == "exact":
-        searches = [name for name in ("MD-CCS", WIDE_SEARCH) if name in names]
-    else:
-        searches = ["MD-CCS", WIDE_SEARCH, "MD-Acc"]
-        while searches and searches[-1] not in names:
-            searches.pop()
-    with_ccs = ("CCS", "Random", *searches)
+    with_ccs: tuple[str, ...] = ("CCS", "Random")
+    if protocol.md_solver == "gradient" and "MD-Acc" in names:
+        with_ccs += ("MD-CCS", "MD-Acc")
+    elif "MD-CCS" in names:
+        with_ccs += ("MD-CCS",)
     groups: list[tuple[str, ...]] = [(name,) for name in sorted(names) if name not in with_ccs]
     return groups if names.isdisjoint(with_ccs) else [with_ccs, *groups]
 
@@ -472,80 +439,6 @@ def _as_outputs(result: CellResult, method: str) -> Tensors:
         "margins": result.margins(method),
         "directions": result.directions(method),
         "lambda": np.array(result.lam(method)),
-    }
-
-
-# Many cells, each tested on its own rows.
-
-
-class Comparison:
-    """The paper's methods and the user's, trained and scored on each of several cells.
-
-    Attributes:
-        cells: The cells.
-        results: The result for each cell.
-        methods: The names of the methods that could be trained on all of them.
-        labelled: Whether all of them have the labels for an accuracy.
-    """
-
-    def __init__(
-        self, cells: Sequence[Cell], protocol: Protocol, methods: Mapping[str, Any] | None = None
-    ) -> None:
-        self.cells = list(cells)
-        self.labelled = all(cell.labelled for cell in cells)
-        self.results = [result for (result,) in train_cells(cells, protocol, methods or {})]
-        self.methods = [
-            method
-            for method in self.results[0].methods
-            if all(method in result.methods for result in self.results)
-        ]
-
-    @cached_property
-    def frame(self) -> pd.DataFrame:
-        """A row for each cell and method. The accuracies are NaN unless all cells have labels."""
-        rows = []
-        for result in self.results:
-            for method in self.methods:
-                sign_free = result.sign_free_accuracy(method) if self.labelled else NO_ESTIMATE
-                signed = result.signed_accuracy(method) if self.labelled else NO_ESTIMATE
-                rows.append(
-                    {
-                        **cell_columns(result.cell),
-                        "method": method,
-                        "lambda": result.lam(method),
-                        "cosine": result.cosines(method).mean(),
-                        "accuracy": sign_free.value,
-                        "low": sign_free.low,
-                        "high": sign_free.high,
-                        "signed accuracy": signed.value,
-                    }
-                )
-        return pd.DataFrame(rows)
-
-    def accuracies(self, method: str) -> Floats:
-        """Return the paper's accuracy, max(a, 1 − a), in each cell."""
-        return np.array([result.resampled_accuracy[method][0] for result in self.results])
-
-    def resampled_accuracy(self, method: str) -> Floats:
-        """Return its mean over the cells, on the test pairs and then on their resamples."""
-        return scoring.average(result.resampled_accuracy[method] for result in self.results)
-
-    def cosines(self, method: str) -> Floats:
-        """Return the mean cosine to CCS in each cell."""
-        return np.array([result.cosines(method).mean() for result in self.results])
-
-    def why_no_verdict(self, *methods: str) -> str:
-        """Say why a claim about these methods cannot be judged here, or "" if it can."""
-        directions = [[result.trained[method] for result in self.results] for method in methods]
-        return scoring.why_no_verdict(self.cells, *directions)
-
-
-def cell_columns(cell: Cell) -> dict[str, str | None]:
-    """Return the columns that say which cell a row of a table is about."""
-    return {
-        "model": cell.model_title,
-        "paper's model": paper.model_name(cell.model_name, cell.part),
-        "dataset": cell.data_title,
     }
 
 

@@ -28,7 +28,6 @@ def logistic_logits(
     counts: Any = None,
     *,
     C: float = 1.0,
-    intercept: bool = True,
 ) -> Floats:
     """Fit a logistic regression for each row of `counts`, and give the logits `(k, queries)`.
 
@@ -39,14 +38,13 @@ def logistic_logits(
         counts: How often each member sees each observation, `(k, N)`. By default there is one
             member, which sees each once.
         C: The inverse strength of the L2 penalty, as in scikit-learn.
-        intercept: Whether to fit an intercept.
     """
     rows = np.asarray(observed, np.float64)
     y = np.asarray(targets, np.float64)
     basis = None
     if len(rows) < rows.shape[1]:  # The penalty keeps the weights in the span of the rows.
         basis, rows = span(rows)
-    rows = np.column_stack([rows, np.full(len(rows), float(intercept))])
+    rows = np.column_stack([rows, np.ones(len(rows))])
     penalty = np.full(rows.shape[1], 1 / C)
     penalty[-1] = 1e-12  # The intercept is not penalised.
 

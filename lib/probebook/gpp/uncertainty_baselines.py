@@ -66,12 +66,3 @@ def mahalanobis(observed: Floats, y: Labels, queries: Floats) -> Floats:
 def nearest_cosine(observed: Floats, queries: Floats) -> Floats:
     """Give each query's cosine to the observation that is most like it."""
     return cosine_similarity(queries, observed).max(1)
-
-
-def mirrored_logits(observed: Floats, y: Labels, queries: Floats) -> Floats:
-    """Give the logits of a logistic regression on displacements, which has no intercept.
-
-    A reversed pair has the opposite displacement and the other label. So the boundary passes
-    through the origin, and observations of one class are enough.
-    """
-    return logistic_logits(observed, y, queries, intercept=False)[0]

@@ -21,7 +21,7 @@ from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.loss_probe import LossProbe, required_arguments
 from probebook.probes.method_files import run_method_files
-from probebook.probes.protocol import MD_AUTO, Protocol, listed_methods
+from probebook.probes.protocol import Protocol, listed_methods
 
 
 def load_methods(entries: Sequence[str]) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def as_estimator(name: str, given: Any) -> Any:
     """
     if not isinstance(name, str) or not name.strip():
         raise ProbebookError(f"A method's name must be text, not {name!r}.")
-    if name == MD_AUTO or name in [method.name for method in listed_methods()]:
+    if name in [method.name for method in listed_methods()]:
         raise ProbebookError(f"One of the book's methods is called {name}. Choose another name.")
     if callable(given) and not hasattr(given, "fit"):
         return LossProbe(given)

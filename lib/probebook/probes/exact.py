@@ -40,10 +40,6 @@ class ExactMD:
         """Return the unit vector with the highest σ_d², and its loss, which is −σ_d²."""
         return _minimum(-self._D, self._basis)
 
-    def spectrum(self, lam: float, count: int) -> Floats:
-        """Return the lowest `count` eigenvalues: the losses of the best orthogonal directions."""
-        return scipy.linalg.eigvalsh(self._loss_matrix(lam))[:count]
-
     def auto_lambda(self) -> float:
         """Return the λ whose solution has the highest σ_d² / (σ_m² + α); α is M's mean eigenvalue.
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from probebook.errors import ProbebookError
 from probebook.probes.inputs import Floats, Labels, as_labels
@@ -41,17 +40,3 @@ def share_correct(directions: Floats, displacements: Floats, y: Labels) -> Float
 def cosines(directions: Floats, references: Floats) -> Floats:
     """Return the absolute cosines between unit vectors, `(directions, references)`."""
     return np.abs(directions @ references.T)
-
-
-def probability_bins(probabilities: Floats, bins: int) -> NDArray[np.intp]:
-    """Return the index of each probability's bin, among bins of equal width from 0 to 1."""
-    return np.minimum((probabilities * bins).astype(np.intp), bins - 1)
-
-
-def calibration_error(y: Labels, probabilities: Floats, bins: int = 10) -> float:
-    """Return the expected calibration error, over bins of equal width.
-
-    It is the gap between a bin's mean probability and its share of 1s, weighted by the bin's size.
-    """
-    gaps = np.bincount(probability_bins(probabilities, bins), weights=probabilities - y)
-    return float(np.abs(gaps).sum() / len(y))

@@ -6,7 +6,7 @@ methods on one set of training pairs, with their searches for λ. Nothing here i
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
@@ -44,10 +44,6 @@ TrainedArrays = dict[str, Floats]
 # How many further CCS probes are trained, for other directions to be compared with.
 REFERENCES = 20
 
-MD_AUTO = "MD, auto"
-# MD-CCS's search again, without the paper's assumption that its λ is high.
-WIDE_SEARCH = "MD-CCS, any λ"
-
 
 @dataclass(frozen=True)
 class Method:
@@ -64,7 +60,6 @@ class Method:
             stream draw from it one after another. By default a method has its own.
         draws: How many probes are trained and averaged over. More than one makes it a control.
         listed: Whether it has a column in the tables.
-        plain_name: What it is called without its search, if that differs.
     """
 
     name: str
@@ -75,29 +70,13 @@ class Method:
     stream: int | None = None
     draws: int = 1
     listed: bool = True
-    plain_name: str | None = None
-
-    def without_search(self) -> "Method":
-        """Return this method at its estimator's own λ."""
-        needs_labels = self.estimator.needs_labels()
-        name = self.plain_name or self.name
-        return replace(self, name=name, interval=None, needs_labels=needs_labels)
 
 
-# The comparison, the label-free set, `probebook fit` and saved probes all read this table.
+# The comparison, `probebook fit` and saved probes all read this table.
 METHOD_TABLE = (
     Method("CCS", CCS(), flag="ccs", stream=0),
     Method("MD-CCS", MD(), COSINE_INTERVAL, stream=0),
-    Method(WIDE_SEARCH, MD(), (0.0, 0.999), stream=0, listed=False),
-    Method(
-        "MD-Acc",
-        MD("auto"),
-        ACCURACY_INTERVAL,
-        needs_labels=True,
-        flag="md",
-        stream=0,
-        plain_name=MD_AUTO,
-    ),
+    Method("MD-Acc", MD("auto"), ACCURACY_INTERVAL, needs_labels=True, flag="md", stream=0),
     Method("MA", MA(), ACCURACY_INTERVAL, needs_labels=True, flag="ma", stream=2),
     Method("SMR", SMR(), ACCURACY_INTERVAL, needs_labels=True, flag="smr", stream=1),
     Method("PCA", DisplacementPCA(), flag="pca", stream=0),
@@ -110,26 +89,6 @@ METHOD_TABLE = (
 def listed_methods() -> list[Method]:
     """Return the methods that have a column in the tables."""
     return [method for method in METHOD_TABLE if method.listed]
-
-
-def label_free_methods() -> list[Method]:
-    """Return the listed methods that can train without labels, apart from the controls.
-
-    A method whose search needs labels is returned without that search.
-    """
-    methods = []
-    for method in listed_methods():
-        candidate = method.without_search() if method.needs_labels else method
-        if candidate.draws == 1 and not candidate.needs_labels:
-            methods.append(candidate)
-    return methods
-
-
-def methods_without_search(*names: str) -> list[Method]:
-    """Return the methods of these names, without their searches for λ."""
-    methods = [method.without_search() for method in METHOD_TABLE]
-    by_name = {method.name: method for method in methods}
-    return [by_name[name] for name in names]
 
 
 @dataclass(frozen=True)
@@ -179,7 +138,7 @@ class Protocol:
 
 
 def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> TrainedArrays:
-    """Train the listed methods, and run every search for λ, as the paper does.
+    """Train the listed methods, with their searches for λ, as the paper does.
 
     A negative label marks an unlabelled pair. With no labels at all, the methods that need them are
     left out.
@@ -189,49 +148,15 @@ def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> TrainedArrays
         "METHOD lambda" the λ that its search chose. "CCS weights" and "CCS bias" are that probe as
         trained, and "references" are the directions of twenty other CCS probes.
     """
-    methods = [method for method in METHOD_TABLE if method.listed or method.interval]
-    return train_in_streams(_trainable(methods, y), protocol.trainer(pairs), y, protocol)
-
-
-def train_listed_methods(pairs: Floats, y: Labels, protocol: Protocol) -> TrainedArrays:
-    """Train as `train_methods` does, but without the searches that no table has a column for."""
-    return train_in_streams(_trainable(listed_methods(), y), protocol.trainer(pairs), y, protocol)
-
-
-def train_without_search(
-    pairs: Floats, y: Labels, protocol: Protocol, methods: Sequence[Method]
-) -> TrainedArrays:
-    """Train methods that have no search, one after another. It is quick enough for many cells."""
-    return _train_in_order(_trainable(methods, y), protocol.trainer(pairs), y, protocol)
-
-
-def train_label_free(pairs: Floats, protocol: Protocol) -> TrainedArrays:
-    """Train every method of `label_free`.
-
-    Those that never read labels get the same starts as in `train_methods`. Those that had to give
-    up their search follow, from the run's seed again.
-    """
-    trainer = protocol.trainer(pairs)
-    no_labels = np.full(len(pairs), -1)
-    names = {method.name for method in METHOD_TABLE if not method.needs_labels}
-    unchanged = [method for method in label_free_methods() if method.name in names]
-    without_search = [method for method in label_free_methods() if method.name not in names]
-
-    found = train_in_streams(unchanged, trainer, no_labels, protocol)
-    found |= _train_in_order(without_search, trainer.reseeded(protocol.seed), no_labels, protocol)
-    return found
+    has_labels = (y >= 0).any()
+    methods = [method for method in listed_methods() if has_labels or not method.needs_labels]
+    return train_in_streams(methods, protocol.trainer(pairs), y, protocol)
 
 
 def train_ccs(trainer: Trainer) -> tuple[Probes, Floats]:
     """Return the best of ten CCS probes, and twenty more directions to measure cosines against."""
     probes = trainer.ccs(RESTARTS + REFERENCES)
     return probes[:RESTARTS].best(), probes[RESTARTS:].directions
-
-
-def _trainable(methods: Sequence[Method], y: Labels) -> list[Method]:
-    """Leave out the methods that need labels, if no pair has one."""
-    has_labels = (y >= 0).any()
-    return [method for method in methods if has_labels or not method.needs_labels]
 
 
 def train_in_streams(
