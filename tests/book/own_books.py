@@ -13,9 +13,11 @@ from probebook.store.activations import Activations
 
 OUR_NAMES = re.compile(
     r"flan-t5|T5-base|GPT-Neo|DeBERTa|SmolLM|IMDB|BoolQ|AG News|Amazon|\bRTE\b|"
-    r"our (?:recordings|models)",
+    r"our recordings",
     re.IGNORECASE,
 )
+# The paper used some of the same data sets. These pages list what it and others did.
+LISTS_OF_NAMES = ("book/references", "genindex", "notebooks/differences")
 CONCLUSIONS = re.compile(
     r"Probes beat chance|can be read from|Only the \S+ probe|Keep a probe|Read layer|"
     r"judged on this run|gets these test rows wrong|With this many labels"
@@ -63,6 +65,10 @@ def words(markup):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", inline)).split())
 
 
+def _names_ours(sentence):
+    return OUR_NAMES.search(sentence) and not re.search(r"Their Figure|[Tt]he paper's", sentence)
+
+
 class Book:
     """A built book. `text` has the words of each page, such as "notebooks/result"."""
 
@@ -103,9 +109,9 @@ class Book:
         for name, text in self.text.items():
             if "not of this run" in text or "does not read this run's" in text:
                 continue
-            if name not in ("book/references", "genindex"):
+            if name not in LISTS_OF_NAMES:
                 sentences = re.split(r"(?<=\.) ", text)
-                found += [(name, one) for one in sentences if OUR_NAMES.search(one)]
+                found += [(name, one) for one in sentences if _names_ours(one)]
         return found
 
     def conclusions(self):

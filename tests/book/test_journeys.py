@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from tests.book.own_books import Book
 
 from probebook import recorded
 from probebook.book import chapters, parameters
@@ -31,10 +32,10 @@ def test_the_quick_preset_goes_from_text_to_html_and_writes_nowhere_else(tmp_pat
     cells = pd.read_csv(folder / "_build/results/cells.csv").set_index(["model", "method"])
     assert cells["accuracy"]["flan-t5-small decoder", "CCS"] > 0.8
     assert cells["accuracy"]["flan-t5-small decoder", "Opposite"] > 0.8
-    for name in ("accuracies", "paired", "agreement", "cell-cosines", "distractors"):
+    for name in ("accuracies", "result-methods-1", "agreement", "distractors"):
         text = (folder / f"_build/results/{name}.csv").read_text()
         assert "Opposite" in text
-        assert ("Nearest" in text) == (name not in ("cell-cosines", "distractors"))
+        assert ("Nearest" in text) == (name != "distractors")
 
 
 def test_the_paper_preset_runs_on_local_stand_ins(run, tiny, tmp_path, monkeypatch):
@@ -79,6 +80,11 @@ def test_a_book_without_labels_keeps_awkward_text_as_text(run, tiny, tmp_path):
     assert "&lt;script&gt;x" in pages["notebooks/layers.html"]
     assert "left out, because it needs labels" in pages["notebooks/hyperplane.html"]
     assert "MD-CCS finds nearly" in pages["index.html"]
-    assert "MD-Acc beats" not in pages["index.html"]
-    assert set(pd.read_csv(out / "results/cell-cosines.csv")["dataset"]) == {"'" + data.name}
+    assert "MD-Acc is more accurate" not in pages["index.html"]
+    built = Book(out)
+    assert "With no labels, no accuracy can be measured" in built.landing
+    assert "Label some rows" in built.landing
+    assert "above chance" not in built.landing
+    assert (built.links_to_left_out(), built.our_names()) == (set(), [])
+    assert set(pd.read_csv(out / "results/cells.csv")["dataset"]) == {"'" + data.name}
     assert r"\$\textbackslash{}bad\{\$\_\&" in (out / "results/cosine-1.tex").read_text()

@@ -210,10 +210,10 @@ def _left_out(run: Run) -> str:
     titles_by_reason: dict[str, list[str]] = {}
     for name, reason in run.left_out.items():
         titles_by_reason.setdefault(reason, []).append(f"“{run.title(name)}”")
-    reasons = "".join(
-        markup.paragraph(f"{', '.join(titles)}: left out, because {reason}.")
-        for reason, titles in titles_by_reason.items()
-    )
+    reasons = ""
+    for reason, titles in titles_by_reason.items():
+        subject = titles[0] if len(titles) == 1 else f"Each of {', '.join(titles)}"
+        reasons += markup.paragraph(f"{subject} is left out, because {reason}.")
     if not reasons:
         return ""
     return f"<details><summary>The chapters that are left out</summary>{reasons}</details>"
