@@ -14,7 +14,8 @@ from probebook_site import provenance
 from probebook_site.executed import Run
 
 # As in {{md-lead.lead:.2f}}: a finding's name, the key of one of its values, and a format.
-_QUOTED_VALUE = re.compile(r"\{\{(?P<finding>[\w-]+)\.(?P<key>\w+):(?P<format>[^{}]+)\}\}")
+_QUOTED_VALUE = re.compile(r"\{\{(?P<finding>[a-z\d-]+)\.(?P<key>\w+):(?P<format>[^{}]+)\}\}")
+_LIST_ITEM = re.compile(r"(?m)^- .*\n(?:  .*\n)*")
 # If more chapters than this are left out, their reasons are folded away.
 _MOST_REASONS_ON_VIEW = 4
 
@@ -42,11 +43,19 @@ def fill_in(page: str, parts: Mapping[str, str], run: Run) -> str:
     for marker, applies in {"published": run.published, "ours": not run.is_users_own}.items():
         block = re.compile(rf"<!-- {marker} -->(.*?)<!-- /{marker} -->", re.DOTALL)
         page = block.sub(r"\1" if applies else "", page)
+    if run.left_out:
+        page = _LIST_ITEM.sub(lambda item: _unless_left_out(item[0], run), page)
     page = _QUOTED_VALUE.sub(lambda quoted: _value_of_finding(quoted, run), page)
     return re.sub(r"(?m)^<!-- (\w+) -->$", lambda line: parts.get(line[1], line[0]), page)
 
 
 # The landing page
+
+
+def _unless_left_out(item: str, run: Run) -> str:
+    """Return a list's item, or nothing if it quotes a finding that this run did not make."""
+    frames = [run.frame(f"finding-{quoted['finding']}") for quoted in _QUOTED_VALUE.finditer(item)]
+    return "" if any(frame is None for frame in frames) else item
 
 
 def _value_of_finding(quoted: re.Match[str], run: Run) -> str:

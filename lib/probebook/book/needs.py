@@ -1,4 +1,4 @@
-"""What a chapter reads. The build prepares it, and the chapter loads it from the same object."""
+"""What a chapter reads, so that the build can prepare it."""
 
 import contextlib
 import itertools
@@ -12,10 +12,8 @@ from probebook import recorded
 from probebook.disk import file_digest
 from probebook.errors import NotApplicable
 from probebook.evaluation import loading
-from probebook.evaluation.cells import Cell
 from probebook.probes.custom import load_methods
 from probebook.recorded import Subject
-from probebook.store.activations import Activations
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Needs:
         extraction: The options of `probebook extract`.
         normalise: "side", or "answer" to centre each half by its answer word first.
         method_files: The user's methods, each as FILE.py:NAME.
-        example: One more (model, data), which `cell` gives.
+        example: One more (model, data).
         folders: Folders of the user's whose safetensors files the chapter reads.
         larger: Files of the larger recordings, by name. Without one, the chapter is left out.
         statements: Whether the chapter can read single statements. If not, it needs pairs.
@@ -61,14 +59,6 @@ class Needs:
             pairs.append(self.example)
         return [Subject(model, data) for model, data in dict.fromkeys(pairs)]
 
-    @property
-    def _only_subject(self) -> Subject:
-        """The example, or else the one model on the one data set."""
-        if self.example:
-            return Subject(*self.example)
-        (subject,) = self.subjects
-        return subject
-
     @cached_property
     def methods(self) -> dict[str, Any]:
         """The user's methods, by name."""
@@ -84,25 +74,6 @@ class Needs:
             entries.append(f"{files[-1]}:{name}")
         with contextlib.chdir(files[0].parent if files[0].exists() else "."):
             return load_methods(entries)
-
-    def activations(self) -> Activations:
-        """Load the activations of the example, or of the one model on the one data set."""
-        return loading.find_activations(*self._only_subject, self.layer, self.extraction)
-
-    def cell(self) -> Cell:
-        """Load those activations as a cell: the decoder's, where the model has a decoder."""
-        model, data = self._only_subject
-        cells = loading.load_cells([model], [data], int(self.layer), self.extraction, last=True)
-        return cells[0].normalised_by(self.normalise)
-
-    def cells(self, *datasets: str, last: bool = False) -> list[Cell]:
-        """Load a cell for every part of every model, on these data sets or else on all.
-
-        With `last`, only each model's last part is loaded.
-        """
-        chosen = datasets or self.datasets
-        cells = loading.load_cells(self.models, chosen, int(self.layer), self.extraction, last=last)
-        return [cell.normalised_by(self.normalise) for cell in cells]
 
     @property
     def lacking(self) -> str | None:
