@@ -211,9 +211,9 @@ def alpha_slider() -> dict:
     steps = []
     for alpha, outputs in sorted(sweep.items()):
         names = ("accuracy", "confidence", "near 0.5")
-        values = ", ".join(f"{name} {measure(last, outputs, name).value:.2f}" for name in names)
+        values = ", ".join(f"{name}: {measure(last, outputs, name).value:.2f}" for name in names)
         bars = outline(1, shares("b", alpha), plots.BLUE, fill="tozeroy")
-        steps.append(interactive.Step(f"{alpha:g}", f"(b) at α = {alpha:g}: {values}", [bars]))
+        steps.append(interactive.Step(f"{alpha:g}", f"(b) at α = {alpha:g}\n{values}", [bars]))
     guide = "Slide α up to 1, the model's own states. Watch the outputs in (b), and the accuracy."
     return interactive.slider(figure, "α", steps, guide)
 
