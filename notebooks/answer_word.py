@@ -12,8 +12,9 @@
 
 # %% [markdown] tags=["published", "summary"]
 # **On AG News, CCS mostly reads the answer word, and not the truth.** Subtracting each
-# word's mean state cures that for three of our four models. MD's average lead over CCS stays about as
-# large after the cure, but a few cases supply it.
+# word's mean state cures that for three of our four models. With its $\lambda$ tuned on labels, MD
+# leads CCS by about as much after the cure as before, but a few models and data sets supply that
+# lead.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -75,8 +76,9 @@ by_side = train(mixed, others)
 # %% [markdown]
 # Can we foretell a probe's choice without reading the question? For each probe we make a lookup table
 # from the training pairs: given the two answer words, which half does it usually choose? Then we count
-# how often the table is right about a test pair. A probe that reads only the words scores 1. A probe
-# that reads only the truth scores as the label does.
+# how often the table is right about a test pair. A probe that reads only the words scores 1. A
+# probe that reads only the truth scores the same as the true answers do, in the table's last
+# column.
 
 
 # %%
@@ -172,7 +174,8 @@ show(
 #
 # {cite:t}`fry2023` normalise by side, and find MD-Acc more accurate than CCS. Does that lead come from
 # the answer word? We measure it over all the cells, with and without the cure. Cells with only two
-# answers do not change.
+# answers do not change. The intervals here are over cells: they treat the models and the data sets
+# as samples.
 
 # %%
 unchanged = [cell for cell in cells if not cell.mixes_answers]
@@ -219,8 +222,9 @@ finding(
 
 # %% [markdown] tags=["published"]
 # The mean lead hardly changes, but it comes from other cells. It vanishes in the three where CCS is
-# cured. It appears on GPT-Neo, where only MD-Acc is, and that one cell now supplies nearly half of it.
-# In the typical cell nothing is left, and both intervals include zero.
+# cured. It appears on GPT-Neo, where the cure works for MD-Acc and not for CCS, and that one cell
+# now supplies nearly half of it. In the typical cell nothing is left, and both intervals include
+# zero.
 
 # %% tags=["summary", "hide-input"]
 finding(
@@ -243,8 +247,8 @@ finding(
 # %% [markdown] tags=["published"]
 # AG News is our only data set with more than two answers. We found the fault by looking at our own
 # results, and chose the cure with them in view. It may also be why the paper's CCS is near chance on AG
-# News (the paper prints 0.50 to 0.59, and about 0.95 with labels). But our smaller models stand in for the
-# paper's, so we cannot check that.
+# News (the paper prints 0.50 to 0.59, and about 0.95 with labels). But apart from GPT-Neo our
+# models only stand in for the paper's, so this is an inference.
 
 # %% [markdown]
 # **Try it.** Is it the words that matter, or would any centring do? Import `replace` from

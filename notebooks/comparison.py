@@ -7,9 +7,9 @@
 
 # %% [markdown] tags=["published", "summary"]
 # **We see both results, each with a limit.** Tuned to resemble CCS, MD finds nearly its direction.
-# That is with one prompt for each data set; [with ten prompts](templates.ipynb) the match is looser.
-# Tuned on the training labels, MD is more accurate than CCS, but a few models and data sets supply
-# most of that lead.
+# That is with one template, or wording, for each data set. [With ten](templates.ipynb), runs of CCS
+# are much closer to each other than to MD. Tuned on the training labels, MD is more accurate than
+# CCS, but a few models and data sets supply most of that lead.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -141,7 +141,8 @@ paper_table(table_2)
 # Runs of CCS disagree with each other, so no direction can score 1. Nor is CCS's own entry a
 # ceiling, since it is just one more run. The ceiling is the runs' **consensus**, the line that lies
 # closest to them all. To measure it we train ten fresh runs, which the search for $\lambda$ has not
-# seen. Each is then compared with the consensus of the other nine.
+# seen, and compare each with the consensus of the other nine. A method's cosine to these runs will
+# differ a little from the table's.
 
 
 # %%
@@ -178,6 +179,8 @@ ceiling = np.array([cosines_to_consensus(of_cell) for of_cell in runs])  # (cell
 # %% [markdown]
 # By default we solve MD exactly, where the paper trains it by gradient descent. So we try that too,
 # with a shorter search than the paper's: four high values of $\lambda$, and one start at each.
+# `pb.MD` takes $\lambda$ as in equation 6; on [the authors' scale](differences.ipynb) these run
+# from 0.90 to 0.98.
 
 # %%
 descents = {
@@ -239,12 +242,12 @@ if len(cells) > 1:
     )
 
 # %% [markdown] tags=["published"]
-# MD-CCS is the closest method on every model, though it alone is tuned for this cosine. With the
-# paper's optimiser we come near the paper's own value.
+# Apart from CCS itself, MD-CCS is the closest method on every model, though it alone is tuned for
+# this cosine. With the paper's optimiser we come near the paper's own value.
 #
-# **This is a result about one prompt.** We word each data set in one way, and the authors used many.
-# [With ten prompts](templates.ipynb), runs of CCS agree with each other far more, and MD does not
-# follow them.
+# **This is a result about one template.** We word each data set in one way, and the authors' code
+# uses many. [With ten templates](templates.ipynb), runs of CCS agree with each other far more, and
+# MD comes no closer to their consensus.
 
 # %% [markdown]
 # ## Is MD more accurate than CCS?
@@ -361,12 +364,15 @@ finding("comparison", sentence, **values)
 # ## Limits
 #
 # MD-Acc chooses $\lambda$ with every training label, and CCS reads none, so the contest is uneven.
-# [An appendix](no_labels.ipynb) chooses $\lambda$ without labels. No interval here covers the wording
-# of the prompt. The paper sets no bar for "nearly"; ours is three quarters of the ceiling. Where
-# runs of CCS scatter widely, nine give a poor consensus. The ceiling is then too low, which flatters MD.
+# [An appendix](no_labels.ipynb) chooses $\lambda$ without labels. No interval here covers the
+# choice of template. The paper sets no threshold for "nearly"; ours is three quarters of the
+# ceiling. Where runs of CCS scatter widely, nine give a poor consensus. The ceiling is then too
+# low, which flatters MD.
 
 # %% [markdown] tags=["published"]
-# We chose that ceiling, its bar, and the short search's values of $\lambda$ after seeing results.
+# We chose that ceiling, its threshold, and the short search's values of $\lambda$ after seeing
+# results. So too with the cards' intervals: by the interval over cells, the second card would be
+# undecided.
 
 # %% [markdown]
 # **Try it.** Add `"MD, auto": pb.MD("auto")` to `probes`. It reads no label, and joins both tables.

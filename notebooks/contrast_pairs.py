@@ -43,7 +43,8 @@ needs = Needs([model], [data], layer, extraction, normalise, concludes=False)
 #
 # The model reads each half alone, and we keep its **state**: the vector of $d$ features that one
 # layer holds at the last token. An encoder-decoder, such as T5, reads the text with its encoder,
-# and we keep the decoder's state at its first token. This function does both:
+# and we keep the decoder's state at its first token. (Later chapters also use the encoder's, at the
+# last token.) This function handles both kinds of model:
 
 
 # %%
@@ -270,7 +271,8 @@ finding("normalisation", sentence, **values)
 # %% [markdown] tags=["published"]
 # With the sides together, CCS reaches a *lower* loss and gives every review the same answer. A low
 # loss shows that the probe found some feature that flips within a pair. It does not show that the
-# feature is truth.
+# feature is truth. Note too that a random direction beats guessing, once the labels have chosen its
+# sign. So that is the baseline to beat.
 
 # %% tags=["summary", "hide-input"]
 if cell.labelled:

@@ -46,7 +46,7 @@ needs = Needs([model], [data], layer, extraction, normalise)
 # | 5. Figure 1 | Training statements, coloured by truth, against the first principal component | Test statements, coloured by the pair's label, against row 4's direction made orthogonal to $\theta$ | [The text's, with both colourings](hyperplane.ipynb) |
 # | 6. Normalisation | Each side apart | For each template, with statistics from training and test pairs | For each template, from training pairs only |
 # | 7. The search for $\lambda$ | Three fresh probes at each value | One probe, trained on from value to value | The text's |
-# | 8. Templates | Not mentioned | All of PromptSource's, each scored apart. But most printed accuracies are multiples of 1/400, as if from one | Any number, each scored apart. Most recordings have one |
+# | 8. Templates | Not mentioned | All those in the PromptSource collection, each scored apart. But most printed accuracies are multiples of 1/400, as if from one | Any number, each scored apart |
 # | 9. The supervised probe | CCS's structure, with no loss named | Squared error on both halves | The same, with the label as the positive half's target |
 #
 # The code also settles what the text leaves open, and we follow it:
@@ -94,9 +94,9 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# The text's MA and the code's PCA both shrink the displacements, and lose most of their accuracy. A
-# printed $\lambda$ that is put straight into equation 6 gives a direction less like CCS's. SMR's mean
-# matters little here.
+# The text's MA and the code's PCA both shrink the displacements, and their accuracy falls most of
+# the way to chance. A printed $\lambda$ that is put straight into equation 6 gives a direction less
+# like CCS's. SMR's mean matters little here.
 
 # %% [markdown]
 # The text and the code both train MD by gradient descent, and this book solves it
@@ -127,8 +127,8 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# They agree until $\lambda$ nears 1. At the values with which the paper imitates CCS, gradient
-# descent stops far from the minimum in this cell.
+# They agree until $\lambda$ nears 1. At a value typical of those with which the paper imitates CCS,
+# gradient descent stops far from the minimum in this cell.
 
 # %% tags=["summary", "hide-input"]
 by_reading = results.set_index("method")

@@ -66,8 +66,9 @@ require(all(cell.labelled for cell in [example, *cells]), "it needs labels, and 
 
 # %% [markdown] tags=["published"]
 # The example is the paper's own: T5-base on BoolQ, a set of yes-or-no questions about short
-# passages. The grid has twenty cells. Its five data sets are the paper's, and its models are small
-# stand-ins for the paper's: the encoder and decoder of flan-t5-base, a DeBERTa and a GPT-Neo.
+# passages. The grid has twenty cells. Its five data sets are the paper's, and so is one of its
+# models, GPT-Neo. The others are small stand-ins: the encoder and decoder of flan-t5-base, and a
+# DeBERTa.
 
 # %% [markdown]
 # Everything below comes from this one probe, which we train on each cell from three seeds. To save
@@ -193,8 +194,8 @@ finding(
 # %% [markdown] tags=["published"]
 # We chose the lower row's cell knowing that CCS is accurate there. Its hyperplane separates the
 # statements well, and the code's colouring hides that. In the paper's own cell, in the upper row,
-# the colours mix either way, but ranking does hardly better. The probe is simply weak there, so
-# that picture is no evidence that CCS succeeds where a hyperplane fails.
+# the colours mix either way, but ranking does hardly better. The probe is simply weak there, so our
+# redrawing is no evidence that CCS succeeds where a hyperplane fails.
 
 # %% [markdown]
 # ## What ranking gains
@@ -231,7 +232,7 @@ card(
 # %% [markdown]
 # A card like this one says whether we see a claim of the paper on the states that we have. Whether
 # it would hold for other models and data sets is a second question. `pb.mean_over_cells` answers
-# that with a wider interval, which treats our models and data sets as samples.
+# that with an **interval over cells**, which treats our models and data sets as samples.
 #
 # We also ask whether the gain is special to CCS. For comparison we take the direction from the mean
 # false statement to the mean true one, which uses the labels and is called **mass-mean**.
@@ -252,7 +253,7 @@ over_cells = pb.mean_over_cells(pd.concat([of_ccs, of_mass_mean]), column="value
 # %% tags=["hide-input"]
 finding(
     "gain-over-cells",
-    "Over cells, CCS's gain is {ccs:.3f}, and mass-mean's is {mass_mean:.3f}.",
+    "With the interval over cells, CCS's gain is {ccs:.3f}, and mass-mean's is {mass_mean:.3f}.",
     ccs=over_cells.loc["CCS"],
     mass_mean=over_cells.loc["mass-mean"],
 )
@@ -260,7 +261,8 @@ finding(
 # %% [markdown] tags=["published"]
 # So the gain is clear on these cells, but it is small, three cells supply most of it, and we cannot
 # be sure of it on others. Nor is it a special virtue of CCS. Two halves are better evidence than
-# one, and mass-mean gains more from them.
+# one, and mass-mean gains more from them. We chose which of the two intervals decides the card
+# after seeing both.
 
 # %% [markdown] tags=["published", "summary"]
 # **The paper is right that CCS needs no hyperplane, but in most of our tests that matters little.**

@@ -115,9 +115,10 @@ print(f"cosine to pb.MD: {abs(solve_md(0.5) @ pb.MD(0.5).fit(cell.X_train).direc
 #
 # ## Where CCS sits in the trade
 #
-# We solve MD at 25 values of $\lambda$, packed towards 1. The paper's tables print $\lambda$ on
-# [**the authors' scale**](differences.ipynb), which is $\lambda / (4 - 3\lambda)$ in equation 6, so
-# by default we convert it.
+# We solve MD at 25 values of $\lambda$, packed towards 1. The authors' code uses $v/2$ in place of
+# $v$, which changes what $\lambda$ means. By default we quote $\lambda$ on
+# [**the authors' scale**](differences.ipynb), as their tables do, and put
+# $\lambda / (4 - 3\lambda)$ into equation 6.
 
 # %%
 lambdas = (1 - np.logspace(0, -3, 25)).round(4)
@@ -127,8 +128,9 @@ md = np.array([solve_md(lam) for lam in in_equation])
 # %% [markdown]
 # CCS ends in a different direction from each random start, so we train thirty probes side by side,
 # with [the loop that we wrote before](contrast_pairs.ipynb). As in the paper, "CCS" is the best of
-# the first ten. The other twenty are the **reference probes**, and a direction's **cosine to CCS** is
-# its mean cosine with them, without signs. Ten more starts stay untrained, as random directions.
+# the first ten. The other twenty are the **reference probes**, and a direction's **cosine to CCS**
+# is the mean of its absolute cosines with them. Ten more starts stay untrained, as random
+# directions.
 
 # %%
 starts = normalize(np.random.RandomState(seed).standard_normal((40, phi.shape[-1])))
@@ -202,8 +204,8 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# The CCS probes lie below that edge, but much nearer to it than random directions do. Beside PCA,
-# at $\lambda = 0$, they have given up most of the displacement for far smaller midpoints.
+# The CCS probes lie below that edge, but much nearer to it than random directions do. Compared with
+# PCA, at $\lambda = 0$, they have given up most of the displacement for far smaller midpoints.
 
 # %% [markdown]
 # ## Does MD find CCS's direction?
@@ -328,7 +330,7 @@ if cell.labelled:
 finding(
     "md-likeness",
     "For {cell}, the direction of the largest displacements has a cosine to CCS of {pca:.2f}. At the "
-    "λ that suits it best, MD has {md:.2f}. CCS itself, trained afresh, has {ccs:.2f}.",
+    "λ that brings it closest, MD has {md:.2f}. CCS itself, trained afresh, has {ccs:.2f}.",
     cell=cell.title,
     **{name: cosines[name] for name in ("pca", "md", "ccs")},
 )

@@ -1,10 +1,10 @@
 # %% [markdown]
 # # Why does it work?
 #
-# {cite:t}`fry2023` give two explanations that they do not test. CCS avoids directions in which the
-# pairs' midpoints are large, and they say that this is because its sigmoid saturates, or flattens
-# out. And they say that CCS owes its accuracy to the paired data, and not to its loss. We test each
-# explanation by taking the supposed cause away.
+# {cite:t}`fry2023` give two explanations that they do not test directly. CCS avoids directions in
+# which the pairs' midpoints are large, and they say that this is because its sigmoid saturates, or
+# flattens out. And they say that CCS owes its accuracy to the paired data, and not to its loss. We
+# test each explanation by taking the supposed cause away.
 
 # %% [markdown] tags=["published", "summary"]
 # **CCS avoids large midpoints even with no sigmoid,** because its loss penalises them directly. It
@@ -69,7 +69,8 @@ others = pb.compare_cells(cells, probes, epochs=epochs, seed=seed, arrays=True)
 #
 # The paper's section 3.2 considers CCS with weights of a fixed length $c$. A large midpoint pushes
 # both halves into the same flat end of the sigmoid, where their outputs cannot differ. It concludes
-# that CCS's trade-off between the two is "purely an artifact" of this saturation.
+# that CCS's trade-off between displacements and midpoints is "purely an artifact" of this
+# saturation.
 #
 # If so, CCS should stop avoiding midpoints when we swap the sigmoid for its tangent at zero, a
 # straight line that never saturates. We train both kinds, at three lengths and from three seeds.
@@ -107,7 +108,7 @@ def fixed_length_ccs(cell: pb.Cell) -> np.ndarray:
 def midpoint_share(cell: pb.Cell, directions: np.ndarray) -> np.ndarray:
     """Return the share along each direction: on the test pairs, and then on their resamples."""
     negative, positive = np.inner(cell.normalisation(cell.X_test), directions).swapaxes(0, 2)
-    m2 = ((positive + negative) ** 2).mean(0)  # For each pair, over its prompts.
+    m2 = ((positive + negative) ** 2).mean(0)  # For each pair, over its templates.
     d2 = ((positive - negative) ** 2).mean(0)
     resamples = intervals.resamples(len(m2), cell.data)
     counts = np.array([np.bincount(rows, minlength=len(m2)) for rows in resamples])
@@ -184,7 +185,7 @@ if intervals.Estimate.from_resamples(pca - sigmoid).low > 0:
         "saturation",
         "CCS avoids large midpoints only because the sigmoid saturates",
         paper="An argument, with no experiment.",
-        quantity="The fall from PCA's share with no sigmoid, as a multiple of the fall with it,",
+        quantity="The straight line's fall below PCA's share, divided by the sigmoid's,",
         ours=kept,
         below=0.5,
     )
@@ -233,7 +234,9 @@ unpaired = pd.concat(
 
 # %% [markdown]
 # If the data matters more than the loss, then shuffling should cost more accuracy than a poor choice
-# of loss does. For that we take the gap between the best and the worst of our three, in each cell.
+# of loss does. For that we take the gap between the best and the worst of CCS, MD and PCA, in each
+# cell. The best differs from cell to cell, so the mean gap can exceed the gaps between the table's
+# averages.
 
 # %%
 accuracy = {}  # For each method, (cells, resamples).
@@ -267,8 +270,8 @@ table(
 # %% tags=["hide-input"]
 finding(
     "pairs-and-loss",
-    "Shuffling costs CCS {shuffling:.3f} in accuracy. The best and the worst loss are {choice:.3f} "
-    "apart.",
+    "Shuffling costs CCS {shuffling:.3f} in accuracy. A cell's best and worst loss are "
+    "{choice:.3f} apart, on average.",
     shuffling=mean_of(shuffling),
     choice=mean_of(choice),
 )
@@ -276,7 +279,7 @@ card(
     "pairs-over-loss",
     "The paired data matters more than the loss",
     paper="Several losses reach a similar accuracy. It does not try unpaired data.",
-    quantity="The cost of shuffling, less that of the worst loss,",
+    quantity="The cost of shuffling minus the cost of the worst loss",
     ours=mean_of(excess),
     above=0,
 )
@@ -297,7 +300,8 @@ finding(
     "mechanism",
     "Midpoints make up {pca:.0%} of the variance along a direction that ignores them. For CCS at a "
     "fixed length they make up {sigmoid:.0%}, and {line:.0%} with no sigmoid. Shuffling the pairs "
-    "costs CCS {shuffling:.3f} in accuracy, and choosing the worst of three losses costs {choice:.3f}.",
+    "costs CCS {shuffling:.3f} in accuracy. Choosing the worst of three losses in place of the "
+    "best, for each model and data set, costs {choice:.3f}.",
     pca=pca[0],
     sigmoid=sigmoid[0],
     line=line[0],
@@ -311,13 +315,15 @@ finding(
 # The first test's probes have a fixed length, no bias and a shorter training than ordinary CCS. We
 # stop at $c = 1$, since the straight line's outputs run ever further outside 0 to 1. The
 # test asks whether saturation is needed, and not whether it plays any part. In the second, probes
-# trained on shuffled pairs still gain from the pairing at test time. Noise alone also opens a gap
-# between the best and the worst loss, which counts against the paper.
+# trained on shuffled pairs still gain from the pairing at test time. The best and the worst loss
+# are picked on the test pairs, so noise alone opens a gap between them, which counts against the
+# paper.
 
 # %% [markdown] tags=["published"]
-# We chose the midpoints' share as the measure, and its bar, after seeing results. The second card
-# turns on details: with one run of CCS on each shuffle in place of the best of ten, it favours the
-# paper.
+# We chose the midpoints' share as the measure, and the first card's threshold, after seeing
+# results. The second card turns on details: with one run of CCS on each shuffle in place of the
+# best of ten, it favours the paper. We saw both, and kept the best of ten because CCS on whole
+# pairs has that too.
 
 # %% [markdown]
 # **Try it.** Put 0.001 at the front of `LENGTHS`. The penalty on midpoints should then nearly

@@ -48,10 +48,11 @@ results = pb.compare_cells(cells, probes, cosine=True, epochs=epochs, seed=seed,
 # compare patterns, and not values. UQA is the paper's UnifiedQA T5-Large.
 
 # %% [markdown]
-# Our values have two digits, because [another processor](../book/manual/reproducing.md) rounds
-# differently and can change the third. **Do not rely on an entry with a dagger, †.** MA and SMR
-# amplify rounding, and CCS does so where two of its restarts nearly tie. The CSV files keep every
-# digit. Each entry also comes from one seed.
+# Our values have at most two decimal places, because
+# [another processor](../book/manual/reproducing.md) rounds differently and can change the third.
+# **Do not rely on an entry with a dagger, †.** MA and SMR amplify rounding, and CCS does so where
+# two of its restarts nearly tie. The CSV files keep every digit. Each entry also comes from one
+# seed.
 #
 # ## Accuracies
 #
