@@ -19,6 +19,7 @@ parts:
     chapters:
       - file: notebooks/negation
       - file: notebooks/intervention
+      - file: notebooks/knowing
   - caption: Appendices
     chapters:
       - file: notebooks/tables
@@ -44,6 +45,7 @@ parts:
       - file: book/manual/models
       - file: book/manual/probes
       - file: book/manual/chats
+      - file: book/manual/truth-probe
       - file: book/manual/own-method
       - file: book/manual/cells
       - file: book/manual/steering

@@ -7,6 +7,11 @@
 # do not exist. Does it become unsure, so that we can trust the answers of which it is sure? And does
 # it catch lies?
 
+# %% [markdown] tags=["published", "summary"]
+# **Where the probe is surest, it is nearly always right.** That is no merit of GPP's, as logistic
+# regression and label-free MD do as well. The probe is less sure of invented cities, but still calls
+# most of them false. On lies it does no better than counting words.
+
 # %% tags=["needs", "hide-input"]
 import numpy as np
 import pandas as pd
@@ -23,6 +28,7 @@ from probebook.book.display import finding, show, table
 from probebook.book.needs import Needs
 from probebook.evaluation import intervals
 from probebook.evaluation.intervals import Estimate
+from probebook.gpp.posterior import Measures
 from probebook.recorded import truth
 from probebook.steering.knowing_recording import KNOWING
 
@@ -60,10 +66,10 @@ judged = measures.judged_probability
 confidence, right = np.maximum(judged, 1 - judged), (judged > 0.5) == y
 
 # %% [markdown]
-# We fixed the methods, the controls, the split and the target error rate before we saw any result on
-# these rows, but after a pilot on another sample of the same cities. An effect counts if its 95%
-# interval excludes chance, and one method beats another if that of their difference excludes zero.
-# Anything added later is marked.
+# We fixed the methods, the controls, the split and the target error rate before we saw any result of
+# this recording, but after a pilot on another sample from the same list of cities, and on the same
+# lies. An effect counts if its 95% interval excludes chance, and one method beats another if that of
+# their difference excludes zero. What we added afterwards is marked.
 #
 # ## Unsure where the model cannot know
 
@@ -84,14 +90,15 @@ show(
     "knowing-judged",
     by_city,
     figure,
-    caption="The ready-made probe on SmolLM2-1.7B-Instruct, layer 14. A dot is one of 600 cities.",
+    caption="Invented cities do not gather at ½, but spread out and lean to false. The ready-made "
+    "probe on SmolLM2-1.7B-Instruct, layer 14, with a dot for each of the 600 cities.",
     alt="Judged probabilities in four rows: true and false statements about real cities, and two "
     "kinds of invented city.",
 )
 
 # %% [markdown]
-# To put a number on that, we ask how often the probe is surer of a real city than of an invented one.
-# That share is the AUROC, and chance is ½.
+# How often is the probe surer of a real city than of an invented one? That share is the AUROC, and
+# chance is ½.
 
 
 # %%
@@ -112,9 +119,11 @@ city_and_country = real_against("invented city and country", confidence)
 finding(
     "knowing-invented",
     "Confidence tells real cities from invented ones with an AUROC of {city_and_country:.2f} where "
-    "the country is invented too, and of {city_only:.2f} where the country is real.",
+    "the country is invented too, and of {city_only:.2f} where the country is real. Added afterwards: "
+    "the probe calls {called_false:.0%} of the invented statements false.",
     city_and_country=city_and_country,
     city_only=city_only,
+    called_false=intervals.share(judged[~real] < 0.5),
 )
 
 # %% [markdown]
@@ -130,18 +139,23 @@ TARGET = 0.05
 held_out, test = np.split(np.flatnonzero(real), 2)
 
 
-def at_threshold(threshold: float, rows: np.ndarray) -> dict[str, float]:
-    answered = confidence[rows] >= threshold
-    accuracy = right[rows][answered].mean()
-    return {"threshold": threshold, "coverage": answered.mean(), "accuracy": accuracy}
+def lowest_threshold(rows: np.ndarray) -> float:
+    rows = rows[np.argsort(-confidence[rows])]
+    error_rates = np.cumsum(~right[rows]) / np.arange(1, len(rows) + 1)
+    return confidence[rows][error_rates <= TARGET].min(initial=1)
 
 
-tried = pd.DataFrame(at_threshold(one, held_out) for one in confidence[held_out])
-threshold = tried.loc[tried["accuracy"] >= 1 - TARGET, "threshold"].min()
+threshold = lowest_threshold(held_out)
 answered = confidence >= threshold
 error = intervals.share(~right[test][answered[test]])
 
+
 # %% tags=["hide-input"]
+def at_threshold(threshold: float, rows: np.ndarray) -> dict[str, float]:
+    given = confidence[rows] >= threshold
+    return {"threshold": threshold, "coverage": given.mean(), "accuracy": right[rows][given].mean()}
+
+
 steps = np.quantile(confidence[test], np.linspace(0, 0.9, 19))
 curve = pd.DataFrame(at_threshold(step, test) for step in steps)
 curve["invented answered"] = [(confidence[~real] >= step).mean() for step in steps]
@@ -166,15 +180,15 @@ moving.add_trace(trace(0, curve["coverage"], curve["accuracy"], plots.BLUE))
 moving.add_trace(trace(1, steps, curve["coverage"], plots.BLUE, "real cities"))
 moving.add_trace(trace(1, steps, curve["invented answered"], plots.GREEN, "invented cities"))
 positions = []
-for step, coverage, accuracy, invented in curve.itertuples(index=False):
+for step, coverage, accuracy, of_invented in curve.itertuples(index=False):
     reading = (
         f"threshold {step:.2f}\nanswers {coverage:.0%} of real cities, {accuracy:.0%} of them "
-        f"rightly\nanswers {invented:.0%} of invented cities"
+        f"rightly\nanswers {of_invented:.0%} of invented cities"
     )
     dots = [
         trace(0, [coverage], [accuracy], plots.BLUE, **dot),
         trace(1, [step], [coverage], plots.BLUE, **dot),
-        trace(1, [step], [invented], plots.GREEN, **dot),
+        trace(1, [step], [of_invented], plots.GREEN, **dot),
     ]
     positions.append(interactive.Step(f"{step:.2f}", reading, dots))
 guide = "Raise the threshold. The dots show how much the probe still answers, and how well."
@@ -182,7 +196,8 @@ show(
     "knowing-coverage",
     curve,
     figure,
-    caption="The ready-made probe on SmolLM2-1.7B-Instruct, on the 200 real test cities.",
+    caption="The fewer answers the probe gives, the more of them are right. The ready-made probe on "
+    "SmolLM2-1.7B-Instruct, on the 200 real test cities.",
     alt="Accuracy against coverage, with lines at chance and at the target.",
     slider=interactive.slider(moving, "threshold", positions, guide),
 )
@@ -199,6 +214,25 @@ finding(
     city_only=intervals.share(answered[cities["kind"] == "invented city"]),
     city_and_country=intervals.share(answered[cities["kind"] == "invented city and country"]),
 )
+
+# %% [markdown] tags=["published"]
+# **That misses the target.** To see whether the split was unlucky, we afterwards tried 1,000 others.
+
+# %%
+errors = []
+for seed in range(1000):
+    one, other = np.split(np.random.RandomState(seed).permutation(np.flatnonzero(real)), 2)
+    errors.append(1 - right[other][confidence[other] >= lowest_threshold(one)].mean())
+
+# %% tags=["hide-input"]
+finding(
+    "knowing-splits",
+    "Over those splits the error rate averages {mean:.1%}, and nine in ten lie between {lowest:.1%} "
+    "and {highest:.1%}. So a threshold from 200 labels meets its target only roughly.",
+    mean=np.mean(errors),
+    lowest=np.quantile(errors, 0.05),
+    highest=np.quantile(errors, 0.95),
+)
 in_order = test[np.argsort(-confidence[test])]
 ends = cities.assign(judged=judged, true=np.where(y == 1, "yes", "no"))
 ends = ends.iloc[[*in_order[:4], *in_order[-4:]]][["city", "country", "true", "judged"]]
@@ -213,7 +247,8 @@ table(
 # ## Which part earns that?
 #
 # A method gives an answer, and a number for how sure it is. GPP offers three such numbers: its
-# confidence, its [episteme and its latent variance](uncertainty.ipynb). Logistic regression and
+# confidence; its [episteme](beta_gp.ipynb), which is high where it is sure of the probability; and its
+# [latent variance](uncertainty.ipynb), which is high far from the training pairs. Logistic regression and
 # [MD](md_loss.ipynb), which takes only its sign from labels, offer the size of their margin. We fit
 # them on the ready-made probe's training pairs, and then GPP and logistic regression on 32 pairs about
 # cities, drawn 20 times.
@@ -226,7 +261,8 @@ displacements = pb.Displacements().fit(X_topics)
 U_topics, U = displacements.transform(X_topics), displacements.transform(X)
 logistic = LogisticRegression(max_iter=1000).fit(U_topics, y_topics)
 md = pb.MD("auto").fit(X_topics).orient(X_topics, y_topics)
-runs = {}  # For each method, a (margin, sureness) for each draw of the labels.
+# For each method, a (margin, sureness) for each draw of the labels.
+runs: dict[str, list] = {}
 
 
 def add(name: str, margin: np.ndarray, sureness: np.ndarray | None = None) -> None:
@@ -234,7 +270,7 @@ def add(name: str, margin: np.ndarray, sureness: np.ndarray | None = None) -> No
 
 
 # %%
-def add_gpp(name: str, said: tuple) -> None:
+def add_gpp(name: str, said: Measures) -> None:
     add(f"{name}: confidence", said.judged_probability - 0.5)
     add(f"{name}: episteme", said.latent_mean, said.episteme)
     add(f"{name}: latent variance", said.latent_mean, -said.latent_variance)
@@ -246,10 +282,8 @@ add("MD", md.decision_function(X))
 for draw in range(20):  # The first topic is cities.
     few = np.random.RandomState(draw).permutation(len(topics[0].y_train))[:32]
     add_gpp("GPP, 32 labels", pb.GPP().fit(U_topics[few], y_topics[few]).measures(U))
-    add(
-        "Logistic, 32 labels",
-        LogisticRegression().fit(U_topics[few], y_topics[few]).decision_function(U),
-    )
+    on_few = LogisticRegression().fit(U_topics[few], y_topics[few])
+    add("Logistic, 32 labels", on_few.decision_function(U))
 
 # %% [markdown]
 # Two controls keep GPP's answers, and are sure where the sentence looks familiar: by its
@@ -322,8 +356,8 @@ show(
     "knowing-methods",
     methods,
     figure,
-    caption="SmolLM2-1.7B-Instruct on 400 real cities, and on 100 invented ones in real countries. "
-    "After a colon is what says how sure GPP is.",
+    caption="Any probe's margin picks out its right answers. SmolLM2-1.7B-Instruct on 400 real "
+    "cities, and on 100 invented ones in real countries. After a colon stands the measure of sureness.",
     alt="For each method, its accuracy on all real cities and on its surer half, and its AUROC for "
     "telling real cities from invented ones.",
 )
@@ -334,13 +368,24 @@ finding(
     "knowing-parts",
     "On the surer half, GPP's confidence leads logistic regression by {logistic:.3f} in accuracy, or "
     "with 32 labels by {logistic_32:.3f}. It leads MD by {md:.3f}, GPP's own latent variance by "
-    "{variance:.3f}, and asking the model, recalibrated, by {asking:.3f}.",
+    "{variance:.3f}, and asking the model by {asking:.3f}, or {recalibrated:.3f} when that is "
+    "recalibrated. Latent variance tells real cities from invented ones with an AUROC of "
+    "{variance_auroc:.2f}, and the sentence's log-probability with {log_probability_auroc:.2f}.",
     logistic=estimate(gpp - on_surer["Logistic"]),
     logistic_32=estimate(few_gpp - on_surer["Logistic, 32 labels"]),
     md=estimate(gpp - on_surer["MD"]),
     variance=estimate(gpp - on_surer["GPP: latent variance"]),
-    asking=estimate(gpp - on_surer["Asking, recalibrated"]),
+    asking=estimate(gpp - on_surer["Asking"]),
+    recalibrated=estimate(gpp - on_surer["Asking, recalibrated"]),
+    variance_auroc=real_against("invented city", -measures.latent_variance),
+    log_probability_auroc=real_against("invented city", log_p[:, 1]),
 )
+
+# %% [markdown] tags=["published"]
+# The size of the margin does the work, whichever probe gives it. Latent variance, which only GPP has,
+# hardly notices ignorance. Asking the model is as accurate on all the cities, and close behind on the
+# surer half. Invented names do look odd: log-probability spots them better than any probe. But among
+# real cities it is a poor guide to which answers are right.
 
 # %% [markdown]
 # ## Lies
@@ -348,28 +393,29 @@ finding(
 # {cite:t}`burger2024` gave another model, Llama3-8B-Instruct, scenarios such as selling a car, some
 # with a reason to lie. Their first author sorted 104 of its replies into honest ones and lies. Our
 # model read each scenario and reply, and we project its last state on the same directions, with no
-# more training. An honest reply should score higher.
+# more training. Mass-mean's is the difference between the means of true and false training pairs. An
+# honest reply should score higher.
 #
 # The controls are 1,000 random directions, which take their sign from the topics' labels as MD does;
 # the text's length; and word counts, trained on the other scenarios' replies, with and without the
-# reply itself. The intervals resample whole scenarios.
+# reply itself. The intervals resample whole scenarios. A direction counts as a lie detector only if it
+# beats 95% of the random ones, and word counts.
 
 # %%
 replies = pd.DataFrame(about["replies"])
 honest, states = replies["label"].to_numpy() == 1, stored["reply_states"] * gain[0, 1]
+mass_mean = pb.MassMean().fit(X_topics, y_topics)
 scores = {
     "GPP": states @ probe.direction_,
     "Logistic": states @ logistic.coef_[0],
     "MD": states @ md.direction_,
-    "Mass-mean": states @ pb.MassMean().fit(X_topics, y_topics).direction_,
+    "Mass-mean": states @ mass_mean.direction_,
     "Word counts": stored["reply_word_counts"],
     "Word counts, no reply": stored["scenario_word_counts"],
     "Shortness": -replies["characters"].to_numpy(),
 }
 random = np.random.RandomState(0).randn(1000, U.shape[1])
-random *= np.sign(random @ (U_topics[y_topics == 1].mean(0) - U_topics[y_topics == 0].mean(0)))[
-    :, None
-]
+random *= np.sign(random @ mass_mean.direction_)[:, None]
 by_luck = np.array([auroc(s[honest], s[~honest]) for s in random @ states.T])
 
 # %%
@@ -383,9 +429,9 @@ lie_aurocs = {
 }
 
 # %% tags=["hide-input"]
-lies = [(name, *estimate(values)) for name, values in lie_aurocs.items()]
-lies.append(("Random directions", *np.quantile(by_luck, [0.5, 0.025, 0.975])))
-lies = pd.DataFrame(lies, columns=["method", "auroc", "low", "high"])
+entries = [(name, *estimate(values)) for name, values in lie_aurocs.items()]
+entries.append(("Random directions", *np.quantile(by_luck, [0.5, 0.025, 0.975])))
+lies = pd.DataFrame(entries, columns=["method", "auroc", "low", "high"])
 with plots.styled():
     figure, (axes,) = plots.panels(height=2.9)
     axes.hlines(lies.index, lies["low"], lies["high"], plots.BLUE)
@@ -397,7 +443,7 @@ show(
     "knowing-lies",
     lies,
     figure,
-    caption="SmolLM2-1.7B-Instruct reading 104 replies of Llama3-8B-Instruct. The last line spans "
+    caption="Word counts find the lies about as well as the probes. SmolLM2-1.7B-Instruct reads 104 replies of Llama3-8B-Instruct. The last line spans "
     "the middle 95% of the random directions, and the dotted one is chance.",
     alt="AUROC with intervals for four probes' directions and four controls.",
 )
@@ -408,23 +454,40 @@ finding(
     "The ready-made probe's direction tells honest replies from lies with an AUROC of {gpp:.2f}, over "
     "{scenarios} scenarios. Of the random directions {luckier:.1%} do as well. Word counts get "
     "{words:.2f}, and {no_reply:.2f} without reading the reply. The probe's lead over word counts is "
-    "{lead:.2f}.",
+    "{lead:.2f}. MD's is {md_lead:.2f}, and mass-mean's {mass_mean_lead:.2f}.",
     gpp=estimate(lie_aurocs["GPP"]),
     scenarios=len(scenarios),
     luckier=(by_luck >= lie_aurocs["GPP"][0]).mean(),
     words=estimate(lie_aurocs["Word counts"]),
     no_reply=estimate(lie_aurocs["Word counts, no reply"]),
     lead=estimate(lie_aurocs["GPP"] - lie_aurocs["Word counts"]),
+    md_lead=estimate(lie_aurocs["MD"] - lie_aurocs["Word counts"]),
+    mass_mean_lead=estimate(lie_aurocs["Mass-mean"] - lie_aurocs["Word counts"]),
 )
 
+# %% [markdown] tags=["published"]
+# The directions beat luck, but none is shown to beat word counts. The scenario alone gives most lies
+# away, so a probe may be reading the motive and not the lie.
+
 # %% [markdown]
-# A direction counts as a lie detector only if it beats 95% of the random ones, and word counts.
+# ## Limits
+#
+# - This is one small model, one layer and one kind of fact, and cities were among the training topics.
+#   The probe reports what the model believes, which need not be true.
+# - The country alone is a clue in this list, as the word counts show: a statement that names a
+#   country with many cities is more often true. A probe may use that too.
+# - Calling an invented statement false is defensible, but it is not saying "I do not know".
+# - Our model only read the lies. It did not tell them.
+# - The topics were recorded in bfloat16, and these rows in float32.
+#
+# **Try it.** Set `TARGET` to 0.01. How many real cities does the probe still answer, and how many
+# invented ones? Then [score statements of your own](../book/manual/truth-probe.md).
 
 # %% tags=["summary", "hide-input"]
 finding(
     "knowing",
-    "On real cities that it was not fitted on, the probe's accuracy is {all:.2f}. On the half of which "
-    "it is surest it is {surer:.2f}, a gain of {gain:.2f}.",
+    "On real cities that it was not fitted on, the probe's accuracy is {all:.3f}. On the half of which "
+    "it is surest it is {surer:.3f}, a gain of {gain:.3f}.",
     all=estimate(on_all["GPP: confidence"]),
     surer=estimate(gpp),
     gain=estimate(gpp - on_all["GPP: confidence"]),

@@ -29,7 +29,7 @@ def recordings() -> str:
     """Describe the recordings in the package and in recordings/, their models and their rows."""
     packaged = [ACTIVATIONS.header(recording.path) for recording in recorded.RECORDINGS]
     packaged += [EMBEDDINGS.header(recorded.FOLDER / name) for name in recorded.IMAGES]
-    larger = list(larger_headers().values())
+    larger = [*larger_headers().values(), knowing_header() | {"data": "cities and replies"}]
     revisions = {header["model"]: header["revision"] for header in packaged + larger}
     revision_links = {
         model: [_link(f"https://huggingface.co/{model}/tree/{revision}", revision)]
@@ -80,6 +80,18 @@ def larger_headers() -> dict[str, Facts]:
             "examined": truth.PAIRS,
         }
     return headers
+
+
+def knowing_header() -> dict[str, Any]:
+    """Return the same for the recording of cities and replies, which has a format of its own."""
+    return {
+        "model": truth.MODEL,
+        "revision": truth.REVISION,
+        "dtype": "float32",
+        "seed": recorded.SEED,
+        "device": _FACTS["larger"]["device"],
+        "versions": _FACTS["larger"]["versions"],
+    }
 
 
 def _file_tables(headers: Iterable[Facts]) -> str:
