@@ -190,7 +190,7 @@ def hide_transformers(code: str) -> tuple[str, str]:
     sphinx-codeautolink looks up names in the second. To look up one from transformers, it would
     import every model in that package, which takes a third of the time of rendering.
     """
-    return code, re.sub(r"(?m)^(from|import) transformers\b.*", "", code)
+    return code, re.sub(r"(?m)^( *)(from|import) transformers\b.*", r"\1pass", code)
 
 
 def _index_short_name(app: Sphinx, domain: str, kind: str, content: addnodes.desc_content) -> None:
