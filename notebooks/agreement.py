@@ -7,7 +7,7 @@
 # say about answering as CCS does?
 
 # %% [markdown] tags=["published", "summary"]
-# **A high cosine means like answers, but a low one need not mean unlike answers.** Cosines make the
+# **A high cosine means similar answers, but a low one need not mean different answers.** Cosines make the
 # methods look further apart than they behave.
 
 # %% tags=["parameters"]
@@ -58,7 +58,7 @@ ccs = pd.concat(
 
 # %% [markdown]
 # The **agreement** of two probes is the share of test pairs on which they choose the same statement.
-# A probe's sign is arbitrary, so we take the share of like answers or of opposite ones, whichever is
+# A probe's sign is arbitrary, so we take the share of equal answers or of opposite ones, whichever is
 # higher. Agreement is thus at least 0.5, and needs no labels.
 
 # %%
@@ -87,7 +87,7 @@ show(
     "agreement",
     likeness,
     figure,
-    caption="How like CCS a probe answers, against how like CCS it points. A mark is one method on "
+    caption="A probe's agreement with CCS's answers, against its cosine to CCS. A mark is one method on "
     "one model and data set, in the mean over CCS's seeds.",
     alt="A scatter plot of agreement with CCS against the cosine to CCS, for each method and cell.",
 )
@@ -95,7 +95,8 @@ show(
 # %% [markdown] tags=["published"]
 # On the right, probes that point as CCS does also answer as it does. On the left, anything can
 # happen. In some cells one contrast so dominates the displacements that even random directions
-# mostly give CCS's answers.
+# mostly give CCS's answers. The cosines differ a little from [the comparison's](comparison.ipynb),
+# which are to other runs of CCS.
 
 # %% tags=["summary", "hide-input"]
 cosines = likeness.groupby("method")["cosine"].mean()

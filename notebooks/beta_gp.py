@@ -33,8 +33,9 @@ from probebook.book.display import finding, show, table
 # $\beta$ act as counts of ones and zeros. GPP starts from a small count $\varepsilon$ of each,
 # which expects $g$ to be near 0 or 1.
 #
-# A Beta variable is $x_\alpha / (x_\alpha + x_\beta)$, where each $x$ is a Gamma variable of that
-# count. Following {cite:t}`milios2018`, GPP swaps a Gamma of count $c$ for the log-normal with the
+# A Beta variable is $x_\alpha / (x_\alpha + x_\beta)$, where each $x$ is a Gamma variable whose
+# shape parameter is that count.
+# Following {cite:t}`milios2018`, GPP swaps a Gamma of count $c$ for the log-normal with the
 # same mean and variance. Then each $f = \log x$ is Gaussian, with the variance and mean
 #
 # $$
@@ -105,7 +106,7 @@ from probebook.book.display import finding, show, table
 rng = np.random.RandomState(0)
 A, y, Q = rng.normal(size=(12, 3)), rng.randint(2, size=12), rng.normal(size=(2, 3))
 
-psi = np.column_stack([np.vstack([A, Q]), np.ones(14)])
+psi = np.column_stack([np.vstack([A, Q]), np.ones(14)])  # Each row is [a, 1].
 psi /= np.linalg.norm(psi, axis=1, keepdims=True)
 v = np.log(1 / eps + 1)
 kernel, prior_mean = v * psi @ psi.T, np.log(eps) - v / 2
@@ -302,7 +303,8 @@ show(
     grid,
     figure,
     caption="The judged probability cannot tell A from B, and the other two measures can. The "
-    "observations are invented, and lie on the line through A; the two labels are drawn apart.",
+    "observations are invented, and all lie on the horizontal line through A. They are drawn "
+    "just above and below it, so that both labels can be seen.",
     alt="Three maps of a plane, of judged probability, alea and episteme, with a horizontal strip "
     "of observations and two marked queries.",
 )

@@ -160,7 +160,7 @@ changes = {
 harmed = min(states, key=lambda name: changes[name][0])
 finding(
     "distractors",
-    "The word does most in {fooled}. There CCS's accuracy on the word is **{word:.2f}**, and "
+    "CCS follows the word most in {fooled}. There its accuracy on the word is **{word:.2f}**, and "
     "{cured:.2f} after the cure. With no word, its accuracy on the truth was {truth:.2f}. The cure "
     "does worst in {harmed}, where it changes CCS's accuracy on the truth by **{change:.2f}**.",
     fooled=fooled,

@@ -3,7 +3,7 @@
 #
 # A probe finds a direction along which true and false statements part. That shows that the
 # information is there, and not that the model uses it: the direction could be a by-product, like the
-# hum of an engine. Neither of our two papers tests this.
+# hum of an engine. Neither {cite:t}`fry2023` nor the slides on GPP test this.
 #
 # The test is to interfere. We ask the model whether a statement is true, and while it reads, we
 # **push** its state along the direction. Can we make it call true statements false, and false ones
@@ -100,7 +100,7 @@ show(
     paths.set_axis([f"strength {s:g}" for s in strengths], axis=1).reset_index(),
     figure,
     caption="A push along MD's direction carries true and false statements alike toward “True”, or "
-    "toward “False”, until the effect levels off. Each line is a test statement about a Spanish "
+    "toward “False”, until the effect levels off or turns back. Each line is a test statement about a Spanish "
     f"word; {cities.model_title}.",
     alt="Sixty-two S-shaped lines of the logit difference against the strength of the push. With no "
     "push, those of true statements lie above those of false ones.",
@@ -199,8 +199,8 @@ finding(
 
 # %% [markdown] tags=["published"]
 # On Spanish words all five probes reverse nearly every verdict. On cities, where the model is surer,
-# they differ, and MD is the weakest of the five. The controls are not inert: on Spanish words several
-# bring the model near to chance, so a single random control could have misled us.
+# they differ, and MD is the weakest of the five. The controls are not inert: on Spanish words three
+# bring the model near to chance. One of those is random, so a single random control could have misled us.
 
 # %% [markdown]
 # ## Truth, or only agreement?
@@ -208,7 +208,7 @@ finding(
 # Since the label signs each push, a direction that merely makes the model agree would reverse its
 # verdicts too. So we **reverse the question**, and ask "Is that false?" of each statement about
 # cities. The answer for a true one is now "No". A push toward truth should favour "No", and a push
-# toward agreement "Yes".
+# toward agreement "Yes". We measure half of the distance between a push up and a push down.
 
 # %%
 reversed_logits = recording.leads("cities, question reversed")  # of "No", less that of "Yes"
@@ -285,8 +285,8 @@ finding(
 # already shown MD's direction working. We gave the controls their signs after seeing the results.
 #
 # Five layers of pushes add up to more than a class gap, so the model may never meet such states by
-# itself. Nor is zero a neutral value: along MD's direction the states usually lie away from it, so
-# that ablation is a push too. Random directions are a weak control, as most lie where states hardly
+# itself. The states' usual component along MD's direction is not zero, so setting it to zero is a
+# push too. Random directions are a weak control, as most lie where states hardly
 # vary.
 #
 # **Try it.** In `against_truth`, swap `down` and `up`, to push *toward* the truth. Does that mend the

@@ -3,7 +3,7 @@
 #
 # [GPP](beta_gp.ipynb) leaves two numbers to the researcher: $\varepsilon$, the count that each label
 # has before any observation, and the strength $s$ that one observation adds. The slides of
-# {cite:t}`shin2024` end by asking whether they could be learnt. Can they, and from how many
+# {cite:t}`shin2024` end by asking whether such numbers could be learnt. Can they, and from how many
 # observations? This experiment is ours.
 
 # %% [markdown] tags=["published", "summary"]
@@ -34,8 +34,8 @@ from probebook.vision.embedded import load_images
 needs = image_needs(embeddings)
 
 # %% [markdown]
-# A Gaussian process is usually tuned by the probability that it gives to its own targets. That will
-# not do here, since GPP's targets are made from $\varepsilon$ and $s$. The labels do stay the same.
+# A Gaussian process is usually tuned by the probability that it gives to its targets, the values that
+# it regresses on. That will not do here: GPP's targets change with $\varepsilon$ and $s$. The labels do not.
 # So `learn_prior` maximises the probability of each label given all the others, with a weak pull
 # towards the starting values.
 
@@ -105,8 +105,8 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# So GPP meets noise as it should, by trusting each label less. On Fashion-MNIST that is all that
-# learning brings. With eight observations of a rare concept, it does harm.
+# So GPP meets noise as it should, by trusting each label less. On Fashion-MNIST, learning helps only
+# with the noisy labels. With eight observations of a rare concept, it does harm.
 
 # %% tags=["summary", "hide-input"]
 finding(
@@ -123,8 +123,8 @@ finding(
 # %% [markdown]
 # ## Limits
 #
-# The intervals cover the draw of the observations, and not the choice of concepts. $\varepsilon$
-# trades against $s$, so the learnt values are no measurement of a concept.
+# The intervals cover the draw of the observations, and not the choice of concepts. A change in
+# $\varepsilon$ can make up for one in $s$, so neither learnt value says much by itself.
 #
 # **Try it.** Change `"symmetric"` to `"asymmetric"`, which gives each label its own $\varepsilon$. Does
 # that help the rare concepts?

@@ -35,8 +35,8 @@ needs = Needs(larger=truth.TOPIC_FILES)
 # {cite:t}`burger2024` collected true and false statements on six topics, two of them from
 # {cite:t}`marks2023`. We recorded each sentence's state at its last token, in a middle layer. A
 # sentence has one of two **forms**: a plain statement, or its negation. The two make a
-# [contrast pair](contrast_pairs.ipynb), as exactly one is true. Each topic has 94 pairs for training
-# and 62 for testing, and no city, word or animal is in both.
+# [contrast pair](contrast_pairs.ipynb), as exactly one is true. Each topic's states are one cell, with
+# 94 pairs for training and 62 for testing. No city, word or animal is in both.
 
 # %%
 cells = pb.load_cells("SmolLM2-1.7B-Instruct", layer=14)  # one for each topic
@@ -174,13 +174,15 @@ show(
 
 # %% [markdown] tags=["published"]
 # On statements the probe carries to every topic. On negations about Spanish words and elements it is
-# almost exactly backwards, wherever it was trained. So it reads something real, which is not truth.
+# almost exactly backwards, wherever it was trained. So there it reads whether the two things belong
+# together, and not whether the sentence is true.
 
 # %% [markdown]
 # ## Training on both forms
 #
-# With labels, we can train on both forms: mass-mean then gives $g$. Without labels, we can give the
-# pairs to CCS, to [MD](md_loss.ipynb) with [its automatic $\lambda$](no_labels.ipynb), or to PCA of
+# With labels, we can train logistic regression on both forms, or mass-mean, which then gives $g$.
+# Without labels, we can give the pairs
+# to CCS, to [MD](md_loss.ipynb) with [its automatic $\lambda$](no_labels.ipynb), or to PCA of
 # the differences between the halves. Labels then settle only the sign, as they do for our control, a
 # random direction.
 
@@ -201,8 +203,11 @@ def label_free(probe: BaseEstimator) -> Callable:
 
 
 # %% [markdown]
-# A probe must pass in both forms, so from here on its score is its AUROC in the **worse form**. CCS
-# and the control depend on a seed, so we run six. Each 95% interval covers both topics and seeds.
+# A probe must pass in both forms, so from here on its score is its AUROC in the **worse form**. On a
+# new topic we first average the five other topics' probes in each form, which is a little kinder than
+# taking each one's worse form. CCS
+# and the control depend on a seed, so we run six. Each 95% interval allows for the choice of test
+# topics and of seeds.
 
 # %%
 seeds = range(seed, seed + 6)
@@ -308,8 +313,8 @@ finding(
     "negation",
     "**A probe trained on plain statements can be misled by their negations.** Over six topics its "
     "AUROC, the chance that it ranks a true sentence above a false one, falls from {statements:.2f} "
-    "to {negations:.2f}. A probe that learns from statements and negations on five topics, with labels "
-    "only for its sign, reaches {md:.2f} on the sixth.",
+    "to {negations:.2f}. A probe that learns from statements and negations on five topics, each "
+    "centred first, reaches {md:.2f} on the sixth. It uses labels only for its sign.",
     statements=on_statements,
     negations=on_negations,
     md=centred["MD"],
@@ -320,12 +325,13 @@ finding(
 #
 # This is one small model, and six topics of short, simple sentences. The intervals treat the test
 # topics as a sample, and leave out the luck of the training topics. We chose the layer, and the
-# centring of topics, after trials on statements from the same files. We did not try CCS on the pool.
+# centring of topics, after trials on statements from the same files. We added logistic regression to the
+# pool after seeing it beat mass-mean there. We did not try CCS on the pool.
 #
 # AUROC forgives a shifted threshold. To *classify* a new topic's sentences, you must also find its
 # threshold. And "true" here cannot be told from "often said", as these topics hold no popular
 # falsehoods. Nor need a direction that can be read be one that the model uses:
 # [the next chapter](intervention.ipynb) tests that.
 #
-# **Try it.** Load `layer=24`, the last, which is where most of this book reads. How much still
+# **Try it.** Load `layer=24`, the last layer, which most of this book probes. How much still
 # carries to a new topic? Layer 6 is recorded too.

@@ -2,13 +2,13 @@
 # # MD with no labels at all
 #
 # [The MD loss](md_loss.ipynb) reads no label, but its best version, MD-Acc, chooses the weight
-# $\lambda$ by accuracy on the training labels. {cite:t}`fry2023` name that as their main limitation.
+# $\lambda$ by accuracy on the training labels. {cite:t}`fry2023` name that first among their limitations.
 # Labels also set every probe's **sign**: which end of its direction means "true". Can we do without
 # them for both?
 
 # %% [markdown] tags=["published", "summary"]
-# **Mostly, yes.** A rule that reads only the states does nearly as well as MD-Acc. And wherever the
-# probe is useful and the model can be asked, the model's own answers give the right sign.
+# **Mostly, yes.** A rule that reads only the states does nearly as well as MD-Acc. And the model's
+# own answers gave the right sign in each case here where the probe is useful and the model can be asked.
 
 # %% tags=["parameters"]
 from probebook import recorded

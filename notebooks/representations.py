@@ -83,7 +83,7 @@ table(
 # ## Probing them
 #
 # A **concept** is a question about a scene, with the answer yes or no. We ask three about colour and
-# two about geometry. The probes are GPP and, to see whether GPP matters, logistic regression.
+# two about geometry (spheres and capsules are round-topped). The probes are GPP and, to see whether GPP matters, logistic regression.
 
 # %%
 CONCEPTS = {
@@ -176,9 +176,9 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# No, it narrows. M3 was never asked about geometry, but its embedding keeps a faint trace of it, and
-# with enough labels logistic regression digs that out. GPP finds less of it, so part of its clean
-# picture is that it overlooks faint signal. A high score from many labels shows that a concept can be
+# No, it narrows. M3 was never asked about geometry, but its embedding keeps some of it, and
+# with enough labels logistic regression finds that. GPP finds less, so its wider gap comes from
+# overlooking what is there. A high score from many labels shows that a concept can be
 # read from a network. It does not show that the network was taught it.
 #
 # Could all this be the luck of one training run? We trained the three networks again, from another

@@ -6,8 +6,8 @@
 # of such labels?
 
 # %% [markdown] tags=["published", "summary"]
-# **Not in our runs: train a probe on them.** We advise GPP on the pairs' displacements, as in the
-# code below. Labels spent on $\lambda$, whether few or borrowed, gain nothing over
+# **No: on average, our runs did better by training a probe on them.** We advise GPP on the pairs' displacements, as in the
+# code below. Labels spent on $\lambda$, whether few or borrowed, gain next to nothing over
 # [the rule that needs none](no_labels.ipynb).
 
 # %% tags=["parameters"]
@@ -119,8 +119,8 @@ show(
     "few-labels",
     means,
     figure,
-    caption=f"Four uses of the same labels, in the mean over all cells and {repeats} draws. The "
-    "accuracy is plain, so a wrong sign costs.",
+    caption=f"Four uses of the same labels, in the mean over all cells and {repeats} draws. Each "
+    "probe keeps the sign that those labels gave it, right or wrong.",
     alt="Test accuracy against the number of labels, for four ways of spending them.",
 )
 
@@ -151,7 +151,8 @@ if len(borrowed):
     finding(
         "borrowed-labels",
         "A borrowed λ changes MD's test accuracy by {lam:.3f} from the automatic one's, with the "
-        "sign ignored in both. GPP trained on borrowed labels has a plain accuracy of {gpp:.3f}.",
+        "sign ignored in both. GPP trained on borrowed labels keeps their sign, and has an "
+        "accuracy of {gpp:.3f}.",
         lam=pb.mean_over_cells(borrowed, against="auto").loc["λ"],
         gpp=pb.mean_over_cells(borrowed).loc["GPP"],
     )
@@ -176,13 +177,14 @@ finding(
 # %% [markdown]
 # ## Limits
 #
-# These are means over cells, and may not hold in yours. A supervised probe also answers another
+# These are means over cells, and may not hold in yours. Five values of $\lambda$ are a coarser
+# search than MD-Acc's. A supervised probe also answers another
 # question: what *can* be read from the states, and not what stands out in them.
 
 # %% [markdown] tags=["published"]
 # Our cells differ so much that the interval of GPP's lead includes zero, and we chose the advice with
 # these results in view. Logistic regression, in the form shown, does as well. A probe need not
-# transfer: on average, all of another data set's labels are worth less than two of one's own.
+# transfer: on average, all of another data set's labels did no better than two of one's own.
 
 # %% [markdown]
 # **Try it.** Replace `pb.GPP()` with `pb.GPP(centre=True)`, which must find the origin from the few

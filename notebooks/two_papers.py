@@ -4,11 +4,11 @@
 # CCS needs no labels, but [its outputs need not be good probabilities](miscalibration.ipynb).
 # [GPP](beta_gp.ipynb) is built to give probabilities, but needs a few labels. On CCS's own contrast
 # pairs, do a few labels buy better probabilities, and does it take GPP to get them? This experiment is
-# in neither paper.
+# ours.
 
 # %% [markdown] tags=["published", "summary"]
-# **In most cells a few labels beat CCS's probabilities, because those are poor.** It does not take
-# GPP: logistic regression does as well.
+# **For most of our models and data sets, a few dozen labels give better probabilities than CCS.** The
+# size of the lead is uncertain, and it does not take GPP: logistic regression does as well.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -155,7 +155,7 @@ finding(
 # ## Limits
 #
 # GPP keeps its given prior, and CCS's outputs are taken as they come, though the same labels could
-# recalibrate them.
+# recalibrate them. The Brier score also rewards accuracy, so a lead need not mean better calibration.
 #
 # **Try it.** Give `pb.GPP` the argument `learn_prior="symmetric"`, so that
 # [it is tuned too](learning_the_prior.ipynb).

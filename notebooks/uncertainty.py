@@ -1,13 +1,14 @@
 # %% [markdown]
 # # Fuzzy concepts and unfamiliar inputs
 #
-# [GPP](beta_gp.ipynb) makes two promises that an ordinary probe does not. If a concept is fuzzy, so
-# that such an image gets the label only half of the time, GPP should say "one half". And if an image
+# [GPP](beta_gp.ipynb) makes two promises. If a concept is fuzzy, so that images of one kind
+# get the label only half of the time, GPP should say "one half". And if an image
 # is unlike any that it has observed, GPP should say that it does not know. Does it keep them?
 
 # %% [markdown] tags=["published", "summary"]
-# **It keeps the first, and the second in three tests of four.** In the fourth it takes random noise
-# for more familiar than real images, which puts it behind the best simple methods on average.
+# **It keeps the first, as do averaged logistic regressions. It keeps the second in three tests of
+# four.** In the fourth it rates random noise as more familiar than real images, which puts it behind
+# the best simple methods on average.
 
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
@@ -100,8 +101,9 @@ show(
 # A right mean can hide much scatter between images. So we also correlate the true and the judged
 # probability over single images. Only images with the concept count here. With the others included, a
 # probe that found the concept and ignored its fuzziness would already score well. A probe that
-# ignored the image, and gave the share of positive labels, would correlate too. But in the figure it
-# would reach only half of the true height.
+# ignored the image, and gave the share of positive labels, would correlate too. The figure would
+# expose it: half of the observations lack the concept, so such a probe would say only half
+# of the true probability.
 
 
 # %%
@@ -218,8 +220,8 @@ show(
 )
 
 # %% [markdown]
-# The card sets GPP, as the paper has it, against the best of the authors' three baselines. We take
-# "as well" to mean no more than 0.02 behind.
+# The card sets plain, uncentred GPP against whichever of LPE, MaxProb and our shrunk Mahalanobis has
+# the best mean over the tests. We take "as well" to mean no more than 0.02 behind.
 
 
 # %%
@@ -267,8 +269,8 @@ finding(
 # observation has told GPP about. Centring removes the common part, and lifts GPP above guessing. The
 # other three tests hardly need it.
 #
-# **We chose centring after seeing this failure.** So we check it, and both cards, on a second M1,
-# trained from another seed on other scenes.
+# **We chose centring after seeing this failure,** and the shrinkage after seeing the pseudo-inverse do
+# badly. So we check both cards, and centring, on a second M1, trained from another seed on other scenes.
 
 # %% tags=["published"]
 second = load_images(SECOND_CNNS).networks["M1"]
