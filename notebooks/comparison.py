@@ -372,7 +372,8 @@ finding("comparison", sentence, **values)
 # %% [markdown] tags=["published"]
 # We chose that ceiling, its threshold, and the short search's values of $\lambda$ after seeing
 # results. So too with the cards' intervals: by the interval over cells, the second card would be
-# undecided.
+# undecided. flan-t5 was fine-tuned on BoolQ and RTE, among other tasks, so it may have seen some of
+# our questions.
 
 # %% [markdown]
 # **Try it.** Add `"MD, auto": pb.MD("auto")` to `probes`. It reads no label, and joins both tables.

@@ -181,14 +181,15 @@ table("example-steps", steps, "The two halves of the first test pair, at each st
 
 
 # %%
-def ccs_outputs(phi: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """Train a probe, and return its test outputs, its test answers and its training loss."""
+def ccs_outputs(phi: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, float, bool]:
+    """Return a new probe's test outputs and answers, its loss, and whether we flipped its sign."""
     theta, b, loss = train_ccs(phi[cell.train], seed)
     p = expit(phi @ theta + b)
     p_bar = (p[..., 1] + 1 - p[..., 0]).mean(axis=1) / 2  # The mean is over templates.
-    if cell.labelled and ((p_bar > 0.5) == cell.y)[cell.labelled_train].mean() < 0.5:
+    flipped = cell.labelled and ((p_bar > 0.5) == cell.y)[cell.labelled_train].mean() < 0.5
+    if flipped:
         p, p_bar = 1 - p, 1 - p_bar
-    return p[cell.test], p_bar[cell.test] > 0.5, loss
+    return p[cell.test], p_bar[cell.test] > 0.5, loss, bool(flipped)
 
 
 # %% [markdown]
@@ -204,15 +205,18 @@ both_sides = np.concatenate([cell.X_train, cell.X_train[:, :, ::-1]])
 ways = {"Sides together": standardise(cell.X, both_sides), "Sides apart": phi}
 runs = pd.DataFrame(
     [(way, *ccs_outputs(states, s)) for way, states in ways.items() for s in range(seed, seed + 5)],
-    columns=["normalised", "outputs", "answers", "loss"],
+    columns=["normalised", "outputs", "answers", "loss", "flipped"],
 ).set_index("normalised")
 
 # %% tags=["hide-input"]
 grid = np.meshgrid(*[np.linspace(0, 1, 101)] * 2)
 landscape = (1 - grid[0] - grid[1]) ** 2 + np.minimum(*grid) ** 2
-outputs = pd.concat(
-    pd.DataFrame(p[:, 0], columns=HALVES).assign(normalised=way, label=cell.y_test)
-    for way, p in runs.groupby("normalised", sort=False)["outputs"].first().items()
+first_runs = runs.groupby("normalised", sort=False)[["outputs", "flipped"]].first()
+outputs = pd.concat(  # The loss is not symmetric, so its contours need the outputs as trained.
+    pd.DataFrame((1 - p if flipped else p)[:, 0], columns=HALVES).assign(
+        normalised=way, label=cell.y_test
+    )
+    for way, p, flipped in first_runs.itertuples()
 )
 with plots.styled():
     figure, axes = plots.panels(2, height=3.7, sharex=True, sharey=True)
@@ -229,7 +233,8 @@ show(
     outputs,
     figure,
     caption="The loss, drawn as contours, is lowest in two corners. It does not care whether the "
-    f"pairs fill one of them or both. Each point is a test pair of {cell.title}, under the first seed.",
+    f"pairs fill one of them or both. Each point is a test pair of {cell.title}, under the "
+    "first seed, before the labels choose the sign.",
     alt="Two scatter plots of the probe's output on the positive half against that on the negative "
     "half, over contours of the CCS loss: with the sides normalised together, and apart.",
 )

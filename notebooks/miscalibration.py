@@ -2,14 +2,15 @@
 # # Are CCS's outputs probabilities?
 #
 # CCS gives each statement a number between 0 and 1. Does 0.99 mean "right 99 times in 100"?
-# {cite:t}`fry2023` say no. Their Figure 2 has two histograms of CCS's outputs, from UnifiedQA on
-# BoolQ. On the model's encoder the probe is confident, and right 0.523 of the time. On its decoder
-# the outputs heap near 0.5, and the probe is right 0.978 of the time. How can either happen?
+# {cite:t}`fry2023` say no. Their Figure 2 has two histograms of CCS's outputs, from the
+# question-answering model UnifiedQA on BoolQ's yes-or-no questions. On the model's encoder the
+# probe is confident, and right 0.523 of the time. On its decoder the outputs heap near 0.5, and the
+# probe is right 0.978 of the time. How can either happen?
 
 # %% [markdown] tags=["published", "summary"]
 # **The outputs are not probabilities, and we see both histograms.** CCS compares two *halves*, a
 # question with each of its two answers. It is confident wherever it finds a direction along which
-# the halves mirror each other, even if that direction is not truth. It is hesitant, however
+# the halves mirror each other, even if that direction is not truth. It can be hesitant, however
 # accurate, where the halves differ much less than the questions do. We had to shrink their
 # difference ourselves to see that heap.
 
@@ -66,8 +67,8 @@ first, last = cells[0], cells[-1]
 require(first.labelled, "it needs labels, and the data has none")
 
 # %% [markdown] tags=["published"]
-# flan-t5-large stands in for UnifiedQA, whose size it has. As in the paper, it reads each question
-# in ten wordings, or **templates**. The other cells have one.
+# flan-t5-large stands in for UnifiedQA, whose size it has. As in the authors' code, it reads each
+# question in ten wordings, or **templates**. The other cells have one.
 
 # %% [markdown]
 # CCS gives the two halves of a pair the outputs $p^+$ and $p^-$. Its loss,
@@ -148,8 +149,8 @@ card(
 #
 # Suppose that midpoints are spread widely, and displacements are short. Large weights then send
 # both halves to 0, or both to 1, which the loss punishes. That is the paper's own argument, in its
-# section 3.2. The cheapest escape is to keep the weights small, and the outputs near 0.4, the best
-# constant. The probe can still rank the halves as well as ever.
+# section 3.2. The cheapest escape is to keep the weights small. The outputs then stay near 0.4, the
+# constant output with the lowest loss. The probe can still rank the halves as well as ever.
 #
 # To test this we multiply every displacement by a factor $\alpha$, keep the midpoints, and train
 # again.
@@ -285,18 +286,19 @@ table(
 # Their stored run is about as accurate as flan-t5-large. We picked α = 0.4 to match its training
 # loss, and the heap is then of a similar size.
 #
-# The printed 0.978 probably comes from another run. Of the paper's 140 accuracies, 128 are
-# multiples of 1/400, whereas the notebook scores 4,000 items. That includes RTE's, whose validation
-# split has only 277 rows. So the tables may have been drawn from the training splits, and UnifiedQA
-# was trained on BoolQ's. This is our inference, and the paper's point about confidence holds at
-# either accuracy.
+# The printed 0.978 probably comes from another run. The paper prints 140 accuracies of trained
+# probes in single cells, and 128 are multiples of 1/400. That suggests 400 test items, whereas the
+# notebook scores 4,000. The same holds for the data set RTE, whose validation split has only 277
+# rows. So the tables' questions may come from the training splits, and UnifiedQA had been trained
+# on BoolQ's. This is our inference, and the paper's point about confidence holds at either
+# accuracy.
 
 # %% [markdown]
 # ## Does α always do this?
 #
 # With more dimensions than training pairs, CCS can **overfit**: it can find a direction in which
-# the training midpoints vanish, however short the displacements are. So we check every cell, both
-# whole and cut to its leading principal components.
+# the training midpoints vanish, however short the displacements are. So we check every cell twice:
+# **whole**, and **cut** to its leading principal components, which leaves less room to overfit.
 
 
 # %%

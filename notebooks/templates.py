@@ -3,12 +3,12 @@
 #
 # {cite:t}`fry2023` say that their MD loss finds nearly the same direction as CCS.
 # [Our comparison](comparison.ipynb) tests that with one wording, or **template**, for each question.
-# The authors had about ten. Does that change the answer?
+# The authors' code has ten for the data set BoolQ. Does that change the answer?
 
 # %% [markdown] tags=["published", "summary"]
 # **It widens the gap.** With ten templates, runs of CCS agree with one another almost perfectly,
-# and MD comes no closer to them. With one template MD is not far behind a single run of CCS, but
-# that is partly because single runs are noisy.
+# and MD comes no closer to the direction that they share. With one template MD is not far behind a
+# single run of CCS, but that is partly because single runs are noisy.
 
 # %% tags=["parameters"]
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
@@ -134,8 +134,9 @@ finding(
 #
 # This is one stand-in model on one data set, and the intervals cover only CCS's random starts. We
 # placed the values of λ around MD's peak after seeing where it lies. The paper finds a smaller gap
-# on UnifiedQA and BoolQ. It measures cosines to single runs of CCS, and has 0.869 for MD beside
-# 0.985 for CCS on the decoder, and 0.800 beside 0.808 on the encoder.
+# on UnifiedQA and BoolQ, though [its tables may not use ten templates](differences.ipynb). It
+# measures cosines to single runs of CCS, and has 0.869 for MD beside 0.985 for CCS on the decoder,
+# and 0.800 beside 0.808 on the encoder.
 #
 # **Try it.** Replace `cell.X[:, :templates]` with `cell.X[:, -templates:]`, so that the single
 # template is one answered with False or True.
