@@ -171,8 +171,15 @@ with plots.styled():
 
 trace, dot = interactive.trace, {"mode": "markers", "marker_size": 11}
 moving = interactive.panels(
-    {"x": {"title": "coverage"}, "y": {"title": "accuracy", "range": [0.47, 1.02]}},
-    {"title": "share answered", "x": {"title": "threshold"}, "y": {"range": [0, 1.05]}},
+    {
+        "x": {"title": "coverage", "range": [0, 1.02]},
+        "y": {"title": "accuracy", "range": [0.47, 1.02]},
+    },
+    {
+        "title": "share answered",
+        "x": {"title": "threshold", "range": [0.5, 1.01]},
+        "y": {"range": [0, 1.05]},
+    },
 )
 moving.add_trace(trace(0, [0, 1], [1 - TARGET] * 2, plots.INK, "target", line_dash="dash"))
 moving.add_trace(trace(0, [0, 1], [0.5, 0.5], plots.GREY, "chance", line_dash="dot"))
@@ -182,7 +189,7 @@ moving.add_trace(trace(1, steps, curve["invented answered"], plots.GREEN, "inven
 positions = []
 for step, coverage, accuracy, of_invented in curve.itertuples(index=False):
     reading = (
-        f"threshold {step:.2f}\nanswers {coverage:.0%} of real cities, {accuracy:.0%} of them "
+        f"threshold {step:.3f}\nanswers {coverage:.0%} of real cities, {accuracy:.0%} of them "
         f"rightly\nanswers {of_invented:.0%} of invented cities"
     )
     dots = [
@@ -190,7 +197,7 @@ for step, coverage, accuracy, of_invented in curve.itertuples(index=False):
         trace(1, [step], [coverage], plots.BLUE, **dot),
         trace(1, [step], [of_invented], plots.GREEN, **dot),
     ]
-    positions.append(interactive.Step(f"{step:.2f}", reading, dots))
+    positions.append(interactive.Step(f"{step:.3f}", reading, dots))
 guide = "Raise the threshold. The dots show how much the probe still answers, and how well."
 show(
     "knowing-coverage",

@@ -139,7 +139,7 @@ def record(rows: Rows, path: Path) -> Path:
     tensors = {name: values.reshape(-1, 2, *values.shape[1:]) for name, values in halves.items()}
     tensors["states"] = tensors["states"].astype(np.float16)
     tensors["reply_states"] = replies["states"].astype(np.float16)
-    about = rows.facts() | {
+    about: dict[str, Any] = rows.facts() | {
         "model": model.name,
         "revision": model.revision,
         "dtype": model.dtype,
