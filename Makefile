@@ -5,9 +5,9 @@ READY := .venv/.ready
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
 NBVAL := $(PYTEST) --dist loadfile --no-loadscope-reorder --nbval --nbval-current-env
 # The chapters that take seconds. `make verify` checks them all.
-FAST_CHAPTERS := contrast_pairs beta_gp miscalibration md_loss
+FAST_CHAPTERS := contrast_pairs beta_gp md_loss knowing
 # These start first, so that they do not end alone.
-SLOW := notebooks/templates.ipynb notebooks/confirmation.ipynb
+SLOW := $(patsubst %,notebooks/%.ipynb,comparison miscalibration confirmation mechanism)
 
 .PHONY: book setup lab test verify journeys refresh drift bench
 

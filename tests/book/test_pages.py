@@ -179,7 +179,7 @@ def test_a_download_runs_in_another_folder(html, tmp_path, name):
     assert results(tmp_path / "ran.ipynb") == results(given) != []
 
 
-@pytest.mark.parametrize("name", ["md_loss", "beta_gp"])
+@pytest.mark.parametrize("name", ["md_loss", "beta_gp", "miscalibration", "knowing"])
 def test_a_slider_redraws_its_figure_and_the_picture_stands_in(browser, html, name):
     def find(selector):
         return browser.find_element("css selector", selector)

@@ -10,7 +10,6 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 import probebook_site
 from probebook import recorded
 from probebook.book import chapters, display, numbers
-from probebook.book.execute import title_only
 from probebook.errors import ProbebookError
 from probebook.evaluation.intervals import Estimate
 from probebook.store.tensorfile import ACTIVATIONS
@@ -76,17 +75,6 @@ def test_a_finding_gives_its_numbers_and_keeps_a_users_text_as_text(run_of):
     for missing in ("{{f.other:.1f}}", "{{g.lead:.1f}}"):
         with pytest.raises(ProbebookError, match="no chapter's finding"):
             summaries.fill_in(missing, {}, run)
-
-
-def test_the_landing_page_drops_the_findings_of_a_chapter_that_is_left_out():
-    whole = Run.read(chapters.SOURCES / "notebooks", published=True)
-    left_out = title_only(chapters.Chapter("intervention", ""), "its recording is missing")
-    partial = Run({**whole.notebooks, "intervention": left_out}, published=True)
-    page = (chapters.SOURCES / "book" / "index.md").read_text("utf-8")
-    before, after = (summaries.fill_in(page, {}, run) for run in (whole, partial))
-    assert "{{" not in before + after
-    assert ("Each push" in before, "Each push" in after) == (True, False)
-    assert after.count("\n- ") == before.count("\n- ") - 1
 
 
 def test_folded_code_that_shows_nothing_shares_the_next_fold():

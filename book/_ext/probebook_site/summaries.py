@@ -15,7 +15,6 @@ from probebook_site.executed import Run
 
 # As in {{md-lead.lead:.2f}}: a finding's name, the key of one of its values, and a format.
 _QUOTED_VALUE = re.compile(r"\{\{(?P<finding>[a-z\d-]+)\.(?P<key>\w+):(?P<format>[^{}]+)\}\}")
-_LIST_ITEM = re.compile(r"(?m)^- .*\n(?:  .*\n)*")
 # If more chapters than this are left out, their reasons are folded away.
 _MOST_REASONS_ON_VIEW = 4
 
@@ -43,19 +42,11 @@ def fill_in(page: str, parts: Mapping[str, str], run: Run) -> str:
     for marker, applies in {"published": run.published, "ours": not run.is_users_own}.items():
         block = re.compile(rf"<!-- {marker} -->(.*?)<!-- /{marker} -->", re.DOTALL)
         page = block.sub(r"\1" if applies else "", page)
-    if run.left_out:
-        page = _LIST_ITEM.sub(lambda item: _unless_left_out(item[0], run), page)
     page = _QUOTED_VALUE.sub(lambda quoted: _value_of_finding(quoted, run), page)
     return re.sub(r"(?m)^<!-- (\w+) -->$", lambda line: parts.get(line[1], line[0]), page)
 
 
 # The landing page
-
-
-def _unless_left_out(item: str, run: Run) -> str:
-    """Return a list's item, or nothing if it quotes a finding that this run did not make."""
-    frames = [run.frame(f"finding-{quoted['finding']}") for quoted in _QUOTED_VALUE.finditer(item)]
-    return "" if any(frame is None for frame in frames) else item
 
 
 def _value_of_finding(quoted: re.Match[str], run: Run) -> str:
@@ -74,8 +65,8 @@ def _note_on_inputs(run: Run) -> str:
         models = _values_used(run, single="model", plural="models")
         datasets = _values_used(run, single="data", plural="datasets")
         note = markup.paragraph(
-            "This copy of the book was computed with its own parameters, "
-            f"on {models} and {datasets}."
+            f"This copy of the book was computed on {models} and {datasets}. It is not the "
+            "published run, so it leaves out the prose that interprets that run."
         )
     note += reasons_left_out(run)
     return f'<div class="admonition note">{note}</div>' if note else ""

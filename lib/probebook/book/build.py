@@ -88,6 +88,7 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], warnings: li
         extracted = []
         if wanted:
             extracted = _extract(wanted, inputs, options, layer, out / "activations")
+        if wanted or is_own_book(given):  # By this, a chapter also knows that the run is not ours.
             extraction["folder"] = EXTRACTED
         for chapter in chapters:
             values[chapter] = inputs.portable(values[chapter]) | {"extraction": extraction}
@@ -114,7 +115,7 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], warnings: li
         for chapter, reason in left_out.items():
             _store(out, chapter, title_only(chapter, reason), _NO_KEY)
         _repeat_stored_warnings(out, chapters)
-        published = not irrelevant and not any(changes.values())
+        published = not left_out and not any(changes.values())
         about["notes"] = [inputs.without_paths(warning) for warning in warnings]
         _store_description(out, chapters[0], None if published else about)
         return render(out / "notebooks", out, helps, published=published)

@@ -106,11 +106,11 @@ def paper_table_html(table: Table) -> str:
     rows = []
     for row, entries in _paper_table_entries(table).groupby("row", sort=False):
         cells = [text(row)]
-        for entry in entries.itertuples():
-            value = f"<b>{entry.digits}</b>" if entry.best else entry.digits
-            if entry.unsteady:
+        for entry in entries.to_dict("records"):
+            value = f"<b>{entry['digits']}</b>" if entry["best"] else entry["digits"]
+            if entry["unsteady"]:
                 value = f"†{value}"
-            cells.append(f"{value}<small>{entry.printed}</small>" if entry.printed else value)
+            cells.append(f"{value}<small>{entry['printed']}</small>" if entry["printed"] else value)
         rows.append(cells)
     names = list(table.frame["method"].unique())
     written = _table_html([table.heading, *names], rows, [False] + [True] * len(names))
@@ -217,9 +217,9 @@ def paper_table_latex(table: Table) -> str:
     rows = []
     for row, entries in _paper_table_entries(table).groupby("row", sort=False):
         cells = [_latex_text(row)]
-        for entry in entries.itertuples():
-            value = rf"\textbf{{{entry.digits}}}" if entry.best else entry.digits
-            cells.append(rf"$^\dagger${value}" if entry.unsteady else value)
+        for entry in entries.to_dict("records"):
+            value = rf"\textbf{{{entry['digits']}}}" if entry["best"] else entry["digits"]
+            cells.append(rf"$^\dagger${value}" if entry["unsteady"] else value)
         rows.append(_latex_row(cells))
         if any(entries["printed"]):
             printed = [rf"\textit{{{digits}}}" if digits else "" for digits in entries["printed"]]

@@ -40,7 +40,7 @@ def lpe(observed: Floats, y: Labels, queries: Floats, rng: np.random.RandomState
                 counts.append(np.bincount(sample, minlength=len(y)))
     members = expit(logistic_logits(observed, y, queries, counts[:MEMBERS]))
     variance = np.maximum(members.var(0), 1e-16)
-    return Ensemble(members.mean(0), -np.log(2 * np.pi * np.e * variance) / 2)
+    return Ensemble(members.mean(0), -(1 + np.log(2 * np.pi * variance)) / 2)
 
 
 def max_prob(observed: Floats, y: Labels, queries: Floats) -> Floats:

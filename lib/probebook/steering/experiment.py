@@ -13,10 +13,12 @@ from probebook.data.source import Source
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import intervals
 from probebook.evaluation.applying import seen_in_training
-from probebook.evaluation.scoring import FEWEST_OF_A_CLASS
 from probebook.probes.inputs import Floats, Labels
 from probebook.steering.interventions import Push
 from probebook.steering.verdicts import TrueFalseTask
+
+# An accuracy needs at least this many true statements, and as many false ones.
+FEWEST_OF_A_CLASS = 5
 
 RANDOM_DIRECTIONS = 10
 
