@@ -28,8 +28,7 @@ END_ALLOWANCE = 0.02
 class Rule:
     """A tolerance for the values whose table, row and column each match one of the patterns.
 
-    A row is matched by its texts, written as "|first|second|". `weight` names a column that holds
-    the row's share of the pairs, by which a change is scaled.
+    A row is matched by its texts, written as "|first|second|".
     """
 
     name: str
@@ -37,7 +36,6 @@ class Rule:
     tables: Sequence[str] = ("*",)
     rows: Sequence[str] = ("*",)
     columns: Sequence[str] = ("*",)
-    weight: str | None = None
 
     def covers(self, table, row_texts, column):
         """Return whether the rule applies to this value."""
@@ -64,7 +62,6 @@ class Change:
     new: Any
     rule: Rule
     allowance: float = 0
-    weight: float = 1
 
     @property
     def size(self):
@@ -74,7 +71,7 @@ class Change:
             return 0
         if any(isinstance(value, str | bool) or pd.isna(value) for value in values):
             return 0 if self.old == self.new else math.inf
-        return max(abs(self.old - self.new) * self.weight - self.allowance, 0)
+        return max(abs(self.old - self.new) - self.allowance, 0)
 
     @property
     def tolerated(self):
@@ -82,7 +79,7 @@ class Change:
         return self.size <= self.rule.tolerance * (1 + 1e-6)  # The excess is for rounding.
 
     def __str__(self):
-        limit = (self.rule.tolerance + self.allowance) / self.weight
+        limit = self.rule.tolerance + self.allowance
         return (
             f"{self.where} was {self.old!r} and is {self.new!r} "
             f"({limit:g} allowed: {self.rule.name})"
@@ -130,8 +127,7 @@ def _table_changes(old_packed, new_packed, rules):
                 continue
             where = f"{name}, row {row_number} ({', '.join(row_texts)[:80]}), {column}"
             allowance = END_ALLOWANCE if column in ("low", "high") else 0
-            weight = old[rule.weight] if rule.weight else 1
-            yield Change(where, old[column], new[column], rule, allowance, weight)
+            yield Change(where, old[column], new[column], rule, allowance)
 
 
 def _crossed_threshold(old, new):

@@ -65,16 +65,6 @@ def test_an_interval_that_really_changes_fails():
     assert moved(estimate(hits), estimate(hits[:100])) == ["t, row 1 (), low", "t, row 1 (), high"]
 
 
-def test_a_bin_may_move_by_the_inverse_of_its_share():
-    def bins(observed):
-        frame = pd.DataFrame({"share": [0.005, 0.5], "observed": observed})
-        return [{"data": {numbers.MIME: numbers.pack("t", frame)}}]
-
-    rules = [Rule("bins", 0.005, weight="share")]
-    found = changes(bins([0.5, 0.5]), bins([1.0, 0.52]), rules)
-    assert [change.where for change in found if not change.tolerated] == ["t, row 2 (), observed"]
-
-
 @pytest.mark.parametrize(
     ("now", "passes"),
     [
