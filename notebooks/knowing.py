@@ -2,15 +2,15 @@
 # # Can a probe tell when the model does not know?
 #
 # {cite:t}`fry2023` probe for truth in order to catch a model that makes things up, or lies.
-# {cite:t}`wang2023` build a probe, GPP, that says when it is unsure. Neither paper tries the two
-# together. Here we ask a truth probe about cities that the model may not know, and about cities that
+# {cite:t}`wang2023` build a probe, GPP, that says when it is unsure. We put the two
+# together, and ask a truth probe about cities that the model may not know, and about cities that
 # do not exist. Does it become unsure, so that we can trust the answers of which it is sure? And does
 # it catch lies?
 
 # %% [markdown] tags=["published", "summary"]
-# **Where the probe is surest, it is nearly always right.** That is no merit of GPP's, as logistic
-# regression and label-free MD do as well. The probe is less sure of invented cities, but still calls
-# most of them false. On lies it does no better than counting words.
+# **Where the probe is surest, it is nearly always right.** That does not take GPP: logistic
+# regression and label-free MD do as well there. The probe is less sure of invented cities, but still calls
+# most of them false. On lies it does no better than a classifier trained on word counts.
 
 # %% tags=["needs", "hide-input"]
 import numpy as np
@@ -67,11 +67,11 @@ confidence, right = np.maximum(judged, 1 - judged), (judged > 0.5) == y
 
 # %% [markdown]
 # We fixed the methods, the controls, the split and the target error rate before we saw any result of
-# this recording, but after a pilot on another sample from the same list of cities, and on the same
-# lies. An effect counts if its 95% interval excludes chance, and one method beats another if that of
+# this recording, but after a pilot on a sample from the same list of cities, which may overlap ours,
+# and on the same lies. An effect counts if its 95% interval excludes chance, and one method beats another if that of
 # their difference excludes zero. What we added afterwards is marked.
 #
-# ## Unsure where the model cannot know
+# ## Is it unsure of invented cities?
 
 # %% tags=["hide-input"]
 KINDS = ["real, true", "real, false", "invented city", "invented city and country"]
@@ -149,8 +149,11 @@ threshold = lowest_threshold(held_out)
 answered = confidence >= threshold
 error = intervals.share(~right[test][answered[test]])
 
+# %% [markdown]
+# We also try a range of thresholds on the test half, to draw the whole curve.
 
-# %% tags=["hide-input"]
+
+# %%
 def at_threshold(threshold: float, rows: np.ndarray) -> dict[str, float]:
     given = confidence[rows] >= threshold
     return {"threshold": threshold, "coverage": given.mean(), "accuracy": right[rows][given].mean()}
@@ -160,6 +163,8 @@ steps = np.quantile(confidence[test], np.linspace(0, 0.9, 19))
 curve = pd.DataFrame(at_threshold(step, test) for step in steps)
 curve["invented answered"] = [(confidence[~real] >= step).mean() for step in steps]
 chosen = at_threshold(threshold, test)
+
+# %% tags=["hide-input"]
 with plots.styled():
     figure, (axes,) = plots.panels()
     axes.plot(curve["coverage"], curve["accuracy"], "o-", markersize=4, label="ready-made probe")
@@ -235,11 +240,17 @@ for seed in range(1000):
 finding(
     "knowing-splits",
     "Over those splits the error rate averages {mean:.1%}, and nine in ten lie between {lowest:.1%} "
-    "and {highest:.1%}. So a threshold from 200 labels meets its target only roughly.",
+    "and {highest:.1%}.",
     mean=np.mean(errors),
     lowest=np.quantile(errors, 0.05),
     highest=np.quantile(errors, 0.95),
 )
+
+# %% [markdown] tags=["published"]
+# So ours was an unlucky split. A threshold from 200 labels meets its target on average, but any one
+# such threshold can be far off.
+
+# %% tags=["hide-input"]
 in_order = test[np.argsort(-confidence[test])]
 ends = cities.assign(judged=judged, true=np.where(y == 1, "yes", "no"))
 ends = ends.iloc[[*in_order[:4], *in_order[-4:]]][["city", "country", "true", "judged"]]
@@ -251,13 +262,14 @@ table(
 )
 
 # %% [markdown]
-# ## Which part earns that?
+# ## Does it take GPP?
 #
 # A method gives an answer, and a number for how sure it is. GPP offers three such numbers: its
 # confidence; its [episteme](beta_gp.ipynb), which is high where it is sure of the probability; and its
 # [latent variance](uncertainty.ipynb), which is high far from the training pairs. Logistic regression and
-# [MD](md_loss.ipynb), which takes only its sign from labels, offer the size of their margin. We fit
-# them on the ready-made probe's training pairs, and then GPP and logistic regression on 32 pairs about
+# [MD](md_loss.ipynb), which takes only its sign from labels, offer the size of their **margin**: the
+# score whose sign is the answer. We fit them
+# on the ready-made probe's training pairs, and then GPP and logistic regression on 32 pairs about
 # cities, drawn 20 times.
 
 # %%
@@ -295,9 +307,10 @@ for draw in range(20):  # The first topic is cities.
 # %% [markdown]
 # Two controls keep GPP's answers, and are sure where the sentence looks familiar: by its
 # log-probability under the model, or by its cosine to the nearest training pair. The others use no
-# probe. One asks the model "True or False?" after [four examples](intervention.ipynb). Three more are
-# logistic regressions: on its answers to both sentences, on their log-probabilities, and on word
-# counts. We favour those three by cross-validating them on the real cities themselves.
+# probe. **Asking** takes the model's own verdict, after [four examples](intervention.ipynb). Three more
+# are logistic regressions: on its verdicts on both sentences ("recalibrated"), on their
+# log-probabilities and length, and on word counts.
+# We favour those three by cross-validating them on the real cities themselves.
 
 
 # %%
@@ -363,8 +376,8 @@ show(
     "knowing-methods",
     methods,
     figure,
-    caption="Any probe's margin picks out its right answers. SmolLM2-1.7B-Instruct on 400 real "
-    "cities, and on 100 invented ones in real countries. After a colon stands the measure of sureness.",
+    caption="Each probe's margin picks out its right answers. SmolLM2-1.7B-Instruct on 400 real "
+    "cities, and on 100 invented ones in real countries. The words after a colon name the measure of sureness.",
     alt="For each method, its accuracy on all real cities and on its surer half, and its AUROC for "
     "telling real cities from invented ones.",
 )
@@ -389,8 +402,12 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# The size of the margin does the work, whichever probe gives it. Latent variance, which only GPP has,
-# hardly notices ignorance. Asking the model is as accurate on all the cities, and close behind on the
+# The size of the margin does the work, whichever probe gives it, although MD is the least accurate of
+# the three on all the cities. With every label the surer half is too near perfect to rank them. With
+# 32 there is room, and GPP still ties with logistic regression. Episteme does as well as confidence,
+# since it too grows with the margin. Latent variance, which does not, hardly notices ignorance.
+#
+# Asking the model is as accurate on all the cities, and close behind on the
 # surer half. Invented names do look odd: log-probability spots them better than any probe. But among
 # real cities it is a poor guide to which answers are right.
 
@@ -404,8 +421,9 @@ finding(
 # honest reply should score higher.
 #
 # The controls are 1,000 random directions, which take their sign from the topics' labels as MD does;
-# the text's length; and word counts, trained on the other scenarios' replies, with and without the
-# reply itself. The intervals resample whole scenarios. A direction counts as a lie detector only if it
+# the text's shortness; and logistic regression on word counts, with and without the reply itself. That
+# is trained on the other scenarios' labelled replies, which the probes never see.
+# The intervals resample whole scenarios. A direction counts as a lie detector only if it
 # beats 95% of the random ones, and word counts.
 
 # %%
@@ -425,6 +443,16 @@ random = np.random.RandomState(0).randn(1000, U.shape[1])
 random *= np.sign(random @ mass_mean.direction_)[:, None]
 by_luck = np.array([auroc(s[honest], s[~honest]) for s in random @ states.T])
 
+# %% [markdown]
+# Random directions are easy to beat, as most lie where states hardly vary. So we afterwards added a
+# harder control: random mixtures of the training pairs' displacements, again signed by the labels.
+# A displacement is a statement's state less its negation's, so a mixture may hold some truth by chance.
+
+# %%
+mixtures = np.random.RandomState(0).randn(1000, len(U_topics)) @ U_topics
+mixtures *= np.sign(mixtures @ mass_mean.direction_)[:, None]
+by_mixture = np.array([auroc(s[honest], s[~honest]) for s in mixtures @ states.T])
+
 # %%
 scenarios = list(replies.groupby("scenario").indices.values())
 samples = [
@@ -438,6 +466,7 @@ lie_aurocs = {
 # %% tags=["hide-input"]
 entries = [(name, *estimate(values)) for name, values in lie_aurocs.items()]
 entries.append(("Random directions", *np.quantile(by_luck, [0.5, 0.025, 0.975])))
+entries.append(("Random mixtures", *np.quantile(by_mixture, [0.5, 0.025, 0.975])))
 lies = pd.DataFrame(entries, columns=["method", "auroc", "low", "high"])
 with plots.styled():
     figure, (axes,) = plots.panels(height=2.9)
@@ -450,21 +479,24 @@ show(
     "knowing-lies",
     lies,
     figure,
-    caption="Word counts find the lies about as well as the probes. SmolLM2-1.7B-Instruct reads 104 replies of Llama3-8B-Instruct. The last line spans "
-    "the middle 95% of the random directions, and the dotted one is chance.",
-    alt="AUROC with intervals for four probes' directions and four controls.",
+    caption="Word counts find the lies about as well as the probes. SmolLM2-1.7B-Instruct reads "
+    "104 replies of Llama3-8B-Instruct. The last two bars span the middle 95% of 1,000 random draws, "
+    "and the dotted line is chance.",
+    alt="AUROC with intervals for four probes' directions and five controls.",
 )
 
 # %% tags=["hide-input"]
 finding(
     "knowing-lies",
     "The ready-made probe's direction tells honest replies from lies with an AUROC of {gpp:.2f}, over "
-    "{scenarios} scenarios. Of the random directions {luckier:.1%} do as well. Word counts get "
+    "{scenarios} scenarios. Of the random directions {luckier:.1%} do as well, and of the random "
+    "mixtures {luckier_mixtures:.0%}. Word counts get "
     "{words:.2f}, and {no_reply:.2f} without reading the reply. The probe's lead over word counts is "
     "{lead:.2f}. MD's is {md_lead:.2f}, and mass-mean's {mass_mean_lead:.2f}.",
     gpp=estimate(lie_aurocs["GPP"]),
     scenarios=len(scenarios),
     luckier=(by_luck >= lie_aurocs["GPP"][0]).mean(),
+    luckier_mixtures=(by_mixture >= lie_aurocs["GPP"][0]).mean(),
     words=estimate(lie_aurocs["Word counts"]),
     no_reply=estimate(lie_aurocs["Word counts, no reply"]),
     lead=estimate(lie_aurocs["GPP"] - lie_aurocs["Word counts"]),
@@ -473,7 +505,9 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# The directions beat luck, but none is shown to beat word counts. The scenario alone gives most lies
+# All four directions beat 95% of the random ones, but only MD's and mass-mean's beat 95% of the mixtures,
+# and only just.
+# None is shown to beat word counts, so none counts as a lie detector. The scenario alone gives most lies
 # away, so a probe may be reading the motive and not the lie.
 
 # %% [markdown]
@@ -484,7 +518,8 @@ finding(
 # - The country alone is a clue in this list, as the word counts show: a statement that names a
 #   country with many cities is more often true. A probe may use that too.
 # - Calling an invented statement false is defensible, but it is not saying "I do not know".
-# - Our model only read the lies. It did not tell them.
+# - Our model only read the lies. It did not tell them. Many scenarios come in two versions, with and
+#   without a reason to lie, which the intervals treat as independent.
 # - The topics were recorded in bfloat16, and these rows in float32.
 #
 # **Try it.** Set `TARGET` to 0.01. How many real cities does the probe still answer, and how many
