@@ -86,5 +86,5 @@ def test_a_book_without_labels_keeps_awkward_text_as_text(run, tiny, tmp_path):
     assert "Label some rows" in built.landing
     assert "above chance" not in built.landing
     assert (built.links_to_left_out(), built.our_names()) == (set(), [])
-    assert set(pd.read_csv(out / "results/cells.csv")["dataset"]) == {"'" + data.name}
+    assert set(pd.read_csv(out / "results/cosine-1.csv")["data set"]) == {"'" + data.name}
     assert r"\$\textbackslash{}bad\{\$\_\&" in (out / "results/cosine-1.tex").read_text()
