@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import probebook as pb
 from probebook import recorded
 from probebook.store.activations import Activations
 
@@ -31,6 +32,41 @@ def test_a_recording_is_what_its_name_says(recording):
     assert all(np.isfinite(states).all() for states in stored.states.values())
     answered = 0 if stored.zero_shot is None else np.isfinite(stored.zero_shot).all((1, 2)).sum()
     assert answered == {"encoder": 0, "decoder": 1000, "encoder-decoder": 200}[about["kind"]]
+
+
+@pytest.mark.parametrize("chat", recorded.CONFIRMATION_CHAT, ids=lambda r: r.data)
+def test_a_chat_recording_repeats_the_first_pairs_and_is_not_taken_for_the_whole(chat):
+    (cell,) = pb.load_cells(chat.model, chat.data)
+    assert cell.X.shape == (1000, 1, 2, 960)
+    assert not recorded.find(chat.model, chat.data).chat
+    whole, again = cell.activations, Activations.load(chat.path)
+    assert (whole.provenance["chat_template"], again.provenance["chat_template"]) == (False, True)
+    hashes, repeated = np.array(whole.hashes), np.array(again.hashes)
+    np.testing.assert_array_equal(repeated[again.train], hashes[whole.train][:50])
+    np.testing.assert_array_equal(repeated[~again.train], hashes[~whole.train][:100])
+
+
+def test_the_confirmation_set_is_read_only_when_asked_for_as_it_was_recorded(monkeypatch):
+    def extract_all(*_):
+        raise LookupError
+
+    monkeypatch.setattr("probebook.extraction.jobs.extract_all", extract_all)
+    asked = recorded.CONFIRMING, "rte"
+    assert pb.load_cells(*asked, layer=21, sample_seed=1)[0].X.shape == (1000, 1, 2, 960)
+    for options in [{"sample_seed": 2}, {"sample_seed": 1, "chat_template": True}]:
+        with pytest.raises(LookupError):
+            pb.load_cells(*asked, layer=21, **options)
+    with pytest.raises(LookupError):
+        pb.load_cells(*asked, sample_seed=1)  # The last layer was not recorded.
+
+
+def test_the_ten_templates_share_their_questions_labels_and_split():
+    first, *others = (Activations.load(one.path) for one in recorded.TEN_TEMPLATES)
+    assert (first.train.sum(), first.labels.sum(), len(set(first.rows))) == (600, 500, 1000)
+    for other in others:
+        for name in ("rows", "labels", "train"):
+            np.testing.assert_array_equal(getattr(other, name), getattr(first, name))
+    assert len({one.hashes[0] for one in (first, *others)}) == 10
 
 
 @pytest.mark.journey

@@ -1,9 +1,12 @@
 """`probebook record`, with tiny models in the place of the recorded ones."""
 
 import json
+import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from transformers import AutoTokenizer
 
 import probebook as pb
 from probebook import recorded
@@ -71,3 +74,23 @@ def test_templates_share_rows_that_fit_the_longest_and_pass_the_audit(two_models
 def test_a_name_that_matches_nothing_lists_the_recordings(two_models, run):
     status, _, errors = run("record", "sst", "--out", "new")
     assert (status, "bert--boolq" in errors) == (1, True)
+
+
+def test_a_chat_recording_holds_the_first_pairs_of_each_split_through_the_template(
+    two_models, run, tmp_path, monkeypatch
+):
+    shutil.copytree(tmp_path / "lab" / "gpt2", tmp_path / "lab" / "tuned")
+    tokenizer = AutoTokenizer.from_pretrained("lab/tuned")
+    tokenizer.chat_template = "{% for m in messages %}the dog {{ m.content }} {% endfor %}"
+    tokenizer.save_pretrained("lab/tuned")
+    whole = recorded.Recording("lab/tuned", "boolq", seed=1, max_tokens=28)
+    monkeypatch.setattr(recorded, "LARGER", [whole, replace(whole, chat=True, first=(3, 5))])
+    monkeypatch.setattr(recorded, "REVISIONS", {"lab/tuned": None})
+
+    status, out, errors = run("record", "--larger", "tuned", "--data-dir", ".", "--out", "new")
+    assert status == 0, errors
+    plain, chat = (Activations.load(tmp_path / path) for path in out.split())
+    assert chat.rows[chat.train].tolist() == plain.rows[plain.train][:3].tolist()
+    assert chat.rows[~chat.train].tolist() == plain.rows[~plain.train][:5].tolist()
+    assert not np.allclose(chat.zero_shot, plain.zero_shot[np.isin(plain.rows, chat.rows)])
+    assert run("audit", *out.split(), "--model", "lab/tuned", "--data-dir", ".")[0] == 0

@@ -65,6 +65,7 @@ def larger_headers() -> dict[str, Facts]:
             "revision": recorded.REVISIONS[recording.model],
             "data": recording.data,
             "dtype": "float32",
+            "chat_template": recording.chat,
             "seed": recording.seed,
             "too_long": too_long,
             "examined": examined,
@@ -105,6 +106,8 @@ def _file_tables(headers: Iterable[Facts]) -> str:
         )
         model = header["model"].split("/")[-1]
         data = header["data"].replace("_", " ").replace("+", " + ")  # So that it can wrap.
+        if header.get("chat_template"):
+            data += ", as a chat"
         too_long = ""
         if "examined" in header:
             too_long = f"{header['too_long']:,} of {header['examined']:,}"

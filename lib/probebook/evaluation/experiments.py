@@ -127,7 +127,8 @@ def _usual_datasets(model: str) -> list[str]:
 def _load_subject(model: str, data: str, layer: int | None, options: dict[str, Any]) -> list[Cell]:
     """Load a cell for each part of one model on one data set."""
     recordings = [one for one in recorded.LARGER if (one.model, one.data) == (model, data)]
-    paths = [recording.path for recording in recordings]
+    # One in the chat format holds only part of the sample, and is loaded by its path.
+    paths = [recording.path for recording in recordings if not recording.chat]
     if model == truth.MODEL and data in truth.TOPICS:
         paths = [recorded.larger_folder() / truth.file_name(data)]
         layer = truth.READ_AT if layer is None else layer

@@ -43,8 +43,11 @@ def record(
             source = _open_source(recording.data, recording.template, data_dir)
             pairs = [source.pair(pair.row, sample.seed) for pair in sample.pairs]
             sample = replace(sample, source=source, pairs=pairs)
+        if recording.first:
+            sample = _first_pairs(sample, *recording.first)
+        revision = recorded.REVISIONS[recording.model]
         activations = extract_pairs(
-            Model(recording.model, revision=recorded.REVISIONS[recording.model]),
+            Model(recording.model, revision=revision, chat_template=recording.chat),
             sample,
             max_tokens=recording.max_tokens,
             layer=recording.layer,
@@ -69,6 +72,18 @@ def recorded_sample(recording: recorded.Recording, data_dir: Path | None) -> Sam
 
     size = default_size(recording.data)
     return draw(first, size=size, seed=recording.seed, fits=fits_every_template)
+
+
+def _first_pairs(sample: Sample, training: int, test: int) -> Sample:
+    """Keep so many of a sample's first training pairs and of its first test pairs, in order."""
+    of_each = [np.flatnonzero(sample.train)[:training], np.flatnonzero(~sample.train)[:test]]
+    kept = np.sort(np.concatenate(of_each))
+    return replace(
+        sample,
+        pairs=[sample.pairs[k] for k in kept],
+        train=sample.train[kept],
+        groups=None if sample.groups is None else sample.groups[kept],
+    )
 
 
 def _with_same_sample(recording: recorded.Recording) -> tuple[recorded.Recording, ...]:

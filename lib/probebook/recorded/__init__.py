@@ -1,7 +1,7 @@
 """The activations behind the published book: which ones there are, and where they lie."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,7 +71,9 @@ class Subject(NamedTuple):
 class Recording:
     """One recorded file, and the settings that it was extracted with.
 
-    `template` is a number in `TEMPLATES`, from 1. Without it, the data set's own is used.
+    `template` is a number in `TEMPLATES`, from 1. Without it, the data set's own is used. With
+    `chat`, the pairs go through the model's chat template. `first` keeps only so many of the
+    sample's first training pairs, and of its first test pairs.
     """
 
     model: str
@@ -81,11 +83,14 @@ class Recording:
     seed: int = SEED
     max_tokens: int = MAX_TOKENS
     template: int | None = None
+    chat: bool = False
+    first: tuple[int, int] | None = None
 
     @property
     def file_name(self) -> str:
         template = f"--template-{self.template:02}" if self.template else ""
-        return f"{self.model.partition('/')[2]}--{self.data}{template}.safetensors"
+        chat = "--chat" if self.chat else ""
+        return f"{self.model.partition('/')[2]}--{self.data}{template}{chat}.safetensors"
 
     @property
     def path(self) -> Path:
@@ -100,10 +105,12 @@ RECORDINGS = (
 )
 # These go in a clone's recordings/, and not in the wheel.
 CONFIRMATION = tuple(Recording(CONFIRMING, data, layer=21, seed=1) for data in GRID_DATASETS)
+# Some of the same pairs again, to ask that model in the format that it was tuned on.
+CONFIRMATION_CHAT = tuple(replace(one, chat=True, first=(50, 100)) for one in CONFIRMATION)
 TEN_TEMPLATES = tuple(
     Recording(T5_LARGE, "boolq", max_tokens=144, template=k + 1) for k in range(len(TEMPLATES))
 )
-LARGER = (*CONFIRMATION, *TEN_TEMPLATES)
+LARGER = (*CONFIRMATION, *CONFIRMATION_CHAT, *TEN_TEMPLATES)
 
 
 def larger_folder() -> Path:
