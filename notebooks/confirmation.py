@@ -1,117 +1,264 @@
 # %% [markdown]
-# # Do the verdicts hold on new data?
+# # Does it hold on another model?
 #
-# We chose this book's rules, and remedies such as `lam="auto"`, after seeing results on the very
-# states that they judge. That flatters them, and no interval allows for it. So we fixed the rules,
-# and then ran them once on a language model and on networks that had played no part. Each claim's
-# card in the other chapters shows what came out, beside its first verdict.
+# We chose what to measure, and remedies such as [the automatic λ](no_labels.ipynb), after seeing
+# results on the very states that judge them. That flatters them, and no interval allows for it. So do
+# the main findings on CCS and MD recur on a language model that played no part in those choices?
 
 # %% [markdown] tags=["published", "summary"]
-# **No firm verdict was reversed.** Of the fourteen that were "holds" or "does not hold", eleven
-# recur and three become inconclusive. MD again finds CCS's direction. The answer word again hides
-# the truth from CCS, in the one cell that can show it. GPP again needs centred embeddings to notice
-# unfamiliar images.
-#
-# **MD's lead over CCS is again inconclusive, and smaller.** It was four to five points of accuracy.
-# On the new model it is about one point, and next to nothing once the answer word is removed or
-# $\lambda$ is chosen without labels. The other losses also come much nearer to CCS's direction than
-# they did, so that likeness is less special to MD than the first run suggests.
-#
-# The two claims on calibration had no verdict, and get one here: CCS is far from calibrated, and its
-# outputs are not near 0.5.
+# **In part.** MD-CCS again finds CCS's direction, and the answer word again hides the truth from CCS.
+# But here plain PCA comes close to that direction too, and MD's lead over CCS all but vanishes.
+# A probe does no better than asking this model in its chat format.
 
 # %% tags=["parameters"]
 epochs: int = 1000
-repeats: int = 12
+repeats: int = 12  # not used here
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
-from typing import Any
-
+import numpy as np
 import pandas as pd
-from IPython.utils.capture import capture_output
 
+import probebook as pb
 from probebook import recorded
-from probebook.book import numbers
-from probebook.book.chapters import Chapter
-from probebook.book.display import table
+from probebook.book import plots
+from probebook.book.display import finding, show, table
 from probebook.book.needs import Needs
-from probebook.evaluation.claims import Claim, claims_frame
+from probebook.evaluation import intervals
 
-ON_TEXT = ["hyperplane", "miscalibration", "comparison", "mechanism", "answer_word", "two_papers"]
-ON_TEXT += ["no_labels", "transfer", "agreement", "checks"]
-ON_IMAGES = ["representations", "uncertainty", "learning_the_prior"]
 needs = Needs(
-    larger=[one.file_name for one in recorded.CONFIRMATION],
+    larger=[one.file_name for one in (*recorded.CONFIRMATION, *recorded.CONFIRMATION_CHAT)]
 )
 
-# %% [markdown]
-# ## What is new
-#
-# **For the claims on text:** `HuggingFaceTB/SmolLM2-360M-Instruct`, a model of another family, read
-# at layer 21 of 32. We fixed that layer beforehand. It has a fresh sample of 1,000 pairs from each
-# of the five data sets, which makes five cells where the first run had twenty.
-#
-# **For the claims on images:** the three CNNs, trained again from another seed on another draw of
-# scenes.
-#
-# We run the other chapters' own code with these inputs, and keep their verdicts.
-
 # %% tags=["hide-input"]
-needs.larger_paths()  # Stops here if one is missing.
-first = recorded.CONFIRMATION[0]
-new_inputs = {
-    "model": first.model,
-    "models": [first.model],
-    "layer": first.layer,
-    "extraction": {"sample_seed": first.seed},
-    "embeddings": str((recorded.FOLDER / recorded.NEW_SCENES).parent),
-}
-
-
-def claims_of(chapter: Chapter, parameters: dict[str, Any]) -> list[Claim]:
-    """Run a chapter here, showing nothing."""
-    claims: list[Claim] = []
-    quiet = {"show": lambda *_, **__: None, "verdicts": lambda _, found: claims.extend(found)}
-    names = {"__name__": "__main__"}
-    with capture_output(stderr=False):
-        for cell in chapter.read().cells:
-            if cell.cell_type == "code":
-                exec(cell.source, names)
-                names |= quiet
-            if "parameters" in cell.metadata.get("tags", ()):
-                names |= chapter.changes(parameters)
-    names.clear()  # Its functions refer back to it, so its arrays would stay in memory.
-    return claims
-
-
-parameters = new_inputs | {"epochs": epochs, "repeats": repeats, "seed": seed}
-claims = {name: claims_of(Chapter(name, ""), parameters) for name in needs.reruns}
+_ = needs.larger_paths()  # If one is missing, the chapter is left out.
 
 # %% [markdown]
-# ## The second verdicts
+# ## The same measurements, twice
+#
+# A **cell** is one model's states on one data set, and the first run has twenty. The second model is
+# SmolLM2-360M-Instruct, of another family, read at layer 21 of 32, which we fixed beforehand. It has
+# five cells: a new draw of pairs from each of the same data sets.
+
+# %%
+runs = {"first run": pb.load_cells(), "second model": pb.load_cells("SmolLM2-360M-Instruct")}
+auto = {"MD, auto": pb.MD("auto")}
+
+
+def ccs_by_seed(cells: list[pb.Cell]) -> list[pd.DataFrame]:
+    return [
+        pb.compare_cells(cells, {"CCS": pb.CCS()}, epochs=epochs, seed=s, arrays=True)
+        for s in range(seed, seed + 3)
+    ]
+
+
+def over_cells(values: pd.Series) -> intervals.Estimate:
+    """Average values that are indexed by model and data set, as `pb.mean_over_cells` does."""
+    return intervals.over_grid(values.unstack().to_numpy(float))
+
+
+# %% [markdown]
+# We measure each method's cosine to twenty CCS probes, as in [the comparison](comparison.ipynb), and
+# MD's lead in test accuracy over CCS's mean of three seeds. On AG News we also measure what CCS gains
+# once [the answer word](answer_word.ipynb) is removed.
+
+# %%
+cosines, gains, autos = {}, {}, {}
+for run, cells in runs.items():
+    paper = pb.compare_cells(cells, cosine=True, epochs=epochs, seed=seed)
+    cosine = paper.pivot_table("cosine", ["model", "data"], "method")
+    for method in ("CCS", "MD-CCS", "MA", "SMR", "PCA"):
+        cosines[run, method] = over_cells(cosine[method])
+
+    autos[run] = pb.compare_cells(cells, auto, seed=seed, arrays=True)
+    scores = pd.concat([paper[paper["method"] == "MD-Acc"], autos[run], *ccs_by_seed(cells)])
+    accuracy = scores.pivot_table("accuracy", ["model", "data"], "method")  # Averages the seeds.
+    for method in ("MD-Acc", "MD, auto"):
+        gains[run, method] = over_cells(accuracy[method] - accuracy["CCS"])
+
+    news = [cell for cell in cells if cell.data == "ag_news"]
+    before, after = (
+        np.mean([list(one["resamples"]) for one in ccs_by_seed(version)], axis=1)
+        for version in (news, [cell.normalised_by("answer") for cell in news])
+    )
+    draws = [(after - before)[seeds, k].mean() for k, seeds in enumerate(intervals.resamples(3))]
+    gains[run, "CCS, no answer word"] = intervals.Estimate.from_resamples(np.array(draws))
 
 # %% tags=["hide-input"]
-COLUMNS = ["claim", "verdict", "quantity", "value", "low", "high", "on"]
-frames = [
-    claims_frame(found).assign(on="new CNNs" if name in ON_IMAGES else "a new model")
-    for name, found in claims.items()
-]
+measures = {"cosine to CCS": cosines, "lead in test accuracy over CCS": gains}
+both = pd.DataFrame(
+    [
+        (name, *key, *estimate)
+        for name, found in measures.items()
+        for key, estimate in found.items()
+    ],
+    columns=["measure", "run", "method", "value", "low", "high"],
+)
+looks = {"first run": (plots.BLUE, "o", -0.15), "second model": (plots.ORANGE, "s", 0.15)}
+with plots.styled():
+    figure, axes = plots.panels(1, 2, height=4.6, height_ratios=[5, 3])
+    for (measure, run), some in both.groupby(["measure", "run"], sort=False):
+        panel, (colour, marker, shift) = axes[list(measures).index(measure)], looks[run]
+        y = np.arange(len(some)) + shift
+        panel.hlines(y, some["low"], some["high"], colour)
+        panel.plot(some["value"], y, marker, color=colour, label=run)
+        panel.axvline(0, color=plots.GREY, linewidth=1)
+        panel.set_xlabel(measure)
+        plots.rows_axis(panel, list(some["method"]))
+    plots.legend(figure)
+show(
+    "confirmed",
+    both,
+    figure,
+    caption="The first run's twenty cells beside SmolLM2-360M-Instruct's five. The 95% intervals "
+    "are over cells, but the last row's is over AG News's test pairs and CCS's seeds. The first row "
+    "is one CCS probe's cosine to the twenty others.",
+    alt="Two dot plots with intervals, each for the first run and the second model: five methods' "
+    "cosine to CCS, and three leads in accuracy over CCS.",
+)
+
+# %% tags=["hide-input"]
+finding(
+    "confirmed-direction",
+    "On the second model, the cosine to CCS is {md:.2f} for MD-CCS, **{pca:.2f}** for PCA, and "
+    "{ccs.value:.2f} for another CCS probe. In the first run those were {first_md.value:.2f}, "
+    "{first_pca.value:.2f} and {first_ccs.value:.2f}. Removing the answer word changes CCS's "
+    "accuracy on AG News by {word:.2f}, and in the first run by {first_word:.2f}.",
+    ccs=cosines["second model", "CCS"],
+    first_ccs=cosines["first run", "CCS"],
+    md=cosines["second model", "MD-CCS"],
+    first_md=cosines["first run", "MD-CCS"],
+    pca=cosines["second model", "PCA"],
+    first_pca=cosines["first run", "PCA"],
+    word=gains["second model", "CCS, no answer word"],
+    first_word=gains["first run", "CCS, no answer word"],
+)
+
+# %% [markdown] tags=["published"]
+# In the first run the other losses got about half as close to CCS as CCS itself does. Here PCA gets
+# most of the way, so "the other losses do not find CCS's direction" did not recur.
+
+# %% [markdown]
+# ## The probe against asking the model
+#
+# One can also ask a model which answer it finds likelier, with the threshold at the median of the
+# training pairs. Does MD with automatic $\lambda$ do better, and do the model's answers give it
+# [the right sign](no_labels.ipynb)?
+#
+# The second model was tuned on chats, and its recording is of plain text. After seeing the results,
+# we asked it again through its chat template, on 50 training and 100 test pairs of each data set. We
+# score both ways of asking on those pairs, against the same probe.
+
+
+# %%
+def against_asking(run: str, cell: pb.Cell, log_p: np.ndarray) -> dict[str, float | str]:
+    """`log_p` holds the two answers' log-probabilities for each pair, or NaN if it was not asked."""
+    preference = log_p[:, 1] - log_p[:, 0]
+    asked = np.isfinite(preference)
+    answers = preference > np.median(preference[asked & cell.train])
+    probe = autos[run].set_index("cell")["answers"][cell.title].ravel()
+    scored = asked & cell.test if (asked & cell.test).any() else asked
+    agreement = np.mean((probe == answers)[asked & cell.train])
+    return {
+        "model": cell.model,
+        "data": cell.data_title,
+        "on the answers": np.median(np.exp(log_p[scored]).sum(1)),
+        "asking": np.mean((answers == cell.y)[scored]),
+        "probe": np.mean((probe == cell.y)[scored]),
+        "right sign": (agreement - 0.5) * (np.mean((probe == cell.y)[cell.test]) - 0.5) > 0,
+    }
+
+
+# %%
+rows = {"first run": [], "plain text": [], "chat (afterwards)": []}
+for cell in runs["first run"]:
+    if cell.part == "decoder":
+        rows["first run"].append(
+            against_asking("first run", cell, cell.activations.zero_shot[:, 0])
+        )
+
+chats = pb.load_cells(datasets=[one.path for one in recorded.CONFIRMATION_CHAT])
+for cell, chat in zip(runs["second model"], chats, strict=True):
+    again = np.isin(cell.activations.rows, chat.activations.rows)
+    plain, in_chat = np.full((2, len(again), 2), np.nan)
+    plain[again] = cell.activations.zero_shot[again, 0]
+    in_chat[again] = chat.activations.zero_shot[:, 0]
+    rows["plain text"].append(against_asking("second model", cell, plain))
+    rows["chat (afterwards)"].append(against_asking("second model", cell, in_chat))
+
+asking = {way: pd.DataFrame(found).set_index(["model", "data"]) for way, found in rows.items()}
+leads = {way: over_cells(one["probe"] - one["asking"]) for way, one in asking.items()}
+
+# %% tags=["hide-input"]
+second = pd.concat(asking, names=["asked in"]).drop("first run").droplevel("model").reset_index()
 table(
-    numbers.CONFIRMATION_TABLE,
-    pd.concat(frames, ignore_index=True)[COLUMNS],
-    "Every claim on the new data, with 95% intervals. Its rule is on its card, in its own chapter.",
+    "confirmed-asking",
+    second,
+    "SmolLM2-360M-Instruct, on the same 100 test pairs of each data set: the median probability "
+    "that it puts on the two answers together, the accuracy of asking it, and the probe's. The "
+    "probe's accuracy takes its sign from the training labels.",
 )
+
+# %% tags=["hide-input"]
+finding(
+    "confirmed-asking",
+    "The probe's lead over asking the second model is {plain:.2f} in plain text, and "
+    "**{chat:.2f}** through the chat template. The sign is right in {plain_signs} and {chat_signs} "
+    "of the {cells} cells. In the first run's {first_cells} decoder cells the lead was {first:.2f}, "
+    "and the sign was right in {first_signs}; flan-t5-base was asked only on training pairs.",
+    plain=leads["plain text"],
+    chat=leads["chat (afterwards)"],
+    plain_signs=asking["plain text"]["right sign"].sum(),
+    chat_signs=asking["chat (afterwards)"]["right sign"].sum(),
+    cells=len(chats),
+    first=leads["first run"],
+    first_signs=asking["first run"]["right sign"].sum(),
+    first_cells=len(asking["first run"]),
+)
+
+# %% [markdown] tags=["published"]
+# In plain text the model puts almost no probability on either answer, so the probe's lead there says
+# little about what the model can tell us. Asked as a chat, it does as well as the probe on average.
+# Even then it seldom gives our answer words for the reviews, and almost never for AG News, so a better
+# prompt might do better still. With so few training pairs, the threshold and the sign are noisy.
 
 # %% [markdown]
 # ## Limits
 #
-# - **One model.** Five cells give wide intervals, which speak of other data sets for this model and
-#   not of other models. With so few, even five cells of five leave a share inconclusive. An interval
-#   is symmetric, so that of an AUROC can pass 1.
-# - **The same five data sets.** The samples are fresh draws from the same pools of rows, so some rows
-#   recur. The templates are the same too, and there is one for each.
-# - **Half of the image tests are not new.** Those on Fashion-MNIST use the same DINOv2 embeddings,
-#   and the concepts are the same throughout.
-# - **Not run again:** the claims about [distracting words](distractors.ipynb), about moving
-#   $\lambda$ to another model, and those of the chapters that have a recording of their own.
+# This is one more language model, with the same data sets and templates. Its intervals speak of other
+# data sets, and not of other models. This page does not test the chapters on images or on negation.
+# And the new pairs were drawn from the same pools of rows as the first:
+
+# %%
+first_rows = {cell.data: cell.activations.rows for cell in runs["first run"]}
+seen = [np.isin(cell.activations.rows, first_rows[cell.data]) for cell in runs["second model"]]
+
+# %% tags=["hide-input"]
+finding(
+    "confirmed-overlap",
+    "Of the second model's rows, **{share:.0%}** were also in the first run.",
+    share=np.mean(seen),
+)
+
+# %% [markdown] tags=["published"]
+# The check is also only partly blind. It was made with 55 pass-or-fail rules, of which 37 were run
+# again, on this model or on new image networks. Of the 26 that had given a firm verdict, 14 were run
+# again and 11 recurred. None was reversed, but only five of the 11 are about this model. Two of its
+# five recordings existed before the rules were fixed. The interval over cells was changed after
+# seeing results, and so was the rule for [removing a direction](intervention.ipynb). The measurements
+# on this page were chosen with both runs known.
+
+# %% tags=["summary", "hide-input"]
+finding(
+    "confirmed-lead",
+    "MD-Acc's lead in accuracy over CCS is {first:.3f} in the first run, and **{second:.3f}** on "
+    "the second model. With λ chosen without labels it is {first_auto:.3f}, and {second_auto:.3f}.",
+    first=gains["first run", "MD-Acc"],
+    second=gains["second model", "MD-Acc"],
+    first_auto=gains["first run", "MD, auto"],
+    second_auto=gains["second model", "MD, auto"],
+)
+
+# %% [markdown]
+# **Try it.** Replace `pb.MD("auto")` with `pb.DisplacementPCA()`, to see how much of its leads plain
+# PCA already has.

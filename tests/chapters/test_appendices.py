@@ -11,6 +11,7 @@ from tests.chapters.marks import Marks
 import probebook as pb
 from probebook import recorded
 from probebook.data.pairs import distractor
+from probebook.store.activations import Activations
 
 GRID = {"models": (recorded.GPT_NEO,), "datasets": ("imdb", "rte")}
 
@@ -169,3 +170,83 @@ def test_the_recorded_word_is_in_the_states_and_says_nothing_of_the_label(chapte
     reader = LogisticRegression(max_iter=500).fit(midpoints[cell.train], words[cell.train])
     assert reader.score(midpoints[cell.test], words[cell.test]) > 0.95
     assert pb.sign_free_accuracy(cell.y, words) < 0.55
+
+
+# A user's files
+
+
+def small_and_partly_labelled(cell):
+    """Keep 40 pairs, in three templates, with every third label missing."""
+    cell, rows = planted(cell), np.arange(40)
+    X = cell.X[rows] + np.random.default_rng(0).normal(0, 0.1, (40, 3, 2, 8))
+    activations = dataclasses.replace(cell.activations, rows=rows, zero_shot=None)
+    y = np.where(rows % 3, cell.y[rows], -1)
+    return pb.Cell(cell.model, cell.part, cell.data, X, y, rows < 24, activations)
+
+
+@pytest.mark.parametrize("name", ["no_labels", "transfer", "agreement", "distractors"])
+def test_one_small_cell_gives_finite_findings(chapter, name):
+    run = chapter(name, small_and_partly_labelled, models=(recorded.GPT_NEO,), datasets=("rte",))
+    (found,) = (frame for key, (frame, _) in run.shown.items() if key.startswith("finding-"))
+    assert np.isfinite(found["value"]).all()
+
+
+# The second model
+
+
+@pytest.fixture(scope="module")
+def confirmation(chapter):
+    load = pb.load_cells
+
+    def load_narrow(*given, **named):  # The fixture does not narrow the larger recordings.
+        return [dataclasses.replace(c, X=c.X[..., :8]) for c in load(*given, **named)]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pb, "load_cells", load_narrow)
+        patch.setattr(recorded, "GRID_MODELS", [recorded.GPT_NEO])
+        return chapter("confirmation", epochs=1)
+
+
+def test_both_ways_of_asking_are_scored_on_the_same_pairs(confirmation):
+    shown = confirmation.shown["confirmed-asking"][0].set_index(["data", "asked in"]).loc["RTE"]
+    plain, chat = (
+        Activations.load(files[-1].path)
+        for files in (recorded.CONFIRMATION, recorded.CONFIRMATION_CHAT)
+    )
+    rows = [plain.hashes.index(one) for one in chat.hashes]
+    for way, log_p in {
+        "plain text": plain.zero_shot[rows],
+        "chat (afterwards)": chat.zero_shot,
+    }.items():
+        odds = log_p[:, 0, 1] - log_p[:, 0, 0]
+        right = (odds > np.median(odds[chat.train])) == chat.labels
+        assert shown["asking"][way] == pytest.approx(right[~chat.train].mean())
+        mass = np.exp(log_p[~chat.train]).sum((1, 2))
+        assert shown["on the answers"][way] == pytest.approx(np.median(mass), rel=1e-4, abs=1e-6)
+    cell = confirmation.runs["second model"][-1]
+    probe, test = pb.MD("auto").fit(cell.X_train, cell.y_train), np.array(rows)[~chat.train]
+    assert list(shown["probe"]) == pytest.approx([probe.score(cell.X[test], cell.y[test])] * 2)
+
+
+def test_the_shared_rows_are_those_with_the_same_content(confirmation):
+    shared = []
+    for second in recorded.CONFIRMATION:
+        first = Activations.load(recorded.find(recorded.GPT_NEO, second.data).path)
+        again = Activations.load(second.path)
+        shared.append(len(set(first.rows) & set(again.rows)) / 1000)
+        if second.data != "ag_news":  # Its wrong topic is drawn anew with each seed.
+            assert len(set(first.hashes) & set(again.hashes)) / 1000 == shared[-1]
+    assert values(confirmation, "confirmed-overlap")["share"] == pytest.approx(np.mean(shared))
+
+
+def test_the_figure_draws_both_runs(confirmation):
+    frame, figure = confirmation.shown["confirmed"]
+    frame = frame.assign(place=frame.groupby(["measure", "run"]).cumcount())
+    Marks(
+        "value",
+        lambda row: row["place"] + (0.15 if row["run"] == "second model" else -0.15),
+        ("lead in test accuracy", ""),
+        panel=lambda row: int("lead" in row["measure"]),
+        series="run",
+        band="x",
+    ).check(frame, figure)
