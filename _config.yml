@@ -40,6 +40,7 @@ sphinx:
     autodoc_typehints: none
     default_role: code
     napoleon_use_ivar: true
+    napoleon_attr_annotations: false  # NumPy's types have no page here to link to.
     strip_signature_backslash: true  # Or direction_ would lose its underscore.
     myst_heading_anchors: 3
     html_static_path: [book/_static]

@@ -79,7 +79,7 @@ with plots.styled():
     figure, (panel,) = plots.panels(height=3.8)
     looks = {"hue": "method", "style": "method"}
     seaborn.scatterplot(likeness, x="cosine", y="agreement", **looks, s=45, alpha=0.85, ax=panel)
-    panel.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
+    panel.axhline(0.5, color=plots.GREY, linestyle=":", label="unrelated answers")
     panel.set(xlabel="cosine to CCS", ylabel="agreement with CCS on test pairs", xlim=(-0.03, 1.03))
     panel.get_legend().remove()
     plots.legend(figure)

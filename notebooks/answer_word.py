@@ -148,7 +148,7 @@ with plots.styled():
             colour, marker = looks[way]
             panel.hlines(range(len(some)), some["low"], some["high"], colour)
             panel.plot(some["accuracy"], range(len(some)), marker, color=colour, ms=5, label=way)
-        panel.axvline(0.5, color=plots.GREY, linestyle=":", label="chance")
+        plots.mark_chance(panel, [cell for cell in mixed if cell.title == title])
         panel.set_title(title, fontsize=10)
         plots.rows_axis(panel, list(some["method"]))
     for panel in panels[len(mixed) :]:

@@ -21,7 +21,7 @@ import scipy.stats
 import seaborn
 
 import probebook as pb
-from probebook.book import plots, scores
+from probebook.book import plots
 from probebook.book.display import finding, say, show, table
 from probebook.book.needs import Needs
 from probebook.book.report import note_on_unifiedqa
@@ -113,7 +113,7 @@ if len(both) >= 5:
         seaborn.scatterplot(
             both, x="flatness", y="accuracy", hue="model", style="model", s=55, ax=panel
         )
-        for level in {scores.chance(cell) for cell in cells if cell.labelled}:
+        for level in {cell.chance for cell in cells if cell.labelled}:
             panel.axhline(level, color=plots.GREY, linestyle=":", label="chance")
         panel.set(xlim=(-0.03, 1.03), ylim=(min(0.4, both["accuracy"].min() - 0.03), 1.03))
         panel.set(xlabel="flatness, on the training pairs", ylabel="MD's test accuracy")

@@ -114,7 +114,7 @@ def dots(table: pd.DataFrame, label: str, chance: bool = False) -> Figure:
             panel.plot(row["paper"], y, "s", c=plots.GREY, fillstyle="none", label="the paper's")
         panel.plot(row["ours"], y, "o", color=plots.BLUE, label="ours")
         if chance:
-            panel.axvline(0.5, color=plots.GREY, linestyle=":", label="chance")
+            plots.mark_chance(panel, cells)
         panel.set_title(str(model))
         plots.rows_axis(panel, list(row["method"]))
     for panel in axes[groups.ngroups :]:

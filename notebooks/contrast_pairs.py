@@ -284,8 +284,9 @@ if cell.labelled:
     finding(
         "first-probe",
         "For {cell}, CCS picks the true statement of a test pair with an accuracy "
-        "of {accuracy:.2f}, where guessing gives 0.5. Labels tell it only which of its two answers "
-        "to call true.",
+        "of {accuracy:.2f}, where chance is {chance:.2f}. Labels tell it only which of its two "
+        "answers to call true.",
+        chance=cell.chance,
         cell=cell.title,
         accuracy=scores["Sides apart"],
     )

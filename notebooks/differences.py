@@ -90,7 +90,7 @@ table(
     "readings",
     results[["method", "cosine", "accuracy", "low", "high"]].rename(columns=columns),
     f"Each loss as the text and as the code has it, for {cell.title}. The accuracy is on test "
-    "pairs, where guessing gives 0.5.",
+    f"pairs, where chance is {cell.chance:.2f}.",
 )
 
 # %% [markdown] tags=["published"]

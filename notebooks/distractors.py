@@ -129,7 +129,7 @@ with plots.styled():
         panel.hlines(y, some["low"], some["high"], colour)
         panel.plot(some["accuracy"], y, marker, color=colour, markersize=5, label=f"the {target}")
     for panel, condition in zip(axes, conditions, strict=True):
-        panel.axvline(0.5, color=plots.GREY, linestyle=":", label="chance")
+        panel.axvline(0.5, color=plots.GREY, linestyle=":", label="a coin")
         panel.set(title=condition, xlim=(0.45, 1.05), xticks=[0.5, 1])
         plots.rows_axis(panel, names)
     axes[1].set_xlabel("test accuracy")

@@ -185,7 +185,8 @@ finding(
 finding(
     "figure-1-cell",
     "For {cell}, the hyperplane's accuracy is {hyperplane:.2f}, and that of ranking is "
-    "{ranking:.2f}. Guessing gives 0.5.",
+    "{ranking:.2f}. Chance is {chance:.2f}.",
+    chance=example.chance,
     cell=example.title,
     hyperplane=example_scores["hyperplane"],
     ranking=example_scores["ranking"],
@@ -232,7 +233,7 @@ card(
 # %% [markdown]
 # A card like this one says whether we see a claim of the paper on the states that we have. Whether
 # it would hold for other models and data sets is a second question. `pb.mean_over_cells` answers
-# that with an **interval over cells**, which treats our models and data sets as samples.
+# that with an **interval over cells**, which treats the models and data sets as samples.
 #
 # We also ask whether the gain is special to CCS. For comparison we take the direction from the mean
 # false statement to the mean true one, which uses the labels and is called **mass-mean**.

@@ -103,7 +103,7 @@ def by_layer(sweep: pd.DataFrame, levels: dict[str, float]) -> Figure:
 
 
 if labelled:
-    levels = {scores.title(cell): scores.chance(cell) for cell in layered}
+    levels = {scores.title(cell): cell.chance for cell in layered}
     caption = (
         "Accuracy on the test rows at each layer. A ring marks the layer that the training rows "
         "chose, which need not be the highest point."

@@ -238,7 +238,7 @@ def lines(column: str) -> list[tuple]:
         ([0, 3], [of["random"][column].mean()] * 2, plots.GREY, "random", "dot"),
     ]
     if column == "accuracy":
-        drawn.append(([0, 3], [0.5, 0.5], plots.INK, "chance", "dashdot"))
+        drawn.append(([0, 3], [cell.chance] * 2, plots.INK, "chance", "dashdot"))
     return drawn
 
 

@@ -264,7 +264,8 @@ table(
         columns=["probe", "accuracy", "low", "high"],
     ),
     "Accuracy on whole test pairs, as max(a, 1 − a), averaged over all the models and data sets. "
-    "Chance is one half, and the intervals are over test pairs and seeds.",
+    f"Chance is {np.mean([cell.chance for cell in cells]):.2f}, and the intervals are over test "
+    "pairs and seeds.",
 )
 
 # %% tags=["hide-input"]

@@ -338,7 +338,7 @@ def check_plot() -> Figure:
             panel.hlines(y, dots["low"], dots["high"], colour)
             panel.plot(dots["value"], y, marker, color=colour, markersize=5, label=f"α = {alpha}")
         plots.rows_axis(panel, list(names))
-    accuracy.axvline(0.5, color=plots.GREY, linestyle=":", label="chance")
+    plots.mark_chance(accuracy, cells)
     near.set(xlabel="share near 0.5", xlim=(-0.05, 1.05))
     accuracy.set(xlabel="accuracy")
     plots.legend(figure)

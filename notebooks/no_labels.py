@@ -72,7 +72,7 @@ with plots.styled():
     figure, (panel,) = plots.panels(height=1.3 + 0.24 * len(cells))
     looks = {"hue": "method", "style": "method", "size": "method", "sizes": [140, 65, 24]}
     seaborn.scatterplot(scores, x="accuracy", y="cell", **looks, ax=panel)
-    panel.axvline(0.5, color=plots.GREY, linestyle=":", label="chance")
+    plots.mark_chance(panel, cells)
     plots.rows_axis(panel, list(scores["cell"].unique()))
     panel.set(xlabel="test accuracy", ylabel="")
     panel.get_legend().remove()

@@ -248,7 +248,7 @@ for _, winner in winners.drop_duplicates(["cell", "reader"]).iterrows():
         if title != winner["cell"]:
             accuracy, count = scores.transfer(probes[winner["reader"]], source, target, normalise)
             names = (winner["reader"], winner["cell"], target.data_title)
-            rows.append((*names, *accuracy, scores.chance(target), count))
+            rows.append((*names, *accuracy, target.chance, count))
 columns = ["probe", "trained on", "tested on", "accuracy", "low", "high", "chance", "test rows"]
 carried = pd.DataFrame(rows, columns=columns).dropna()
 

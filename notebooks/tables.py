@@ -56,7 +56,7 @@ results = pb.compare_cells(cells, probes, cosine=True, epochs=epochs, seed=seed,
 #
 # ## Accuracies
 #
-# These are $\max(a, 1 - a)$, for a test accuracy $a$, so none is below the chance level of one half.
+# These are $\max(a, 1 - a)$, for a test accuracy $a$, so none is below one half.
 # Bold marks the highest before rounding, apart from Supervised. The heat map's CSV also has each
 # entry's 95% interval, and its accuracy when the training labels choose the sign.
 

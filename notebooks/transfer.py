@@ -110,7 +110,7 @@ with plots.styled():
         "dashes": False,
     }
     seaborn.lineplot(means, x="labels", y="accuracy", **looks, errorbar=None, ax=panel)
-    panel.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
+    plots.mark_chance(panel, cells, "y")
     plots.log_axis(panel, counts, "labelled training pairs")
     panel.set_ylabel("test accuracy")
     panel.get_legend().remove()

@@ -68,8 +68,6 @@ def _start(app: Sphinx, config: Config) -> None:
     site = Site(run, config.probebook_command_helps)
     site.arrange_sidebar(config.external_site_map)
     config.html_theme_options.update(repository_buttons(published=run.published))
-    # Napoleon would link the type of each of Cell's attributes, and NumPy's have no page here.
-    config.napoleon_attr_annotations = False
     app.connect("source-read", site.rewrite_page)
     app.connect("build-finished", site.write_files)
 

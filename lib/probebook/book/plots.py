@@ -28,6 +28,7 @@ from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
 
 from probebook.errors import notify
+from probebook.evaluation.cells import Cell
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE = "#0072b2"
@@ -132,6 +133,12 @@ def lambda_axis(axes: Axes) -> None:
     ticks = (0, 0.5, 0.9, 0.99, 0.999)
     axes.set_xticks(lambda_position(ticks), [f"{tick:g}" for tick in ticks])
     axes.set(xlabel="λ", xlim=(-0.12, 3.12))
+
+
+def mark_chance(axes: Axes, cells: Sequence[Cell], axis: str = "x") -> None:
+    """Draw a dotted line at the cells' mean chance level, on the axis of accuracy."""
+    draw = axes.axvline if axis == "x" else axes.axhline
+    draw(float(np.mean([cell.chance for cell in cells])), color=GREY, linestyle=":", label="chance")
 
 
 def rows_axis(axes: Axes, names: Sequence[str]) -> None:

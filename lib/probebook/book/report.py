@@ -102,7 +102,7 @@ def _accuracies(cell: Cell, frame: pd.DataFrame) -> Paragraph:
     """Give one cell's accuracies, first at the chosen layers, and any reason to doubt them."""
     rows = frame[frame["cell"] == scores.title(cell)].dropna(subset="value")
     has_signal = not scores.winners(rows).empty
-    said = Paragraph(values={"cell": scores.title(cell), "chance": scores.chance(cell)})
+    said = Paragraph(values={"cell": scores.title(cell), "chance": cell.chance})
 
     clauses: list[str] = []
     for row in scores.headlines(rows).to_dict("records"):

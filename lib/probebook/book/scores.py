@@ -20,7 +20,7 @@ from sklearn.base import clone
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import intervals, loading
 from probebook.evaluation.cells import Cell, check_same_model, with_distinct_titles
-from probebook.evaluation.comparison import NO_ESTIMATE, _aligned_states, _seen_in_training
+from probebook.evaluation.comparison import NO_ESTIMATE, aligned_states, seen_in_training
 from probebook.evaluation.experiments import compare_cells
 from probebook.evaluation.fitting import choose_layer
 from probebook.evaluation.intervals import Estimate
@@ -151,11 +151,6 @@ def _choose_layer(activations: Activations, probe: PairProbe, part: str, normali
 # The test
 
 
-def chance(cell: Cell) -> float:
-    """Return the accuracy of always giving the commoner label of the test rows."""
-    return float(max(cell.y_test.mean(), 1 - cell.y_test.mean()))
-
-
 def wilson(share: float, rows: int) -> Estimate:
     """Return a share of this many rows, with Wilson's 95% interval."""
     _, low, high = intervals.share(np.arange(rows) < round(share * rows))
@@ -166,8 +161,8 @@ def _against_chance(accuracy: float, rows: int, cell: Cell) -> dict[str, Any]:
     """Return an accuracy with its interval, and the binomial p of so many right answers by luck."""
     independent = max(round(rows / _rows_worth_one(cell)), 1)
     right = round(accuracy * independent)
-    p = scipy.stats.binomtest(right, independent, chance(cell), alternative="greater").pvalue
-    return wilson(accuracy, rows)._asdict() | {"chance": chance(cell), "rows": rows, "p": p}
+    p = scipy.stats.binomtest(right, independent, cell.chance, alternative="greater").pvalue
+    return wilson(accuracy, rows)._asdict() | {"chance": cell.chance, "rows": rows, "p": p}
 
 
 def _rows_worth_one(cell: Cell) -> float:
@@ -313,7 +308,7 @@ def transfer(probe: PairProbe, source: Cell, target: Cell, normalise: str) -> tu
     """
     if (source.part, source.layer) in stored_layers(target):
         target = at_layer(target, source.part, source.layer)
-    test = target.test & ~_seen_in_training(source, target)
+    test = target.test & ~seen_in_training(source, target)
     try:
         check_same_model([source, target])
     except ProbebookError:
@@ -322,7 +317,7 @@ def transfer(probe: PairProbe, source: Cell, target: Cell, normalise: str) -> tu
     if not test.any() or (source.activations is None) != (target.activations is None):
         return NO_ESTIMATE, 0
     source, target = source.normalised_by(normalise), target.normalised_by(normalise)
-    answers = source.fit(clone(probe)).predict(_aligned_states(source, target)[test])
+    answers = source.fit(clone(probe)).predict(aligned_states(source, target)[test])
     return intervals.share(answers == target.y[test]), int(test.sum())
 
 

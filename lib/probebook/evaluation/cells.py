@@ -201,6 +201,11 @@ class Cell:
         """The labels of the test rows."""
         return self.y[self.test]
 
+    @property
+    def chance(self) -> float:
+        """The accuracy of always giving the commoner label of the test rows."""
+        return float(max(self.y_test.mean(), 1 - self.y_test.mean()))
+
     def folds(self, count: int = 3, seed: int = 0) -> list[Mask]:
         """Divide the training rows for cross-validation. Each fold is a mask over all the rows.
 

@@ -112,7 +112,7 @@ class CellResult:
     def test(self) -> Mask:
         """The rows to score: the cell's test rows, less any that the methods were trained on."""
         if self.source:
-            return self.cell.test & ~_seen_in_training(self.source.cell, self.cell)
+            return self.cell.test & ~seen_in_training(self.source.cell, self.cell)
         return self.cell.test
 
     @property
@@ -173,7 +173,7 @@ class CellResult:
         return float(np.mean([roc_auc_score(y, of_one_probe) for of_one_probe in margins]))
 
 
-def _seen_in_training(source: Cell, target: Cell) -> Mask:
+def seen_in_training(source: Cell, target: Cell) -> Mask:
     """Mark the rows of `target` that `source` trains on, themselves or through their group."""
     if not (source.activations and target.activations):
         return np.zeros(len(target.y), bool)
@@ -272,7 +272,7 @@ def _fit_and_predict(
     predictions: list[dict[str, Tensors]] = [{} for _ in targets]
     if not estimators:
         return predictions
-    queries = np.concatenate([_aligned_states(source, target) for target in targets])
+    queries = np.concatenate([aligned_states(source, target) for target in targets])
     boundaries = np.cumsum([len(target.y) for target in targets])[:-1]
     for name, estimator in estimators.items():
         if custom.needs_labels(estimator) and not source.labelled:
@@ -286,7 +286,7 @@ def _fit_and_predict(
     return predictions
 
 
-def _aligned_states(source: Cell, target: Cell) -> Floats:
+def aligned_states(source: Cell, target: Cell) -> Floats:
     """Move the target's states to the source's mean and, for pairs, to its spread.
 
     An estimator keeps the source's normalisation. On these states, that has the effect which the

@@ -346,8 +346,8 @@ def _over_grid(values: pd.Series) -> tuple[Estimate, str]:
     no_interval = Estimate(values.mean(), np.nan, np.nan)
     if len(values) < 2:
         return no_interval, (
-            "An interval over cells needs at least two. For one cell, the table's own low and high "
-            "are an interval over its test rows."
+            "There is no interval over cells, which needs at least two. These results speak of one "
+            "model on one data set."
         )
     grid = values.unstack("data")
     gaps = np.argwhere(grid.isna().to_numpy())
