@@ -13,7 +13,7 @@ from probebook.store.activations import Activations
 
 OUR_NAMES = re.compile(
     r"flan-t5|T5-base|GPT-Neo|DeBERTa|SmolLM|IMDB|BoolQ|AG News|Amazon|\bRTE\b|"
-    r"our recordings|our models",
+    r"\bour (recordings|models)",
     re.IGNORECASE,
 )
 # The paper used some of the same data sets. These pages list what it and others did.
