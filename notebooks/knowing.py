@@ -30,7 +30,7 @@ from probebook.evaluation import intervals
 from probebook.evaluation.intervals import Estimate
 from probebook.gpp.posterior import Measures
 from probebook.recorded import truth
-from probebook.steering.knowing_recording import KNOWING
+from probebook.store.tensorfile import KNOWING
 
 needs = Needs(larger=[truth.KNOWING, truth.PROBE, *truth.TOPIC_FILES])
 recording_file, probe_file, *topic_files = needs.larger_paths()

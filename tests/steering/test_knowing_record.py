@@ -7,7 +7,7 @@ import pytest
 import probebook as pb
 from probebook.recorded import truth
 from probebook.steering import knowing_recording
-from probebook.steering.knowing_recording import KNOWING
+from probebook.store.tensorfile import KNOWING
 
 COLUMNS = ["object_1", "object_2", "correct", "negation"]
 REAL = [

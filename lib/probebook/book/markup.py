@@ -87,7 +87,7 @@ def frame_html(frame: pd.DataFrame) -> str:
         # A narrow table has room for the interval on the value's own line.
         small = '<small class="beside">' if len(columns) <= 4 else "<small>"
         columns[estimated] = [
-            f"{value} {small}{low} to {high}</small>"
+            f"{value} {small}{low} to {high}</small>" if low else value
             for value, low, high in zip(columns[estimated], lows, highs, strict=True)
         ]
     header = [str(name) for name in columns]

@@ -30,9 +30,7 @@ from probebook.probes.inputs import Floats
 from probebook.recorded import truth
 from probebook.steering.interventions import Push
 from probebook.steering.verdicts import Question, TrueFalseTask
-from probebook.store.tensorfile import Format, Tensors, read_cached, write_cached
-
-KNOWING = Format("a recording of cities and replies", "probebook.knowing", 1)
+from probebook.store.tensorfile import KNOWING, Tensors, read_cached, write_cached
 
 # The files that the rows come from, each with the repository that has it.
 _FILES = {

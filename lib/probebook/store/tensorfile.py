@@ -97,6 +97,7 @@ class Format:
 ACTIVATIONS = Format("an activation file", "probebook", 1, newest=3)
 EMBEDDINGS = Format("a file of image embeddings", "probebook.embeddings", 1)
 PROBE = Format("a saved probe", "probebook.probe", 1, newest=4)
+KNOWING = Format("a recording of cities and replies", "probebook.knowing", 1)
 _CACHED = Format("an entry of the cache", "probebook.cached", 1)
 
 
