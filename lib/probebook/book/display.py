@@ -78,7 +78,7 @@ def show(
     _show_html(markup.paragraph(caption, "legend"))
 
 
-def finding(name: str, sentence: str, **values: float | str | Estimate | pd.Series) -> None:
+def finding(name: str, sentence: str, /, **values: float | str | Estimate | pd.Series) -> None:
     """Show a paragraph with this run's numbers in it, as `sentence.format(**values)` writes it.
 
     A value may be an `Estimate`, or a table's row with the columns low and high. Then "{lead:.2f}"
