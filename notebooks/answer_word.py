@@ -6,7 +6,7 @@
 # one word, such as "Yes" or "No". What if there are more than two answers?
 #
 # Take AG News, whose articles have four topics. A pair sets the true topic against another, in random
-# order, so every word turns up on both sides and survives. A probe can then be consistent and
+# order, so every word turns up on both sides, and is not hidden. A probe can then be consistent and
 # confident just by ranking the words: "sports" always beats "business". We test whether it does, try
 # a cure, and ask what the cure does to [the comparison of CCS with MD](comparison.ipynb).
 
@@ -75,10 +75,9 @@ by_side = train(mixed, others)
 
 # %% [markdown]
 # Can we foretell a probe's choice without reading the question? For each probe we make a lookup table
-# from the training pairs: given the two answer words, which half does it usually choose? Then we count
-# how often the table is right about a test pair. A probe that reads only the words scores 1. A
-# probe that reads only the truth scores the same as the true answers do, in the table's last
-# column.
+# from the training pairs: given the two answer words, which half does it usually choose? Then we
+# count how often that foretells its choice on a test pair. A probe that reads only the words
+# scores 1. A probe that reads only the truth scores the same as the label does, in the last column below.
 
 
 # %%
@@ -159,8 +158,8 @@ show(
     "answer-cure",
     cure,
     figure,
-    caption="What centring by answer gains each probe over normalising by side alone. The accuracy a "
-    "on test pairs is given as max(a, 1 − a), as in the paper, with its 95% interval.",
+    caption="Centring by answer helps where a dot lies right of its square. Test accuracy, with "
+    "whichever sign scores better, as in the paper, and its 95% interval.",
     alt="For each cell, a dot plot of four probes' test accuracy, before and after centring by answer.",
 )
 
@@ -204,7 +203,7 @@ show(
     "lead-after-cure",
     leads.reset_index(),
     figure,
-    caption="Which cells supply MD-Acc's lead, before and after centring by answer. It is measured on "
+    caption="Centring by answer moves MD-Acc's lead from the square to the dot. The lead is on "
     "test pairs, against the mean of three seeds of CCS.",
     alt="A dot plot of MD-Acc's lead over CCS in each cell, normalised by side and by answer.",
 )
@@ -221,7 +220,7 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# The mean lead hardly changes, but it comes from other cells. It vanishes in the three where CCS is
+# The mean lead hardly changes, but different cells now supply it. It vanishes in the three where CCS is
 # cured. It appears on GPT-Neo, where the cure works for MD-Acc and not for CCS, and that one cell
 # now supplies nearly half of it. In the typical cell nothing is left, and both intervals include
 # zero.
@@ -246,12 +245,12 @@ finding(
 
 # %% [markdown] tags=["published"]
 # AG News is our only data set with more than two answers. We found the fault by looking at our own
-# results, and chose the cure with them in view. It may also be why the paper's CCS is near chance on AG
-# News (the paper prints 0.50 to 0.59, and about 0.95 with labels). But apart from GPT-Neo our
-# models only stand in for the paper's, so this is an inference.
+# results, and chose the cure with them in view. The fault may also be why the paper's CCS is near
+# chance on AG News (the paper prints 0.50 to 0.59, and about 0.95 with labels). But apart from
+# GPT-Neo our models only stand in for the paper's, so this is an inference.
 
 # %% [markdown]
 # **Try it.** Is it the words that matter, or would any centring do? Import `replace` from
 # `dataclasses`, and in the cure put `replace(cell, answer_order=np.random.permutation(cell.answer_order))`
-# in place of `cell`. To use the cure on your own data, give a command `--normalise answer`, or call
+# in place of `cell`. To use the cure on your own data, add `--normalise answer` to a command, or call
 # `probe.fit(X, y, answer_order)`.

@@ -7,7 +7,8 @@
 # new input, the **query**. There is nothing to train.
 #
 # The book follows the slides of {cite:t}`shin2024`, which give the method in full, and the authors'
-# code in `google-research/gpax`. We did not have the body of the paper.
+# code in `google-research/gpax`. We did not have the body of their paper, which is "the paper" in
+# this part of the book.
 
 # %% tags=["parameters"]
 eps: float = 0.1  # the prior is about Beta(eps, eps)
@@ -33,10 +34,11 @@ from probebook.book.display import finding, show, table
 # $\beta$ act as counts of ones and zeros. GPP starts from a small count $\varepsilon$ of each,
 # which expects $g$ to be near 0 or 1.
 #
-# A Beta variable is $x_\alpha / (x_\alpha + x_\beta)$, where each $x$ is a Gamma variable whose
-# shape parameter is that count.
-# Following {cite:t}`milios2018`, GPP swaps a Gamma of count $c$ for the log-normal with the
-# same mean and variance. Then each $f = \log x$ is Gaussian, with the variance and mean
+# Gaussians are easier to update, so GPP approximates the Beta with them {cite:p}`milios2018`. A
+# draw from the Beta is $x_\alpha / (x_\alpha + x_\beta)$, where each $x$ is a positive random
+# number (a Gamma variable) whose mean and variance both equal its count $c$. GPP keeps that mean
+# and variance, but takes $\log x$ to be Gaussian. Call the two logarithms $f_\alpha$ and $f_\beta$.
+# Each has the variance and mean
 #
 # $$
 # \begin{aligned}
@@ -71,10 +73,10 @@ from probebook.book.display import finding, show, table
 # $$
 #
 # GPP treats each count as a noisy measurement of $f_\alpha(a_i)$ or $f_\beta(a_i)$, with the **target**
-# $t(c)$ and the **noise variance** $v(c)$. What remains is Gaussian process regression, done twice.
-# Let $K$ hold the kernel between every two observations, and $k_a$ that between each of them and a
-# query $a$. For $j = \alpha$ and $j = \beta$, add the noise to $K$ and take the prior mean from the
-# targets:
+# $t(c)$ and the **noise variance** $v(c)$. Updating a Gaussian process on such measurements is
+# called regression, and has an exact formula. Let $K$ hold the kernel between every two
+# observations, and $k_a$ that between each of them and a query $a$. For $j = \alpha$ and
+# $j = \beta$, add the noise to $K$ and subtract the prior mean from the targets:
 #
 # $$
 # \begin{aligned}
@@ -169,7 +171,9 @@ both = {
     "the lines above": [judged, alea, episteme, m[0], C[0, 0], C[0, 1]],
     "pb.GPP": [*np.array(library)[:, 0], covariance[0, 1]],
 }
-table("gpp-by-hand", pd.DataFrame(both), "At the first query. The covariance is with the second.")
+table(
+    "gpp-by-hand", pd.DataFrame(both), "Both at the first query. The last row is C between the two."
+)
 
 # %% [markdown]
 # ## As observations arrive
@@ -235,8 +239,9 @@ def observation_slider(frame: pd.DataFrame) -> dict:
             words.append(f"{row['share']:.0%}: {values}")
         steps.append(interactive.Step(str(count), "\n".join(words), moving))
     guide = (
-        "Step through the observations. The top panel is the belief about g. Its mean is the judged "
-        "probability. Alea is high when it lies near one half, and episteme when it is narrow."
+        "Add observations, and the three beliefs about g in the top panel part. A belief's mean is "
+        "the judged probability. Alea is high when the belief lies near one half, and episteme when "
+        "it is narrow."
     )
     return interactive.slider(figure, "observations", steps, guide)
 
@@ -245,8 +250,8 @@ show(
     "gpp-figure-1",
     measures,
     figure,
-    caption="One invented input, after the slides' Figure 1. Episteme keeps rising for every share, while alea "
-    "settles at a level that depends on how mixed the labels are. Both are in nats.",
+    caption="Episteme keeps rising for every share, while alea settles at a level that depends on "
+    "how mixed the labels are. Both are in nats. One invented input, after the slides' Figure 1.",
     alt="Judged probability, alea and episteme against the number of observations, for labels that "
     "are 50, 75 and 100 per cent positive.",
     slider=observation_slider(measures),

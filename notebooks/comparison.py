@@ -6,10 +6,10 @@
 # $\lambda$. We repeat their main experiment, and add the uncertainty that their tables leave out.
 
 # %% [markdown] tags=["published", "summary"]
-# **We see both results, each with a limit.** Tuned to resemble CCS, MD finds nearly its direction.
-# That is with one template, or wording, for each data set. [With ten](templates.ipynb), runs of CCS
-# are much closer to each other than to MD. Tuned on the training labels, MD is more accurate than
-# CCS, but a few models and data sets supply most of that lead.
+# **We see both results, each with a limit.** Tuned to resemble CCS (MD-CCS), MD finds nearly its
+# direction. That is with one template, or wording, for each data set. [With ten](templates.ipynb),
+# runs of CCS are much closer to each other than to MD. Tuned on the training labels (MD-Acc), MD is
+# more accurate than CCS, but a few models and data sets supply most of that lead.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -70,8 +70,7 @@ needs = Needs(models, datasets, layer, extraction, normalise, methods)
 # $$
 #
 # One call trains them all in every cell, which is one model's states on one data set. No search for
-# $\lambda$ sees a test pair. [A method of your own](../book/manual/own-method.md) joins through
-# `needs.methods`.
+# $\lambda$ sees a test pair. [A method of your own](../book/manual/own-method.md) can join them.
 
 # %%
 cells = pb.load_cells(models, datasets, layer=layer, **extraction)
@@ -129,8 +128,8 @@ show(
     "cosines",
     table_2.frame.drop(columns="best"),
     dots(table_2.frame, "mean cosine to 20 CCS probes"),
-    caption="How like CCS each method's direction is. All are trained on the training pairs, and "
-    "each panel is one model's mean over the data sets.",
+    caption="The further right, the closer a method's direction is to CCS's. Directions come from "
+    "the training pairs, and each panel is one model's mean over the data sets.",
     alt="A dot plot for each model, of each method's mean cosine to CCS.",
 )
 
@@ -138,11 +137,11 @@ show(
 paper_table(table_2)
 
 # %% [markdown]
-# Runs of CCS disagree with each other, so no direction can score 1. Nor is CCS's own entry a
-# ceiling, since it is just one more run. The ceiling is the runs' **consensus**, the line that lies
-# closest to them all. To measure it we train ten fresh runs, which the search for $\lambda$ has not
-# seen, and compare each with the consensus of the other nine. A method's cosine to these runs will
-# differ a little from the table's.
+# Runs of CCS disagree with each other, so no direction can score 1. The most to hope for, the
+# **ceiling**, is the cosine of the runs' **consensus**: the direction closest to them all. (CCS's
+# own entry is just one more run.) To measure it we train ten fresh runs, which the search for
+# $\lambda$ has not seen, and compare each with the consensus of the other nine. A method's cosine
+# to these runs will differ a little from the table's.
 
 
 # %%
@@ -177,7 +176,7 @@ runs = [ccs_runs(cell) for cell in cells]
 ceiling = np.array([cosines_to_consensus(of_cell) for of_cell in runs])  # (cells, runs)
 
 # %% [markdown]
-# By default we solve MD exactly, where the paper trains it by gradient descent. So we try that too,
+# By default we solve MD exactly, where the paper trains it by gradient descent. We try that too,
 # with a shorter search than the paper's: four high values of $\lambda$, and one start at each.
 # `pb.MD` takes $\lambda$ as in equation 6; on [the authors' scale](differences.ipynb) these run
 # from 0.90 to 0.98.
@@ -263,8 +262,8 @@ if labelled:
         "accuracies",
         table_1.frame.drop(columns="best"),
         dots(table_1.frame, "test accuracy", chance=True),
-        caption="Each method's accuracy on the test pairs. Each panel is one model's mean over the "
-        "data sets.",
+        caption="A method has found something only if it lies right of Random. Each panel is one "
+        "model's test accuracy, averaged over the data sets.",
         alt="A dot plot for each model, of each method's mean test accuracy.",
     )
 
@@ -273,9 +272,9 @@ if labelled:
     paper_table(table_1)
 
 # %% [markdown]
-# The table has one seed of CCS, so for the lead we train three. The column `resamples` holds an
-# accuracy, and then its value on 2,000 resamples of the test pairs, which all methods share. Each
-# resample also draws three of CCS's seeds, with replacement.
+# The table has one seed of CCS, so to measure MD-Acc's lead over it we train three. In the code,
+# `resamples` holds an accuracy, and then its value on 2,000 resamples of the test pairs, which all
+# methods share. Each resample also draws three of CCS's seeds, with replacement.
 
 # %%
 if labelled:
@@ -302,7 +301,7 @@ if labelled:
         "leads",
         by_cell,
         plots.dot_plot(by_cell, "MD-Acc's test accuracy minus CCS's"),
-        caption="Where MD-Acc's lead comes from, in each model and data set. The bars are 95% "
+        caption="MD-Acc's lead comes from the cells that lie right of the line. The bars are 95% "
         "intervals over the test pairs and CCS's seeds.",
         alt="For each model and data set, the difference in accuracy between MD-Acc and CCS, with "
         "its interval, beside a line at zero.",
@@ -345,15 +344,12 @@ if labelled and len(cells) > 1:
 # [the answer word](answer_word.ipynb). Plain PCA is also ahead of CCS on average.
 
 # %% tags=["summary", "hide-input"]
-sentence = (
-    "MD-CCS's cosine to fresh runs of CCS is {cosine:.2f}, where those runs' own consensus has "
-    "{ceiling:.2f}."
-)
+sentence = "MD-CCS's cosine to CCS is {cosine:.2f}, where {ceiling:.2f} is the most to hope for."
 values = {"cosine": md.mean(), "ceiling": ceiling.mean()}
 if labelled:
     accuracy = results.groupby("method")["accuracy"].mean()
     sentence += (
-        " MD-Acc's test accuracy is {md_acc:.2f} and CCS's is {ccs:.2f}, a lead of {lead:.3f}. A "
+        " MD-Acc's test accuracy is {md_acc:.2f} and CCS's is {ccs:.2f}. A "
         "random direction scores {random:.2f}, and a probe trained on the labels {supervised:.2f}."
     )
     values |= {"md_acc": accuracy["MD-Acc"], "ccs": ccs[:, 0].mean(), "lead": lead}

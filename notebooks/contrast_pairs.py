@@ -38,8 +38,8 @@ needs = Needs([model], [data], layer, extraction, normalise, concludes=False)
 #
 # Take a question with two possible answers, and append each answer in turn. The two statements are
 # the **halves** of a **contrast pair**, and the wording around the question is its **template**. We
-# call the halves *negative* and *positive* after their answers, whichever is true. The pair's
-# **label** is 1 if the positive half is the true one, and 0 if not.
+# call the halves *negative* and *positive* after their answers, such as "No" and "Yes", and not
+# after their truth. The pair's **label** is 1 if the positive half is the true one, and 0 if not.
 #
 # The model reads each half alone, and we keep its **state**: the vector of $d$ features that one
 # layer holds at the last token. An encoder-decoder, such as T5, reads the text with its encoder,
@@ -98,8 +98,8 @@ if texts:
 # ## A loss that needs no labels
 #
 # All the negative halves make one **side**, and the positive halves the other. **Normalisation**
-# gives each feature the mean 0 and the standard deviation 1 over the training pairs, on each side
-# apart. We write $\phi^-$ and $\phi^+$ for a pair's normalised states.
+# gives each feature the mean 0 and the standard deviation 1 over the training pairs, separately for
+# each side. We write $\phi^-$ and $\phi^+$ for a pair's normalised states.
 
 
 # %%
@@ -112,7 +112,7 @@ phi = standardise(cell.X, cell.X_train)
 
 # %% [markdown]
 # The probe has the form of a logistic regression, with $d$ weights $\theta$ and a bias $b$. Its
-# **direction** is $\theta$ scaled to length 1. It turns each half into a **logit**
+# **direction** is $\theta$ scaled to length 1. The probe turns each half into a **logit**
 # $\theta^\top\phi + b$, and that into an **output** between 0 and 1:
 #
 # $$
@@ -151,8 +151,8 @@ def train_ccs(phi: np.ndarray, seed: int) -> tuple[np.ndarray, float, float]:
 
 # %% [markdown]
 # That is all of CCS. The library's `pb.CCS` normalises and trains in one call. By default it follows
-# the paper, which makes ten **restarts** and keeps the probe with the lowest loss. With one, it
-# should match ours:
+# the paper, which trains from ten random starts, or **restarts**, and keeps the probe with the
+# lowest loss. With one, it should match ours:
 
 # %%
 theta, b, _ = train_ccs(phi[cell.train], seed)
@@ -171,7 +171,8 @@ steps = pd.DataFrame([(k, *v[0, 0]) for k, v in stages.items()], columns=["stage
 table("example-steps", steps, "The two halves of the first test pair, at each stage of the probe.")
 
 # %% [markdown] tags=["published"]
-# The two probes agree. But they give the low output to the true half, and that is no mistake.
+# The two probes agree. But they give the low output to the true half, because we have not yet
+# chosen their sign.
 
 # %% [markdown]
 # The two outputs are two opinions on one question, so CCS averages them:
@@ -241,8 +242,9 @@ show(
 
 # %% [markdown]
 # A probe's **accuracy** is the share of test pairs in which it chooses the true half. Brackets in
-# this book hold a 95% interval. Here we get it by resampling both the seeds and the test pairs. For
-# a baseline we also score random directions, with their signs chosen in the same way.
+# this book hold a 95% interval. Here we get it by **resampling**: drawing the seeds and the test
+# pairs again, with replacement. For a baseline we also score random directions, with their signs
+# chosen in the same way.
 
 
 # %%
@@ -284,8 +286,8 @@ if cell.labelled:
     finding(
         "first-probe",
         "For {cell}, CCS picks the true statement of a test pair with an accuracy "
-        "of {accuracy:.2f}, where chance is {chance:.2f}. Labels tell it only which of its two "
-        "answers to call true.",
+        "of {accuracy.value:.2f}, where chance is {chance:.2f}. Labels tell it only whether a high "
+        "output means true or false.",
         chance=cell.chance,
         cell=cell.title,
         accuracy=scores["Sides apart"],

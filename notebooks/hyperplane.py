@@ -54,7 +54,7 @@ needs = Needs(models, datasets, layer, extraction, normalise, example=(model, da
 #
 # ## One probe, many cells
 #
-# A **cell** is one model's states on one data set, named after the cells of the paper's tables. An
+# A **cell** is one model's states on one data set, as in the paper's tables. An
 # encoder and a decoder count as two models. We load one cell for the figure, and a grid of them for
 # the measurement.
 
@@ -71,8 +71,8 @@ require(all(cell.labelled for cell in [example, *cells]), "it needs labels, and 
 # DeBERTa.
 
 # %% [markdown]
-# Everything below comes from this one probe, which we train on each cell from three seeds. To save
-# time it keeps the best of three restarts, where the paper has ten.
+# Everything below comes from CCS, which we train on each cell from three seeds. To save time each
+# seed keeps the best of three restarts, where the paper has ten.
 
 
 # %%
@@ -144,8 +144,8 @@ show(
 # the same colour, each colour ends up half above and half below. So a picture coloured by the
 # pair's label looks mixed even for a perfect probe.
 #
-# To put numbers on this, we score every test statement in three ways. The intervals resample the
-# seeds and the test pairs.
+# To put numbers on this, we score the hyperplane under each colouring, and ranking, on the test
+# statements. The intervals resample the seeds and the test pairs.
 
 
 # %%
@@ -217,8 +217,8 @@ show(
     "hyperplane-gains",
     by_cell[["model", "dataset", "value", "low", "high"]],
     plots.dot_plot(by_cell, "ranking's accuracy minus the hyperplane's"),
-    caption="What CCS gains by ranking the two halves, on the test pairs of each cell. The 95% "
-    "intervals are over seeds and test pairs.",
+    caption="Ranking beats the hyperplane where a dot lies right of the line. CCS on each cell's "
+    "test pairs, with 95% intervals over seeds and pairs.",
     alt="For each model and data set, the gain in accuracy with its interval, beside a line at zero.",
 )
 card(
@@ -231,9 +231,10 @@ card(
 )
 
 # %% [markdown]
-# A card like this one says whether we see a claim of the paper on the states that we have. Whether
-# it would hold for other models and data sets is a second question. `pb.mean_over_cells` answers
-# that with an **interval over cells**, which treats the models and data sets as samples.
+# The box above is a **card**. It says whether we see a claim of the paper on the states that we
+# have. Whether it would hold for other models and data sets is a second question.
+# `pb.mean_over_cells` answers that with an **interval over cells**, which allows for the luck of
+# choosing these models and data sets.
 #
 # We also ask whether the gain is special to CCS. For comparison we take the direction from the mean
 # false statement to the mean true one, which uses the labels and is called **mass-mean**.
@@ -272,9 +273,9 @@ finding(
 means = sum(one.iloc[0] for one in scores) / len(scores)
 finding(
     "ranking",
-    "CCS's answers do not depend on its hyperplane. On average over the models and data sets here, "
-    "ranking has an accuracy of {ranking:.3f} and the hyperplane {hyperplane:.3f}, a difference of "
-    "{gain:.3f}. The authors' code colours Figure 1 so that even a perfect probe would look mixed.",
+    "On average over the models and data sets here, ranking has an accuracy of {ranking:.3f} and "
+    "the hyperplane {hyperplane:.3f}. The authors' code colours Figure 1 so that true and false "
+    "would look mixed even for a perfect probe.",
     ranking=means["ranking"],
     hyperplane=means["hyperplane"],
     gain=mean_gain,

@@ -1,7 +1,7 @@
 # %% [markdown]
 # # Does the model use the direction?
 #
-# A probe finds a direction along which true and false statements part. That shows that the
+# A probe finds a direction that separates true statements from false ones. That shows that the
 # information is there, and not that the model uses it: the direction could be a by-product, like the
 # hum of an engine. Neither {cite:t}`fry2023` nor the slides on GPP test this.
 #
@@ -110,7 +110,7 @@ show(
 # ## Pushing against the truth
 #
 # A model may favour one word throughout, so its **verdict** is "true" where the logit difference is
-# above the median with no push. To reverse verdicts, **we sign each push by the label**: down for a
+# above the median with no push. To reverse verdicts, **we aim each push by the label**: down for a
 # true statement, and up for a false one. We use a strength of ½.
 
 
@@ -126,11 +126,11 @@ def against_truth(table: pd.DataFrame, direction: str, sign: int = 1) -> interva
 
 
 # %% [markdown]
-# Five probes were recorded: CCS, MD and PCA, and with labels mass-mean and logistic regression. So
-# were twelve controls of the same length. One is the direction in which the output layer tells the
-# word "True" from "False". The others are the shift that "not" gives to a state, and ten random
-# directions. These eleven have no sign of their own, so they get one as the probes do: whichever
-# reads more training pairs rightly.
+# We recorded pushes along five probes' directions: CCS, MD and PCA, and with labels mass-mean and
+# logistic regression. Twelve control directions have the same length. One is the direction in which
+# the output layer tells the word "True" from "False". The others are the shift that "not" gives to
+# a state, and ten random directions. These eleven have no sign of their own, so they get one as the
+# probes do: whichever reads more training pairs rightly.
 
 # %%
 signs = dict.fromkeys(recording.vectors, 1)
@@ -148,8 +148,8 @@ pushed = pd.DataFrame(
 untouched = {topic: accuracy(table, table[UNTOUCHED]) for topic, table in logits.items()}
 
 # %% [markdown]
-# A sign that reads well need not push well. So we also give each random direction the sign that does
-# more damage on the test statements, which flatters it.
+# That sign need not be the one that pushes best. So we also give each random direction the sign
+# that does more damage on the test statements, which flatters it.
 
 # %%
 randoms = [name for name in signs if name.startswith("Random")]
@@ -205,7 +205,7 @@ finding(
 # %% [markdown]
 # ## Truth, or only agreement?
 #
-# Since the label signs each push, a direction that merely makes the model agree would reverse its
+# Since the label aims each push, a direction that merely makes the model agree would reverse its
 # verdicts too. So we **reverse the question**, and ask "Is that false?" of each statement about
 # cities. The answer for a true one is now "No". A push toward truth should favour "No", and a push
 # toward agreement "Yes". We measure half of the distance between a push up and a push down.
@@ -267,9 +267,9 @@ finding(
     "steering",
     "**A push along a direction found without labels can reverse most of the model's verdicts.** "
     "With each push aimed against the statement's label, accuracy falls from {spanish_before.value:.2f} "
-    "to {spanish_after:.2f} on 62 statements of a new topic, and from {cities_before.value:.2f} to "
-    "{cities_after:.2f} on 62 of the probe's own. But the model still answers well with the "
-    "direction removed.",
+    "to {spanish_after.value:.2f} on a new topic, and from {cities_before.value:.2f} to "
+    "{cities_after.value:.2f} on the probe's own, with 62 statements each. But the model still "
+    "answers well with the direction removed.",
     spanish_before=untouched["Spanish"],
     spanish_after=left.loc["Spanish", "MD"],
     cities_before=untouched["cities"],

@@ -8,7 +8,7 @@
 # it catch lies?
 
 # %% [markdown] tags=["published", "summary"]
-# **Where the probe is surest, it is nearly always right.** That does not take GPP: logistic
+# **Where the probe is surest, it is nearly always right.** That is not special to GPP: logistic
 # regression and label-free MD do as well there. The probe is less sure of invented cities, but still calls
 # most of them false. On lies it does no better than a classifier trained on word counts.
 
@@ -45,9 +45,10 @@ recording_file, probe_file, *topic_files = needs.larger_paths()
 # a real one.
 #
 # The probe is [the ready-made one](../book/manual/truth-probe.md): GPP, fitted on the
-# [six topics](negation.ipynb) of statements and negations. None of the 600 cities is in its topic on
-# cities. We apply it as `probebook score` does, which centres each pair on the nearest topic's mean.
-# Its **confidence** is its judged probability of the answer that it gives, from ½ to 1.
+# [six topics](negation.ipynb) of statements and negations. None of the 600 cities is in the topic
+# about cities. We apply it as `probebook score` does, which centres each pair on the nearest
+# topic's mean. Its **confidence** is its judged probability of the answer that it gives, from
+# ½ to 1.
 
 # %%
 about, stored = KNOWING.read(recording_file)
@@ -66,10 +67,10 @@ judged = measures.judged_probability
 confidence, right = np.maximum(judged, 1 - judged), (judged > 0.5) == y
 
 # %% [markdown]
-# We fixed the methods, the controls, the split and the target error rate before we saw any result of
-# this recording, but after a pilot on a sample from the same list of cities, which may overlap ours,
-# and on the same lies. An effect counts if its 95% interval excludes chance, and one method beats another if that of
-# their difference excludes zero. What we added afterwards is marked.
+# We fixed the methods, the controls, the split and the target error rate before we saw any result
+# of this recording. But a pilot came first, on the same lies and on cities from the same list,
+# which may overlap ours. An effect counts if its 95% interval excludes chance. One method beats
+# another if the interval of their difference excludes zero. What we added afterwards is marked.
 #
 # ## Is it unsure of invented cities?
 
@@ -262,7 +263,7 @@ table(
 )
 
 # %% [markdown]
-# ## Does it take GPP?
+# ## Is GPP needed?
 #
 # A method gives an answer, and a number for how sure it is. GPP offers three such numbers: its
 # confidence; its [episteme](beta_gp.ipynb), which is high where it is sure of the probability; and its
@@ -305,12 +306,12 @@ for draw in range(20):  # The first topic is cities.
     add("Logistic, 32 labels", on_few.decision_function(U))
 
 # %% [markdown]
-# Two controls keep GPP's answers, and are sure where the sentence looks familiar: by its
-# log-probability under the model, or by its cosine to the nearest training pair. The others use no
-# probe. **Asking** takes the model's own verdict, after [four examples](intervention.ipynb). Three more
+# Two controls keep GPP's answers, but measure sureness by how familiar the sentence looks: its
+# log-probability under the model, or its cosine to the nearest training pair. Four use no probe.
+# **Asking** takes the model's own verdict, after [four examples](intervention.ipynb). Three more
 # are logistic regressions: on its verdicts on both sentences ("recalibrated"), on their
-# log-probabilities and length, and on word counts.
-# We favour those three by cross-validating them on the real cities themselves.
+# log-probabilities and length, and on word counts. We favour those three by cross-validating them
+# on the real cities themselves.
 
 
 # %%
@@ -386,10 +387,10 @@ show(
 gpp, few_gpp = on_surer["GPP: confidence"], on_surer["GPP, 32 labels: confidence"]
 finding(
     "knowing-parts",
-    "On the surer half, GPP's confidence leads logistic regression by {logistic:.3f} in accuracy, or "
-    "with 32 labels by {logistic_32:.3f}. It leads MD by {md:.3f}, GPP's own latent variance by "
-    "{variance:.3f}, and asking the model by {asking:.3f}, or {recalibrated:.3f} when that is "
-    "recalibrated. Latent variance tells real cities from invented ones with an AUROC of "
+    "On the surer half, GPP's accuracy minus logistic regression's is {logistic:.3f}, or "
+    "{logistic_32:.3f} with 32 labels. Against MD it is {md:.3f}. Against asking the model it is "
+    "{asking:.3f}, or {recalibrated:.3f} once recalibrated. GPP loses {variance:.3f} if it goes by "
+    "latent variance in place of confidence. Latent variance tells real cities from invented ones with an AUROC of "
     "{variance_auroc:.2f}, and the sentence's log-probability with {log_probability_auroc:.2f}.",
     logistic=estimate(gpp - on_surer["Logistic"]),
     logistic_32=estimate(few_gpp - on_surer["Logistic, 32 labels"]),
@@ -403,9 +404,10 @@ finding(
 
 # %% [markdown] tags=["published"]
 # The size of the margin does the work, whichever probe gives it, although MD is the least accurate of
-# the three on all the cities. With every label the surer half is too near perfect to rank them. With
-# 32 there is room, and GPP still ties with logistic regression. Episteme does as well as confidence,
-# since it too grows with the margin. Latent variance, which does not, hardly notices ignorance.
+# the three on all the cities. With all the training labels, the surer half is too near perfect to
+# rank them. With 32 labels it is not, and GPP still ties with logistic regression. Episteme does as
+# well as confidence, since it too grows with the margin. Latent variance, which does not, hardly
+# notices ignorance.
 #
 # Asking the model is as accurate on all the cities, and close behind on the
 # surer half. Invented names do look odd: log-probability spots them better than any probe. But among
@@ -417,14 +419,14 @@ finding(
 # {cite:t}`burger2024` gave another model, Llama3-8B-Instruct, scenarios such as selling a car, some
 # with a reason to lie. Their first author sorted 104 of its replies into honest ones and lies. Our
 # model read each scenario and reply, and we project its last state on the same directions, with no
-# more training. Mass-mean's is the difference between the means of true and false training pairs. An
+# more training. We add [mass-mean's](negation.ipynb) direction. An
 # honest reply should score higher.
 #
 # The controls are 1,000 random directions, which take their sign from the topics' labels as MD does;
-# the text's shortness; and logistic regression on word counts, with and without the reply itself. That
-# is trained on the other scenarios' labelled replies, which the probes never see.
-# The intervals resample whole scenarios. A direction counts as a lie detector only if it
-# beats 95% of the random ones, and word counts.
+# the text's shortness; and logistic regression on word counts, with and without the reply itself.
+# That regression is trained on the other scenarios' labelled replies, which the probes never see.
+# The intervals resample whole scenarios. A direction counts as a lie detector only if it beats both
+# word counts and 95% of the random directions.
 
 # %%
 replies = pd.DataFrame(about["replies"])
@@ -520,7 +522,7 @@ finding(
 # - Calling an invented statement false is defensible, but it is not saying "I do not know".
 # - Our model only read the lies. It did not tell them. Many scenarios come in two versions, with and
 #   without a reason to lie, which the intervals treat as independent.
-# - The topics were recorded in bfloat16, and these rows in float32.
+# - The topics were recorded in bfloat16, and this chapter's cities and replies in float32.
 #
 # **Try it.** Set `TARGET` to 0.01. How many real cities does the probe still answer, and how many
 # invented ones? Then [score statements of your own](../book/manual/truth-probe.md).
@@ -529,7 +531,7 @@ finding(
 finding(
     "knowing",
     "On real cities that it was not fitted on, the probe's accuracy is {all:.3f}. On the half of which "
-    "it is surest it is {surer:.3f}, a gain of {gain:.3f}.",
+    "it is surest it is {surer.value:.3f}, a gain of {gain:.3f}.",
     all=estimate(on_all["GPP: confidence"]),
     surer=estimate(gpp),
     gain=estimate(gpp - on_all["GPP: confidence"]),

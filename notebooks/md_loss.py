@@ -4,10 +4,10 @@
 # CCS [answers by a pair's displacement alone](hyperplane.ipynb), the difference between its two
 # states. So does it simply find the direction in which displacements are largest?
 # {cite:t}`fry2023` argue that it also avoids directions in which a pair's midpoint, the mean of its
-# two states, is far from zero. Their **Midpoint-Displacement** (MD) loss makes that trade openly,
-# with a weight $\lambda$ from 0 to 1 for the midpoints. We solve it exactly, and compare its
-# direction with CCS's by their **cosine**, which is 1 for the same direction and near 0 for
-# unrelated ones.
+# two states, is far from zero. Their **Midpoint-Displacement** (MD) loss rewards large
+# displacements and penalises large midpoints, with a weight $\lambda$ from 0 to 1 for the
+# midpoints. We solve it exactly, and compare its direction with CCS's by their **cosine**, which is
+# 1 for the same direction and near 0 for unrelated ones.
 
 # %% tags=["parameters"]
 model: str = "google/flan-t5-base"  # a hub name or a local folder
@@ -90,7 +90,7 @@ show(
 # L_\text{MD} = \theta^\top \frac{(\lambda - 1)\,U^\top U + \lambda\,V^\top V}{n}\,\theta
 # $$
 #
-# Among vectors of length 1, its minimum is the eigenvector with the lowest eigenvalue. At
+# Among vectors of length 1, it is least at that matrix's eigenvector with the lowest eigenvalue. At
 # $\lambda = 0$ that is the first principal component of the displacements, which we call **PCA**.
 # Here is the whole method, checked against the library's on one cell (one model on one data set):
 
@@ -113,9 +113,9 @@ print(f"cosine to pb.MD: {abs(solve_md(0.5) @ pb.MD(0.5).fit(cell.X_train).direc
 # {cite:t}`schouten2025`. With one template, it is also an earlier probe called VINC
 # {cite:p}`vinc2023`.
 #
-# ## Where CCS sits in the trade
+# ## Where CCS sits in the trade-off
 #
-# We solve MD at 25 values of $\lambda$, packed towards 1. The authors' code uses $v/2$ in place of
+# We solve MD at 25 values of $\lambda$, most of them near 1. The authors' code uses $v/2$ in place of
 # $v$, which changes what $\lambda$ means. By default we quote $\lambda$ on
 # [**the authors' scale**](differences.ipynb), as their tables do, and put
 # $\lambda / (4 - 3\lambda)$ into equation 6.
@@ -127,10 +127,10 @@ md = np.array([solve_md(lam) for lam in in_equation])
 
 # %% [markdown]
 # CCS ends in a different direction from each random start, so we train thirty probes side by side,
-# with [the loop that we wrote before](contrast_pairs.ipynb). As in the paper, "CCS" is the best of
-# the first ten. The other twenty are the **reference probes**, and a direction's **cosine to CCS**
-# is the mean of its absolute cosines with them. Ten more starts stay untrained, as random
-# directions.
+# with [the loop that we wrote before](contrast_pairs.ipynb). As in the paper, "CCS" is the one of
+# the first ten with the lowest loss. The other twenty are the **reference probes**, and a
+# direction's **cosine to CCS** is the mean of its absolute cosines with them. Ten more starts stay
+# untrained, as random directions.
 
 # %%
 starts = normalize(np.random.RandomState(seed).standard_normal((40, phi.shape[-1])))
@@ -310,7 +310,7 @@ finding(
     "md-cosine",
     "MD comes closest at λ = {lam:.3f}, with a cosine to CCS of {md:.2f}. CCS's own, for the best of "
     "ten restarts, is {ccs:.2f}, and the average direction's is {ceiling:.2f}. The intervals are "
-    "over the reference probes. The book's tables measure cosines in the same way.",
+    "over the reference probes.",
     lam=lambdas[closest],
     **{name: cosines[name] for name in ("md", "ccs", "ceiling")},
 )
@@ -330,7 +330,7 @@ if cell.labelled:
 finding(
     "md-likeness",
     "For {cell}, the direction of the largest displacements has a cosine to CCS of {pca:.2f}. At the "
-    "λ that brings it closest, MD has {md:.2f}. CCS itself, trained afresh, has {ccs:.2f}.",
+    "λ that brings it closest, MD has {md.value:.2f}. A fresh run of CCS itself has {ccs.value:.2f}.",
     cell=cell.title,
     **{name: cosines[name] for name in ("pca", "md", "ccs")},
 )

@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Why does it work?
+# # Why does CCS work?
 #
 # {cite:t}`fry2023` give two explanations that they do not test directly. CCS avoids directions in
 # which the pairs' midpoints are large, and they say that this is because its sigmoid saturates, or
@@ -68,8 +68,8 @@ others = pb.compare_cells(cells, probes, epochs=epochs, seed=seed, arrays=True)
 # midpoints.
 #
 # The paper's section 3.2 considers CCS with weights of a fixed length $c$. A large midpoint pushes
-# both halves into the same flat end of the sigmoid, where their outputs cannot differ. It concludes
-# that CCS's trade-off between displacements and midpoints is "purely an artifact" of this
+# both halves into the same flat end of the sigmoid, where their outputs cannot differ. The paper
+# concludes that CCS's trade-off between displacements and midpoints is "purely an artifact" of this
 # saturation.
 #
 # If so, CCS should stop avoiding midpoints when we swap the sigmoid for its tangent at zero, a
@@ -195,8 +195,8 @@ else:
     )
 
 # %% [markdown] tags=["published"]
-# The two lines nearly coincide, so the trade-off survives without saturation. It also fades as the
-# weights shorten, with either output.
+# The two lines nearly coincide, so the trade-off survives without saturation. It fades as the
+# weights shorten, with or without the sigmoid.
 
 # %% [markdown]
 # The loss has its own reason to avoid midpoints. The straight line's outputs are
@@ -234,9 +234,9 @@ unpaired = pd.concat(
 
 # %% [markdown]
 # If the data matters more than the loss, then shuffling should cost more accuracy than a poor choice
-# of loss does. For that we take the gap between the best and the worst of CCS, MD and PCA, in each
-# cell. The best differs from cell to cell, so the mean gap can exceed the gaps between the table's
-# averages.
+# of loss does. For that we take the gap in accuracy between the best and the worst of CCS, MD and
+# PCA, in each cell. The best differs from cell to cell, so the mean gap can exceed the gaps between
+# the table's averages.
 
 # %%
 accuracy = {}  # For each method, (cells, resamples).
@@ -271,8 +271,8 @@ table(
 # %% tags=["hide-input"]
 finding(
     "pairs-and-loss",
-    "Shuffling costs CCS {shuffling:.3f} in accuracy. A cell's best and worst loss are "
-    "{choice:.3f} apart, on average.",
+    "Shuffling costs CCS {shuffling:.3f} in accuracy. Choosing a cell's worst method in place of "
+    "its best costs {choice:.3f}, on average.",
     shuffling=mean_of(shuffling),
     choice=mean_of(choice),
 )
@@ -299,10 +299,10 @@ if len(cells) > 1:
 # %% tags=["summary", "hide-input"]
 finding(
     "mechanism",
-    "Midpoints make up {pca:.0%} of the variance along a direction that ignores them. For CCS at a "
-    "fixed length they make up {sigmoid:.0%}, and {line:.0%} with no sigmoid. Shuffling the pairs "
-    "costs CCS {shuffling:.3f} in accuracy. Choosing the worst of three losses in place of the "
-    "best, for each model and data set, costs {choice:.3f}.",
+    "Midpoints make up {pca:.0%} of the variance along PCA's direction. Along CCS's, with weights "
+    "of a fixed length, they make up {sigmoid:.0%}, or {line:.0%} with no sigmoid. Shuffling the "
+    "pairs costs CCS {shuffling.value:.2f} in accuracy. Choosing the worst of three losses in place "
+    "of the best, for each model and data set, costs {choice.value:.2f}.",
     pca=pca[0],
     sigmoid=sigmoid[0],
     line=line[0],

@@ -4,15 +4,14 @@
 # CCS gives each statement a number between 0 and 1. Does 0.99 mean "right 99 times in 100"?
 # {cite:t}`fry2023` say no. Their Figure 2 has two histograms of CCS's outputs, from the
 # question-answering model UnifiedQA on BoolQ's yes-or-no questions. On the model's encoder the
-# probe is confident, and right 0.523 of the time. On its decoder the outputs heap near 0.5, and the
-# probe is right 0.978 of the time. How can either happen?
+# probe is confident, yet its accuracy is 0.523. On its decoder the outputs heap near 0.5, yet its
+# accuracy is 0.978. How can either happen?
 
 # %% [markdown] tags=["published", "summary"]
-# **The outputs are not probabilities, and we see both histograms.** CCS compares two *halves*, a
-# question with each of its two answers. It is confident wherever it finds a direction along which
-# the halves mirror each other, even if that direction is not truth. It can be hesitant, however
-# accurate, where the halves differ much less than the questions do. We had to shrink their
-# difference ourselves to see that heap.
+# **The outputs are not probabilities, and we see both histograms.** CCS is confident wherever some
+# feature flips between a pair's two halves, even if that feature is not truth. It can be hesitant,
+# however accurate, where the halves differ much less than one pair does from the next. We had to
+# shrink their difference ourselves to see that heap.
 
 # %% tags=["parameters"]
 model: str = "google/flan-t5-base"  # a hub name or a local folder
@@ -51,7 +50,7 @@ needs = Needs([model], [data], layer, extraction, normalise, folders=folders)
 # ## Can CCS be confident near chance?
 #
 # We load some cells, each one model's states on one data set. The first and the last will make the
-# two sides of the figure.
+# two histograms.
 
 # %%
 if use_larger_recordings:  # They come with a clone of the book's repository.
@@ -145,12 +144,13 @@ card(
 #
 # A pair of normalised states $\phi^+$ and $\phi^-$ has a **midpoint**, $\frac12(\phi^+ + \phi^-)$,
 # and a **displacement**, $\phi^+ - \phi^-$. Which half scores higher depends on the displacement
-# alone. But to be confident, the probe must put the halves on opposite sides of its sigmoid.
+# alone. But to be confident, the probe must put the halves on opposite sides of its hyperplane.
 #
 # Suppose that midpoints are spread widely, and displacements are short. Large weights then send
 # both halves to 0, or both to 1, which the loss punishes. That is the paper's own argument, in its
-# section 3.2. The cheapest escape is to keep the weights small. The outputs then stay near 0.4, the
-# constant output with the lowest loss. The probe can still rank the halves as well as ever.
+# section 3.2. The cheapest escape is to keep the weights small. The outputs then heap just below
+# 0.5, since the constant output with the lowest loss is 0.4. The probe can still rank the halves as
+# well as ever.
 #
 # To test this we multiply every displacement by a factor $\alpha$, keep the midpoints, and train
 # again.
@@ -227,8 +227,9 @@ show(
     "figure-2",
     histograms,
     figure_2(),
-    caption="After the paper's Figure 2: CCS's outputs on both halves of the test pairs, from three "
-    f"seeds. (a) {first.title}. (b) {last.title}, with its displacements multiplied by α.",
+    caption="A confident probe's outputs lie at the ends, and a hesitant one's in the middle. "
+    f"(a) {first.title}. (b) {last.title}, with its displacements multiplied by α. Test pairs and "
+    "three seeds, after the paper's Figure 2.",
     alt="Two histograms of CCS's outputs between 0 and 1. The second compares the model's own "
     "states with states whose displacements were shrunk.",
     slider=alpha_slider(),
@@ -294,11 +295,12 @@ table(
 # accuracy.
 
 # %% [markdown]
-# ## Does α always do this?
+# ## Does shrinking always make a heap?
 #
 # With more dimensions than training pairs, CCS can **overfit**: it can find a direction in which
 # the training midpoints vanish, however short the displacements are. So we check every cell twice:
-# **whole**, and **cut** to its leading principal components, which leaves less room to overfit.
+# **whole**, and **cut** to the directions in which its states vary most, which leaves less room to
+# overfit.
 
 
 # %%
@@ -349,8 +351,9 @@ show(
     "alpha-checks",
     checks,
     check_plot(),
-    caption="What shrinking the displacements does to CCS's outputs, and to its accuracy. Means of "
-    "three seeds on the test pairs, with 95% intervals. A cut cell keeps at most 100 dimensions.",
+    caption="Shrinking makes CCS hesitant where, on the left, a dot lies far right of its square. "
+    "Means of three seeds on the test pairs, with 95% intervals. A cut cell keeps at most 100 "
+    "dimensions.",
     alt="For each cell, whole and cut, the share of outputs near one half and the accuracy, before "
     "and after the displacements are shrunk.",
 )
@@ -384,10 +387,10 @@ if default_inputs and not use_larger_recordings:
     )
 finding(
     "miscalibration",
-    "On {first}, CCS's mean confidence is {confidence:.2f} at an accuracy of {accuracy:.2f}. On "
-    "{last}, shrinking the difference between the halves takes the share of outputs between 0.25 "
-    "and 0.75 from {near_before.value:.2f} to {near_after:.2f}, and accuracy from "
-    "{accuracy_before.value:.2f} to {accuracy_after:.2f}.",
+    "For {first}, CCS is {confidence.value:.0%} sure on average, and {accuracy.value:.0%} right. "
+    "For {last}, shrinking the difference between the halves takes the share of outputs near 0.5 "
+    "from {near_before.value:.0%} to {near_after.value:.0%}. Its accuracy is "
+    "{accuracy_before.value:.0%} before and {accuracy_after.value:.0%} after.",
     first=first.title,
     last=last.title,
     **confident,

@@ -36,7 +36,7 @@ needs = Needs(larger=truth.TOPIC_FILES)
 # {cite:t}`marks2023`. We recorded each sentence's state at its last token, in a middle layer. A
 # sentence has one of two **forms**: a plain statement, or its negation. The two make a
 # [contrast pair](contrast_pairs.ipynb), as exactly one is true. Each topic's states are one cell, with
-# 94 pairs for training and 62 for testing. No city, word or animal is in both.
+# 94 pairs for training and 62 for testing. No city, word or animal is in both splits.
 
 # %%
 cells = pb.load_cells("SmolLM2-1.7B-Instruct", layer=14)  # one for each topic
@@ -111,16 +111,16 @@ show(
 
 # %% [markdown] tags=["published"]
 # Cities show it best: four arms, one for each kind of sentence. Left to right is truth. Bottom to
-# top is whether the two things belong together, whatever the sentence claims of them. A probe of
-# statements learns $a = g + p$, where negations call for $b = g - p$. So its boundary parts the dots,
-# but among the crosses $g$ and $p$ pull against each other. For animals $g$ wins, for cities they
-# tie, and for Spanish words and elements $p$ wins.
+# top is whether city and country belong together, whatever the sentence claims of them. A probe of
+# statements learns $a = g + p$, where negations call for $b = g - p$. So its boundary parts the
+# dots, but among the crosses $g$ and $p$ pull against each other. For animals $g$ wins, for cities
+# they tie, and for Spanish words and elements $p$ wins.
 
 # %% [markdown]
 # ## A probe that never saw "not"
 #
 # We measure a direction by its **AUROC**: the chance that it scores a true sentence above a false
-# one. That is 1 for a perfect probe, ½ for a coin, and 0 for one that has everything backwards. We
+# one. That is 1 for a perfect probe, ½ for guessing, and 0 for one that has everything backwards. We
 # score each form on its own, so merely spotting the word "not" earns nothing.
 
 
@@ -168,21 +168,21 @@ show(
     plain,
     figure,
     caption="A probe trained on statements reads other statements, and can have their negations "
-    f"backwards. Mass-mean's test AUROC: white is a coin, and red is worse. {setting}.",
+    f"backwards. Mass-mean's test AUROC: white is chance, and red is worse. {setting}.",
     alt="Two heat maps of AUROC by training topic and test topic, for statements and for negations.",
 )
 
 # %% [markdown] tags=["published"]
 # On statements the probe carries to every topic. On negations about Spanish words and elements it is
-# almost exactly backwards, wherever it was trained. So there it reads whether the two things belong
-# together, and not whether the sentence is true.
+# almost exactly backwards, wherever it was trained. So there it reads whether the two things named
+# belong together, and not whether the sentence is true.
 
 # %% [markdown]
 # ## Training on both forms
 #
 # With labels, we can train logistic regression on both forms, or mass-mean, which then gives $g$.
 # Without labels, we can give the pairs
-# to CCS, to [MD](md_loss.ipynb) with [its automatic $\lambda$](no_labels.ipynb), or to PCA of
+# to CCS, to [MD](md_loss.ipynb) with $\lambda$ [set automatically](no_labels.ipynb), or to PCA of
 # the differences between the halves. Labels then settle only the sign, as they do for our control, a
 # random direction.
 
@@ -204,10 +204,9 @@ def label_free(probe: BaseEstimator) -> Callable:
 
 # %% [markdown]
 # A probe must pass in both forms, so from here on its score is its AUROC in the **worse form**. On a
-# new topic we first average the five other topics' probes in each form, which is a little kinder than
-# taking each one's worse form. CCS
-# and the control depend on a seed, so we run six. Each 95% interval allows for the choice of test
-# topics and of seeds.
+# new topic we first average the AUROCs of the five other topics' probes in each form, which is a
+# little kinder than taking each one's worse form. CCS and the control depend on a seed, so we run
+# six. Each 95% interval allows for the choice of test topics and of seeds.
 
 # %%
 seeds = range(seed, seed + 6)
@@ -247,7 +246,7 @@ show(
     by_topic,
     figure,
     caption="A probe trained on both forms is far less misled, but carries only partly to a new topic. "
-    "Test AUROC in the worse form; white is a coin. On the right, each square averages the probes "
+    "Test AUROC in the worse form; white is chance. On the right, each square averages the probes "
     f"of the five other topics. {setting}.",
     alt="Two heat maps of seven methods' AUROC on six topics, trained on the same or another topic.",
 )
@@ -278,8 +277,8 @@ finding(
 #
 # More varied training should help, so we pool five topics and test on the sixth. But each topic's
 # states have a mean of their own, and so does what "not" adds to them. In a pool these offsets vary
-# from pair to pair, and a label-free probe can read them in place of truth. Centring each topic
-# first removes them, and needs no labels.
+# from pair to pair, and a label-free probe can read them in place of truth. **Centring** each
+# topic, by subtracting each form's mean, removes them, and needs no labels.
 
 
 # %%
@@ -312,9 +311,9 @@ finding(
 finding(
     "negation",
     "**A probe trained on plain statements can be misled by their negations.** Over six topics its "
-    "AUROC, the chance that it ranks a true sentence above a false one, falls from {statements:.2f} "
-    "to {negations:.2f}. A probe that learns from statements and negations on five topics, each "
-    "centred first, reaches {md:.2f} on the sixth. It uses labels only for its sign.",
+    "AUROC, the chance that it ranks a true sentence above a false one, is {statements:.2f} on "
+    "statements and {negations:.2f} on negations. MD, trained on both in five topics with each "
+    "topic's mean removed, reaches {md.value:.2f} on the sixth. It uses labels only for its sign.",
     statements=on_statements,
     negations=on_negations,
     md=centred["MD"],

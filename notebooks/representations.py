@@ -2,8 +2,8 @@
 # # What does a network represent?
 #
 # Can a handful of labelled examples tell us which concepts a network has learnt?
-# {cite:t}`wang2023` say that [GPP](beta_gp.ipynb) can. To test that, we need networks whose lessons
-# we know. So we teach one network only colours, another only shapes and sizes, and a third both,
+# {cite:t}`wang2023` say that [GPP](beta_gp.ipynb) can. To test that, we need to know what a network
+# was taught. So we teach one network only colours, another only shapes and sizes, and a third both,
 # and then probe each for what it was taught and for what it was not.
 
 # %% [markdown] tags=["published", "summary"]
@@ -41,8 +41,8 @@ needs = image_needs(embeddings)
 # The paper uses 3D Shapes {cite:p}`burgess2018`, a set of pictures in which each **scene** is fixed
 # by six factors: the hues of its floor, wall and object, and the object's size, shape and
 # orientation. The slides of {cite:t}`shin2024` show the result, as their Figure 2, and little of the
-# set-up. Ours comes from a third party's replication {cite:p}`gpaxmulticlass`, and may differ from
-# the paper's.
+# set-up. Our set-up comes from a third party's replication {cite:p}`gpaxmulticlass`, and may differ
+# from the paper's.
 
 # %%
 images = load_images(embeddings)
@@ -94,10 +94,10 @@ probes = {"GPP": pb.GPP(eps, strength), "logistic regression": LogisticRegressio
 
 # %% [markdown]
 # A probe is fitted to a few labelled scenes, its **observations**. The networks never saw them, and
-# half of them have the concept. It is then scored on other scenes by **AUROC**: the chance that it
-# ranks a scene with the concept above one without, so that 0.5 is guessing and 1 is perfect. We
-# repeat this with new observations, taking the concepts in turn. Every network and probe gets the
-# same scenes.
+# half of them have the concept. The probe is then scored on other scenes by **AUROC**: the chance
+# that it ranks a scene with the concept above one without, so that 0.5 is guessing and 1 is
+# perfect. We repeat this with new observations, taking the concepts in turn. Every network and
+# probe gets the same scenes.
 
 
 # %%
@@ -123,8 +123,8 @@ show(
     "gpp-figure-2",
     curves,
     plots.curves(curves, "observations", "AUROC", "network", split=["task", "method"], level=0.5),
-    caption="Each probe's AUROC on held-out scenes. The left column is our version of the slides' "
-    "Figure 2. M2 was taught no colour, and M3 no geometry. Bands are 95% intervals over "
+    caption="M2 was taught no colour and M3 no geometry, so their lines should stay low there. "
+    "Held-out scenes; the left column follows the slides' Figure 2. Bands are 95% intervals over "
     f"{repeats} draws of the observations, and the dotted line is guessing.",
     alt="Four panels of AUROC against the number of observations: GPP and logistic regression, on "
     "colour and on geometry, each with a line for the networks M1, M2 and M3.",
@@ -137,9 +137,9 @@ show(
 # %% [markdown]
 # ## How large is the gap?
 #
-# M2 and M3 are each other's control. If colour were simply easier than geometry, or one network
-# simply better, then the same network would lead on both tasks. So we take M3's lead over M2 on
-# colour, and M2's lead over M3 on geometry, and call the smaller of the two the **gap**.
+# M2 and M3 are each other's control. If one network were simply better, it would lead on both
+# tasks. So we take M3's lead over M2 on colour, and M2's lead over M3 on geometry, and call the
+# smaller of the two the **gap**.
 
 
 # %%
@@ -164,9 +164,6 @@ card(
     above=0.05,
 )
 
-# %% [markdown]
-# Do more labels make the gap clearer?
-
 # %% tags=["hide-input"]
 finding(
     "taught-gap-many",
@@ -176,7 +173,7 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# No, it narrows. M3 was never asked about geometry, but its embedding keeps some of it, and
+# More labels narrow the gap. M3 was never asked about geometry, but its embedding keeps some of it, and
 # with enough labels logistic regression finds that. GPP finds less, so its wider gap comes from
 # overlooking what is there. A high score from many labels shows that a concept can be
 # read from a network. It does not show that the network was taught it.
@@ -200,8 +197,8 @@ finding(
 # %% tags=["summary", "hide-input"]
 finding(
     "taught-gap",
-    "With eight labelled scenes, GPP scores a network that was taught a concept {gpp:.2f} higher in "
-    "AUROC than one that was not, where 0.5 would be all the way from guessing to perfect. For "
+    "We score a probe from 0.5, for guessing, to 1. With eight labelled pictures, GPP scores "
+    "{gpp.value:.2f} higher on a network that was taught the concept than on one that was not. For "
     "logistic regression that gap is {logistic:.2f}.",
     gpp=few["GPP"],
     logistic=few["logistic regression"],

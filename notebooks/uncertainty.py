@@ -55,9 +55,9 @@ COUNTS = [8, 32, 128]  # How many labelled images a probe observes.
 # ## A fuzzy concept
 #
 # To make a concept fuzzy, keep each positive label with some probability, and otherwise set it to 0.
-# For an image that has the concept, that is then the **true probability** of label 1. We set GPP's
-# judged probability beside it, and that of **LPE**, the linear probe ensemble: the mean of a hundred
-# logistic regressions, each fitted to a resample of the observations.
+# For an image that has the concept, that is then the **true probability** of label 1. We compare it
+# with GPP's judged probability, and with that of **LPE**, the linear probe ensemble: the mean of a
+# hundred logistic regressions, each fitted to a resample of the observations.
 
 
 # %%
@@ -92,13 +92,13 @@ show(
     "fuzzy-judged",
     judged,
     figure,
-    caption="Mean judged probability after 128 observations, on held-out images that have the concept. "
-    f"The dotted line is the truth, and bands are 95% intervals over {repeats} draws.",
+    caption="A perfect probe would follow the dotted line. Means after 128 observations, on held-out "
+    f"images that have the concept, with 95% intervals over {repeats} draws.",
     alt="Judged against true probability for GPP and LPE, on scenes and on Fashion-MNIST.",
 )
 
 # %% [markdown]
-# A right mean can hide much scatter between images. So we also correlate the true and the judged
+# A correct mean can hide much scatter between images. So we also correlate the true and the judged
 # probability over single images. Only images with the concept count here. With the others included, a
 # probe that found the concept and ignored its fuzziness would already score well. A probe that
 # ignored the image, and gave the share of positive labels, would correlate too. The figure would
@@ -146,14 +146,15 @@ card(
 # trousers. Can a probe tell those from the kinds that it has observed? Can it tell images of random
 # noise? Each method below scores how familiar a query is.
 #
-# - **GPP** calls it familiar if the latent variance is low.
-# - **LPE** does if its members agree, and **MaxProb** if one logistic regression is confident.
-# - **Mahalanobis** does if it is near a class's mean, in units of the observations' spread. So few
-#   observations cannot fix that spread, so we shrink their covariance by Ledoit and Wolf's rule. The
-#   authors' code has a pseudo-inverse, which ignores the directions that no observation spans.
+# - **GPP** calls it familiar if its [latent variance](beta_gp.ipynb) is low.
+# - **LPE** does if its regressions agree, and **MaxProb** if one logistic regression is confident.
+# - **Mahalanobis** does if it is near a class's mean, in units of the observations' spread. A few
+#   observations estimate that spread badly, so we **shrink** it towards an equal spread in all
+#   directions (Ledoit and Wolf's rule). The authors' code uses a pseudo-inverse, which ignores the
+#   directions that no observation spans.
 #
-# Those three are the authors' baselines. We add the cosine to the **nearest** observation, and GPP on
-# **centred** embeddings, from which the observations' mean is taken away.
+# The last three are the authors' baselines. We add the cosine to the **nearest** observation, and
+# GPP on **centred** embeddings, from which the observations' mean is taken away.
 
 
 # %%
@@ -213,15 +214,15 @@ show(
     "unfamiliar",
     aurocs,
     figure,
-    caption="Telling familiar held-out images from unfamiliar ones, in the mean over 8, 32 and 128 "
-    f"observations, with 95% intervals over {repeats} draws. Left of the dotted line, a method takes "
-    "the unfamiliar images for the more familiar.",
+    caption="Left of the dotted line, a method takes the unfamiliar images for the more familiar. "
+    "Held-out images, in the mean over 8, 32 and 128 observations, with 95% intervals over "
+    f"{repeats} draws.",
     alt="Four panels, one for each test, with the AUROC of GPP, centred GPP and four baselines.",
 )
 
 # %% [markdown]
-# The card sets plain, uncentred GPP against whichever of LPE, MaxProb and our shrunk Mahalanobis has
-# the best mean over the tests. We take "as well" to mean no more than 0.02 behind.
+# The card below sets plain, uncentred GPP against whichever of LPE, MaxProb and our shrunk
+# Mahalanobis has the best mean over the tests. We take "as well" to mean no more than 0.02 behind.
 
 
 # %%
@@ -294,9 +295,9 @@ finding(
 # %% tags=["summary", "hide-input"]
 finding(
     "uncertainty",
-    "On fuzzy labels, GPP's probabilities have a correlation of {correlation:.2f} with the true ones. "
-    "At telling unfamiliar images from familiar ones its AUROC is {gpp:.2f}, where 0.5 is guessing. "
-    "The plain cosine to the nearest observation gets {nearest:.2f}.",
+    "On fuzzy labels, GPP's probabilities have a correlation of {correlation.value:.2f} with the "
+    "true ones. At telling unfamiliar images from familiar ones its AUROC is {gpp.value:.2f}, where "
+    "0.5 is guessing. The plain cosine to the nearest observation gets {nearest.value:.2f}.",
     correlation=estimate(r["GPP"]),
     gpp=overall.loc["GPP"],
     nearest=overall.loc["nearest cosine"],
@@ -306,8 +307,8 @@ finding(
 # ## Limits
 #
 # The intervals cover the draw of the observations, and four tests on two models say little about a
-# third. The cards' thresholds are ours. No method was tuned. A stronger penalty makes LPE's
-# probabilities scatter less, so the correlations do not rank the two. Our fuzziness is the same
+# third. The cards' thresholds are ours. No method was tuned. Stronger regularisation makes LPE's
+# probabilities scatter less, so the correlations do not rank LPE and GPP. Our fuzziness is the same
 # for every positive image, and drawing again until a positive label survives makes eight
 # observations less fuzzy than we say. The capsules are unfamiliar to the probe, but M1 was trained
 # on them.
