@@ -83,7 +83,7 @@ if labelled:
             panel.set(title=title, xlabel="", ylabel="")
             panel.tick_params(axis="x", length=0, rotation=90)
             panel.tick_params(axis="y", length=0, rotation=0, labelsize=9.5)
-        figure.colorbar(axes[0].collections[0], ax=axes, label="test accuracy (0.5 is chance)")
+        figure.colorbar(axes[0].collections[0], ax=axes, label="test accuracy")
     show(
         "cells",
         entries,

@@ -33,7 +33,7 @@ from probebook.book.needs import Needs
 from probebook.evaluation import intervals
 
 needs = Needs(larger=[one.file_name for one in recorded.TEN_TEMPLATES])
-needs.larger_paths()  # Stops here if one is missing.
+_ = needs.larger_paths()  # If one is missing, the chapter is left out.
 
 # %% [markdown]
 # ## The experiment

@@ -95,6 +95,13 @@ def test_each_notebook_is_a_chapter_and_matches_its_source():
         assert all(cell.get("execution_count", 1) for cell in committed.cells)
 
 
+def test_no_committed_notebook_shows_a_bare_value_which_could_be_a_path_of_this_machine():
+    for path in NOTEBOOKS.glob("*.ipynb"):
+        cells = nbformat.read(path, 4).cells
+        kinds = {output.output_type for cell in cells for output in cell.get("outputs", ())}
+        assert kinds <= {"display_data", "stream"}, path.name
+
+
 @pytest.fixture
 def nbval(tmp_path):
     """Runs nbval on a copy of one chapter, against a copy of the library."""

@@ -48,6 +48,7 @@ def test_the_accuracies_follow_from_the_probes_outputs(chapter):
         hyperplane += [(p_positive > 0.5) == cell.y_test, (p_negative < 0.5) == cell.y_test]
         ranking.append((p_positive + 1 - p_negative > 1) == cell.y_test)
     expected = {"hyperplane": np.mean(hyperplane), "ranking": np.mean(ranking)}
+    expected["chance"] = np.bincount(cell.y_test).max() / len(cell.y_test)
     assert values(run, "figure-1-cell").to_dict() == pytest.approx(expected, abs=1e-4)
 
 

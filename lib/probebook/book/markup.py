@@ -18,8 +18,8 @@ _NO_MATH = "tex2jax_ignore mathjax_ignore"
 # A float this many times the size of its neighbours is what arithmetic leaves of a zero.
 _ROUNDING_ERROR = 1e-15
 # In the paper's tables, a value that may drift further than the first of these gets a dagger, and
-# one that may drift further than the second also loses a digit.
-_STEADY_DRIFT, _DRIFT_OF_ONE_PLACE = 0.01, 0.03
+# one that may drift as far as the second also loses a digit.
+_STEADY_DRIFT, _DRIFT_OF_ONE_PLACE = 0.01, 0.1
 
 
 # Text
@@ -124,7 +124,7 @@ def _paper_table_entries(table: Table) -> pd.DataFrame:
     A value gets two places, or one if another processor could change the second at will.
     """
     digits = [
-        f"{ours:z.1f}" if drift > _DRIFT_OF_ONE_PLACE else f"{ours:z.2f}"
+        f"{ours:z.1f}" if drift >= _DRIFT_OF_ONE_PLACE else f"{ours:z.2f}"
         for ours, drift in zip(table.frame["ours"], table.drift, strict=True)
     ]
     unsteady = [drift > _STEADY_DRIFT for drift in table.drift]
