@@ -33,6 +33,8 @@ from probebook.recorded import truth
 from probebook.store.tensorfile import KNOWING
 
 needs = Needs(larger=[truth.KNOWING, truth.PROBE, *truth.TOPIC_FILES])
+
+# %% tags=["hide-input"]
 recording_file, probe_file, *topic_files = needs.larger_paths()
 
 # %% [markdown]

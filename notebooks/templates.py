@@ -33,6 +33,8 @@ from probebook.book.needs import Needs
 from probebook.evaluation import intervals
 
 needs = Needs(larger=[one.file_name for one in recorded.TEN_TEMPLATES])
+
+# %% tags=["hide-input"]
 _ = needs.larger_paths()  # If one is missing, the chapter is left out.
 
 # %% [markdown]
