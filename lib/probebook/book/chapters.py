@@ -43,10 +43,6 @@ class Chapter:
         """Return the chapter as a notebook that has not been executed."""
         return copy.deepcopy(_parsed(self.source.read_text("utf-8")))
 
-    def code(self) -> str:
-        """Return the text of all its code cells."""
-        return "\n".join(cell.source for cell in self.read().cells if cell.cell_type == "code")
-
     def published_seconds(self) -> int:
         """Return how long the committed notebook took, as a guess at the next run."""
         path = self.source.with_suffix(".ipynb")

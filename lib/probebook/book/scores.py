@@ -20,7 +20,7 @@ from sklearn.base import clone
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import intervals, loading
 from probebook.evaluation.cells import Cell, check_same_model, with_distinct_titles
-from probebook.evaluation.comparison import NO_ESTIMATE, aligned_states, seen_in_training
+from probebook.evaluation.comparison import NO_ESTIMATE, aligned_states, shared_with_training
 from probebook.evaluation.experiments import compare_cells
 from probebook.evaluation.fitting import choose_layer
 from probebook.evaluation.intervals import Estimate
@@ -308,7 +308,7 @@ def transfer(probe: PairProbe, source: Cell, target: Cell, normalise: str) -> tu
     """
     if (source.part, source.layer) in stored_layers(target):
         target = at_layer(target, source.part, source.layer)
-    test = target.test & ~seen_in_training(source, target)
+    test = target.test & ~shared_with_training(source, target)
     try:
         check_same_model([source, target])
     except ProbebookError:

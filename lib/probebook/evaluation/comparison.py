@@ -112,7 +112,7 @@ class CellResult:
     def test(self) -> Mask:
         """The rows to score: the cell's test rows, less any that the methods were trained on."""
         if self.source:
-            return self.cell.test & ~seen_in_training(self.source.cell, self.cell)
+            return self.cell.test & ~shared_with_training(self.source.cell, self.cell)
         return self.cell.test
 
     @property
@@ -173,7 +173,7 @@ class CellResult:
         return float(np.mean([roc_auc_score(y, of_one_probe) for of_one_probe in margins]))
 
 
-def seen_in_training(source: Cell, target: Cell) -> Mask:
+def shared_with_training(source: Cell, target: Cell) -> Mask:
     """Mark the rows of `target` that `source` trains on, themselves or through their group."""
     if not (source.activations and target.activations):
         return np.zeros(len(target.y), bool)

@@ -145,8 +145,8 @@ def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> TrainedArrays
 
     Returns:
         Under each method's name its unit directions, `(1, d)`, or `(10, d)` for Random. Under
-        "METHOD lambda" the λ that its search chose. "CCS weights" and "CCS bias" are that probe as
-        trained, and "references" are the directions of twenty other CCS probes.
+        "METHOD lambda" the λ that its search chose. "references" are the directions of twenty
+        other CCS probes.
     """
     has_labels = (y >= 0).any()
     methods = [method for method in listed_methods() if has_labels or not method.needs_labels]
@@ -181,8 +181,6 @@ def train_in_streams(
         if stream == 0:
             best, references = train_ccs(trainer)
             found["CCS"] = best.directions
-            found["CCS weights"] = best.weights
-            found["CCS bias"] = best.bias
             found["references"] = references
         remaining = [method for method in queues[stream] if method.name not in found]
         return found | _train_in_order(remaining, trainers[stream], y, protocol)
