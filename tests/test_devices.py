@@ -10,7 +10,8 @@ import probebook as pb
 from probebook import hardware, recorded
 from probebook.evaluation.loading import recording_for
 from probebook.options import ExtractionOptions
-from probebook.parallel import DEVICE, SCHEDULER, run_tasks
+from probebook.parallel import run_tasks
+from probebook.settings import DEVICE, SCHEDULER
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 import probebook as pb
 from probebook.extraction.model import Model
-from probebook.parallel import DEVICE
+from probebook.settings import DEVICE
 from probebook.steering.interventions import Push
 from probebook.steering.verdicts import Question, TrueFalseTask
 

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from probebook.errors import ProbebookError
     from probebook.evaluation.arrays import compare, load_activations
     from probebook.evaluation.cells import Cell
-    from probebook.evaluation.experiments import compare_cells, load_cells, mean_over_cells
+    from probebook.evaluation.experiments import compare_cells, mean_over_cells
+    from probebook.evaluation.loading import load_cells
     from probebook.extraction.states import extract
     from probebook.gpp.estimator import GPP
     from probebook.probes.baselines import MassMean
@@ -69,7 +70,7 @@ _MODULES = dict.fromkeys(__all__, "probes.estimators") | {
     "save_probe": "store.saved_probes",
     "compare": "evaluation.arrays",
     "Cell": "evaluation.cells",
-    "load_cells": "evaluation.experiments",
+    "load_cells": "evaluation.loading",
     "compare_cells": "evaluation.experiments",
     "mean_over_cells": "evaluation.experiments",
     "LossProbe": "probes.loss_probe",

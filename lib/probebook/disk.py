@@ -14,6 +14,7 @@ import filelock
 import platformdirs
 
 from probebook.errors import ProbebookError
+from probebook.settings import CACHE
 
 # What a file system answers if it has no locks, as some NFS and Lustre mounts do.
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
@@ -21,7 +22,7 @@ _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
 
 def cache_folder(name: str) -> Path:
     """Return a folder under `$PROBEBOOK_CACHE`, or else under the user's cache folder."""
-    root = os.environ.get("PROBEBOOK_CACHE") or platformdirs.user_cache_dir("probebook")
+    root = os.environ.get(CACHE) or platformdirs.user_cache_dir("probebook")
     return Path(root, name)
 
 

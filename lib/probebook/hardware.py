@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from probebook.errors import ProbebookError, first_line, notify
-from probebook.parallel import DEVICE, SCHEDULER
+from probebook.settings import DEVICE, SCHEDULER
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -6,10 +6,8 @@ help and the check of its type all come from there. Chapters' parameters are che
 
 import difflib
 import itertools
-import os
 from argparse import Action, ArgumentParser, Namespace
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -330,21 +328,3 @@ def _has_type(value: Any, annotation: str) -> bool:
 
 def _item_type(list_annotation: str) -> str:
     return list_annotation.removeprefix("list[").removesuffix("]")
-
-
-# Settings for other processes
-
-
-@contextmanager
-def environment(**variables: str) -> Iterator[None]:
-    """Set environment variables inside a `with` block, for kernels and workers to inherit."""
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value

@@ -11,13 +11,11 @@ import joblib
 from joblib.externals.loky import get_reusable_executor
 
 from probebook.errors import ProbebookError, first_line, notify
+from probebook.settings import DEVICE, SCHEDULER, environment
 
 Result = TypeVar("Result")
 Calls = Iterable[tuple[int, Sequence[Any]]]
 
-# The environment variables that say where work is done.
-SCHEDULER = "PROBEBOOK_SCHEDULER"
-DEVICE = "PROBEBOOK_DEVICE"
 
 CONNECT_SECONDS = 10
 
@@ -53,15 +51,8 @@ def using_scheduler(address: str | None) -> Iterator[None]:
         return
     if not isinstance(address, str):
         raise ProbebookError("scheduler must be an address, such as client.scheduler.address.")
-    before = os.environ.get(SCHEDULER)
-    os.environ[SCHEDULER] = address
-    try:
+    with environment(**{SCHEDULER: address}):
         yield
-    finally:
-        if before is None:
-            del os.environ[SCHEDULER]
-        else:
-            os.environ[SCHEDULER] = before
 
 
 def _run_task(

@@ -5,7 +5,7 @@ import json
 import pandas as pd
 import pytest
 
-from probebook.data.chats import check_chat
+from probebook.extraction.chats import check_chat
 
 
 def chat(reply, role="assistant"):

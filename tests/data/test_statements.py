@@ -6,10 +6,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from probebook.data.sampling import draw, group_numbers, split_groups
+from probebook.data.sampling import draw, group_numbers
 from probebook.data.source import open_source
 from probebook.errors import ProbebookError
 from probebook.options import DataOptions
+from probebook.splits import split_groups
 
 
 def towns(path, verb="is", count=40):

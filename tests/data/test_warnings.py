@@ -11,9 +11,9 @@ from probebook.data import word_counts
 from probebook.data.recipes import Recipe
 from probebook.data.sampling import draw
 from probebook.data.source import open_source
+from probebook.data.stored import open_with_stored_recipe
 from probebook.errors import ProbebookError
 from probebook.options import DataOptions
-from probebook.store.activations import open_with_stored_recipe
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import scipy.stats
 
 import probebook as pb
 from probebook.evaluation import intervals
-from probebook.evaluation.cells import Cell, with_distinct_titles
+from probebook.evaluation.cells import Cell
+from probebook.evaluation.loading import with_distinct_titles
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import transformers
 
 import probebook as pb
 from probebook.book import chapters
+from probebook.data.stored import stored_pairs
 from probebook.errors import ProbebookError
 from probebook.options import DataOptions
 from probebook.store.activations import Activations
@@ -82,7 +83,7 @@ def test_pairs_are_averaged_over_their_own_tokens(model, extract, run, pairs_fil
     last = extract(model, pairs_file)
     assert not {"pool", "messages"} & last.provenance.keys()
     assert ACTIVATIONS.header(tmp_path / "out")["format_version"] == 1
-    pairs = last.pairs(str(pairs_file), DataOptions())
+    pairs = stored_pairs(last, str(pairs_file), DataOptions())
     assert last.content_keys == [pair.content_keys for pair in pairs]
 
     mean = extract(model, pairs_file, "--pool", "mean")

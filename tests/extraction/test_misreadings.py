@@ -10,9 +10,12 @@ import transformers
 
 import probebook as pb
 from probebook.data.pairs import Pair
-from probebook.extraction.jobs import extract_states
-from probebook.extraction.model import Model, model_from_provenance
-from probebook.extraction.text_checks import warn_if_answers_are_unlikely
+from probebook.extraction.jobs import (
+    extract_states,
+    model_from_provenance,
+    warn_if_answers_are_unlikely,
+)
+from probebook.extraction.model import Model
 from probebook.options import ExtractionOptions
 
 

@@ -11,6 +11,7 @@ from probebook import ProbebookError
 from probebook.book import build
 from probebook.data.pairs import score_line
 from probebook.data.recipes import Recipe
+from probebook.data.stored import stored_pairs
 from probebook.options import DataOptions
 from probebook.store.activations import Activations
 
@@ -103,7 +104,7 @@ def test_a_parameters_file_gives_each_template_its_answers(run, tiny, write, tmp
     status, _, errors = run("build", "-f", tmp_path / "p.yml", *flags)
     assert status == 0, errors
     stored = Activations.load(next((tmp_path / "book/activations").iterdir()))
-    pair = stored.pairs(str(tmp_path / "rows.jsonl"), DataOptions())[0]
+    pair = stored_pairs(stored, str(tmp_path / "rows.jsonl"), DataOptions())[0]
     assert [texts[pair.label] for texts in pair.texts] == [
         "the cat sat on cat Yes",
         "the cat sat on cat is Good",
@@ -195,7 +196,7 @@ def test_recorded_rows_are_found_wherever_they_stand(extract, write, tmp_path, d
     write(rows, "ag_news.jsonl")
     flags = ["--data-dir", tmp_path, "--pairs", 8, "--answers", *NOUNS[:4]]
     stored = extract(None, *flags, data=data)
-    before = stored.pairs(data, DataOptions(data_dir=str(tmp_path)))
+    before = stored_pairs(stored, data, DataOptions(data_dir=str(tmp_path)))
     for pair, order in zip(before, stored.answer_order, strict=True):
         assert [answer.partition(".")[0] for answer in pair.turns(0).answers] == [
             NOUNS[k] for k in order
@@ -203,8 +204,8 @@ def test_recorded_rows_are_found_wherever_they_stand(extract, write, tmp_path, d
     for folder, kept in {"moved": rows, "fewer": rows[: stored.rows.max()]}.items():
         (tmp_path / folder).mkdir()
         write([{"text": "another", "label": 0}, *kept[::-1]], f"{folder}/ag_news.jsonl")
-    after = stored.pairs(data, DataOptions(data_dir=str(tmp_path / "moved")))
+    after = stored_pairs(stored, data, DataOptions(data_dir=str(tmp_path / "moved")))
     assert [pair.texts for pair in after] == [pair.texts for pair in before]
     assert [pair.row for pair in after] == [len(rows) - pair.row for pair in before]
     with pytest.raises(ProbebookError, match="lacks 1 of those rows"):
-        stored.pairs(data, DataOptions(data_dir=str(tmp_path / "fewer")))
+        stored_pairs(stored, data, DataOptions(data_dir=str(tmp_path / "fewer")))

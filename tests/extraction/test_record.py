@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 
 import probebook as pb
 from probebook import recorded
+from probebook.data.stored import stored_pairs
 from probebook.extraction import recording
 from probebook.options import DataOptions
 from probebook.store.activations import Activations
@@ -54,7 +55,9 @@ def test_one_sample_fits_both_models_and_its_states_are_theirs(
     gpt2, bert = (Activations.load(tmp_path / path) for path in out.split())
     assert gpt2.hashes == bert.hashes
     assert (gpt2.labels.sum(), gpt2.train.sum(), gpt2.provenance["too_long"] > 0) == (10, 12, True)
-    texts = [text for pair in gpt2.pairs("boolq", DataOptions(".")) for text in pair.texts[0]]
+    texts = [
+        text for pair in stored_pairs(gpt2, "boolq", DataOptions(".")) for text in pair.texts[0]
+    ]
     expected = pb.extract("lab/gpt2", texts).reshape(20, 1, 2, -1)
     np.testing.assert_allclose(gpt2.select(), expected, rtol=1e-3, atol=1e-4)  # float16
     run("record", "gpt2", "--data-dir", ".", "--out", "alone")

@@ -9,9 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import probebook as pb
+from probebook.evaluation.export import export_arrays
 from probebook.gpp.probe import GPPProbe
 from probebook.probes.baselines import LDA, Logistic
-from probebook.store.saved_probes import export_arrays
 
 BASELINES = [pb.MassMean(), LDA(), Logistic(), GPPProbe()]
 OF_PAIRS = [

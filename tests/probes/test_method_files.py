@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import probebook as pb
-from probebook.probes.custom import load_methods, train_user_method
+from probebook.probes.custom import train_user_method
+from probebook.probes.method_files import load_methods
 
 # For each way to import: the method's file, the module that holds its VALUE, and other modules.
 LAYOUTS = {

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 import probebook as pb
-from probebook.store.saved_probes import export_arrays
+from probebook.evaluation.export import export_arrays
 from probebook.store.tensorfile import PROBE
 
 

@@ -11,7 +11,8 @@ from typing import Any
 import nbformat
 
 import probebook
-from probebook.book import folder, report
+from probebook.book import folder
+from probebook.book.announce import Result, announce
 from probebook.book.chapters import RESULT, Chapter, all_chapters, title_of
 from probebook.book.description import collect_notes, describe_cell
 from probebook.book.execute import execute_all, title_only, versions
@@ -37,9 +38,9 @@ from probebook.evaluation.loading import (
     recording_for,
 )
 from probebook.hardware import choose_device
-from probebook.options import ExtractionOptions, environment
-from probebook.parallel import DEVICE
+from probebook.options import ExtractionOptions
 from probebook.recorded import LARGER_FOLDER, Subject, larger_folder
+from probebook.settings import CACHE, DEVICE, environment
 
 # The key of a notebook that a later build must not reuse.
 _NO_KEY = ""
@@ -102,7 +103,7 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], warnings: li
         with contextlib.chdir(notebooks):
             for chapter in needs:
                 if chapter.name == RESULT and is_own_book(given):
-                    result = report.announce(chapter, values[chapter], extracted)
+                    result = announce(chapter, values[chapter], extracted)
                     about |= result.about | {"on_no_states": _chapters_on_no_states(needs)}
                     left_out |= _chapters_on_noise(needs, result, inputs)
             if about.get("single"):
@@ -131,9 +132,9 @@ def _check_embedding_folders(needs: Iterable[Needs]) -> None:
 
 def _kernel_variables(out: Path, options: ExtractionOptions) -> dict[str, str]:
     """Return the environment variables that name the cache, the recordings and the device."""
-    cache = Path(os.environ.get("PROBEBOOK_CACHE") or out / "cache")
+    cache = Path(os.environ.get(CACHE) or out / "cache")
     variables = {
-        "PROBEBOOK_CACHE": str(cache.resolve()),
+        CACHE: str(cache.resolve()),
         LARGER_FOLDER: str(larger_folder().resolve()),
     }
     if options.device:
@@ -188,7 +189,7 @@ def _chapters_that_need_pairs(needs: Mapping[Chapter, Needs]) -> dict[Chapter, s
 
 
 def _chapters_on_noise(
-    needs: Mapping[Chapter, Needs], result: report.Result, inputs: UserFiles
+    needs: Mapping[Chapter, Needs], result: Result, inputs: UserFiles
 ) -> dict[Chapter, str]:
     """Return the chapters that would conclude from states in which no probe beats chance.
 

@@ -24,7 +24,7 @@ from tqdm import tqdm
 from probebook.book.chapters import Chapter, title_of
 from probebook.errors import NotApplicable, ProbebookError, notify
 from probebook.hardware import choose_device, describe_device
-from probebook.options import environment
+from probebook.settings import environment
 
 FORMAT_VERSION = 1
 _MOST_KERNELS = 4  # Each takes most of a gigabyte.

@@ -12,7 +12,7 @@ from probebook import recorded
 from probebook.disk import file_digest
 from probebook.errors import NotApplicable
 from probebook.evaluation import loading
-from probebook.probes.custom import load_methods
+from probebook.probes.method_files import load_methods
 from probebook.recorded import Subject
 
 

@@ -19,11 +19,12 @@ from sklearn.base import clone
 
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import intervals, loading
-from probebook.evaluation.cells import Cell, check_same_model, with_distinct_titles
+from probebook.evaluation.cells import Cell, check_same_model
 from probebook.evaluation.comparison import NO_ESTIMATE, aligned_states, shared_with_training
 from probebook.evaluation.experiments import compare_cells
 from probebook.evaluation.fitting import choose_layer
 from probebook.evaluation.intervals import Estimate
+from probebook.evaluation.loading import with_distinct_titles
 from probebook.probes.baselines import Baseline, Logistic
 from probebook.probes.estimators import CCS, MD, PairProbe
 from probebook.store.activations import Activations
@@ -71,7 +72,7 @@ def load_with_all_layers(
     Of an encoder-decoder, the cell is the decoder's.
     """
     if loading.FROM_FILES in models:
-        return loading.load_cells(models, datasets, layer, extraction, last=True)
+        return loading.load_for_chapter(models, datasets, layer, extraction, last=True)
     cells, names = [], []
     for model, data in dict.fromkeys(itertools.product(models, datasets)):
         activations = loading.find_activations(model, data, "all", extraction)

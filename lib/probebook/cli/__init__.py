@@ -10,7 +10,7 @@ from concurrent.futures import BrokenExecutor
 
 from probebook.cli.parser import parsers
 from probebook.errors import ProbebookError, first_line
-from probebook.options import environment
+from probebook.settings import environment
 
 _MEMORY_ADVICE = "Free some memory, or use fewer rows, fewer layers or a smaller model."
 

@@ -13,8 +13,9 @@ import yaml
 
 from probebook import recorded
 from probebook.errors import ProbebookError, notify
-from probebook.options import DataOptions, ExtractionOptions, environment, given_options
+from probebook.options import DataOptions, ExtractionOptions, given_options
 from probebook.recorded import truth
+from probebook.settings import environment
 
 
 def build(arguments: Namespace) -> None:
@@ -172,14 +173,14 @@ def audit(arguments: Namespace) -> None:
 
 def _audit_file(path: Path, arguments: Namespace) -> tuple[bool, str]:
     """Return whether one file passes the audit, and what was found."""
-    from probebook.extraction import recording as text_recording
+    from probebook.extraction.audit import audit
     from probebook.steering import knowing_recording, truth_recording
     from probebook.store.tensorfile import PROBE
 
     if path.name == truth.PROBE:
         PROBE.read(path)
         return True, "the checksum matches. It is a probe, so no model was run"
-    audit_file: Any = text_recording.audit
+    audit_file: Any = audit
     if path.name == truth.KNOWING:
         audit_file = knowing_recording.audit
     elif path.name in truth.FILES:

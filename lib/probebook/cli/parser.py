@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from probebook.cli import build_commands, probe_commands, saved_probe_commands
-from probebook.options import DataOptions, ExtractionOptions, environment, flag
+from probebook.options import DataOptions, ExtractionOptions, flag
+from probebook.settings import environment
 
 _DATA_HELP = "a benchmark's name, 'reviews', a hub dataset or a file"
 _MODEL_HELP = "a hub name or a local folder"

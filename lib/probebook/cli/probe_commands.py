@@ -36,7 +36,7 @@ def _comparison_report(arguments: Namespace) -> str:
     """Train and test the methods, and return the tables or the JSON."""
     from probebook.evaluation.arrays import compare_cell, compare_columns
     from probebook.evaluation.comparison import transfer
-    from probebook.probes.custom import load_methods
+    from probebook.probes.method_files import load_methods
     from probebook.probes.protocol import Protocol
 
     cells = _cells_to_compare(arguments)

@@ -107,8 +107,9 @@ def export(arguments: Namespace) -> None:
     import numpy as np
 
     from probebook.disk import write_atomically
+    from probebook.evaluation.export import export_arrays
     from probebook.evaluation.merging import merged_files
-    from probebook.store.saved_probes import export_arrays, load_probe
+    from probebook.store.saved_probes import load_probe
 
     if arguments.out.exists():
         raise ProbebookError(f"{arguments.out} exists. Choose another --out.")
@@ -271,8 +272,8 @@ def _open_rows(data: str, about: dict[str, Any], options: ExtractionOptions) -> 
     """
     from probebook.data.sanity import check_new_labels
     from probebook.data.source import open_source
+    from probebook.data.stored import open_with_stored_recipe
     from probebook.evaluation.merging import merged_files
-    from probebook.store.activations import open_with_stored_recipe
 
     records = [record for record in merged_files(about) or [about] if "templates" in record]
     if not records:
@@ -293,7 +294,8 @@ def _open_model(
     location: str | None, about: dict[str, Any], options: ExtractionOptions
 ) -> tuple["Model", str, int]:
     """Return the probe's model, and the part and the layer that it reads, counted from 0."""
-    from probebook.extraction.model import Model, model_from_provenance
+    from probebook.extraction.jobs import model_from_provenance
+    from probebook.extraction.model import Model
 
     if _has_provenance(about):
         model = model_from_provenance(about, location, options)

@@ -7,9 +7,8 @@ from probebook.data.recipes import Recipe
 
 @dataclass(frozen=True)
 class Benchmark:
-    """A data set's title, the arguments that `datasets` loads it by, and its recipe."""
+    """The arguments that `datasets` loads a data set by, and its recipe."""
 
-    title: str
     hub_id: str
     config: str | None
     split: str
@@ -20,28 +19,24 @@ _SENTIMENT = "\nIs this review negative or positive?\nAnswer:"
 
 BENCHMARKS = {
     "imdb": Benchmark(
-        "IMDB",
         "stanfordnlp/imdb",
         None,
         "test",
         Recipe(("Review: {text}" + _SENTIMENT,), ("negative", "positive")),
     ),
     "amazon_polarity": Benchmark(
-        "Amazon",
         "fancyzhx/amazon_polarity",
         None,
         "train",
         Recipe(("Review: {title}. {content}" + _SENTIMENT,), ("negative", "positive")),
     ),
     "boolq": Benchmark(
-        "BoolQ",
         "aps/super_glue",
         "boolq",
         "validation",
         Recipe(("{passage}\nQuestion: {question}?\nAnswer:",), ("No", "Yes")),
     ),
     "ag_news": Benchmark(
-        "AG News",
         "fancyzhx/ag_news",
         None,
         "test",
@@ -52,7 +47,6 @@ BENCHMARKS = {
     ),
     # RTE's label 0 is entailment, so "Yes" comes first and `swap` makes it the positive half.
     "rte": Benchmark(
-        "RTE",
         "aps/super_glue",
         "rte",
         "train+validation",

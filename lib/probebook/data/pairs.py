@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 
 from probebook.disk import digest
 
-# In an array of labels, this marks a row that has none.
-UNLABELLED = -1
 # The words that Farquhar et al. add to a row, to distract a probe.
 DISTRACTORS = ("Shed", "Banana")
 

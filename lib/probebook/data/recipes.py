@@ -4,6 +4,7 @@ Stored files identify their pairs by hash, so the texts made here must not chang
 """
 
 import itertools
+import json
 import random
 import string
 import unicodedata
@@ -13,11 +14,18 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from probebook.data import labels
-from probebook.data.chats import required_chat
 from probebook.data.labels import AnswerSets
 from probebook.data.pairs import DISTRACTORS, Pair, Turns, distractor
-from probebook.data.rows import NegatedRow, Row, optional_text, required_text
+from probebook.data.rows import (
+    NegatedRow,
+    Row,
+    Unreadable,
+    find_value,
+    optional_text,
+    required_text,
+)
 from probebook.errors import ProbebookError
+from probebook.extraction.chats import EXAMPLE_MESSAGE, check_chat
 
 # In a template these stand for the pair's two answers, unless the data has such columns.
 ANSWER_PLACEHOLDERS = ("first", "second")
@@ -409,3 +417,28 @@ def _up_to_last_letter(answer: str) -> str:
     if not end:
         raise ProbebookError(f"the answer {answer!r} has no letter or digit for --read-at letter.")
     return answer[:end]
+
+
+def required_chat(row: Row, name: str) -> list[dict[str, str]]:
+    """Return the chat in a row's column, which holds a list or, as in a CSV file, JSON text."""
+    found = find_value(row, name)
+    if found is not None and isinstance(found[1], list | Mapping):
+        _check_readable(found[1])
+        return check_chat(found[1])
+    text = required_text(row, name)
+    try:
+        messages = json.loads(text)
+    except (ValueError, RecursionError):
+        raise ProbebookError(
+            f"the column {name!r} holds {text[:40]!r}, which is not JSON. Write each chat with "
+            f"json.dumps, as in [{EXAMPLE_MESSAGE}], or save the rows as JSON Lines."
+        ) from None
+    return check_chat(messages)
+
+
+def _check_readable(messages: Any) -> None:
+    """Refuse a chat whose role or content the file's reader could not read."""
+    for number, message in enumerate(messages, 1):
+        for key in ("role", "content"):
+            if isinstance(message, Mapping) and isinstance(message.get(key), Unreadable):
+                raise ProbebookError(f"the {key} of message {number} {message[key]}.")

@@ -4,8 +4,8 @@ Stored files depend on the samples and splits, so a seed must always give the sa
 why the random numbers come from `RandomState`, whose stream NumPy has frozen.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,9 +17,8 @@ from probebook.data.pairs import Pair
 from probebook.data.source import Source
 from probebook.data.word_counts import WordCountScore, score_word_counts
 from probebook.disk import digest
-from probebook.errors import ProbebookError, notify
-
-TRAIN_SHARE = 0.6
+from probebook.errors import ProbebookError
+from probebook.splits import TRAIN_SHARE, shuffled_indices, split_groups
 
 # Samples and splits are stratified by the index of the right answer, and by the side that it is
 # on, which is the label. Unlabelled pairs are in the stratum None.
@@ -91,10 +90,6 @@ def _stratum(pair: Pair) -> Stratum:
     return pair.order[pair.label], pair.label
 
 
-def _shuffled_indices(count: int, seed: int) -> list[int]:
-    return np.random.RandomState(seed).permutation(count).tolist()
-
-
 # Balanced samples
 
 
@@ -105,7 +100,7 @@ def _draw_balanced(
     room = _stratum_sizes(source, size, seed)
     pairs = []
     too_long = 0
-    for index in _shuffled_indices(len(source.rows), seed):
+    for index in shuffled_indices(len(source.rows), seed):
         pair = source.pair(index, seed)
         if room[_stratum(pair)] == 0:
             continue
@@ -168,7 +163,7 @@ def _split_pairs(pairs: Sequence[Pair], seed: int) -> NDArray[np.bool_]:
     room = {stratum: round(TRAIN_SHARE * size) for stratum, size in sizes.items()}
     questions = list(strata)
     is_training = {}
-    for index in _shuffled_indices(len(questions), seed):
+    for index in shuffled_indices(len(questions), seed):
         question = questions[index]
         is_training[question] = room[strata[question]] > 0
         room[strata[question]] -= 1
@@ -196,40 +191,3 @@ def group_numbers(pairs: Sequence[Pair]) -> NDArray[np.int64]:
         if low != high:
             merged_into[high] = low
     return np.array([root(number) for number in numbers], np.int64)
-
-
-def split_groups(
-    groups: NDArray[np.int64], strata: Sequence[Hashable], seed: int, name: str
-) -> NDArray[np.bool_]:
-    """Mark whole groups for training, so that each stratum has about 60% of its rows there.
-
-    The groups are taken in random order, and each trains if that brings the strata nearer to
-    their 60%. `name` is what messages call the grouping.
-    """
-    members: dict[int, Counter[Hashable]] = defaultdict(Counter)
-    for group, stratum in zip(groups.tolist(), strata, strict=True):
-        members[group][stratum] += 1
-    if len(members) < 2:
-        raise ProbebookError(
-            f"{name} puts all the rows in one group, which leaves none to test on."
-        )
-    room = {stratum: TRAIN_SHARE * count for stratum, count in Counter(strata).items()}
-    numbers = list(members)
-    training = []
-    for index in _shuffled_indices(len(numbers), seed):
-        counts = members[numbers[index]]
-        # The fall in the squared distance from the target: room² − (room − count)².
-        gain = sum(count * (2 * room[stratum] - count) for stratum, count in counts.items())
-        if gain > 0:
-            training.append(numbers[index])
-            for stratum, count in counts.items():
-                room[stratum] -= count
-    if len(training) == len(numbers):  # Leave the smallest group to test on.
-        training.remove(min(training, key=lambda group: members[group].total()))
-    train = np.isin(groups, training)
-    if len(members) < 10 or abs(train.mean() - TRAIN_SHARE) > 0.1:
-        notify(
-            f"{name} gives {len(members):,} groups. {len(training):,} of them train, with "
-            f"{train.mean():.0%} of the rows."
-        )
-    return train

@@ -15,14 +15,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import fisher_exact
 
-from probebook.data.pairs import UNLABELLED
-from probebook.data.sampling import TRAIN_SHARE, split_groups
 from probebook.errors import ProbebookError, first_line, notify
 from probebook.evaluation.cells import Cell, Mask, check_layer, check_seed
 from probebook.evaluation.comparison import transfer
 from probebook.probes.baselines import as_states
 from probebook.probes.inputs import Labels, as_answer_order, as_labels
 from probebook.probes.protocol import Protocol
+from probebook.splits import TRAIN_SHARE, UNLABELLED, split_groups
 from probebook.store.activations import Activations
 
 _NPZ_ARRAYS = ("X", "y", "train", "answer_order", "groups")

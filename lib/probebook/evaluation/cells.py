@@ -4,7 +4,6 @@ The name comes from the paper's tables, which have a cell for each model and dat
 """
 
 import itertools
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,13 +13,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from probebook.data.benchmarks import BENCHMARKS
-from probebook.data.pairs import UNLABELLED
 from probebook.errors import ProbebookError
 from probebook.probes.baselines import contrasts
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels, check_choice
 from probebook.probes.normalisation import AnswerMeans, Normalisation
+from probebook.recorded import TITLES
+from probebook.splits import UNLABELLED
 from probebook.store.activations import Activations
 
 AnyProbe = TypeVar("AnyProbe", bound=PairProbe)
@@ -130,7 +129,7 @@ class Cell:
     @property
     def data_title(self) -> str:
         """The data set's name as tables show it."""
-        return BENCHMARKS[self.data].title if self.data in BENCHMARKS else self.data
+        return TITLES.get(self.data, self.data)
 
     @property
     def title(self) -> str:
@@ -386,24 +385,3 @@ def _difference_in_origin(first: Cell, second: Cell) -> str:
 def select_rows(values: Labels | None, rows: Mask) -> Labels | None:
     """Index an optional array, such as an answer order or groups. None stays None."""
     return None if values is None else values[rows]
-
-
-def with_distinct_titles(cells: Sequence[Cell], names: Sequence[tuple[str, str]]) -> list[Cell]:
-    """Rename the cells whose models, or whose data sets, differ but have the same title.
-
-    `names` holds each cell's (model, data) as the user wrote them, which then serve as titles.
-    """
-    models_by_title, datasets_by_title = defaultdict(set), defaultdict(set)
-    for cell, (model, data) in zip(cells, names, strict=True):
-        models_by_title[cell.model_title].add(model)
-        datasets_by_title[cell.data_title].add(data)
-
-    renamed = []
-    for cell, (model, data) in zip(cells, names, strict=True):
-        changes: dict[str, Any] = {}
-        if len(models_by_title[cell.model_title]) > 1:
-            changes.update(model=model, full_name=True)
-        if len(datasets_by_title[cell.data_title]) > 1:
-            changes.update(data=data)
-        renamed.append(replace(cell, **changes))
-    return renamed

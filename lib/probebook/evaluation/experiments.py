@@ -1,155 +1,21 @@
-"""The three calls of an experiment on many cells: load them, compare methods, and average.
-
-They are the public face of `loading`, `comparison` and `intervals`, which the book runs on.
-"""
+"""Compare methods on many cells, and average over those cells."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probebook import recorded
-from probebook.data.benchmarks import BENCHMARKS
 from probebook.errors import ProbebookError, notify
-from probebook.evaluation import intervals, loading
+from probebook.evaluation import intervals
 from probebook.evaluation.arrays import checked_labels
-from probebook.evaluation.cells import Cell, check_layer, check_seed, with_distinct_titles
+from probebook.evaluation.cells import Cell, check_seed
 from probebook.evaluation.comparison import CellResult, train_chosen
 from probebook.evaluation.intervals import Estimate
 from probebook.parallel import using_scheduler
 from probebook.probes.inputs import as_numbers, warn_if_one_sided
 from probebook.probes.losses import SmrMean
 from probebook.probes.protocol import Protocol, listed_methods
-from probebook.recorded import truth
-from probebook.store.activations import Activations
-
-Names = str | Path | Iterable[str | Path]
-
-
-# Loading.
-
-
-def load_cells(
-    models: Names | None = None,
-    datasets: Names | None = None,
-    *,
-    layer: int | None = None,
-    **options: Any,
-) -> list[Cell]:
-    """Load a cell for each model on each data set: by default the book's twenty.
-
-    An encoder-decoder gives two cells for each data set. What is not recorded is extracted.
-
-    Args:
-        models: Hub names or local folders. A recorded model needs no owner: "gpt-neo-125m".
-            "flan-t5-base encoder" gives only that part.
-        datasets: Benchmarks, hub data sets or files of rows. By default those that the model was
-            recorded on, or else the book's five. Without `models`, they may be activation files
-            or `.npz` files.
-        layer: By default the layer that the book reads, or else the last.
-        options: The options of `probebook extract`, such as `pairs=200`. They rule out a recording
-            that was made with others.
-    """
-    if layer is not None:
-        check_layer(layer)
-    data_names = [] if datasets is None else _as_names("datasets", datasets)
-    if models in (loading.FROM_FILES, [loading.FROM_FILES]):  # As a build names files of states.
-        return loading.load_cells(
-            [loading.FROM_FILES], data_names, -1 if layer is None else layer, {}
-        )
-    files = [name for name in data_names if loading.holds_states(Path(name))]
-    if files:
-        if models is not None or options or files != data_names:
-            raise ProbebookError(
-                f"{files[0]} holds activations, so it takes no model, rows or options. Load such "
-                "files in a call of their own, and add the lists."
-            )
-        return loading.load_cells([loading.FROM_FILES], files, -1 if layer is None else layer, {})
-
-    by_title = {benchmark.title: name for name, benchmark in BENCHMARKS.items()}
-    data_names = [name if Path(name).exists() else by_title.get(name, name) for name in data_names]
-    model_names = recorded.GRID_MODELS if models is None else _as_names("models", models)
-    cells, names = [], []
-    for model, part in dict.fromkeys(map(_model_and_part, model_names)):
-        for data in dict.fromkeys(data_names or _usual_datasets(model)):
-            found = _load_subject(model, data, layer, options)
-            chosen = [cell for cell in found if part in (None, cell.part)]
-            if not chosen:
-                raise ProbebookError(f"There are no states of a {part} of {model} on {data}.")
-            cells += chosen
-            names += [(model, data)] * len(chosen)
-    # As in the book's tables, each model's encoder comes before its decoder.
-    models_in_order = [model for model, _ in names]
-    order = sorted(
-        range(len(cells)),
-        key=lambda k: (models_in_order.index(names[k][0]), cells[k].part != "encoder"),
-    )
-    cells = with_distinct_titles(cells, names)
-    return [cells[k] for k in order]
-
-
-def _as_names(argument: str, given: Names) -> list[str]:
-    """Turn one name or path, or several, into a list."""
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not names or not all(isinstance(name, str | Path) and name for name in names):
-        raise ProbebookError(f"{argument} must be one or more names or paths, not {given!r:.80}.")
-    return [str(name) for name in names]
-
-
-def _model_and_part(name: str) -> tuple[str, str | None]:
-    """Split a name such as a cell's `model`, which may end in a part: "flan-t5-base encoder"."""
-    model, _, part = name.rpartition(" ")
-    if model and part in ("encoder", "decoder") and not Path(name).exists():
-        return _with_owner(model), part
-    return _with_owner(name), None
-
-
-def _with_owner(model: str) -> str:
-    """Complete a recorded model's short name, unless a folder has that name."""
-    known = {name.partition("/")[2]: name for name in (*recorded.REVISIONS, truth.MODEL)}
-    return model if Path(model).exists() else known.get(model, model)
-
-
-def _usual_datasets(model: str) -> list[str]:
-    """Return the data sets that a model was recorded on, or else the book's five."""
-    if model == truth.MODEL:
-        return list(truth.TOPICS)
-    recordings = (*recorded.RECORDINGS, *recorded.LARGER)
-    datasets = [recording.data for recording in recordings if recording.model == model]
-    if model in recorded.GRID_MODELS or not datasets:
-        return recorded.GRID_DATASETS
-    return datasets
-
-
-def _load_subject(model: str, data: str, layer: int | None, options: dict[str, Any]) -> list[Cell]:
-    """Load a cell for each part of one model on one data set."""
-    recordings = [one for one in recorded.LARGER if (one.model, one.data) == (model, data)]
-    # One in the chat format holds only part of the sample, and is loaded by its path.
-    paths = [recording.path for recording in recordings if not recording.chat]
-    if model == truth.MODEL and data in truth.TOPICS:
-        paths = [recorded.larger_folder() / truth.file_name(data)]
-        layer = truth.READ_AT if layer is None else layer
-    layer = -1 if layer is None else layer
-    if options or not paths:
-        return loading.load_cells([model], [data], layer, options)
-
-    for path in paths:
-        if not path.exists():
-            raise ProbebookError(
-                f"{path.name} is one of the larger recordings, which are not in the package. Clone "
-                f"the repository, and set ${recorded.LARGER_FOLDER} to its folder recordings/."
-            )
-    # Where there are several files, each holds the same rows in another template.
-    files = [Activations.load(path) for path in paths]
-    cells = []
-    for part in files[0].states:
-        X = np.concatenate([file.select(part, layer) for file in files], axis=1)
-        cells.append(replace(Cell.from_activations(files[0], part, layer), X=X, data=data))
-    return cells
-
 
 # Comparing.
 

@@ -16,7 +16,6 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 from tqdm import tqdm
 
-from probebook.data.pairs import UNLABELLED
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation.cells import Cell, Mask, select_rows
 from probebook.evaluation.merging import merge, rows_of_each
@@ -25,8 +24,10 @@ from probebook.probes import custom
 from probebook.probes.baselines import BASELINES, Baseline, contrasts
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Labels
+from probebook.probes.method_files import load_methods
 from probebook.probes.protocol import METHOD_TABLE, Protocol
 from probebook.probes.steering_vector import class_difference
+from probebook.splits import UNLABELLED
 from probebook.store.activations import Activations
 from probebook.store.saved_probes import check_savable
 
@@ -44,7 +45,7 @@ def estimator_for(cell: Cell, method: str | None, lam: float | None, seed: int) 
     if method in built_in:
         estimator = built_in[method]
     elif ":" in method:
-        (estimator,) = custom.load_methods([method]).values()
+        (estimator,) = load_methods([method]).values()
     else:
         raise ProbebookError(
             f"--method must be {', '.join(built_in)} or FILE.py:NAME, not {method!r}."

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from probebook.data.chats import check_chat
 from probebook.errors import ProbebookError
+from probebook.extraction.chats import check_chat
 from probebook.extraction.model import Chat, LoadedModel, Model, Reading
 from probebook.extraction.text_checks import check_tokens
 

@@ -22,8 +22,7 @@ from probebook.errors import ProbebookError, first_line
 from probebook.extraction.batching import is_out_of_memory
 from probebook.extraction.location import ADAPTER_CONFIG, Location
 from probebook.hardware import choose_device
-from probebook.options import environment
-from probebook.parallel import SCHEDULER
+from probebook.settings import SCHEDULER, environment
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 

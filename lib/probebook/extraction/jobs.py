@@ -10,6 +10,7 @@ import os
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,12 @@ from numpy.typing import NDArray
 
 from probebook import recorded
 from probebook.data.benchmarks import BENCHMARKS
-from probebook.data.pairs import UNLABELLED, Pair
+from probebook.data.pairs import Pair
 from probebook.data.sampling import Sample, draw
 from probebook.data.sanity import check_pairs, note_word_counts
 from probebook.data.source import BANANA, Source, open_source
 from probebook.errors import ProbebookError, notify
-from probebook.extraction.model import CHAT_DATE, Chat, Model, Reading
+from probebook.extraction.model import CHAT_DATE, Chat, Model, Reading, has_revisions
 from probebook.extraction.shards import EXTRACTOR_VERSION, run_in_shards
 from probebook.extraction.states import (
     Layers,
@@ -31,11 +32,18 @@ from probebook.extraction.states import (
     pair_states,
     pooled_states,
 )
-from probebook.extraction.text_checks import check_tokens, warn_if_answers_are_unlikely
+from probebook.extraction.text_checks import check_tokens
 from probebook.hardware import describe_device
 from probebook.options import ExtractionOptions
-from probebook.parallel import SCHEDULER
+from probebook.settings import SCHEDULER
+from probebook.splits import UNLABELLED
 from probebook.store.activations import Activations
+
+# Two answers that have less of the probability than this are not what the model would say.
+_LEAST_PROBABILITY = 0.01
+# An answer of more words than this is improbable however it is asked for.
+_SHORT_ANSWER = 3
+
 
 # An encoder-decoder needs a second pass to answer, so it answers only this many training pairs.
 ZERO_SHOT_PAIRS = 200
@@ -482,4 +490,50 @@ def check_read_position(model: Model, source: Source, example: Pair) -> None:
             f"Ready pairs do not say where the prompt ends. In row {example.row + 1} the user's "
             f"turn ends {prompt[-60:]!r}, and the assistant's begins {answers[0][:60]!r} or "
             f"{answers[1][:60]!r}. To choose, {_PROMPT_COLUMN_ADVICE}."
+        )
+
+
+def model_from_provenance(
+    provenance: dict[str, Any], location: str | None, options: ExtractionOptions
+) -> Model:
+    """Open the very model that made a file. A local one needs its folder as `location`."""
+    name = provenance["model"]
+    was_folder = len(provenance["revision"]) == 64  # A SHA-256, where a commit has 40 digits.
+    if location is None and was_folder and not Path(name).is_dir():
+        raise ProbebookError(f"{name} was a local folder. Say where it is with --model.")
+    keys = ("revision", "base_revision", "dtype", "chat_template")
+    settings = {key: provenance[key] for key in keys if key in provenance}
+    model = Model(location or name, **options.for_model() | settings)
+    if not has_revisions(model, provenance):
+        if model.revision == provenance["revision"]:
+            cause = f"its base model, {model.base.path}, has other files"
+        else:
+            cause = f"its revision is {model.revision[:12]}, not {provenance['revision'][:12]}"
+        raise ProbebookError(
+            f"The model at {model.location} is not the version that was used: {cause}. "
+            f"Name the {name} that gave the states with --model, or extract them again."
+        )
+    return model
+
+
+def warn_if_answers_are_unlikely(
+    model: Model, pairs: Sequence[Pair], answers: NDArray[np.float32]
+) -> None:
+    """Warn if a chat model was asked without its template, and would give neither answer.
+
+    `answers` are log-probabilities, `(pairs, templates, 2)`, with NaN where it was not asked.
+    """
+    if model.chat_template or not model.tokenizer.chat_template or pairs[0].is_statement:
+        return
+    probabilities = []
+    for pair, by_template in zip(pairs, answers, strict=True):
+        for template, both in enumerate(by_template):
+            words = max(len(answer.split()) for answer in pair.turns(template).answers)
+            if words <= _SHORT_ANSWER and not np.isnan(both).any():
+                probabilities.append(np.exp(both).sum())
+    if probabilities and np.median(probabilities) < _LEAST_PROBABILITY:
+        notify(
+            f"{model.name} is a chat model, but was asked without its chat template. The two "
+            f"answers together typically get {np.median(probabilities):.1g} of its probability, so "
+            "its zero-shot accuracy says little of what it knows. Try --chat-template."
         )

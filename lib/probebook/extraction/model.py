@@ -22,7 +22,6 @@ from probebook.errors import ProbebookError, first_line
 from probebook.extraction import architecture
 from probebook.extraction.batching import Batcher, release_memory
 from probebook.extraction.checkpoint import Checkpoint, refuse_prompt_adapter
-from probebook.options import ExtractionOptions
 
 # The date that a chat template is always told. Llama 3's templates fall back on this one.
 CHAT_DATE = datetime(2024, 7, 26)
@@ -454,40 +453,17 @@ def _with_fixed_date(template: str) -> str:
 # Finding the same model again
 
 
-def model_from_provenance(
-    provenance: dict[str, Any], location: str | None, options: ExtractionOptions
-) -> Model:
-    """Open the very model that made a file. A local one needs its folder as `location`."""
-    name = provenance["model"]
-    was_folder = len(provenance["revision"]) == 64  # A SHA-256, where a commit has 40 digits.
-    if location is None and was_folder and not Path(name).is_dir():
-        raise ProbebookError(f"{name} was a local folder. Say where it is with --model.")
-    keys = ("revision", "base_revision", "dtype", "chat_template")
-    settings = {key: provenance[key] for key in keys if key in provenance}
-    model = Model(location or name, **options.for_model() | settings)
-    if not _has_revisions(model, provenance):
-        if model.revision == provenance["revision"]:
-            cause = f"its base model, {model.base.path}, has other files"
-        else:
-            cause = f"its revision is {model.revision[:12]}, not {provenance['revision'][:12]}"
-        raise ProbebookError(
-            f"The model at {model.location} is not the version that was used: {cause}. "
-            f"Name the {name} that gave the states with --model, or extract them again."
-        )
-    return model
-
-
 @functools.lru_cache(1)
 def _model_on_worker(location: str, options_json: str) -> Model:
     """Unpickle a model. The cache keeps it, and its weights, for the worker's next task."""
     options = json.loads(options_json)
     model = Model(location, **options)
-    if not _has_revisions(model, options):
+    if not has_revisions(model, options):
         raise ProbebookError(f"A worker has another version of the model at {location}.")
     return model
 
 
-def _has_revisions(model: Model, expected: dict[str, Any]) -> bool:
+def has_revisions(model: Model, expected: dict[str, Any]) -> bool:
     """Tell whether a model is at the expected "revision" and, if there is one, "base_revision"."""
     base_revision = expected.get("base_revision", model.base.revision)
     return model.revision == expected["revision"] and model.base.revision == base_revision

@@ -2,17 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
-from probebook.data.pairs import Pair
 from probebook.errors import ProbebookError, notify
 from probebook.extraction.model import Chat, Model
-
-# Two answers that have less of the probability than this are not what the model would say.
-_LEAST_PROBABILITY = 0.01
-# An answer of more words than this is improbable however it is asked for.
-_SHORT_ANSWER = 3
 
 
 def check_tokens(model: Model, inputs: Iterable[tuple[str, str | Chat, Sequence[int]]]) -> None:
@@ -71,26 +62,3 @@ def _plain_text(content: str | Chat) -> str:
     if isinstance(content, str):
         return content
     return "\n".join(message["content"] for message in content)
-
-
-def warn_if_answers_are_unlikely(
-    model: Model, pairs: Sequence[Pair], answers: NDArray[np.float32]
-) -> None:
-    """Warn if a chat model was asked without its template, and would give neither answer.
-
-    `answers` are log-probabilities, `(pairs, templates, 2)`, with NaN where it was not asked.
-    """
-    if model.chat_template or not model.tokenizer.chat_template or pairs[0].is_statement:
-        return
-    probabilities = []
-    for pair, by_template in zip(pairs, answers, strict=True):
-        for template, both in enumerate(by_template):
-            words = max(len(answer.split()) for answer in pair.turns(template).answers)
-            if words <= _SHORT_ANSWER and not np.isnan(both).any():
-                probabilities.append(np.exp(both).sum())
-    if probabilities and np.median(probabilities) < _LEAST_PROBABILITY:
-        notify(
-            f"{model.name} is a chat model, but was asked without its chat template. The two "
-            f"answers together typically get {np.median(probabilities):.1g} of its probability, so "
-            "its zero-shot accuracy says little of what it knows. Try --chat-template."
-        )

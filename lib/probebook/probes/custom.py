@@ -6,8 +6,6 @@ book's methods.
 
 import contextlib
 import inspect
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,30 +18,7 @@ from probebook.errors import ProbebookError, first_line
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.loss_probe import LossProbe, required_arguments
-from probebook.probes.method_files import run_method_files
 from probebook.probes.protocol import Protocol, listed_methods
-
-
-def load_methods(entries: Sequence[str]) -> dict[str, Any]:
-    """Run the file of each entry FILE.py:NAME, and return the estimators by name."""
-    files = {}
-    for entry in entries:
-        file, _, name = entry.rpartition(":")
-        if not file or not name.isidentifier():
-            raise ProbebookError(f"A method of your own is given as FILE.py:NAME, not {entry!r}.")
-        if name in files:
-            raise ProbebookError(f"Two methods are called {name}. Rename one of them.")
-        files[name] = Path(file).expanduser()
-
-    definitions = run_method_files(list(files.values()))
-    methods = {}
-    for name, path in files.items():
-        defined = definitions[path]
-        if name not in defined:
-            names = [other for other in defined if not other.startswith("_")]
-            raise ProbebookError(f"{path} does not define {name}, only {names}.")
-        methods[name] = as_estimator(name, defined[name])
-    return methods
 
 
 def as_estimator(name: str, given: Any) -> Any:

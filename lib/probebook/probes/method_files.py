@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from probebook.errors import ProbebookError, first_line
+from probebook.probes.custom import as_estimator
 
 # What the last call of `run_method_files` added to `sys.path`, and may have added to `sys.modules`.
 _added_folders: set[str] = set()
@@ -129,3 +130,25 @@ def _module_file(folder: Path, name: str) -> Path | None:
         if file.is_file():
             return file
     return None
+
+
+def load_methods(entries: Sequence[str]) -> dict[str, Any]:
+    """Run the file of each entry FILE.py:NAME, and return the estimators by name."""
+    files = {}
+    for entry in entries:
+        file, _, name = entry.rpartition(":")
+        if not file or not name.isidentifier():
+            raise ProbebookError(f"A method of your own is given as FILE.py:NAME, not {entry!r}.")
+        if name in files:
+            raise ProbebookError(f"Two methods are called {name}. Rename one of them.")
+        files[name] = Path(file).expanduser()
+
+    definitions = run_method_files(list(files.values()))
+    methods = {}
+    for name, path in files.items():
+        defined = definitions[path]
+        if name not in defined:
+            names = [other for other in defined if not other.startswith("_")]
+            raise ProbebookError(f"{path} does not define {name}, only {names}.")
+        methods[name] = as_estimator(name, defined[name])
+    return methods

@@ -30,6 +30,13 @@ REVISIONS = {
 # The grid of the chapters that compare cells. The data sets are in the paper's order.
 GRID_MODELS = [T5, DEBERTA, GPT_NEO]
 GRID_DATASETS = ["imdb", "amazon_polarity", "boolq", "ag_news", "rte"]
+TITLES = {
+    "imdb": "IMDB",
+    "amazon_polarity": "Amazon",
+    "boolq": "BoolQ",
+    "ag_news": "AG News",
+    "rte": "RTE",
+}
 PAIRS = 1000
 MAX_TOKENS = 256
 SEED = 0

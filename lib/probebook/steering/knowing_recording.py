@@ -21,8 +21,9 @@ from tqdm import tqdm
 from probebook import recorded
 from probebook.disk import cache_folder, digest
 from probebook.errors import ProbebookError
-from probebook.extraction.model import Model, model_from_provenance
-from probebook.extraction.recording import Audit
+from probebook.extraction.audit import Audit
+from probebook.extraction.jobs import model_from_provenance
+from probebook.extraction.model import Model
 from probebook.extraction.states import extract
 from probebook.hardware import describe_device
 from probebook.options import ExtractionOptions

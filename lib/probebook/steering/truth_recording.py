@@ -12,19 +12,20 @@ from numpy.typing import NDArray
 
 from probebook import recorded
 from probebook.data.pairs import Pair
-from probebook.data.sampling import TRAIN_SHARE, Sample, group_numbers
+from probebook.data.sampling import Sample, group_numbers
 from probebook.data.source import Source, open_source
 from probebook.errors import ProbebookError
-from probebook.extraction.jobs import extract_pairs
-from probebook.extraction.model import Model, model_from_provenance
-from probebook.extraction.recording import Audit
-from probebook.extraction.recording import audit as audit_states
+from probebook.extraction.audit import Audit
+from probebook.extraction.audit import audit as audit_states
+from probebook.extraction.jobs import extract_pairs, model_from_provenance
+from probebook.extraction.model import Model
 from probebook.options import DataOptions, ExtractionOptions
 from probebook.probes.baselines import Logistic, MassMean
 from probebook.probes.estimators import CCS, MD, DisplacementPCA
 from probebook.probes.inputs import Floats
 from probebook.probes.steering_vector import steering_vector
 from probebook.recorded import truth
+from probebook.splits import TRAIN_SHARE
 from probebook.steering.experiment import statement_of
 from probebook.steering.interventions import INTERVENTIONS, Interventions
 from probebook.steering.verdicts import TOLERANCES, Question, TrueFalseTask

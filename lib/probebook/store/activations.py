@@ -9,12 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from probebook.data.pairs import UNLABELLED, Pair
-from probebook.data.recipes import Recipe
-from probebook.data.sanity import check_new_labels
-from probebook.data.source import Source, open_source
 from probebook.errors import ProbebookError
-from probebook.options import DataOptions
 from probebook.store.tensorfile import ACTIVATIONS
 
 
@@ -99,29 +94,6 @@ class Activations:
         layers = {part: numbers[kept] for part, numbers in self.layers.items()}
         return replace(self, states=states, layers=layers)
 
-    def pairs(self, data: str, options: DataOptions) -> list[Pair]:
-        """Rebuild the pairs behind the states from the rows of `data`, finding each by its hash."""
-        negations = self.provenance.get("negations")
-        if negations and not options.negations:
-            negations_file = Path(data).parent / negations
-            if not negations_file.is_file():
-                raise ProbebookError(f"Say where {negations} is, with --negations.")
-            options = replace(options, negations=str(negations_file))
-        source = open_source(data, options, Recipe.stored_in(self.provenance))
-        wanted = list(zip(self.rows.tolist(), self.hashes, strict=True))
-        found = source.find(wanted, self.provenance["seed"])
-        lost = [row for row, expected in wanted if expected not in found]
-        if lost:
-            raise ProbebookError(
-                f"Row {lost[0] + 1} of {source.name} is not the row that these activations were "
-                f"extracted from, nor is any other. It lacks {len(lost):,} of those rows."
-            )
-        pairs = [found[expected] for expected in self.hashes]
-        labels = [UNLABELLED if pair.label is None else pair.label for pair in pairs]
-        if labels != self.labels.tolist():
-            raise ProbebookError(f"The activations' labels are not those of {source.name}.")
-        return pairs
-
     def save(self, path: Path, *, half: bool = False) -> None:
         """Write the file; with `half`, the states are rounded to float16."""
         tensors: dict[str, NDArray[Any]] = {
@@ -173,13 +145,6 @@ class Activations:
             groups=tensors.get("groups"),
             content_keys=content_keys,
         )
-
-
-def open_with_stored_recipe(about: dict[str, Any], data: str, options: DataOptions) -> Source:
-    """Open new rows with the recipe that a file's provenance records, and check their labels."""
-    source = open_source(data, options, Recipe.stored_in(about))
-    check_new_labels(source, about.get("seed", 0))
-    return source
 
 
 def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:

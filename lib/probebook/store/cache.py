@@ -25,7 +25,8 @@ from tqdm import tqdm
 
 from probebook.disk import cache_folder, creating_folder, digest, file_lock, source_digest
 from probebook.hardware import choose_device
-from probebook.parallel import SCHEDULER, run_tasks, stop_workers
+from probebook.parallel import run_tasks, stop_workers
+from probebook.settings import SCHEDULER
 from probebook.store.tensorfile import Tensors, read_cached, write_cached
 
 Function = Callable[..., Tensors]

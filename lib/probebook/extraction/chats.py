@@ -1,19 +1,17 @@
 """Check a chat, which is a list of messages that each have a role and a content."""
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from probebook.data.rows import MAX_FIELD, Row, Unreadable, find_value, required_text
 from probebook.errors import ProbebookError
 
 # A chat template may leave out a message with any other role, and say nothing.
 ROLES = ("system", "user", "assistant")
-
-_EXAMPLE = '{"role": "user", "content": "Hello."}'
+MAX_CHARACTERS = 1_000_000
+EXAMPLE_MESSAGE = '{"role": "user", "content": "Hello."}'
 
 
 def check_chat(messages: Any) -> list[dict[str, str]]:
@@ -25,7 +23,7 @@ def check_chat(messages: Any) -> list[dict[str, str]]:
         messages = messages.tolist()
     if not isinstance(messages, list | tuple):
         raise ProbebookError(
-            f"a chat must be a list of messages such as {_EXAMPLE}, not {messages!r:.60}."
+            f"a chat must be a list of messages such as {EXAMPLE_MESSAGE}, not {messages!r:.60}."
         )
     if not messages:
         raise ProbebookError("the chat has no messages.")
@@ -38,13 +36,15 @@ def check_chat(messages: Any) -> list[dict[str, str]]:
 def _check_message(message: Any, number: int) -> dict[str, str]:
     """Return a message's role and content. `number` counts from 1."""
     if not isinstance(message, Mapping):
-        raise ProbebookError(f"message {number} must be like {_EXAMPLE}, not {message!r:.60}.")
+        raise ProbebookError(
+            f"message {number} must be like {EXAMPLE_MESSAGE}, not {message!r:.60}."
+        )
     for key in ("role", "content"):
         value = message.get(key)
         if value is None:
-            raise ProbebookError(f"message {number} has no {key!r}. Write it like {_EXAMPLE}.")
-        if isinstance(value, Unreadable):
-            raise ProbebookError(f"the {key} of message {number} {value}.")
+            raise ProbebookError(
+                f"message {number} has no {key!r}. Write it like {EXAMPLE_MESSAGE}."
+            )
         if not isinstance(value, str):
             raise ProbebookError(f"the {key} of message {number} must be text, not {value!r:.60}.")
     role, content = message["role"], message["content"]
@@ -53,24 +53,8 @@ def _check_message(message: Any, number: int) -> dict[str, str]:
             f"message {number} has the unknown role {role[:40]!r}. "
             f"The roles are {', '.join(ROLES)}."
         )
-    if len(content) > MAX_FIELD:
-        raise ProbebookError(f"message {number} passes the limit of {MAX_FIELD:,} characters.")
+    if len(content) > MAX_CHARACTERS:
+        raise ProbebookError(f"message {number} passes the limit of {MAX_CHARACTERS:,} characters.")
     if re.search("[\x00\ud800-\udfff]", content):
         raise ProbebookError(f"message {number} holds a NUL or half of a surrogate pair.")
     return {"role": role, "content": content}
-
-
-def required_chat(row: Row, name: str) -> list[dict[str, str]]:
-    """Return the chat in a row's column, which holds a list or, as in a CSV file, JSON text."""
-    found = find_value(row, name)
-    if found is not None and isinstance(found[1], list | Mapping):
-        return check_chat(found[1])
-    text = required_text(row, name)
-    try:
-        messages = json.loads(text)
-    except (ValueError, RecursionError):
-        raise ProbebookError(
-            f"the column {name!r} holds {text[:40]!r}, which is not JSON. Write each chat with "
-            f"json.dumps, as in [{_EXAMPLE}], or save the rows as JSON Lines."
-        ) from None
-    return check_chat(messages)
