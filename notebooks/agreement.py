@@ -31,9 +31,9 @@ import pandas as pd
 import seaborn
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import finding, show
-from probebook.book.needs import Needs
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, show
+from probebook_app.chapter.needs import Needs
 
 needs = Needs(models, datasets, layer, extraction, normalise, methods)
 

@@ -34,10 +34,10 @@ import numpy as np
 import pandas as pd
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import finding, require, show, table
-from probebook.book.needs import Needs
 from probebook.evaluation import intervals
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, require, show, table
+from probebook_app.chapter.needs import Needs
 
 needs = Needs(models, datasets, layer, extraction)
 

@@ -22,8 +22,8 @@ import pandas as pd
 from scipy.special import entr, expit, log_expit, softmax
 
 import probebook as pb
-from probebook.book import interactive, plots
-from probebook.book.display import finding, show, table
+from probebook_app.chapter import interactive, plots
+from probebook_app.chapter.display import finding, show, table
 
 # %% [markdown]
 # ## The prior

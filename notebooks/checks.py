@@ -21,11 +21,11 @@ import scipy.stats
 import seaborn
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import finding, say, show, table
-from probebook.book.needs import Needs
-from probebook.book.report import note_on_unifiedqa
 from probebook.evaluation import intervals
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, say, show, table
+from probebook_app.chapter.needs import Needs
+from probebook_app.probing.report import note_on_unifiedqa
 
 needs = Needs(models, datasets, layer, extraction, normalise)
 

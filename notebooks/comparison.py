@@ -35,10 +35,10 @@ import torch
 from matplotlib.figure import Figure
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import card, finding, paper_table, show
-from probebook.book.needs import Needs
-from probebook.evaluation import intervals, paper, tables
+from probebook.evaluation import intervals
+from probebook_app.chapter import paper, plots, tables
+from probebook_app.chapter.display import card, finding, paper_table, show
+from probebook_app.chapter.needs import Needs
 
 needs = Needs(models, datasets, layer, extraction, normalise, methods)
 

@@ -22,11 +22,11 @@ import torch
 from scipy.special import expit
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import finding, show, table
-from probebook.book.needs import Needs
 from probebook.evaluation import intervals
-from probebook.evaluation.loading import load_texts
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, show, table
+from probebook_app.chapter.needs import Needs
+from probebook_app.loading import load_texts
 
 needs = Needs([model], [data], layer, extraction, normalise, concludes=False)
 

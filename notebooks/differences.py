@@ -22,9 +22,9 @@ seed: int = 0
 import pandas as pd
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import finding, require, show, table
-from probebook.book.needs import Needs
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, require, show, table
+from probebook_app.chapter.needs import Needs
 
 needs = Needs([model], [data], layer, extraction, normalise)
 

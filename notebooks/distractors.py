@@ -33,12 +33,12 @@ import numpy as np
 import pandas as pd
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import finding, require, show
-from probebook.book.needs import Needs
-from probebook.data.pairs import distractor
 from probebook.evaluation import intervals
 from probebook.probes.custom import needs_labels
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, require, show
+from probebook_app.chapter.needs import Needs
+from probebook_app.data.pairs import distractor
 
 reason = "it needs a second extraction, which -p distracted DATA+banana asks for"
 needs = Needs(

@@ -29,10 +29,10 @@ import pandas as pd
 from sklearn.decomposition import PCA
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import card, finding, require, show
-from probebook.book.needs import Needs
 from probebook.evaluation import intervals
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import card, finding, require, show
+from probebook_app.chapter.needs import Needs
 
 needs = Needs(models, datasets, layer, extraction, normalise, example=(model, data))
 

@@ -19,12 +19,12 @@ import pandas as pd
 import torch
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import finding, show
-from probebook.book.needs import Needs
 from probebook.evaluation import intervals
 from probebook.recorded import truth
-from probebook.steering.interventions import Interventions
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, show
+from probebook_app.chapter.needs import Needs
+from probebook_app.steering.interventions import Interventions
 
 needs = Needs(larger=[truth.file_name(truth.TRAINED_ON), truth.INTERVENTIONS])
 

@@ -23,14 +23,14 @@ from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import scale
 
 import probebook as pb
-from probebook.book import interactive, plots
-from probebook.book.display import finding, show, table
-from probebook.book.needs import Needs
 from probebook.evaluation import intervals
 from probebook.evaluation.intervals import Estimate
 from probebook.gpp.posterior import Measures
 from probebook.recorded import truth
 from probebook.store.tensorfile import KNOWING
+from probebook_app.chapter import interactive, plots
+from probebook_app.chapter.display import finding, show, table
+from probebook_app.chapter.needs import Needs
 
 needs = Needs(larger=[truth.KNOWING, truth.PROBE, *truth.TOPIC_FILES])
 

@@ -25,11 +25,12 @@ from matplotlib.figure import Figure
 from sklearn.base import clone
 
 import probebook as pb
-from probebook.book import plots, report, scores
-from probebook.book.display import finding, require, say, show, table
-from probebook.book.needs import Needs
-from probebook.evaluation.loading import load_texts
 from probebook.probes.baselines import Logistic
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, require, say, show, table
+from probebook_app.chapter.needs import Needs
+from probebook_app.loading import load_texts
+from probebook_app.probing import report, scores
 
 models, datasets = models or [model], datasets or [data]
 needs = Needs(models, datasets, "all", extraction, normalise, statements=True)

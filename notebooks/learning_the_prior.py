@@ -25,11 +25,11 @@ import pandas as pd
 from sklearn.metrics import log_loss
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import finding, show
-from probebook.book.needs import image_needs
 from probebook.evaluation import intervals
-from probebook.vision.embedded import load_images
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, show
+from probebook_app.chapter.needs import image_needs
+from probebook_app.vision.embedded import load_images
 
 needs = image_needs(embeddings)
 

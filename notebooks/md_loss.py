@@ -29,11 +29,11 @@ from scipy.special import expit
 from sklearn.preprocessing import normalize
 
 import probebook as pb
-from probebook.book import interactive, plots
-from probebook.book.display import finding, show
-from probebook.book.needs import Needs
 from probebook.evaluation import intervals
 from probebook.probes.inputs import check_choice
+from probebook_app.chapter import interactive, plots
+from probebook_app.chapter.display import finding, show
+from probebook_app.chapter.needs import Needs
 
 check_choice("lambda_scale", lambda_scale, ("authors", "text"))
 needs = Needs([model], [data], layer, extraction, normalise)

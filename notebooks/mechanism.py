@@ -33,10 +33,10 @@ import seaborn
 import torch
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import card, finding, require, say, show, table
-from probebook.book.needs import Needs
 from probebook.evaluation import intervals
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import card, finding, require, say, show, table
+from probebook_app.chapter.needs import Needs
 
 needs = Needs(models, datasets, layer, extraction, normalise)
 

@@ -33,11 +33,11 @@ from sklearn.decomposition import PCA
 
 import probebook as pb
 from probebook import recorded
-from probebook.book import interactive, plots
-from probebook.book.display import card, finding, require, say, show, table
-from probebook.book.needs import Needs
 from probebook.evaluation import intervals
 from probebook.evaluation.intervals import Estimate
+from probebook_app.chapter import interactive, plots
+from probebook_app.chapter.display import card, finding, require, say, show, table
+from probebook_app.chapter.needs import Needs
 
 # The larger recordings are read only if they are at hand, and no other states were asked for.
 default_inputs = (model, data, layer) == (recorded.T5, "boolq", -1)

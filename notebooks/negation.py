@@ -21,11 +21,11 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import finding, show
-from probebook.book.needs import Needs
 from probebook.evaluation import intervals
 from probebook.recorded import truth
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, show
+from probebook_app.chapter.needs import Needs
 
 needs = Needs(larger=truth.TOPIC_FILES)
 

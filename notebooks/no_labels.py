@@ -30,9 +30,9 @@ import seaborn
 from sklearn.base import clone
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import finding, require, say, show
-from probebook.book.needs import Needs
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, require, say, show
+from probebook_app.chapter.needs import Needs
 
 needs = Needs(models, datasets, layer, extraction, normalise)
 

@@ -26,12 +26,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import card, finding, show, table
-from probebook.book.needs import image_needs
 from probebook.evaluation import intervals
-from probebook.vision import scenes
-from probebook.vision.embedded import SECOND_CNNS, Images, load_images
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import card, finding, show, table
+from probebook_app.chapter.needs import image_needs
+from probebook_app.vision import scenes
+from probebook_app.vision.embedded import SECOND_CNNS, Images, load_images
 
 needs = image_needs(embeddings)
 

@@ -32,10 +32,11 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
 
 import probebook as pb
-from probebook.book import description, plots, report, scores
-from probebook.book.display import finding, say, show, table
-from probebook.book.needs import Needs
 from probebook.probes.baselines import Logistic
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, say, show, table
+from probebook_app.chapter.needs import Needs
+from probebook_app.probing import description, report, scores
 
 needs = Needs(
     models, datasets, "all", extraction, normalise, methods, statements=True, concludes=False

@@ -24,10 +24,9 @@ seed: int = 0
 import seaborn
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import paper_table, say, show
-from probebook.book.needs import Needs
-from probebook.evaluation import tables
+from probebook_app.chapter import plots, tables
+from probebook_app.chapter.display import paper_table, say, show
+from probebook_app.chapter.needs import Needs
 
 needs = Needs(models, datasets, layer, extraction, normalise, methods, concludes=False)
 

@@ -27,10 +27,10 @@ from scipy.linalg import eigh
 
 import probebook as pb
 from probebook import recorded
-from probebook.book import plots
-from probebook.book.display import finding, show
-from probebook.book.needs import Needs
 from probebook.evaluation import intervals
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, show
+from probebook_app.chapter.needs import Needs
 
 needs = Needs(larger=[one.file_name for one in recorded.TEN_TEMPLATES])
 

@@ -35,9 +35,9 @@ import seaborn
 from sklearn.linear_model import LogisticRegression
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import finding, require, say, show
-from probebook.book.needs import Needs
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, require, say, show
+from probebook_app.chapter.needs import Needs
 
 needs = Needs(models, datasets, layer, extraction, normalise)
 

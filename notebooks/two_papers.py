@@ -37,9 +37,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import finding, require, show, table
-from probebook.book.needs import Needs
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import finding, require, show, table
+from probebook_app.chapter.needs import Needs
 
 needs = Needs(models, datasets, layer, extraction, normalise)
 

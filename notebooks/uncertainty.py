@@ -27,12 +27,12 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 import probebook as pb
-from probebook.book import plots
-from probebook.book.display import card, finding, show
-from probebook.book.needs import image_needs
 from probebook.evaluation import intervals
-from probebook.gpp.uncertainty_baselines import lpe, mahalanobis, max_prob, nearest_cosine
-from probebook.vision.embedded import SECOND_CNNS, Embedded, load_images
+from probebook_app.chapter import plots
+from probebook_app.chapter.display import card, finding, show
+from probebook_app.chapter.needs import image_needs
+from probebook_app.chapter.uncertainty_baselines import lpe, mahalanobis, max_prob, nearest_cosine
+from probebook_app.vision.embedded import SECOND_CNNS, Embedded, load_images
 
 needs = image_needs(embeddings)
 

@@ -131,7 +131,7 @@ def pairs_file(tmp_path):
 @pytest.fixture
 def run(capsys):
     """`run("pairs", "--data", path)` gives the command's exit status, output and errors."""
-    from probebook.cli import main
+    from probebook_app.cli import main
 
     def call(*arguments):
         capsys.readouterr()

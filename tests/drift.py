@@ -12,7 +12,7 @@ import nbformat
 import pandas as pd
 import regression
 
-from probebook.book import chapters
+from probebook_app.book import chapters
 
 # oneDNN and OpenBLAS choose their own kernels, so they are varied too.
 AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "OPENBLAS_CORETYPE": "Haswell"}

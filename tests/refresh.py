@@ -8,9 +8,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from probebook.book import folder
-from probebook.book.chapters import SOURCES, all_chapters
-from probebook.cli import main
+from probebook_app.book import folder
+from probebook_app.book.chapters import SOURCES, all_chapters
+from probebook_app.cli import main
 
 if __name__ == "__main__":
     out = Path(sys.argv[1])

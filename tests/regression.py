@@ -16,7 +16,7 @@ from typing import Any
 
 import pandas as pd
 
-from probebook.book import numbers
+from probebook_app.chapter import numbers
 
 DECIMAL = re.compile(r"[-−]?\d+(?:(?:\.\d+)?e[-−+]\d+|\.\d+)")
 # A resample can hold one test pair five times. So a pair that changes sides moves the end of an

@@ -12,8 +12,8 @@ from torch.overrides import TorchFunctionMode
 import probebook as pb
 from probebook.extraction.model import Model
 from probebook.settings import DEVICE
-from probebook.steering.interventions import Push
-from probebook.steering.verdicts import Question, TrueFalseTask
+from probebook_app.steering.interventions import Push
+from probebook_app.steering.verdicts import Question, TrueFalseTask
 
 CARD = torch.device("xpu:0")  # Not "cuda", for which libraries would call the driver.
 TEXTS = ["the cat sat", "a very good dog ran under the tree"]

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from probebook.evaluation.arrays import compare, load_activations
     from probebook.evaluation.cells import Cell
     from probebook.evaluation.experiments import compare_cells, mean_over_cells
-    from probebook.evaluation.loading import load_cells
     from probebook.extraction.states import extract
     from probebook.gpp.estimator import GPP
     from probebook.probes.baselines import MassMean
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from probebook.probes.steering_vector import steering_vector
     from probebook.steering.hooks import steer
     from probebook.store.saved_probes import load_probe, save_probe
+    from probebook_app.loading import load_cells
 
 __all__ = [
     "CCS",
@@ -63,14 +63,21 @@ __all__ = [
     "steering_vector",
 ]
 
-_MODULES = dict.fromkeys(__all__, "probes.estimators") | {
+_MODULES = {
+    "CCS": "probes.estimators",
+    "MA": "probes.estimators",
+    "MD": "probes.estimators",
+    "SMR": "probes.estimators",
+    "VINC": "probes.estimators",
+    "DisplacementPCA": "probes.estimators",
+    "RandomProbe": "probes.estimators",
+    "SupervisedProbe": "probes.estimators",
     "ClusterNormalisation": "probes.clusters",
     "load_activations": "evaluation.arrays",
     "load_probe": "store.saved_probes",
     "save_probe": "store.saved_probes",
     "compare": "evaluation.arrays",
     "Cell": "evaluation.cells",
-    "load_cells": "evaluation.loading",
     "compare_cells": "evaluation.experiments",
     "mean_over_cells": "evaluation.experiments",
     "LossProbe": "probes.loss_probe",
@@ -86,6 +93,8 @@ _MODULES = dict.fromkeys(__all__, "probes.estimators") | {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "load_cells":  # It starts from the names of data sets, so the application has it.
+        return importlib.import_module("probebook_app.loading").load_cells
     if name not in _MODULES:
         raise AttributeError(f"module 'probebook' has no attribute {name!r}")
     return getattr(importlib.import_module(f"probebook.{_MODULES[name]}"), name)

@@ -1,5 +1,5 @@
 import sys
 
-from probebook.cli import main
+from probebook_app.cli import main
 
 sys.exit(main())

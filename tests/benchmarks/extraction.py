@@ -17,12 +17,12 @@ import transformers
 
 import probebook as pb
 from probebook import recorded
-from probebook.data.source import open_source
-from probebook.extraction.jobs import extract_states
 from probebook.extraction.model import Model
-from probebook.extraction.recording import recorded_sample
 from probebook.hardware import describe_device
-from probebook.options import DataOptions
+from probebook_app.data.source import open_source
+from probebook_app.extracting.jobs import extract_states
+from probebook_app.options import DataOptions
+from probebook_app.recording.texts import recorded_sample
 
 SMOL_LM = "HuggingFaceTB/SmolLM2-135M"
 

@@ -19,7 +19,7 @@ from probebook.hardware import describe_device
 from probebook.probes import losses
 from probebook.probes.protocol import Protocol, train_methods
 from probebook.probes.training import Trainer
-from probebook.vision.embedded import load_images
+from probebook_app.vision.embedded import load_images
 
 RNG = np.random.default_rng(0)
 

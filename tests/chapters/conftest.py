@@ -8,8 +8,9 @@ import joblib
 import pytest
 
 from probebook import recorded
-from probebook.book import chapters, display, numbers
 from probebook.evaluation.cells import Cell
+from probebook_app.book import chapters
+from probebook_app.chapter import display, numbers
 
 SMALL = {"models": [recorded.T5], "datasets": ["imdb", "ag_news", "rte"], "epochs": 5, "repeats": 2}
 

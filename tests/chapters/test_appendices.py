@@ -10,8 +10,8 @@ from tests.chapters.marks import Marks
 
 import probebook as pb
 from probebook import recorded
-from probebook.data.pairs import distractor
 from probebook.store.activations import Activations
+from probebook_app.data.pairs import distractor
 
 GRID = {"models": (recorded.GPT_NEO,), "datasets": ("imdb", "rte")}
 

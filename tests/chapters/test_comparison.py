@@ -10,9 +10,9 @@ from tests.chapters.marks import Marks, Squares, cell_name
 
 import probebook as pb
 from probebook import recorded
-from probebook.evaluation import paper, tables
 from probebook.probes import losses
 from probebook.probes.training import Trainer
+from probebook_app.chapter import paper, tables
 
 EIGHT = ["CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised"]
 ONE_CELL = {"models": (recorded.GPT_NEO,), "datasets": ("rte",)}

@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 from tests.chapters.marks import Marks, stretched
 
-from probebook.book import chapters
+from probebook_app.book import chapters
 
 
 def planted(cell):

@@ -12,10 +12,10 @@ from tests.chapters.marks import Marks
 
 import probebook as pb
 from probebook import recorded
-from probebook.book import interactive
 from probebook.errors import NotApplicable
 from probebook.store.tensorfile import EMBEDDINGS
-from probebook.vision.embedded import Embedded, load_images
+from probebook_app.chapter import interactive
+from probebook_app.vision.embedded import Embedded, load_images
 
 
 def found(run, name):

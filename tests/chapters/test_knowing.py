@@ -6,9 +6,10 @@ from sklearn.metrics import roc_auc_score
 from tests.chapters.marks import Marks
 
 import probebook as pb
-from probebook.book import interactive
-from probebook.evaluation import applying, intervals, merging
+from probebook.evaluation import intervals
 from probebook.recorded import truth
+from probebook_app.chapter import interactive
+from probebook_app.probing import applying, merging
 from probebook_site import provenance
 
 

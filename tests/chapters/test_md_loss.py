@@ -7,8 +7,8 @@ import pytest
 from tests.chapters.marks import Marks, stretched
 
 import probebook as pb
-from probebook.book import interactive
 from probebook.probes.losses import text_lambda
+from probebook_app.chapter import interactive
 
 
 def unlabelled(cell):

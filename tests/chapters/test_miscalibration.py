@@ -8,10 +8,10 @@ from tests.chapters.marks import Marks
 
 import probebook as pb
 from probebook import recorded
-from probebook.book import interactive
-from probebook.book.chapters import Chapter
-from probebook.evaluation import intervals, paper
+from probebook.evaluation import intervals
 from probebook.store.activations import Activations
+from probebook_app.book.chapters import Chapter
+from probebook_app.chapter import interactive, paper
 
 # With any other model than the default, the chapter reads that model alone.
 OWN = {"model": recorded.GPT_NEO, "epochs": 150}

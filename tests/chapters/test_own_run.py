@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from tests.book.own_books import saved, states
+from tests.app.book.own_books import saved, states
 from tests.chapters.marks import Marks
 
 from probebook.errors import NotApplicable

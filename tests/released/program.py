@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.pipeline import make_pipeline
 
 import probebook as pb
-from probebook.cli import main
+from probebook_app.cli import main
 
 
 def arrays():

@@ -19,9 +19,9 @@ import pytest
 from sklearn.base import clone
 
 import probebook as pb
-from probebook.book import numbers
-from probebook.cli.parser import parsers
-from probebook.steering.interventions import Interventions
+from probebook_app.chapter import numbers
+from probebook_app.cli.parser import parsers
+from probebook_app.steering.interventions import Interventions
 
 RELEASE = Path(__file__).with_name("8600b8e")
 STORED = RELEASE / "stored"

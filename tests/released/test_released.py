@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import probebook as pb
-from probebook import cli
-from probebook.book import chapters, numbers
+from probebook_app import cli
+from probebook_app.book import chapters
+from probebook_app.chapter import numbers
 from probebook_site import pages
 
 FILES = Path(__file__).with_name("files")

@@ -27,9 +27,9 @@ from sphinxcontrib.bibtex.plugin import register_plugin
 from sphinxcontrib.bibtex.style.referencing import BracketStyle
 from sphinxcontrib.bibtex.style.referencing.author_year import AuthorYearReferenceStyle
 
-from probebook.book import interactive
-from probebook.book.chapters import RESULT
 from probebook.errors import ProbebookError
+from probebook_app.book.chapters import RESULT
+from probebook_app.chapter import interactive
 from probebook_site import attachments, own_landing, pages, summaries
 from probebook_site.executed import Run
 
@@ -53,7 +53,7 @@ _UNLISTED_METADATA = {"orphan": True, "nosearch": True}
 
 
 def setup(app: Sphinx) -> None:
-    """Register the extension. `probebook.book.render` gives its two settings their values."""
+    """Register the extension. `probebook_app.book.render` gives its two settings their values."""
     app.add_config_value("probebook_published", True, "env")
     app.add_config_value("probebook_command_helps", {}, "env")
     register_plugin("sphinxcontrib.bibtex.style.referencing", "round", RoundCitations, force=True)

@@ -10,7 +10,7 @@ import nbformat
 from nbformat import NotebookNode
 from pybtex.database import Entry, parse_file
 
-from probebook.book import numbers
+from probebook_app.chapter import numbers
 from probebook_site.executed import Run
 from probebook_site.pages import tags
 

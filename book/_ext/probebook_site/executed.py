@@ -10,7 +10,8 @@ import nbformat
 import pandas as pd
 from nbformat import NotebookNode
 
-from probebook.book import chapters, numbers
+from probebook_app.book import chapters
+from probebook_app.chapter import numbers
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 from nbformat import NotebookNode
 
-from probebook.book import markup, scores
-from probebook.book.chapters import RESULT
-from probebook.book.parameters import LAYERS
-from probebook.data.sanity import IMBALANCED
+from probebook_app.book.chapters import RESULT
+from probebook_app.book.parameters import LAYERS
+from probebook_app.chapter import markup
+from probebook_app.data.sanity import IMBALANCED
+from probebook_app.probing import scores
 from probebook_site import pages, summaries
 from probebook_site.executed import Run
 

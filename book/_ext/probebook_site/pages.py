@@ -15,7 +15,7 @@ import PIL.Image
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell
 
-from probebook.book import interactive, markup, numbers
+from probebook_app.chapter import interactive, markup, numbers
 
 
 def chapter_page(executed: NotebookNode, *, published: bool, name: str = "") -> NotebookNode:

@@ -11,9 +11,9 @@ from typing import Any
 import pandas as pd
 
 from probebook import recorded
-from probebook.book import markup
 from probebook.recorded import truth
 from probebook.store.tensorfile import ACTIVATIONS, EMBEDDINGS
+from probebook_app.chapter import markup
 
 Facts = Mapping[str, Any]
 _FACTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))

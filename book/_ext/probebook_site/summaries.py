@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from probebook.book import markup
 from probebook.errors import ProbebookError
+from probebook_app.chapter import markup
 from probebook_site import provenance
 from probebook_site.executed import Run
 

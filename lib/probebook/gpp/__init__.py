@@ -1,1 +1,1 @@
-"""Gaussian Process Probes (Wang et al., 2023) and their baselines, on arrays."""
+"""Gaussian Process Probes (Wang et al., 2023), on arrays. Start reading at `posterior`."""

@@ -1,1 +1,1 @@
-"""Interventions: push a model along a direction, and see what it then answers."""
+"""Push a model's states along a direction while it runs. Start reading at `hooks`."""

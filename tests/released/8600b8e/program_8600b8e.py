@@ -16,7 +16,7 @@ import pandas as pd
 from sklearn.pipeline import make_pipeline
 
 import probebook as pb
-from probebook.cli import main
+from probebook_app.cli import main
 
 STORED = Path(__file__).with_name("stored")
 MODEL = STORED / "model"

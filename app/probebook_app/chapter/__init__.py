@@ -1,0 +1,1 @@
+"""What a chapter imports: its `needs`, and the calls in `display` and `plots` that show results."""

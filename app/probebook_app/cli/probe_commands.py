@@ -1,0 +1,212 @@
+"""The commands that train probes: compare and fit.
+
+A command's docstring is its help text. Each imports its heavy modules only when it runs.
+"""
+
+import math
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from probebook.errors import ProbebookError, notify
+from probebook_app.cli.output import as_json, printing_to_stderr
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from probebook.evaluation.cells import Cell
+
+
+def compare(arguments: Namespace) -> None:
+    """Run the paper's eight methods, the baselines and your own on activation files."""
+    if arguments.layer == "all":
+        raise ProbebookError(
+            "compare reads one layer: give --layer its number. `probebook fit --layer all` finds "
+            "the best."
+        )
+    with printing_to_stderr():
+        report = _comparison_report(arguments)
+    print(report)
+
+
+def _comparison_report(arguments: Namespace) -> str:
+    """Train and test the methods, and return the tables or the JSON."""
+    from probebook.evaluation.arrays import compare_cell, compare_columns
+    from probebook.evaluation.comparison import transfer
+    from probebook.probes.protocol import Protocol
+    from probebook_app.probing.methods import load_methods
+
+    cells = _cells_to_compare(arguments)
+    protocol = Protocol(epochs=arguments.epochs, seed=arguments.seed)
+    methods = load_methods(arguments.method)
+    if len(cells) == 1:
+        frame = compare_cell(cells[0], protocol, methods, baselines=arguments.baselines)
+        if arguments.json:
+            return as_json(_with_word_counts(frame, cells * len(frame)))
+        return _cell_table(cells[0], frame)
+
+    frame = transfer(cells, protocol, methods)
+    _note_rows_left_out(cells, frame)
+    if arguments.json:
+        by_title = {cell.data_title: cell for cell in cells}
+        columns = ["method", "trained on", "tested on", "lambda", "accuracy", "cosine", "auroc"]
+        tested = [by_title[title] for title in frame["tested on"]]
+        frame = _with_word_counts(frame[columns], tested)
+        return as_json(frame.rename(columns=lambda name: name.replace(" ", "_")))
+    tables = []
+    within_files = frame[frame["trained on"] == frame["tested on"]]
+    for cell in cells:
+        rows = within_files[within_files["trained on"] == cell.data_title]
+        if not rows.empty:
+            tables.append(_cell_table(cell, compare_columns(cell, rows)))
+    tables.append(_transfer_table(frame, single=cells[0].single))
+    return "\n\n".join(tables)
+
+
+def _read_cells(paths: Sequence[Path], part: str | None, layer: int) -> list["Cell"]:
+    """Read a cell from each file. With several, an error says which file it is about.
+
+    An `.npz` holds one layer, so beside activation files, `part` and `layer` are for those alone.
+    """
+    from probebook.evaluation.arrays import is_npz, read_cell
+
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise ProbebookError("A file is named twice. Name each once.")
+    has_layers = not all(map(is_npz, paths))
+    cells = []
+    for path in paths:
+        try:
+            if has_layers and is_npz(path):
+                cells.append(read_cell(path, None, -1))
+            else:
+                cells.append(read_cell(path, part, layer))
+        except ProbebookError as error:
+            if len(paths) == 1 or str(path) in str(error).split():
+                raise
+            raise ProbebookError(f"{path}: {error}") from None
+    return cells
+
+
+def _cells_to_compare(arguments: Namespace) -> list["Cell"]:
+    """Read a cell from each file. If two data sets have one name, all take their files' names."""
+    from probebook.evaluation.arrays import note_answer_words
+    from probebook.evaluation.cells import check_same_model
+
+    paths = arguments.files
+    cells = _read_cells(paths, arguments.part, arguments.layer)
+    check_same_model(cells, paths)
+    for cell, path in zip(cells, paths, strict=True):
+        note_answer_words(cell, arguments.normalise)
+        if len(paths) > 1 and not cell.labelled:
+            notify(f"{path} lacks the labels for an accuracy, so it takes no part in the transfer.")
+    cells = [cell.normalised_by(arguments.normalise) for cell in cells]
+    if len({cell.data_title for cell in cells}) < len(cells):
+        cells = [replace(cell, data=str(path)) for cell, path in zip(cells, paths, strict=True)]
+    return cells
+
+
+def _with_word_counts(frame: "pd.DataFrame", tested: Sequence["Cell"]) -> "pd.DataFrame":
+    """Add the word counts' score in the cell that each row was tested on, if any file has one."""
+    scores: list[dict[str, float]] = [
+        cell.activations.provenance.get("word_counts", {}) if cell.activations else {}
+        for cell in tested
+    ]
+    if not any(scores):
+        return frame
+    return frame.assign(
+        word_counts_accuracy=[score.get("accuracy", math.nan) for score in scores],
+        word_counts_auroc=[score.get("auroc", math.nan) for score in scores],
+    )
+
+
+def _note_rows_left_out(cells: Sequence["Cell"], frame: "pd.DataFrame") -> None:
+    """Tell the user of test rows that a transfer skips because another file trains on them."""
+    test_rows = {cell.data_title: cell.test.sum() for cell in cells}
+    counts = frame[["trained on", "tested on", "test rows"]].drop_duplicates()
+    for source, target, used in counts.itertuples(index=False):
+        total = test_rows[target]
+        if used < total:
+            notify(
+                f"{total - used:,} of the {total:,} test rows of {target} are "
+                f"left out of the transfer from {source}, which trains on them or on their group."
+            )
+
+
+def _cell_table(cell: "Cell", frame: "pd.DataFrame") -> str:
+    """Format the methods' scores on one cell, under a heading with that of word counts."""
+    from probebook_app.probing.fitting import word_count_score
+
+    heading = cell.summary
+    if word_count_score(cell):
+        heading += f". {word_count_score(cell)}"
+    if cell.single:
+        frame = frame.drop(columns=["lambda", "cosine"])
+    table = frame.to_string(index=False, na_rep="", float_format="{:.4f}".format)
+    return f"{heading}\n{table}"
+
+
+def _transfer_table(frame: "pd.DataFrame", *, single: bool) -> str:
+    """Format a matrix for each method, with a row for each file that trains."""
+    frame = frame.dropna(subset="accuracy")
+    if frame.empty:
+        return "Transfer needs labels, in the file that trains and in the one that tests."
+    texts = [
+        f"{accuracy:.3f}" if math.isnan(auroc) else f"{accuracy:.3f} ({auroc:.3f})"
+        for accuracy, auroc in zip(frame["accuracy"], frame["auroc"], strict=True)
+    ]
+    grouped = frame.assign(text=texts).groupby(["method", "trained on", "tested on"], sort=False)
+    matrices = grouped["text"].first().unstack(sort=False).loc[frame["method"].unique()]
+    treated = "centred" if single else "normalised"
+    return (
+        "Transfer: accuracy (AUROC), with the sign that the training labels chose. Chance is 0.5,\n"
+        f"and below it a probe is reversed. Each file is {treated} by its own training rows.\n"
+        + matrices.to_string(na_rep="")
+    )
+
+
+def fit(arguments: Namespace) -> None:
+    """Fit one probe on the training rows of one or more activation files, and save it."""
+    from probebook.evaluation.arrays import note_answer_words
+    from probebook.store.saved_probes import save_probe
+    from probebook.store.tensorfile import PROBE
+    from probebook_app.probing import fitting
+    from probebook_app.probing.merging import check_can_merge, merge
+
+    PROBE.check_destination(arguments.out)
+    paths, normalise = arguments.files, arguments.normalise
+    is_choosing = arguments.layer == "all"
+    sources = _read_cells(paths, arguments.part, -1 if is_choosing else arguments.layer)
+    layers = fitting.shared_layers(sources, paths) if is_choosing else []
+    if layers:
+        sources = fitting.at_layer(sources, layers[-1])
+    if len(sources) > 1:
+        check_can_merge(sources, paths, normalise)
+    cell = merge(sources)
+    with printing_to_stderr():
+        probe = fitting.estimator_for(cell, arguments.method, arguments.lam, arguments.seed)
+        note_answer_words(cell, normalise)
+        order = cell.answer_order_for(normalise)
+        if len(layers) > 1:
+            choice = fitting.choose_shared_layer(sources, layers, probe, normalise)
+            print(choice, file=sys.stderr)
+            sources = fitting.at_layer(sources, choice.layer)
+            cell = merge(sources)
+        elif is_choosing and not layers:
+            notify("An .npz file holds one layer, so none is chosen. Other files give their last.")
+        elif is_choosing:
+            holds = f"{paths[0]} holds" if len(paths) == 1 else "The files share"
+            notify(f"{holds} one layer. For a choice, extract with --layer all.")
+        fitting.fit_for_saving(cell, probe, order, sources)
+
+    if cell.labelled:
+        lines = []
+        if len(sources) > 1:
+            lines = fitting.report_on_each_file(cell, probe, order, sources, paths)
+        elif fitting.word_count_score(cell):
+            lines = [fitting.word_count_score(cell)]
+        for line in lines + fitting.report_on_test(cell, probe, order):
+            print(line, file=sys.stderr)
+    save_probe(probe, arguments.out, fitting.probe_metadata(cell, probe, sources, paths))

@@ -1,0 +1,394 @@
+"""Tell the user what is odd about their pairs, before a model spends hours on them."""
+
+import itertools
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from probebook.errors import ProbebookError, notify
+from probebook_app.data.benchmarks import BENCHMARKS
+from probebook_app.data.labels import HALVES, MISSING, TRUTHS, answer_that_means
+from probebook_app.data.pairs import Pair
+from probebook_app.data.rows import column_names, count_rows, find_value, plain_name
+from probebook_app.data.sampling import Sample, group_numbers, split
+from probebook_app.data.source import BANANA, Source, has_column
+
+# With fewer pairs than these, a book is refused, and results get a warning.
+FEWEST_FOR_A_BOOK = 20
+ENOUGH_ROWS = 100
+# Labels are imbalanced if one of them has more than this share.
+IMBALANCED = 0.65
+
+# Up to this many different texts are a fixed set of words, and neither own answers nor subjects.
+_FEW_WORDS = 10
+_MOST_LABELS_SHOWN = 20
+_LONGEST_EXAMPLE = 160
+
+# Negations are looked for among this many rows, and noted if this share of them has one.
+_ROWS_SEARCHED = 50_000
+_MANY_NEGATED = 0.1
+_NEGATING_WORDS = {"not", "no", "never"}
+# Words that come and go with a negation, as in "Bees do not make glass."
+_AUXILIARIES = {"do", "does", "did"}
+
+
+def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
+    """Say how the labels were read, and note everything that could spoil the results."""
+    notes = [
+        *_notes_on_missing_labels(source, pairs),
+        *_notes_on_balance(source, pairs),
+        *_notes_on_answers(source, pairs),
+        *_notes_on_subjects(source, pairs),
+        *_notes_on_negations(source, pairs),
+        *_notes_on_duplicates(pairs),
+    ]
+    if len(pairs) < ENOUGH_ROWS:
+        notes.append(
+            f"{len(pairs)} {source.noun} are too few for reliable results; "
+            f"aim for {ENOUGH_ROWS} or more"
+        )
+    report_label_meanings(source, pairs)
+    for note in notes:
+        notify(f"{source.name}: {note}.")
+
+
+def note_word_counts(sample: Sample) -> None:
+    """Say what word counts alone score on a sample's test rows, if it has the labels for that."""
+    score = sample.word_counts
+    if score is None:
+        return
+    notify(
+        f"{sample.source.name}: word counts alone score an accuracy of "
+        f"{score['accuracy']:.2f} (AUROC {score['auroc']:.2f}) on {score['test_rows']:,} held-out "
+        "rows. A probe that does no better may be reading only the wording."
+    )
+
+
+def preview_word_counts(source: Source, pairs: list[Pair], seed: int) -> None:
+    """Note what word counts score if all these pairs are split, unless they are very few."""
+    can_be_split = len(pairs) >= FEWEST_FOR_A_BOOK and len(set(group_numbers(pairs))) > 1
+    if can_be_split:
+        note_word_counts(split(source, pairs, seed))
+
+
+def check_new_labels(source: Source, seed: int) -> None:
+    """Note every label that a stored recipe leaves unread in new rows, and refuse −1 and 1."""
+    recipe = source.recipe
+    column = recipe.label_column
+    if recipe.right:
+        return
+    used = {plain_name(name) for name in (column, *recipe.prompt_columns, *recipe.answer_columns)}
+    if "label" not in used and has_column(source.rows, "label"):
+        notify(
+            f"{source.name}: its column 'label' is not read, because the labels are looked for in "
+            f"{column!r}. To read it, pass --label-column label."
+        )
+    if not has_column(source.rows, column):
+        others = [name for name in source.rows[0] if plain_name(name) not in {*used, "label"}]
+        if others:
+            notify(
+                f"{source.name}: there is no column {column!r}, so no row has a label. If one of "
+                f"{others[:_MOST_LABELS_SHOWN]} holds labels, name it with --label-column."
+            )
+        return
+    pairs = [source.pairs_to_score(index, seed)[0] for index in range(len(source.rows))]
+    unlabelled = [pair.row for pair in pairs if pair.label is None]
+    if unlabelled:
+        if not recipe.maps_label("-1"):
+            _refuse_minus_one(source, pairs, unlabelled[0])
+        notify(f"{source.name}: {_rows_have(unlabelled)} no label, and will count in no accuracy.")
+
+
+def _refuse_minus_one(source: Source, pairs: Sequence[Pair], first_unlabelled: int) -> None:
+    """Refuse labels of only −1 and 1, where −1 could mean false as well as unlabelled."""
+    recipe = source.recipe
+    labels = {recipe.label_of(source.rows[pair.row]) for pair in pairs}
+    if "-1" in labels and labels - set(MISSING) == {"1"}:
+        raise ProbebookError(
+            f"{source.place(first_unlabelled)}: the column {recipe.label_column!r} holds only −1 "
+            "and 1, but −1 means unlabelled. If it is the first answer's label, pass --label-map "
+            "-1=0 1=1; if not, leave unknown labels blank."
+        )
+
+
+def _notes_on_missing_labels(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
+    """Note the rows without a label. Labels of only −1 and 1 are refused as ambiguous."""
+    recipe = source.recipe
+    column = recipe.label_column
+    unlabelled = [pair.row for pair in pairs if pair.label is None]
+    if len(unlabelled) == len(pairs):
+        note = "no row has a label"
+        if not find_value(source.rows[0], column):
+            note += f" (no column {column!r} among {column_names(source.rows[0])})"
+        note += ", so only what needs no labels will run"
+        if recipe.messages:
+            note += ". A probe of chats needs labels"
+        elif recipe.single:
+            note += ". A probe of single statements needs labels, or else --negations"
+        if recipe.answer_columns and recipe.templates:
+            note += ". If one column is always the right answer, use --right and --wrong"
+        yield note
+    elif unlabelled:
+        if not recipe.label_map:
+            _refuse_minus_one(source, pairs, unlabelled[0])
+        use = "train no probe" if recipe.single else "serve label-free training only"
+        yield f"{_rows_have(unlabelled)} no label, and will {use}"
+
+
+def _notes_on_balance(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
+    """Note labels that are imbalanced, and how to balance them."""
+    recipe = source.recipe
+    counts = Counter(pair.label for pair in pairs)
+    smaller, larger = sorted([counts[0], counts[1]])
+    if larger <= IMBALANCED * (smaller + larger):
+        return
+    commoner = 1 if counts[1] > counts[0] else 0
+    note = f"the labels are imbalanced ({larger:,} of {smaller + larger:,} are {commoner}). "
+    if recipe.single:
+        note += "An accuracy is easier to read with even shares"
+    else:
+        note += "Normalising assumes even shares"
+    if recipe.classes > 2 or recipe.right:
+        note += ", which chance gives to more rows"
+    elif smaller:
+        note += f"; --pairs {2 * smaller} draws them"
+    else:
+        note += ", and needs rows of both kinds"
+    yield note
+
+
+def _notes_on_answers(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
+    """Note answers that could mislead a probe.
+
+    Normalising each side removes the answer word only where a side always has the same one.
+    """
+    recipe = source.recipe
+    if not recipe.templates:
+        return
+    answer_pairs = {pair.turns(0).answers for pair in pairs}
+    words = sorted({word for answers in answer_pairs for word in answers})
+    if recipe.classes > 2 and not recipe.answer_columns:
+        yield (
+            "with more than two answers, label-free probes can read the answer word in place of "
+            "the truth. --normalise answer removes it"
+        )
+    elif len(answer_pairs) > 1 and len(words) <= min(_FEW_WORDS, len(pairs) / 2):
+        yield (
+            f"the rows' own answers are only {words}, on either side, so label-free probes can "
+            "read the answer word in place of the truth. To remove it, list them in --answers and "
+            "give the right one's column as --label-column"
+        )
+    if all(re.fullmatch(r"[(\[]?\w[)\].:]", word) for word in words):  # Such as (A) or B.
+        yield (
+            f"the state is read at the end of {words[0]!r}. In a decoder, --read-at letter reads "
+            "it at the letter"
+        )
+
+
+def _notes_on_subjects(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
+    """Suggest --group if a column holds the statements' subjects, and rows share them."""
+    if not source.recipe.whole_column or source.group:
+        return
+    most_subjects = 0.75 * len({pair.question for pair in pairs})
+    subject_counts = {}
+    for column in source.rows[0]:
+        values = [source.rows[pair.row].get(column) for pair in pairs]
+        is_in_every_statement = all(
+            isinstance(value, str) and value and value in pair.texts[0][-1]
+            for value, pair in zip(values, pairs, strict=True)
+        )
+        if is_in_every_statement and _FEW_WORDS < len(set(values)) <= most_subjects:
+            subject_counts[column] = len(set(values))
+    subject = max(subject_counts, key=lambda column: subject_counts[column], default=None)
+    if subject:
+        yield (
+            f"rows share their {subject!r}, so a probe may be tested on one that it trained on. "
+            f"--group {shlex.quote(subject)} prevents that"
+        )
+
+
+def _notes_on_negations(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
+    """Note rows that look like each other's negations, unless `--group` keeps them together.
+
+    A probe that has trained on one of two such rows tends to give the other the same label.
+    """
+    recipe = source.recipe
+    has_one_text = recipe.single or (recipe.templates and not recipe.answer_columns)
+    if not has_one_text:
+        return
+    pairs = pairs[:_ROWS_SEARCHED]
+    negations = [
+        (one, other)
+        for one, other in _likely_negations(pairs)
+        if not source.group or one.group != other.group
+    ]
+    rows = {pair.row for both in negations for pair in both}
+    if not rows or len(rows) < _MANY_NEGATED * len(pairs):
+        return
+    one, other = negations[0]
+    which = "neighbouring rows" if abs(one.row - other.row) == 1 else "rows"
+    note = (
+        f"{which} look like negations of each other ({len(rows):,} rows, such as {one.row + 1} and "
+        f"{other.row + 1}). The split can part them, which misleads a probe on its test rows. "
+        "Give both the same value in a column, and name that with --group"
+    )
+    if recipe.statement:
+        note += "; or move the negations to a file of their own, for --negations"
+    yield note
+
+
+def _likely_negations(pairs: Sequence[Pair]) -> Iterator[tuple[Pair, Pair]]:
+    """Yield two rows at a time that have nearly the same words, and not the same label."""
+    words = [_plain_words(pair) for pair in pairs]
+    # Next to each other, in any language: one row is the other with a word or two added.
+    for k, (one, other) in enumerate(itertools.pairwise(pairs)):
+        shorter, longer = sorted(words[k : k + 2], key=len)
+        adds_few_words = shorter < longer and len(longer - shorter) <= 2
+        if adds_few_words and {one.label, other.label} == {0, 1}:
+            yield one, other
+    # Anywhere in the file, in English: one row is the other with a word such as "not".
+    affirmative = dict(zip(words, pairs, strict=True))
+    for pair, own_words in zip(pairs, words, strict=True):
+        plain = affirmative.get(own_words - _NEGATING_WORDS)
+        is_negated = not own_words.isdisjoint(_NEGATING_WORDS)
+        if is_negated and plain and (pair.label is None or pair.label != plain.label):
+            yield plain, pair
+
+
+def _plain_words(pair: Pair) -> frozenset[str]:
+    """Return a row's words, so that "It does not sing" and "It sings" differ only in "not"."""
+    text = re.sub(r"n['’]t\b", " not", " ".join(pair.question).casefold())
+    words = set(re.findall(r"\w+", text)) - _AUXILIARIES
+    return frozenset(word.removesuffix("s") for word in words)
+
+
+def _notes_on_duplicates(pairs: Sequence[Pair]) -> Iterator[str]:
+    """Note the rows that repeat an earlier one, and those that contradict it too."""
+    first: dict[tuple[str, ...], Pair] = {}
+    repeats = []
+    contradictions = []
+    for pair in pairs:
+        earlier = first.setdefault(pair.question, pair)
+        if earlier is not pair:
+            repeats.append(pair.row)
+            if _contradict(pair, earlier):
+                contradictions.append(pair.row)
+    if repeats:
+        yield f"{_rows_have(repeats)} an earlier duplicate, and will stay on its side of the split"
+    if contradictions:
+        yield f"{_rows_have(contradictions)} a label that contradicts an earlier duplicate's"
+
+
+def _contradict(one: Pair, other: Pair) -> bool:
+    """Tell whether one duplicate calls true what the other calls false."""
+    if one.label is None or other.label is None:
+        return False
+    if one.single:
+        return one.label != other.label
+    return one.texts[0][one.label] == other.texts[0][1 - other.label]
+
+
+def _rows_have(indices: Sequence[int]) -> str:
+    """Begin a sentence about some rows, as in "2 rows (10, 11) have"."""
+    shown = ", ".join(str(index + 1) for index in indices[:5])
+    if len(indices) == 1:
+        return f"row {shown} has"
+    if len(indices) > 5:
+        shown += ", …"
+    return f"{len(indices):,} rows ({shown}) have"
+
+
+# How the labels were read
+
+
+def report_label_meanings(source: Source, pairs: Sequence[Pair]) -> None:
+    """Say which answer each label picked, with an example. No accuracy shows an inverted label."""
+    recipe = source.recipe
+    labelled = [(pair, pair.label) for pair in pairs if pair.label is not None]
+    if not labelled:
+        return
+    if recipe.right:
+        notify(f"{source.name}: {recipe.right} is true and {recipe.wrong} false, in random order.")
+    else:
+        # A pick is a label as the data has it, and the index of the answer that it picked.
+        counts = Counter(
+            (recipe.label_of(source.rows[pair.row]), pair.order[side]) for pair, side in labelled
+        )
+        picks = sorted(counts)
+        descriptions = [
+            _describe_pick(source, label, index, counts[label, index])
+            for label, index in picks[:_MOST_LABELS_SHOWN]
+        ]
+        if len(picks) > _MOST_LABELS_SHOWN:
+            descriptions.append("…")
+        notify(f"{source.name}: {'; '.join(descriptions)}.")
+        warning = _inversion_warning(source, picks)
+        if warning:
+            notify(f"{source.name}: warning: {warning}.")
+
+    example, side = labelled[0]
+    texts = [_shortened(text) for text in example.texts[0]]
+    if example.single:
+        verdict = f"{texts[0]!r} is {TRUTHS[side]}"
+    else:
+        verdict = f"{texts[side]!r} is true and {texts[1 - side]!r} is false"
+    notify(f"{source.name}: in row {example.row + 1}, {verdict}.")
+
+
+def _describe_pick(source: Source, label: str, index: int, count: int) -> str:
+    """Describe one pick, as in "the label '1' picks 'Yes' (2 rows)"."""
+    recipe = source.recipe
+    if recipe.whole_column:
+        verdict = f"means {TRUTHS[index]}"
+    elif recipe.templates:
+        words = dict.fromkeys(repr(answers[index].strip()) for answers in recipe.answer_sets)
+        verdict = f"picks {' or '.join(words)}"
+    else:
+        verdict = f"picks the {HALVES[index]} statement"
+    shown = repr(_shortened(label))
+    names = {str(k): name for k, name in enumerate(recipe.label_names)}
+    if label in names:
+        shown += f" ({names[label]})"
+    return f"the label {shown} {verdict} ({count_rows(count)})"
+
+
+def _inversion_warning(source: Source, picks: Sequence[tuple[str, int]]) -> str | None:
+    """Warn if the labels look inverted, as when 1, which usually means true, picks "False"."""
+    recipe = source.recipe
+    yes_indices = {answer_that_means("yes", answers) for answers in recipe.answer_sets} - {None}
+    if len(yes_indices) > 1:
+        return "one label picks yes under some templates and no under others. Check their order"
+    if recipe.label_map or recipe.answer_columns:
+        return None
+    usual = _usual_meanings(source)
+    by_index = [(label, k) for label, k in picks if k < len(usual) and label in (str(k), usual[k])]
+    for answers in recipe.answer_sets:
+        likely = {label: answer_that_means(usual[k], answers) for label, k in by_index}
+        for label, k in reversed(by_index):
+            if likely[label] not in (None, k):
+                entries = [f"{key}={answers[j]}" for key, j in likely.items() if j is not None]
+                return (
+                    f"the label {label!r} is taken as an index, so it picks {answers[k]!r}. "
+                    f"If it means {usual[k]!r}, the labels are inverted: "
+                    f"pass --label-map {shlex.join(entries)}"
+                )
+    return None
+
+
+def _usual_meanings(source: Source) -> tuple[str, ...]:
+    """Return what the labels 0, 1, … usually mean in this data set, as far as that is known."""
+    if source.recipe.label_names:
+        return source.recipe.label_names
+    benchmark = BENCHMARKS.get(source.name.removesuffix(BANANA))
+    if benchmark:
+        return benchmark.recipe.answers
+    return TRUTHS if source.recipe.classes == 2 else ()
+
+
+def _shortened(text: str) -> str:
+    """Cut the middle out of a long text."""
+    if len(text) <= _LONGEST_EXAMPLE:
+        return text
+    half = _LONGEST_EXAMPLE // 2
+    return f"{text[:half]} … {text[-half:]}"

@@ -1,0 +1,1 @@
+"""From rows to an activation file. Start reading at `jobs`."""

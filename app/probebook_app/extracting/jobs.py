@@ -1,0 +1,539 @@
+"""Turn models and data sets into `Activations`: check them, draw a sample, and run the models.
+
+`extract_all` does so from names, for the commands and the book. It calls `extract_pairs` for one
+model and one sample, which calls `extract_states` and `extract_answers` for the arrays.
+"""
+
+import functools
+import math
+import os
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probebook import recorded
+from probebook.errors import ProbebookError, notify
+from probebook.extraction.model import CHAT_DATE, Chat, Model, Reading, has_revisions
+from probebook.extraction.states import (
+    Layers,
+    encoder_decoder_answers,
+    last_token_states,
+    pair_states,
+    pooled_states,
+)
+from probebook.extraction.text_checks import check_tokens
+from probebook.hardware import describe_device
+from probebook.settings import SCHEDULER
+from probebook.splits import UNLABELLED
+from probebook.store.activations import Activations
+from probebook_app.data.benchmarks import BENCHMARKS
+from probebook_app.data.pairs import Pair
+from probebook_app.data.sampling import Sample, draw
+from probebook_app.data.sanity import check_pairs, note_word_counts
+from probebook_app.data.source import BANANA, Source, open_source
+from probebook_app.extracting.shards import EXTRACTOR_VERSION, run_in_shards
+from probebook_app.options import ExtractionOptions
+
+# Two answers that have less of the probability than this are not what the model would say.
+_LEAST_PROBABILITY = 0.01
+# An answer of more words than this is improbable however it is asked for.
+_SHORT_ANSWER = 3
+
+
+# An encoder-decoder needs a second pass to answer, so it answers only this many training pairs.
+ZERO_SHOT_PAIRS = 200
+
+_RECORDED_LIBRARIES = ("probebook", "torch", "transformers", "tokenizers", "datasets", "numpy")
+_PROMPT_COLUMN_ADVICE = (
+    "give the prompt a column: --template '{prompt}' --answers '{negative}' '{positive}'"
+)
+
+
+# Several models on several data sets
+
+
+def extract_all(
+    jobs: Mapping[recorded.Subject, int | str],
+    options: ExtractionOptions,
+    *,
+    part: str | None = None,
+    needs_layer: int = -1,
+    fewest: int = 1,
+    zero_shot: bool = True,
+) -> Iterator[Activations]:
+    """Yield the activations of each job in turn. The models of one data set share its sample.
+
+    Everything that can be checked without the weights is checked first.
+
+    Args:
+        jobs: The layer, or "all", for each pair of a model and a data set.
+        options: How to read the data, and how to run the models.
+        part: The only part to keep. By default every part is kept.
+        needs_layer: A layer that each model must have, where all its layers are extracted.
+        fewest: The number of different pairs that each sample must have.
+        zero_shot: Whether the models also give their own answers.
+    """
+    sources, models = _open_all(jobs, options, part, needs_layer)
+    samples = {}
+    for data, source in sources.items():
+        readers = [models[name] for name, job_data in jobs if job_data == data]
+        samples[data] = _draw_sample(data, source, readers, options, fewest)
+
+    # One model is in memory at a time. Results that wait for their turn are mapped from disk.
+    waiting = list(jobs)
+    finished = {}
+    for name, model in models.items():
+        own_jobs = [job for job in jobs if job[0] == name]
+        for job in own_jobs:
+            _, data = job
+            finished[job] = extract_pairs(
+                model,
+                samples[data],
+                max_tokens=options.max_tokens,
+                layer=jobs[job],
+                parts=[part] if part else [],
+                zero_shot=zero_shot,
+                pool=options.pool,
+            )
+            if job == own_jobs[-1]:
+                model.unload()
+            while waiting and waiting[0] in finished:
+                yield finished.pop(waiting.pop(0))
+
+
+def _open_all(
+    jobs: Mapping[recorded.Subject, int | str],
+    options: ExtractionOptions,
+    part: str | None,
+    needs_layer: int,
+) -> tuple[dict[str, Source], dict[str, Model]]:
+    """Open every data set and model by name, and report all their problems in one error."""
+    problems = []
+    sources = {}
+    for data in dict.fromkeys(data for _, data in jobs):
+        try:
+            source = sources[data] = open_source(data, options)
+            if source.origin == "file":
+                check_pairs(source, list(source.pairs(options.sample_seed)))
+        except ProbebookError as error:
+            problems.append(str(error))
+    models = {}
+    layer_of_model = {name: layer for (name, _), layer in jobs.items()}
+    for name, layer in layer_of_model.items():
+        try:
+            model = models[name] = Model(name, **options.for_model())
+            poolable = model.parts_to_pool(options.pool)
+            for kept_part in [part] if part else poolable:
+                model.layers(kept_part, needs_layer if layer == "all" else layer)
+                if kept_part not in poolable:
+                    raise ProbebookError(
+                        f"The decoder of {model.name} reads only its start token, so --pool mean "
+                        "has nothing to average. Use --part encoder."
+                    )
+        except ProbebookError as error:
+            problems.append(str(error))
+    if problems:
+        raise ProbebookError("\n".join(problems))
+    return sources, models
+
+
+def _draw_sample(
+    data: str, source: Source, models: Sequence[Model], options: ExtractionOptions, fewest: int
+) -> Sample:
+    """Draw a sample of the pairs that fit all these models, and check that it can be used."""
+    fits = LengthFilter(models, options.max_tokens)
+    size = options.pairs or default_size(data)
+    sample = draw(source, size=size, seed=options.sample_seed, fits=fits, advice=fits.advice)
+    for model in models:
+        check_read_position(model, source, sample.pairs[0])
+    if source.origin != "file":  # All of a file's pairs were checked when it was opened.
+        check_pairs(source, sample.pairs)
+    count = len({pair.question for pair in sample.pairs})
+    if count < fewest:
+        raise ProbebookError(
+            f"{source.name} gives too few {source.noun}: {count} different ones, of {fewest} "
+            "needed."
+        )
+    note_word_counts(sample)
+    return sample
+
+
+def default_size(data: str) -> int | None:
+    """Return how many pairs to sample: as in the recordings for a benchmark, else None, for all."""
+    return recorded.PAIRS if data.removesuffix(BANANA) in BENCHMARKS else None
+
+
+# One model on one sample
+
+
+def extract_pairs(
+    model: Model,
+    sample: Sample,
+    *,
+    max_tokens: int,
+    layer: int | str = -1,
+    parts: Sequence[str] = (),
+    cache: bool = True,
+    zero_shot: bool = True,
+    pool: str = "last",
+) -> Activations:
+    """Run a model on a sample, and return its activations with a record of how they were made.
+
+    Args:
+        model: The model to run.
+        sample: The pairs, single statements or chats to run it on.
+        max_tokens: The limit under which the sample was drawn, for the record.
+        layer: A layer's number, or "all".
+        parts: The parts to keep. By default every part that can be pooled so is kept.
+        cache: Whether to read and write shards in the cache.
+        zero_shot: Whether the model also answers. If not, it runs only as far as the layer.
+        pool: "last" for the last token's state, or "mean" for the mean over the tokens.
+    """
+    pairs = sample.pairs
+    layers = {part: model.layers(part, layer) for part in parts or model.parts_to_pool(pool)}
+    states = extract_states(model, pairs, layers, cache=cache, zero_shot=zero_shot, pool=pool)
+    answers = states.pop("zero_shot", None)
+    if (
+        zero_shot
+        and model.kind == "encoder-decoder"
+        and model.has_lm_head
+        and not pairs[0].is_statement
+    ):
+        asked = np.flatnonzero(sample.train)[:ZERO_SHOT_PAIRS]
+        answers = np.full((len(pairs), len(pairs[0].texts), 2), np.nan, np.float32)
+        answers[asked] = extract_answers(model, [pairs[k] for k in asked], cache=cache)
+    if answers is not None:
+        warn_if_answers_are_unlikely(model, pairs, answers)
+    labels = [UNLABELLED if pair.label is None else pair.label for pair in pairs]
+    return Activations(
+        states=states,
+        layers=layers,
+        labels=np.array(labels, np.int8),
+        train=sample.train,
+        rows=np.array([pair.row for pair in pairs], np.int64),
+        hashes=[pair.hash for pair in pairs],
+        answer_order=np.array([pair.order for pair in pairs], np.int16),
+        zero_shot=answers,
+        groups=sample.groups,
+        content_keys=[pair.content_keys for pair in pairs],
+        provenance=_provenance(model, sample, max_tokens, pool),
+    )
+
+
+def _provenance(model: Model, sample: Sample, max_tokens: int, pool: str) -> dict[str, Any]:
+    """Describe the model, the data and the software, so that the states can be made again."""
+    device = "a Dask cluster" if os.environ.get(SCHEDULER) else describe_device(model.device)
+    libraries = {name: version(name) for name in _RECORDED_LIBRARIES}
+    provenance = {
+        "extractor_version": EXTRACTOR_VERSION,
+        "model": model.name,
+        "revision": model.revision,
+        **model.provenance,
+        "kind": model.kind,
+        "depths": model.depths,
+        "dtype": model.dtype,
+        "device": device,
+        "chat_template": model.chat_template,
+        "data": sample.source.name,
+        "origin": sample.source.origin,
+        "source_rows": len(sample.source.rows),
+        **sample.source.recipe.as_provenance(),
+        "group": sample.source.group,
+        "seed": sample.seed,
+        "max_tokens": max_tokens,
+        "examined": sample.examined,
+        "too_long": sample.too_long,
+        "versions": {"python": platform.python_version(), **libraries},
+    }
+    if pool != "last":
+        provenance["pool"] = pool
+    if sample.source.recipe.messages:
+        provenance["chat_date"] = CHAT_DATE.date().isoformat()
+    if sample.word_counts is not None:
+        provenance["word_counts"] = sample.word_counts
+    return provenance
+
+
+def extract_states(
+    model: Model,
+    pairs: Sequence[Pair],
+    layers: Layers,
+    *,
+    cache: bool,
+    zero_shot: bool = False,
+    pool: str = "last",
+    check: bool = True,
+) -> dict[str, NDArray[np.float32]]:
+    """Return the states of some pairs: for each part, `(pairs, templates, 2, layers, d)`.
+
+    With `zero_shot`, a causal model adds its answers' log-probabilities, `(pairs, templates, 2)`,
+    under that name. Single statements and chats have 1 in place of the 2, and no answers. `pool`
+    is "last" or "mean". With `check`, the tokens go through `check_tokens` before the weights load.
+    """
+    if check:
+        check_tokens(model, _texts_with_tokens(model, pairs))
+    if pool == "last" and not pairs[0].messages:
+        if pairs[0].single:
+            return _statement_states(model, pairs, layers, cache=cache)
+        return _pair_states(model, pairs, layers, cache=cache, zero_shot=zero_shot)
+    states = _pooled_states(model, pairs, layers, pool, cache=cache)
+    if zero_shot and model.kind == "decoder" and model.has_lm_head and not pairs[0].single:
+        # The pass that answers reads a pair's shared prefix once, and keeps none of its states.
+        answered = _pair_states(model, pairs, layers, cache=cache, zero_shot=True)
+        if "zero_shot" in answered:
+            states["zero_shot"] = answered["zero_shot"]
+    return states
+
+
+def _pair_states(
+    model: Model, pairs: Sequence[Pair], layers: Layers, *, cache: bool, zero_shot: bool
+) -> dict[str, NDArray[np.float32]]:
+    """Return the last token's states of pairs, and the answers if asked, like `extract_states`."""
+    templates = len(pairs[0].texts)
+
+    def tokens_of(index: int) -> list[list[int]]:
+        pair = pairs[index // templates]
+        negative, positive = _tokenize_pair(model, pair, index % templates)
+        if negative == positive:
+            raise ProbebookError(
+                f"Row {pair.row + 1}: both statements are the same tokens to {model.name}. "
+                "Use answers that its tokenizer can tell apart."
+            )
+        return [negative, positive]
+
+    lengths = [2 * max(map(len, tokens_of(k))) for k in range(len(pairs) * templates)]
+    zero_shot = zero_shot and model.kind == "decoder"
+    forward = functools.partial(pair_states, layers=layers, zero_shot=zero_shot)
+    task = ["states", layers, zero_shot]
+    outputs = run_in_shards(model, forward, tokens_of, lengths, task=task, cache=cache)
+    return {
+        name: values.reshape(len(pairs), templates, *values.shape[1:])
+        for name, values in outputs.items()
+    }
+
+
+def _statement_states(
+    model: Model, statements: Sequence[Pair], layers: Layers, *, cache: bool
+) -> dict[str, NDArray[np.float32]]:
+    """Return the states of single statements: for each part, `(statements, 1, 1, layers, d)`."""
+
+    def tokens_of(index: int) -> list[int]:
+        tokens = _tokenize_pair(model, statements[index], template=0)[0]
+        if not tokens:
+            raise ProbebookError(f"Row {statements[index].row + 1} is no tokens to {model.name}.")
+        return tokens
+
+    lengths = [len(tokens_of(k)) for k in range(len(statements))]
+    forward = functools.partial(last_token_states, layers=layers)
+    task = ["single", layers]
+    outputs = run_in_shards(model, forward, tokens_of, lengths, task=task, cache=cache)
+    return {part: states[:, None, None] for part, states in outputs.items()}
+
+
+def _pooled_states(
+    model: Model, pairs: Sequence[Pair], layers: Layers, pool: str, *, cache: bool
+) -> dict[str, NDArray[np.float32]]:
+    """Read each text or chat on its own: for each part, `(pairs, templates, halves, layers, d)`."""
+    shape = (len(pairs), len(pairs[0].texts), len(pairs[0].texts[0]))
+
+    def reading_of(index: int) -> Reading:
+        row, template, half = np.unravel_index(index, shape)
+        return _read(model, pairs[int(row)], int(template), int(half))
+
+    lengths = [len(reading_of(k).ids) for k in range(math.prod(shape))]
+    forward = functools.partial(pooled_states, layers=layers, pool=pool)
+    task = ["pooled", layers, pool]
+    outputs = run_in_shards(model, forward, reading_of, lengths, task=task, cache=cache)
+    return {part: states.reshape(*shape, *states.shape[1:]) for part, states in outputs.items()}
+
+
+def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDArray[np.float32]:
+    """Return an encoder-decoder's log-probabilities of the two answers, `(pairs, templates, 2)`."""
+    questions = []
+    for pair in pairs:
+        for template in range(len(pair.texts)):
+            prompt, answers = pair.turns(template)
+            questions.append([*model.tokenize([prompt]), *model.tokenize(answers, special=False)])
+    lengths = [sum(map(len, question)) for question in questions]
+    outputs = run_in_shards(
+        model,
+        encoder_decoder_answers,
+        lambda index: questions[index],
+        lengths,
+        task=["answers"],
+        cache=cache,
+    )
+    return outputs["zero_shot"].reshape(len(pairs), -1, 2)
+
+
+# A pair's tokens, and the checks on them
+
+
+def _tokenize_pair(model: Model, pair: Pair, template: int) -> list[list[int]]:
+    """Return the token ids of a pair's statements under one template, as chats if so asked."""
+    if pair.messages:
+        return [list(_read(model, pair, template, 0).ids)]
+    if not model.chat_template:
+        return model.tokenize(pair.texts[template])
+    return model.tokenize_chats(_chat_turns(pair, template))
+
+
+def _texts_with_tokens(
+    model: Model, pairs: Sequence[Pair]
+) -> Iterator[tuple[str, str | Chat, list[int]]]:
+    """Yield the row, the text or chat, and the token ids of every statement of the pairs."""
+    for pair in pairs:
+        for template, texts in enumerate(pair.texts):
+            for text, ids in zip(texts, _tokenize_pair(model, pair, template), strict=True):
+                yield f"row {pair.row + 1}", pair.chat or text, ids
+
+
+def _read(model: Model, pair: Pair, template: int, half: int) -> Reading:
+    """Return the tokens of a chat, or of one of a pair's statements, with the span that is read."""
+    chat = pair.chat
+    if model.chat_template and not chat:
+        turns = zip(("user", "assistant"), _chat_turns(pair, template)[half], strict=False)
+        chat = [{"role": role, "content": content} for role, content in turns]
+    try:
+        reading = model.read_chat(chat) if chat else model.read_text(pair.texts[template][half])
+    except ProbebookError as error:
+        raise ProbebookError(f"Row {pair.row + 1}: {error}") from None
+    if reading.start == reading.stop:
+        raise ProbebookError(f"Row {pair.row + 1} is no tokens to {model.name}.")
+    return reading
+
+
+def _chat_turns(pair: Pair, template: int) -> list[list[str]]:
+    """Split each statement into the user's turn and, if it has an answer, the assistant's."""
+    if pair.is_statement:
+        return [[text] for text in pair.texts[template]]
+    prompt, answers = pair.turns(template)
+    if not all(turn.strip() for turn in (prompt, *answers)):
+        speaker = "assistant" if prompt.strip() else "user"
+        if pair.parts:
+            advice = "Give a prompt and answers that are not blank"
+        else:
+            advice = (
+                f"Its statements share no opening words, or differ in none: {_PROMPT_COLUMN_ADVICE}"
+            )
+        raise ProbebookError(
+            f"Row {pair.row + 1}: under --chat-template the {speaker}'s turn would be empty. "
+            f"{advice}."
+        )
+    return [[prompt, answer] for answer in answers]
+
+
+class LengthFilter:
+    """Tests whether a pair is short enough for `max_tokens` and for every one of the models.
+
+    Call it with a pair. It remembers what it refused, so that `advice` can say what to do.
+    """
+
+    def __init__(self, models: Sequence[Model], max_tokens: int) -> None:
+        self._models = models
+        self._max_tokens = max_tokens
+        # The lengths of the pairs that only `max_tokens` kept out.
+        self._refused_lengths: set[int] = set()
+
+    def __call__(self, pair: Pair) -> bool:
+        longest = 0
+        for model in self._models:
+            length = max(
+                len(tokens)
+                for template in range(len(pair.texts))
+                for tokens in _tokenize_pair(model, pair, template)
+            )
+            if length > model.max_tokens:
+                return False
+            longest = max(longest, length)
+        if longest > self._max_tokens:
+            self._refused_lengths.add(longest)
+            return False
+        return True
+
+    def advice(self) -> str:
+        """Say what to do about the pairs that have been refused."""
+        if self._refused_lengths:
+            shortest = min(self._refused_lengths)
+            return f"Raise --max-tokens: the shortest that was left out has {shortest}."
+        model = min(self._models, key=lambda model: model.max_tokens)
+        return (
+            f"{model.name} takes at most {model.max_tokens} tokens. Shorten the texts, or choose "
+            "another model."
+        )
+
+
+def check_read_position(model: Model, source: Source, example: Pair) -> None:
+    """Check that the model will read the pairs as the user means.
+
+    `--read-at letter` is refused unless the answer's letter is the text's last token. If the split
+    of a ready pair into a chat's turns has to be guessed, the guess is shown on the example.
+    """
+    if source.recipe.read_at == "letter":
+        (with_special,) = model.tokenize(["A"])
+        (without_special,) = model.tokenize(["A"], special=False)
+        is_chat = model.chat_template or bool(example.messages)
+        adds_end_token = with_special[-1:] != without_special[-1:] and not is_chat
+        if model.kind != "decoder" or adds_end_token:
+            raise ProbebookError(
+                f"--read-at letter needs a decoder that adds no token after the text, and "
+                f"{model.name} is not one."
+            )
+    if model.chat_template and not (example.parts or example.is_statement):
+        prompt, answers = example.turns(0)
+        notify(
+            f"Ready pairs do not say where the prompt ends. In row {example.row + 1} the user's "
+            f"turn ends {prompt[-60:]!r}, and the assistant's begins {answers[0][:60]!r} or "
+            f"{answers[1][:60]!r}. To choose, {_PROMPT_COLUMN_ADVICE}."
+        )
+
+
+def model_from_provenance(
+    provenance: dict[str, Any], location: str | None, options: ExtractionOptions
+) -> Model:
+    """Open the very model that made a file. A local one needs its folder as `location`."""
+    name = provenance["model"]
+    was_folder = len(provenance["revision"]) == 64  # A SHA-256, where a commit has 40 digits.
+    if location is None and was_folder and not Path(name).is_dir():
+        raise ProbebookError(f"{name} was a local folder. Say where it is with --model.")
+    keys = ("revision", "base_revision", "dtype", "chat_template")
+    settings = {key: provenance[key] for key in keys if key in provenance}
+    model = Model(location or name, **options.for_model() | settings)
+    if not has_revisions(model, provenance):
+        if model.revision == provenance["revision"]:
+            cause = f"its base model, {model.base.path}, has other files"
+        else:
+            cause = f"its revision is {model.revision[:12]}, not {provenance['revision'][:12]}"
+        raise ProbebookError(
+            f"The model at {model.location} is not the version that was used: {cause}. "
+            f"Name the {name} that gave the states with --model, or extract them again."
+        )
+    return model
+
+
+def warn_if_answers_are_unlikely(
+    model: Model, pairs: Sequence[Pair], answers: NDArray[np.float32]
+) -> None:
+    """Warn if a chat model was asked without its template, and would give neither answer.
+
+    `answers` are log-probabilities, `(pairs, templates, 2)`, with NaN where it was not asked.
+    """
+    if model.chat_template or not model.tokenizer.chat_template or pairs[0].is_statement:
+        return
+    probabilities = []
+    for pair, by_template in zip(pairs, answers, strict=True):
+        for template, both in enumerate(by_template):
+            words = max(len(answer.split()) for answer in pair.turns(template).answers)
+            if words <= _SHORT_ANSWER and not np.isnan(both).any():
+                probabilities.append(np.exp(both).sum())
+    if probabilities and np.median(probabilities) < _LEAST_PROBABILITY:
+        notify(
+            f"{model.name} is a chat model, but was asked without its chat template. The two "
+            f"answers together typically get {np.median(probabilities):.1g} of its probability, so "
+            "its zero-shot accuracy says little of what it knows. Try --chat-template."
+        )

@@ -1,0 +1,368 @@
+"""Score probes on a user's states, and decide whether any of them beats chance.
+
+This is the one place that decides it. The build, its landing page and the chapters `result` and
+`layers` all read the column "beats chance" of `score_readers`. A "reader" is whatever answers a
+question: a probe, the model itself, or a classifier that only counts the words.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.stats
+from numpy.typing import NDArray
+from sklearn.base import clone
+
+from probebook.errors import ProbebookError, notify
+from probebook.evaluation import intervals
+from probebook.evaluation.cells import Cell, check_same_model
+from probebook.evaluation.comparison import NO_ESTIMATE, aligned_states, shared_with_training
+from probebook.evaluation.experiments import compare_cells
+from probebook.evaluation.intervals import Estimate
+from probebook.probes.baselines import Baseline, Logistic
+from probebook.probes.estimators import CCS, MD, PairProbe
+from probebook.store.activations import Activations
+from probebook.store.cache import cached_map
+from probebook.store.tensorfile import Tensors
+from probebook_app import loading
+from probebook_app.loading import with_distinct_titles
+from probebook_app.probing.fitting import choose_layer
+
+SUPERVISED, LABEL_FREE = "supervised", "label-free"
+ZERO_SHOT, WORD_COUNTS = "zero-shot", "word counts"
+# With no labels, the label-free probe is scored by its agreement with these.
+WITH_CCS, WITH_MODEL = "with CCS", "with the model"
+ON_TRAINING = "on training pairs"
+
+# The probes that the build decides by. The chapters `result` and `layers` show the same two.
+PROBES: Mapping[str, PairProbe] = {SUPERVISED: Logistic(), LABEL_FREE: MD("auto")}
+# States that say nothing of the labels pass the test in at most this share of runs.
+FALSE_ALARMS = 0.025
+
+# What a row of scores holds unless it says otherwise, in the order of the columns.
+_DEFAULTS: dict[str, Any] = {
+    "cell": "",
+    "reader": "",
+    "probe": False,
+    "part": "",
+    "layer": np.nan,
+    "chosen": False,  # The training rows chose this layer.
+    "given": False,  # It is the layer that the parameter `layer` names.
+    "value": np.nan,
+    "low": np.nan,
+    "high": np.nan,
+    "chance": np.nan,
+    "rows": 0,
+    "note": "",
+    "p": np.nan,
+}
+
+
+# Every layer of every file
+
+
+def load_with_all_layers(
+    models: Sequence[str], datasets: Sequence[str], layer: int, extraction: Mapping[str, Any]
+) -> list[Cell]:
+    """Load a cell at `layer` for each model and data set. Its `activations` hold every layer.
+
+    Of an encoder-decoder, the cell is the decoder's.
+    """
+    if loading.FROM_FILES in models:
+        return loading.load_for_chapter(models, datasets, layer, extraction, last=True)
+    cells, names = [], []
+    for model, data in dict.fromkeys(itertools.product(models, datasets)):
+        activations = loading.find_activations(model, data, "all", extraction)
+        if layer != -1 and len(activations.layers[activations.default_part]) == 1:
+            # That was a recording of the last layer alone.
+            activations = loading.find_activations(model, data, layer, extraction)
+        cells.append(Cell.from_activations(activations, layer=layer))
+        prefix = f"{loading.INPUTS}/"
+        names.append((model.removeprefix(prefix), data.removeprefix(prefix)))
+    return with_distinct_titles(cells, names)
+
+
+def title(cell: Cell) -> str:
+    """Name a cell's model and data set, whichever part and layer it holds."""
+    return f"{cell.model_title.removesuffix(f' {cell.part}')} on {cell.data_title}"
+
+
+def stored_layers(cell: Cell) -> list[tuple[str, int]]:
+    """List each (part, layer) of the cell's file. An `.npz` file names none."""
+    if cell.activations is None:
+        return []
+    parts = sorted(cell.activations.layers, key=lambda part: part != "encoder")
+    return [(part, layer) for part in parts for layer in cell.activations.layers[part]]
+
+
+def has_layers(cell: Cell) -> bool:
+    """Say whether the cell's file holds several layers of a part, so that one can be chosen."""
+    layers = stored_layers(cell)
+    return len(layers) > len({part for part, _ in layers})
+
+
+def at_layer(cell: Cell, part: str, layer: Any) -> Cell:
+    """Return another layer of the cell's file, under the cell's own names."""
+    if cell.activations is None:
+        return cell
+    other = Cell.from_activations(cell.activations, part, int(layer))
+    return replace(other, model=cell.model_name, data=cell.data, full_name=cell.full_name)
+
+
+def can_read(probe: PairProbe, cell: Cell) -> bool:
+    """Say whether the cell has the labels, or the pairs, that the probe needs."""
+    if probe.needs_labels() and not cell.labelled:
+        return False
+    return isinstance(probe, Baseline) or not cell.single
+
+
+def cross_validate(cell: Cell, probe: PairProbe, normalise: str) -> pd.DataFrame:
+    """Score a probe at every layer, by cross-validation within the training rows.
+
+    Returns:
+        A row for each `part` and `layer` that has something to probe, with its held-out `accuracy`
+        and `contrast`. One row is `chosen`, as `probebook fit --layer all` would choose it.
+    """
+    frames = []
+    for part in dict.fromkeys(part for part, _ in stored_layers(cell)):
+        with contextlib.suppress(ProbebookError):  # No layer of this part has anything to probe.
+            (found,) = cached_map(_choose_layer, [(cell.activations, probe, part, normalise)])
+            frames.append(pd.DataFrame(found).assign(part=part))
+    columns = ["part", "layer", "accuracy", "contrast", "chosen"]
+    if not frames:
+        return pd.DataFrame(columns=columns)
+    frame = pd.concat(frames, ignore_index=True)
+    frame = frame.dropna(subset=["accuracy", "contrast"], how="all")
+    # Each part has chosen a layer. The better one stays chosen, and in a tie the decoder's.
+    measure = "accuracy" if frame["accuracy"].notna().any() else "contrast"
+    candidates = frame[frame["chosen"]].sort_values(measure, kind="stable")
+    return frame.assign(chosen=frame.index == candidates.index[-1])[columns]
+
+
+def _choose_layer(activations: Activations, probe: PairProbe, part: str, normalise: str) -> Tensors:
+    """Return `choose_layer`'s answer as arrays, which the build and two chapters share by cache."""
+    choice = choose_layer(activations, probe, part, normalise)
+    arrays = {name: choice.frame[name].to_numpy() for name in ("layer", "accuracy", "contrast")}
+    return arrays | {"chosen": arrays["layer"] == choice.layer}
+
+
+# The test
+
+
+def wilson(share: float, rows: int) -> Estimate:
+    """Return a share of this many rows, with Wilson's 95% interval."""
+    _, low, high = intervals.share(np.arange(rows) < round(share * rows))
+    return Estimate(float(share), low, high)
+
+
+def _against_chance(accuracy: float, rows: int, cell: Cell) -> dict[str, Any]:
+    """Return an accuracy with its interval, and the binomial p of so many right answers by luck."""
+    independent = max(round(rows / _rows_worth_one(cell)), 1)
+    right = round(accuracy * independent)
+    p = scipy.stats.binomtest(right, independent, cell.chance, alternative="greater").pvalue
+    return wilson(accuracy, rows)._asdict() | {"chance": cell.chance, "rows": rows, "p": p}
+
+
+def _rows_worth_one(cell: Cell) -> float:
+    """Return 1 for independent test rows, and up to a group's size if its rows share a label."""
+    centred = cell.y_test - cell.y_test.mean()
+    if cell.groups is None or not centred.any():
+        return 1
+    group_sums = pd.Series(centred).groupby(cell.groups[cell.test]).sum()
+    return max(float((group_sums**2).sum() / (centred**2).sum()), 1)
+
+
+def score_readers(
+    cells: Sequence[Cell], probes: Mapping[str, PairProbe], normalise: str
+) -> pd.DataFrame:
+    """Score the probes, the model's own answers and word counts on each cell that has labels.
+
+    A probe has a row for the layer that the training rows chose, and one for the cell's own layer.
+    A row "beats chance" if its p is below `FALSE_ALARMS` divided by the number of probes' rows,
+    which is Bonferroni's correction. The layers that were not chosen need none, because they never
+    meet the test rows.
+    """
+    rows = []
+    for cell in cells:
+        if not cell.labelled:
+            continue
+        scored = []
+        for name, probe in probes.items():
+            if can_read(probe, cell):
+                scored += _score_probe(cell, name, probe, normalise)
+        scored += _score_model(cell) + _score_word_counts(cell)
+        rows += [_DEFAULTS | {"cell": title(cell)} | row for row in scored]
+    frame = _as_frame(rows)
+    tests = max(frame["probe"].sum(), 1)
+    frame["beats chance"] = frame.pop("p") < FALSE_ALARMS / tests
+    return frame
+
+
+def _as_frame(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """Make a frame of rows of scores, whose columns have their types even if there is no row."""
+    types = {name: type(value) for name, value in _DEFAULTS.items()}
+    return pd.DataFrame(rows, columns=list(_DEFAULTS)).astype(types)
+
+
+def _score_probe(cell: Cell, name: str, probe: PairProbe, normalise: str) -> list[dict[str, Any]]:
+    """Score a probe at the layer that the training rows choose, if any, and at the cell's own."""
+    given, chosen = (cell.part, cell.layer), None
+    if has_layers(cell):
+        tried = cross_validate(cell, probe, normalise)
+        if len(tried):
+            best = tried[tried["chosen"]].iloc[0]
+            chosen = (best["part"], int(best["layer"]))
+
+    rows = []
+    for place in dict.fromkeys([chosen or given, given]):
+        states = cell if place == given else at_layer(cell, *place)
+        states = states.normalised_by(normalise)
+        row: dict[str, Any] = {"reader": name, "probe": True, "part": states.part}
+        row |= {"chosen": place == chosen, "given": place == given}
+        if states.layer is not None:
+            row["layer"] = states.layer
+        try:
+            accuracy = states.fit(clone(probe)).score(states.X_test, states.y_test)
+            row |= _against_chance(accuracy, len(cell.y_test), cell)
+        except ProbebookError as error:
+            notify(f"{cell.data_title}: {error}")
+        rows.append(row)
+    return rows
+
+
+def _score_model(cell: Cell) -> list[dict[str, Any]]:
+    """Score the model's own answers, less its bias for one half, if it was asked."""
+    answers = cell.model_answers(calibrated=True)
+    rows, note = _rows_to_score(cell, answered=(cell.y >= 0) & (answers >= 0))
+    if not rows.any():
+        return []
+    accuracy = (answers == cell.y)[rows].mean()
+    return [{"reader": ZERO_SHOT, "note": note} | _against_chance(accuracy, rows.sum(), cell)]
+
+
+def _score_word_counts(cell: Cell) -> list[dict[str, Any]]:
+    """Return what word counts alone scored on the cell's split, if its file has kept that."""
+    if cell.activations is None or "word_counts" not in cell.activations.provenance:
+        return []
+    stored = cell.activations.provenance["word_counts"]
+    scores = _against_chance(stored["accuracy"], stored["test_rows"], cell)
+    return [{"reader": WORD_COUNTS} | scores]
+
+
+def _rows_to_score(cell: Cell, answered: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], str]:
+    """Choose the pairs on which to score the model's answers, with a note if not the test pairs."""
+    if (answered & cell.test).any():
+        return answered & cell.test, ""
+    return answered, ON_TRAINING
+
+
+# Reading the scores
+
+
+def winners(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows, of a frame from `score_readers`, in which a probe beats chance."""
+    return frame[frame["probe"] & frame["beats chance"]]
+
+
+def headlines(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each cell and reader that has a score: the chosen layer's, if any."""
+    return frame.dropna(subset="value").drop_duplicates(["cell", "reader"])
+
+
+def given_away_by_words(frame: pd.DataFrame) -> list[str]:
+    """Return the cells in which word counts beat chance, and reach every probe's interval."""
+    titles = []
+    for counts in frame[frame["reader"] == WORD_COUNTS].to_dict("records"):
+        probes = frame[frame["probe"] & (frame["cell"] == counts["cell"])]
+        if counts["beats chance"] and counts["value"] >= probes["low"].max():
+            titles.append(counts["cell"])
+    return titles
+
+
+def best_layers(cells: Sequence[Cell], frame: pd.DataFrame) -> list[Cell]:
+    """Return each cell that has scores, at the layer of its first probe that beats chance.
+
+    If none does, it is the first probe's layer. The test accuracies have no other say.
+    """
+    fitted = frame[frame["probe"]].dropna(subset="value")
+    ranked = fitted.sort_values("beats chance", ascending=False, kind="stable")
+    first = ranked.drop_duplicates("cell").set_index("cell")
+    return [
+        at_layer(cell, first["part"][title(cell)], first["layer"][title(cell)])
+        for cell in cells
+        if title(cell) in first.index
+    ]
+
+
+# Transfer, and pairs without labels
+
+
+def transfer(probe: PairProbe, source: Cell, target: Cell, normalise: str) -> tuple[Estimate, int]:
+    """Fit a probe on `source`, and score it on the same layer of `target`, as `compare` does.
+
+    Returns:
+        The accuracy, and the number of test rows that the probe was not trained on. They are NaN
+        and 0 if the target is of another model, or lacks that layer.
+    """
+    if (source.part, source.layer) in stored_layers(target):
+        target = at_layer(target, source.part, source.layer)
+    test = target.test & ~shared_with_training(source, target)
+    try:
+        check_same_model([source, target])
+    except ProbebookError:
+        return NO_ESTIMATE, 0
+    # An .npz file names no model, so it is not matched with a file that does.
+    if not test.any() or (source.activations is None) != (target.activations is None):
+        return NO_ESTIMATE, 0
+    source, target = source.normalised_by(normalise), target.normalised_by(normalise)
+    answers = source.fit(clone(probe)).predict(aligned_states(source, target)[test])
+    return intervals.share(answers == target.y[test]), int(test.sum())
+
+
+def score_agreement(
+    cells: Sequence[Cell], probe: PairProbe, normalise: str, epochs: int, seed: int
+) -> pd.DataFrame:
+    """Score how often a label-free probe answers as CCS does, and as the model does.
+
+    The frame has the columns of `score_readers`. CCS's row is the mean of three seeds, and its
+    interval spans all three of theirs.
+    """
+    rows = []
+    for given in cells:
+        if given.single:
+            continue
+        cell = given.normalised_by(normalise)
+        ours = clone(probe).fit(cell.X_train).predict(cell.X)
+        by_seed = []
+        for one_seed in range(seed, seed + 3):
+            ccs = compare_cells(cell, {"CCS": CCS()}, epochs=epochs, seed=one_seed, arrays=True)
+            theirs = ccs["answers"].iloc[0][0].mean(1) > 0.5
+            by_seed.append(_agreement(cell, ours, theirs, cell.test))
+        values, lows, highs = np.transpose(by_seed)
+        with_ccs = Estimate(values.mean(), lows.min(), highs.max())._asdict()
+        scored = [{"reader": WITH_CCS, "rows": cell.test.sum()} | with_ccs]
+
+        answers = cell.model_answers(calibrated=True)
+        asked, note = _rows_to_score(cell, answered=answers >= 0)
+        if asked.any():
+            with_model = _agreement(cell, ours, answers, asked)._asdict()
+            scored.append({"reader": WITH_MODEL, "rows": asked.sum(), "note": note} | with_model)
+        rows += [_DEFAULTS | {"cell": title(cell)} | row for row in scored]
+    return _as_frame(rows).drop(columns="p").assign(**{"beats chance": False})
+
+
+def _agreement(
+    cell: Cell, ours: NDArray[Any], theirs: NDArray[Any], rows: NDArray[np.bool_]
+) -> Estimate:
+    """Return the share of these rows on which two readers agree.
+
+    With no labels our sign is arbitrary, so it follows the other reader's training answers.
+    """
+    same = ours == theirs
+    if same[cell.train & (theirs >= 0)].mean() < 0.5:
+        same = ~same
+    return intervals.share(same[rows])

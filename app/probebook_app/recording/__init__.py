@@ -1,0 +1,1 @@
+"""The scripts behind `probebook record`, which made the recordings that the book reads."""

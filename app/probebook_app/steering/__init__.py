@@ -1,0 +1,1 @@
+"""The steps of `probebook steer`: push a model along a direction, and see what it then answers."""

@@ -1,0 +1,1 @@
+"""Images for the GPP chapters, and the networks that embed them."""

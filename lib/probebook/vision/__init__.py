@@ -1,1 +1,0 @@
-"""Images for the GPP chapters, the networks that embed them, and their recordings."""
