@@ -31,6 +31,7 @@ from probebook_app.chapter.display import finding, require, say, show, table
 from probebook_app.chapter.needs import Needs
 from probebook_app.loading import load_texts
 from probebook_app.probing import report, scores
+from probebook_app.probing.layers import at_layer, cross_validate, has_layers
 
 models, datasets = models or [model], datasets or [data]
 needs = Needs(models, datasets, "all", extraction, normalise, statements=True)
@@ -51,7 +52,7 @@ cells = scores.load_with_all_layers(models, datasets, layer, extraction)
 probes = {"supervised": Logistic(), "label-free": pb.MD("auto")}
 
 labelled = any(cell.labelled for cell in cells)
-layered = [cell for cell in cells if scores.has_layers(cell) and cell.labelled == labelled]
+layered = [cell for cell in cells if has_layers(cell) and cell.labelled == labelled]
 require(bool(layered), "only one layer is stored")
 require(labelled or not cells[0].single, "single statements need labels")
 
@@ -60,8 +61,8 @@ rows = []
 for cell in layered:
     for name, probe in probes.items():
         if scores.can_read(probe, cell):
-            for tried in scores.cross_validate(cell, probe, normalise).itertuples():
-                states = scores.at_layer(cell, tried.part, tried.layer).normalised_by(normalise)
+            for tried in cross_validate(cell, probe, normalise).itertuples():
+                states = at_layer(cell, tried.part, tried.layer).normalised_by(normalise)
                 value = tried.contrast
                 if labelled:
                     value = states.fit(clone(probe)).score(states.X_test, states.y_test)
@@ -155,7 +156,7 @@ if labelled:
 mistakes = []
 for subject, cell in zip(needs.subjects, cells, strict=True):
     for choice in choices[choices["cell"] == scores.title(cell)].tail(1).itertuples():
-        states = scores.at_layer(cell, choice.part, choice.layer).normalised_by(normalise)
+        states = at_layer(cell, choice.part, choice.layer).normalised_by(normalise)
         margins = worst_rows(states, probes[choice.probe])
         mistakes.append((states, choice.probe, margins, load_texts(cell, subject.data, extraction)))
 

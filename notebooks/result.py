@@ -37,6 +37,7 @@ from probebook_app.chapter import plots
 from probebook_app.chapter.display import finding, say, show, table
 from probebook_app.chapter.needs import Needs
 from probebook_app.probing import description, report, scores
+from probebook_app.probing.layers import at_layer
 
 needs = Needs(
     models, datasets, "all", extraction, normalise, methods, statements=True, concludes=False
@@ -244,7 +245,7 @@ if not compared:
 by_title = {scores.title(cell): cell for cell in cells if cell.labelled}
 rows = []
 for _, winner in winners.drop_duplicates(["cell", "reader"]).iterrows():
-    source = scores.at_layer(by_title[winner["cell"]], winner["part"], winner["layer"])
+    source = at_layer(by_title[winner["cell"]], winner["part"], winner["layer"])
     for title, target in by_title.items():
         if title != winner["cell"]:
             accuracy, count = scores.transfer(probes[winner["reader"]], source, target, normalise)

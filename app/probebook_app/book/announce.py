@@ -11,6 +11,7 @@ from probebook_app.book.chapters import Chapter
 from probebook_app.loading import FROM_FILES
 from probebook_app.probing import scores
 from probebook_app.probing.description import describe_cell, facts
+from probebook_app.probing.layers import has_layers
 from probebook_app.probing.report import paragraphs
 
 
@@ -71,7 +72,7 @@ def announce(chapter: Chapter, values: Mapping[str, Any], extracted: Sequence[An
         "single": first.single,
         "chats": first.activations is not None and "messages" in first.activations.provenance,
         "grouped": all(cell.groups is not None for cell in cells),
-        "one_layer": not any(scores.has_layers(cell) for cell in cells),
+        "one_layer": not any(has_layers(cell) for cell in cells),
     }
     return Result(
         about,

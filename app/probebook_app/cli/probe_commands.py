@@ -173,15 +173,16 @@ def fit(arguments: Namespace) -> None:
     from probebook.store.saved_probes import save_probe
     from probebook.store.tensorfile import PROBE
     from probebook_app.probing import fitting
+    from probebook_app.probing.layers import at_layer, choose_layer, shared_layers
     from probebook_app.probing.merging import check_can_merge, merge
 
     PROBE.check_destination(arguments.out)
     paths, normalise = arguments.files, arguments.normalise
     is_choosing = arguments.layer == "all"
     sources = _read_cells(paths, arguments.part, -1 if is_choosing else arguments.layer)
-    layers = fitting.shared_layers(sources, paths) if is_choosing else []
+    layers = shared_layers(sources, paths) if is_choosing else []
     if layers:
-        sources = fitting.at_layer(sources, layers[-1])
+        sources = [at_layer(source, source.part, layers[-1]) for source in sources]
     if len(sources) > 1:
         check_can_merge(sources, paths, normalise)
     cell = merge(sources)
@@ -190,9 +191,9 @@ def fit(arguments: Namespace) -> None:
         note_answer_words(cell, normalise)
         order = cell.answer_order_for(normalise)
         if len(layers) > 1:
-            choice = fitting.choose_shared_layer(sources, layers, probe, normalise)
+            choice = choose_layer(sources, layers, probe, normalise)
             print(choice, file=sys.stderr)
-            sources = fitting.at_layer(sources, choice.layer)
+            sources = [at_layer(source, source.part, choice.layer) for source in sources]
             cell = merge(sources)
         elif is_choosing and not layers:
             notify("An .npz file holds one layer, so none is chosen. Other files give their last.")

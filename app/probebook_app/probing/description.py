@@ -11,7 +11,7 @@ from probebook.evaluation.arrays import note_answer_words
 from probebook.evaluation.cells import Cell
 from probebook_app.data.sanity import ENOUGH_ROWS, FEWEST_FOR_A_BOOK, IMBALANCED
 from probebook_app.loading import FROM_FILES, load_for_chapter
-from probebook_app.probing.scores import has_layers
+from probebook_app.probing.layers import has_layers
 
 
 def describe_cell(cell: Cell, layer: int) -> dict[str, str]:

@@ -1,37 +1,29 @@
-"""The steps of `probebook fit`: choose a method and a layer, fit one probe, and test it.
+"""The steps of `probebook fit`: choose a method, fit one probe, test it, and describe it.
 
-The layer is chosen by cross-validation within the training rows, so no test row has a say in it.
+`layers.py` chooses the layer, and `merging.py` joins several files.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.stats import fisher_exact
-from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
-from tqdm import tqdm
 
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation.cells import Cell, Mask, select_rows
 from probebook.gpp.probe import GPPProbe
 from probebook.probes import custom
-from probebook.probes.baselines import BASELINES, Baseline, contrasts
+from probebook.probes.baselines import BASELINES, Baseline
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Labels
 from probebook.probes.protocol import METHOD_TABLE, Protocol
 from probebook.probes.steering_vector import class_difference
-from probebook.splits import UNLABELLED
-from probebook.store.activations import Activations
 from probebook.store.saved_probes import check_savable
-from probebook_app.probing.merging import merge, rows_of_each
+from probebook_app.probing.chance import SIGNIFICANCE_LEVEL, chance_p_value
+from probebook_app.probing.merging import rows_of_each
 from probebook_app.probing.methods import load_methods
-
-SIGNIFICANCE_LEVEL = 0.05
 
 # The methods that can read single statements, by their names after --method.
 STATEMENT_METHODS = {name.lower(): probe for name, probe in BASELINES.items()} | {"gpp": GPPProbe()}
@@ -205,164 +197,3 @@ def _file_record(cell: Cell, trained: Mask) -> dict[str, Any]:
         keys_by_row = itertools.compress(activations.content_keys, trained)
         record["trained_keys"] = list(itertools.chain(*keys_by_row))
     return record
-
-
-# Whether a probe is above chance.
-
-
-def chance_p_value(y: Labels, predicted: Labels, groups: Labels | None = None) -> float:
-    """Return how often predictions that ignore the rows would do as well, by Fisher's exact test.
-
-    It holds for uneven labels too. Where the rows of a group tend to share both their label and
-    their prediction, they count for less.
-    """
-    confusion = np.bincount(2 * y + predicted, minlength=4).reshape(2, 2)
-    if groups is not None:
-        design_effect = min(_design_effect(y, groups), _design_effect(predicted, groups))
-        confusion = np.rint(confusion / max(design_effect, 1))
-    return float(fisher_exact(confusion, alternative="greater").pvalue)
-
-
-def _design_effect(values: Labels, groups: Labels) -> float:
-    """Return how many rows are worth one: 1 if independent, a group's size if its rows agree."""
-    centred = values - values.mean()
-    _, group_of_row = np.unique(groups, return_inverse=True)
-    group_sums = np.bincount(group_of_row, weights=centred)
-    return float(group_sums @ group_sums / (centred @ centred or 1))
-
-
-# Choosing a layer.
-
-
-@dataclass(frozen=True)
-class LayerChoice:
-    """The chosen layer, and the evidence for it. As text, it is a sentence for the user.
-
-    Attributes:
-        layer: The best layer.
-        beats_chance: Whether it does, allowing for the number of layers. None without labels.
-        frame: Each `layer`'s held-out `accuracy`, `auroc`, `p` and `contrast`, or NaN. The
-            contrast is σ_d² / (σ_d² + σ_m²), and chooses the layer where there are no labels.
-    """
-
-    layer: int
-    beats_chance: bool | None
-    frame: pd.DataFrame
-
-    def __str__(self) -> str:
-        tried = len(self.frame)
-        if self.beats_chance is None:
-            return (
-                f"Layer {self.layer} of the {tried} tried has the clearest contrast between the "
-                "halves of held-out training pairs. With no labels, nothing shows that this "
-                "contrast is the truth: the probe may be at chance."
-            )
-        accuracy = self.frame.set_index("layer")["accuracy"][self.layer]
-        score = f"{accuracy:.3f} in cross-validation on the training rows"
-        if self.beats_chance:
-            return (
-                f"Layer {self.layer} is the best of the {tried} tried, with an accuracy of {score}."
-            )
-        return (
-            f"Warning: the probe is at chance on all of the {tried} layers tried. Layer "
-            f"{self.layer} came first with {score}, which luck would give."
-        )
-
-
-def choose_layer(
-    activations: Activations, probe: PairProbe, part: str | None = None, normalise: str = "side"
-) -> LayerChoice:
-    """Find the stored layer on which clones of `probe` do best. A tie goes to the higher AUROC."""
-    part = part or activations.default_part
-    activations.select(part)  # This raises if the file lacks that part.
-    return _best_layer(
-        activations.layers[part],
-        lambda layer: Cell.from_activations(activations, part, layer),
-        probe,
-        normalise,
-    )
-
-
-def shared_layers(cells: Sequence[Cell], paths: Sequence[Path]) -> list[int]:
-    """Return the layers that all the cells' files hold, or none if one is an `.npz`."""
-    shared = None
-    for cell, path in zip(cells, paths, strict=True):
-        if cell.activations is None:
-            return []
-        stored = cell.activations.layers[cell.part]
-        if shared is not None and shared.isdisjoint(stored):
-            raise ProbebookError(
-                f"{path} holds the layers {stored}, and the files before it {sorted(shared)}. "
-                "One probe needs a layer that all of them hold."
-            )
-        shared = set(stored) if shared is None else shared.intersection(stored)
-    return sorted(shared or ())
-
-
-def at_layer(cells: Sequence[Cell], layer: int) -> list[Cell]:
-    """Return another layer of each cell's activation file."""
-    return [
-        Cell.from_activations(cell.activations, cell.part, layer) if cell.activations else cell
-        for cell in cells
-    ]
-
-
-def choose_shared_layer(
-    cells: Sequence[Cell], layers: Sequence[int], probe: PairProbe, normalise: str
-) -> LayerChoice:
-    """Choose among `layers` as `choose_layer` does, for the cells merged into one."""
-    return _best_layer(layers, lambda layer: merge(at_layer(cells, layer)), probe, normalise)
-
-
-def _best_layer(
-    layers: Sequence[int], cell_at: Callable[[int], Cell], probe: PairProbe, normalise: str
-) -> LayerChoice:
-    rows, failures = [], []
-    for layer in tqdm(layers, "Layers", delay=2, leave=False):
-        try:
-            scores = _cross_validate(cell_at(layer), probe, normalise)
-        except ProbebookError as error:  # As in layer 0, which has nothing to probe.
-            failures.append(error)
-            scores = {}
-        rows.append({"layer": layer, **scores})
-    if len(failures) == len(rows):
-        raise failures[-1]
-
-    frame = pd.DataFrame(rows, columns=["layer", "accuracy", "auroc", "p", "contrast"])
-    if frame["accuracy"].isna().all():
-        clearest = frame["layer"].iloc[frame["contrast"].argmax()]
-        return LayerChoice(int(clearest), None, frame)
-    corrected_p = frame["p"] * frame["p"].count()  # Bonferroni's correction.
-    ranked = frame.assign(significant=corrected_p < SIGNIFICANCE_LEVEL).sort_values(
-        ["significant", "accuracy", "auroc"], ascending=False, kind="stable"
-    )
-    best = ranked.iloc[0]
-    return LayerChoice(int(best["layer"]), bool(best["significant"]), frame)
-
-
-def _cross_validate(cell: Cell, probe: PairProbe, normalise: str) -> dict[str, float]:
-    """Score each training row by a clone that was fitted on the other folds."""
-    order = cell.answer_order_for(normalise)
-    # The projections of each pair's halves: positive minus negative, and their sum.
-    margins, sums = np.zeros(len(cell.y)), np.zeros(len(cell.y))
-    for held_out in cell.folds():
-        others = cell.train & ~held_out
-        without_fold = replace(cell, y=np.where(others, cell.y, UNLABELLED), train=others)
-        fitted = without_fold.fit(clone(probe), order)
-        halves = fitted.project(cell.X[held_out], select_rows(order, held_out))
-        margins[held_out] = contrasts(halves).mean(1)
-        sums[held_out] = halves.sum(2).mean(1)
-
-    scores = {}
-    if not cell.single:
-        sigma_d2 = (margins[cell.train] ** 2).mean()
-        sigma_m2 = (sums[cell.train] ** 2).mean()
-        scores["contrast"] = sigma_d2 / (sigma_d2 + sigma_m2)
-    rows = cell.train & (cell.y >= 0)
-    y = cell.y[rows]
-    if len(np.unique(y)) == 2:
-        predicted = (margins[rows] > 0).astype(np.int64)
-        scores["accuracy"] = (predicted == y).mean()
-        scores["p"] = chance_p_value(y, predicted, select_rows(cell.groups, rows))
-        scores["auroc"] = roc_auc_score(y == 1, margins[rows])
-    return scores

@@ -184,6 +184,3 @@ def note_on_unifiedqa(cells: Sequence[Cell]) -> list[str]:
         "Neither our prompts nor the paper's follow it, so its zero-shot accuracy on them may be "
         "too low.",
     ]
-
-
-# What the build prints and keeps

@@ -5,10 +5,8 @@ This is the one place that decides it. The build, its landing page and the chapt
 question: a probe, the model itself, or a classifier that only counts the words.
 """
 
-import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,12 +23,9 @@ from probebook.evaluation.experiments import compare_cells
 from probebook.evaluation.intervals import Estimate
 from probebook.probes.baselines import Baseline, Logistic
 from probebook.probes.estimators import CCS, MD, PairProbe
-from probebook.store.activations import Activations
-from probebook.store.cache import cached_map
-from probebook.store.tensorfile import Tensors
 from probebook_app import loading
 from probebook_app.loading import with_distinct_titles
-from probebook_app.probing.fitting import choose_layer
+from probebook_app.probing.layers import at_layer, cross_validate, has_layers, stored_layers
 
 SUPERVISED, LABEL_FREE = "supervised", "label-free"
 ZERO_SHOT, WORD_COUNTS = "zero-shot", "word counts"
@@ -91,63 +86,11 @@ def title(cell: Cell) -> str:
     return f"{cell.model_title.removesuffix(f' {cell.part}')} on {cell.data_title}"
 
 
-def stored_layers(cell: Cell) -> list[tuple[str, int]]:
-    """List each (part, layer) of the cell's file. An `.npz` file names none."""
-    if cell.activations is None:
-        return []
-    parts = sorted(cell.activations.layers, key=lambda part: part != "encoder")
-    return [(part, layer) for part in parts for layer in cell.activations.layers[part]]
-
-
-def has_layers(cell: Cell) -> bool:
-    """Say whether the cell's file holds several layers of a part, so that one can be chosen."""
-    layers = stored_layers(cell)
-    return len(layers) > len({part for part, _ in layers})
-
-
-def at_layer(cell: Cell, part: str, layer: Any) -> Cell:
-    """Return another layer of the cell's file, under the cell's own names."""
-    if cell.activations is None:
-        return cell
-    other = Cell.from_activations(cell.activations, part, int(layer))
-    return replace(other, model=cell.model_name, data=cell.data, full_name=cell.full_name)
-
-
 def can_read(probe: PairProbe, cell: Cell) -> bool:
     """Say whether the cell has the labels, or the pairs, that the probe needs."""
     if probe.needs_labels() and not cell.labelled:
         return False
     return isinstance(probe, Baseline) or not cell.single
-
-
-def cross_validate(cell: Cell, probe: PairProbe, normalise: str) -> pd.DataFrame:
-    """Score a probe at every layer, by cross-validation within the training rows.
-
-    Returns:
-        A row for each `part` and `layer` that has something to probe, with its held-out `accuracy`
-        and `contrast`. One row is `chosen`, as `probebook fit --layer all` would choose it.
-    """
-    frames = []
-    for part in dict.fromkeys(part for part, _ in stored_layers(cell)):
-        with contextlib.suppress(ProbebookError):  # No layer of this part has anything to probe.
-            (found,) = cached_map(_choose_layer, [(cell.activations, probe, part, normalise)])
-            frames.append(pd.DataFrame(found).assign(part=part))
-    columns = ["part", "layer", "accuracy", "contrast", "chosen"]
-    if not frames:
-        return pd.DataFrame(columns=columns)
-    frame = pd.concat(frames, ignore_index=True)
-    frame = frame.dropna(subset=["accuracy", "contrast"], how="all")
-    # Each part has chosen a layer. The better one stays chosen, and in a tie the decoder's.
-    measure = "accuracy" if frame["accuracy"].notna().any() else "contrast"
-    candidates = frame[frame["chosen"]].sort_values(measure, kind="stable")
-    return frame.assign(chosen=frame.index == candidates.index[-1])[columns]
-
-
-def _choose_layer(activations: Activations, probe: PairProbe, part: str, normalise: str) -> Tensors:
-    """Return `choose_layer`'s answer as arrays, which the build and two chapters share by cache."""
-    choice = choose_layer(activations, probe, part, normalise)
-    arrays = {name: choice.frame[name].to_numpy() for name in ("layer", "accuracy", "contrast")}
-    return arrays | {"chosen": arrays["layer"] == choice.layer}
 
 
 # The test

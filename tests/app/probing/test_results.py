@@ -14,7 +14,8 @@ from probebook.evaluation.comparison import transfer
 from probebook.probes.baselines import Logistic
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
-from probebook_app.probing.fitting import chance_p_value, choose_layer
+from probebook_app.probing.chance import chance_p_value
+from probebook_app.probing.layers import choose_layer
 
 BASELINES = ["Mass-mean", "LDA", "Logistic"]
 
@@ -32,6 +33,10 @@ def stored(layers, y, groups=None, name="d"):
         np.arange(n) < 0.6 * n, np.arange(n), [f"{name}{k}" for k in range(n)],
         np.tile([0, 1], (n, 1)), None, {"model": "m", "data": name, "kind": "decoder"}, groups,
     )  # fmt: skip
+
+
+def choice_in(file, probe):
+    return choose_layer([Cell.from_activations(file)], file.layers["decoder"], probe)
 
 
 def test_baselines_join_the_eight_and_auroc_is_scikit_learns(planted):
@@ -104,14 +109,14 @@ def test_the_layer_is_chosen_on_training_rows_alone(planted, probe):
     (none, y), (clear, _) = planted(signal=0), planted(signal=2)
     on_test, on_training = none.copy(), none.copy()
     on_test[72:], on_training[:72] = clear[72:], clear[:72]
-    choice = choose_layer(stored([0 * none, on_test, on_training, none], y), probe)
+    choice = choice_in(stored([0 * none, on_test, on_training, none], y), probe)
     assert (choice.layer, choice.beats_chance) == (2, True)
     assert choice.frame["accuracy"].isna().tolist() == [True, False, False, False]
 
 
 def test_the_best_of_many_layers_of_noise_is_called_chance():
     rng, y = np.random.default_rng(1), np.arange(100) % 2
-    choice = choose_layer(stored(list(rng.normal(size=(30, 100, 1, 5))), y), pb.MassMean())
+    choice = choice_in(stored(list(rng.normal(size=(30, 100, 1, 5))), y), pb.MassMean())
     assert choice.frame["p"].min() < 0.05  # Alone, it would pass for a signal.
     assert choice.beats_chance is False
     assert "at chance on all of the 30 layers" in str(choice)
@@ -132,13 +137,13 @@ def test_a_layer_that_only_memorises_groups_is_not_chosen():
     memorable = rng.normal(size=(40, 1, 60))[groups]
     truthful = rng.normal(size=(200, 1, 60)) + 0.45 * y[:, None, None]
     file = stored([memorable, truthful], y, groups)
-    assert choose_layer(replace(file, groups=None), Logistic()).layer == 0
-    assert choose_layer(file, Logistic()).layer == 1
+    assert choice_in(replace(file, groups=None), Logistic()).layer == 0
+    assert choice_in(file, Logistic()).layer == 1
 
 
 def test_without_labels_the_contrast_chooses_and_says_so(planted):
     layers = [planted(signal=signal)[0] for signal in (0, 3, 0.5)]
-    choice = choose_layer(stored(layers, np.full(120, -1)), pb.MD("auto"))
+    choice = choice_in(stored(layers, np.full(120, -1)), pb.MD("auto"))
     assert (choice.layer, choice.beats_chance) == (1, None)
     assert "may be at chance" in str(choice)
 
