@@ -50,7 +50,7 @@ def probes(_):
         (exact,) = seconds(functools.partial(pb.MD(lam).fit, X, y), repeats=10)
         report(f"one exact MD fit at {lam}, and one probe by gradient", exact, each[2])
     lams = [losses.text_lambda(lam) for lam in np.linspace(0, 0.999, 50)]
-    (path,) = seconds(lambda: Trainer(X[:, None]).md_exact(lams))
+    (path,) = seconds(lambda: pb.MD()._train_at(Trainer(X[:, None]), lams))
     report("a path of 50 λ, and a probe by gradient at each", path, 50 * each[2])
 
 

@@ -197,8 +197,10 @@ def test_ma_and_smr_take_the_same_first_steps_as_in_the_published_run():
     """
     (cell,) = pb.load_cells(recorded.DEBERTA, "imdb")
     trainer = Trainer(cell.X_train, epochs=5, random_state=0)
-    along_pca = trainer.tensor(cell.displacements[cell.train] @ trainer.pca().directions[0])
+    component = pb.DisplacementPCA().fit(cell.X_train).direction_
+    along_pca = trainer.tensor(cell.displacements[cell.train] @ component)
     assert losses.ma(along_pca, 0.5).item() == pytest.approx(0.073, abs=0.002)
     assert losses.smr(along_pca, 0.5, "square-mean-root").item() == pytest.approx(0.425, abs=0.002)
-    assert trainer.ma([0.5] * 10).loss.mean() == pytest.approx(-0.092, abs=0.002)
-    assert trainer.smr([0.5] * 10, "square-mean-root").loss.mean() == pytest.approx(0.015, abs=0.03)
+    ma, smr = pb.MA(0.5), pb.SMR(0.5, mean="square-mean-root")
+    assert ma._train(trainer, None).loss.mean() == pytest.approx(-0.092, abs=0.002)
+    assert smr._train(trainer, None).loss.mean() == pytest.approx(0.015, abs=0.03)

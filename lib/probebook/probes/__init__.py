@@ -1,5 +1,5 @@
 """Linear probes on arrays.
 
-Read `losses.py` first, then `training.py` and `exact.py`, which minimise those losses, and then
-`estimators.py`. `protocol.py` compares the methods as the paper does.
+Read `losses.py` first, then `estimators.py`, which has a class for each method. `training.py` and
+`exact.py` minimise the losses. `protocol.py` compares the methods as the paper does.
 """

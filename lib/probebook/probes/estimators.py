@@ -1,10 +1,13 @@
 """The probes of contrast pairs, as scikit-learn classifiers.
 
-`PairProbe` fits, orients and applies a direction. Each method below it only says how a `Trainer`
-finds that direction. The losses are in `losses.py`.
+`PairProbe.fit` gives the pairs to a `Trainer`, calls the method's `_train`, keeps the restart with
+the lowest loss, and chooses its sign. Each method below lists its settings as dataclass fields,
+and its `_train` says which loss is minimised, on what. The equations are in `losses.py`.
 """
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -12,8 +15,11 @@ from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from probebook.errors import ProbebookError
+from probebook.probes import losses
+from probebook.probes.exact import solve_vinc
 from probebook.probes.inputs import (
     Floats,
     Labels,
@@ -25,7 +31,6 @@ from probebook.probes.inputs import (
     check_lambda,
     warn_if_one_sided,
 )
-from probebook.probes.losses import SmrMean
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.probes.training import Probes, Trainer
 
@@ -79,6 +84,14 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         if labels is not None:
             self._choose_sign(pairs, labels, answer_order)
         return self
+
+    def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
+        """Train all the restarts. `fit` keeps the one with the lowest loss."""
+        raise NotImplementedError
+
+    def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
+        """Train one probe for each λ, in one batch. Only a method with a search for λ needs it."""
+        raise NotImplementedError
 
     def set_trained(self, normalisation: Normalisation, trained: Probes) -> Self:
         """Set the fitted attributes from a batch of one probe that a `Trainer` has trained."""
@@ -165,32 +178,16 @@ class PairProbe(ClassifierMixin, BaseEstimator):
             raise ProbebookError("This probe was centred by answer, so it needs answer_order.")
         return self._answer_means(states, as_answer_order(answer_order, len(states)))
 
-    def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
-        """Train all the restarts. `fit` keeps the one with the lowest loss."""
-        raise NotImplementedError
 
-    def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
-        """Train one probe for each λ, in one batch. Only a method with a search for λ needs it."""
-        raise NotImplementedError
-
-
+@dataclass(eq=False, repr=False, kw_only=True)
 class SigmoidProbe(PairProbe):
     """A probe with an output p(φ) = σ(θᵀφ + b)."""
 
-    def __init__(
-        self,
-        *,
-        restarts: int = 10,
-        epochs: int = 1000,
-        learning_rate: float = 0.01,
-        random_state: Any = None,
-        device: str | None = None,
-    ) -> None:
-        self.restarts = restarts
-        self.epochs = epochs
-        self.learning_rate = learning_rate
-        self.random_state = random_state
-        self.device = device
+    restarts: int = 10
+    epochs: int = 1000
+    learning_rate: float = 0.01
+    random_state: Any = None
+    device: str | None = None
 
     def logits(self, X: Any, answer_order: Any = None) -> Floats:
         """Return θᵀφ + b for every statement, in the shape of `X` without its last axis."""
@@ -230,7 +227,8 @@ class CCS(SigmoidProbe):
     """
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
-        return trainer.ccs(self.restarts)
+        halves = [trainer.negative, trainer.positive]
+        return trainer.train_sigmoids(losses.ccs, on=halves, count=self.restarts)
 
 
 class SupervisedProbe(SigmoidProbe):
@@ -243,11 +241,18 @@ class SupervisedProbe(SigmoidProbe):
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         if y is None:
             raise ProbebookError("SupervisedProbe needs labels: call fit(X, y).")
-        return trainer.supervised(y, self.restarts)
+        labels = y.repeat(trainer.templates)
+        labelled = labels >= 0  # A negative label marks an unlabelled pair.
+        halves = [trainer.negative[labelled], trainer.positive[labelled]]
+        loss = partial(losses.supervised, y=trainer.tensor(labels[labelled]))
+        return trainer.train_sigmoids(loss, on=halves, count=self.restarts)
 
 
+@dataclass(eq=False, repr=False)
 class MD(PairProbe):
     """The Midpoint-Displacement loss (λ − 1)σ_d² + λσ_m², equation 6 of Fry et al.
+
+    σ_d² and σ_m² are the mean squares of θᵀu and θᵀv, for u = φ⁺ − φ⁻ and v = φ⁺ + φ⁻.
 
     Args:
         lam: λ, from 0 to 1, as in the equation. For a λ printed in the paper's tables, pass
@@ -260,36 +265,34 @@ class MD(PairProbe):
         lam_: The λ in use.
     """
 
-    def __init__(
-        self,
-        lam: float | Literal["auto"] = 0.5,
-        *,
-        solver: Literal["exact", "gradient"] = "exact",
-        restarts: int = 10,
-        epochs: int = 1000,
-        learning_rate: float = 0.01,
-        random_state: Any = None,
-        device: str | None = None,
-    ) -> None:
-        self.lam = lam
-        self.solver = solver
-        self.restarts = restarts
-        self.epochs = epochs
-        self.learning_rate = learning_rate
-        self.random_state = random_state
-        self.device = device
+    lam: float | Literal["auto"] = 0.5
+    _: KW_ONLY
+    solver: Literal["exact", "gradient"] = "exact"
+    restarts: int = 10
+    epochs: int = 1000
+    learning_rate: float = 0.01
+    random_state: Any = None
+    device: str | None = None
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         check_choice("solver", self.solver, ("exact", "gradient"))
         lam = trainer.exact.auto_lambda() if self.lam == "auto" else self.lam
-        lams = _lambda_for_each_restart(lam, self.restarts)
-        self.lam_ = lams[0]
-        return self._train_at(trainer, lams)
+        check_lambda(lam)
+        self.lam_ = float(lam)
+        return self._train_at(trainer, [self.lam_] * self.restarts)
 
     def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
-        return trainer.md_exact(lams) if self.solver == "exact" else trainer.md_gradient(lams)
+        if self.solver == "exact":  # The loss is θᵀAθ, so θ is the lowest eigenvector of A.
+            return trainer.solved([trainer.exact.solve(lam) for lam in lams])
+        lam = trainer.tensor(lams)
+
+        def loss(along_u: Tensor, along_v: Tensor) -> Tensor:
+            return losses.md((along_u**2).mean(-1), (along_v**2).mean(-1), lam)
+
+        return trainer.train_directions(loss, on=[trainer.u, trainer.v], count=len(lams))
 
 
+@dataclass(eq=False, repr=False)
 class MA(PairProbe):
     """The Mean Absolute loss λσ − (1 − λ)μ, of the size of θᵀu, from Appendix B of Fry et al.
 
@@ -297,30 +300,24 @@ class MA(PairProbe):
         lam: λ, from 0 to 1. The remaining arguments are those of `CCS`.
     """
 
-    def __init__(
-        self,
-        lam: float = 0.5,
-        *,
-        restarts: int = 10,
-        epochs: int = 1000,
-        learning_rate: float = 0.01,
-        random_state: Any = None,
-        device: str | None = None,
-    ) -> None:
-        self.lam = lam
-        self.restarts = restarts
-        self.epochs = epochs
-        self.learning_rate = learning_rate
-        self.random_state = random_state
-        self.device = device
+    lam: float = 0.5
+    _: KW_ONLY
+    restarts: int = 10
+    epochs: int = 1000
+    learning_rate: float = 0.01
+    random_state: Any = None
+    device: str | None = None
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
-        return self._train_at(trainer, _lambda_for_each_restart(self.lam, self.restarts))
+        check_lambda(self.lam)
+        return self._train_at(trainer, [self.lam] * self.restarts)
 
     def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
-        return trainer.ma(lams)
+        loss = partial(losses.ma, lam=trainer.tensor(lams))
+        return trainer.train_directions(loss, on=[trainer.u], count=len(lams))
 
 
+@dataclass(eq=False, repr=False)
 class SMR(PairProbe):
     """The Square Mean Root loss: `MA` with another mean.
 
@@ -330,40 +327,33 @@ class SMR(PairProbe):
             its tables. The remaining arguments are those of `CCS`.
     """
 
-    def __init__(
-        self,
-        lam: float = 0.5,
-        *,
-        mean: SmrMean = "root-mean-square",
-        restarts: int = 10,
-        epochs: int = 1000,
-        learning_rate: float = 0.01,
-        random_state: Any = None,
-        device: str | None = None,
-    ) -> None:
-        self.lam = lam
-        self.mean = mean
-        self.restarts = restarts
-        self.epochs = epochs
-        self.learning_rate = learning_rate
-        self.random_state = random_state
-        self.device = device
+    lam: float = 0.5
+    _: KW_ONLY
+    mean: losses.SmrMean = "root-mean-square"
+    restarts: int = 10
+    epochs: int = 1000
+    learning_rate: float = 0.01
+    random_state: Any = None
+    device: str | None = None
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
-        check_choice("mean", self.mean, get_args(SmrMean))
-        return self._train_at(trainer, _lambda_for_each_restart(self.lam, self.restarts))
+        check_choice("mean", self.mean, get_args(losses.SmrMean))
+        check_lambda(self.lam)
+        return self._train_at(trainer, [self.lam] * self.restarts)
 
     def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
-        return trainer.smr(lams, self.mean)
+        loss = partial(losses.smr, lam=trainer.tensor(lams), mean=self.mean)
+        return trainer.train_directions(loss, on=[trainer.u], count=len(lams))
 
 
 class DisplacementPCA(PairProbe):
     """The first principal component of the displacements φ⁺ − φ⁻, which is `MD` at λ = 0."""
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
-        return trainer.pca()
+        return trainer.solved([trainer.exact.principal_component()])
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class VINC(PairProbe):
     """Variance, invariance and negative covariance: the eigenproblem of EleutherAI's elk.
 
@@ -377,16 +367,18 @@ class VINC(PairProbe):
         negation: b, from 0 to 1.
     """
 
-    def __init__(self, *, variance: float = 0.0, negation: float = 0.5) -> None:
-        self.variance = variance
-        self.negation = negation
+    variance: float = 0.0
+    negation: float = 0.5
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         check_lambda(self.variance, "variance")
         check_lambda(self.negation, "negation")
-        return trainer.vinc(self.variance, self.negation)
+        halves = np.stack([trainer.negative, trainer.positive], axis=1)
+        by_template = halves.reshape(-1, trainer.templates, *halves.shape[1:])
+        return trainer.solved([solve_vinc(by_template, self.variance, self.negation)])
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RandomProbe(PairProbe):
     """A direction drawn uniformly at random: the floor that the others have to beat.
 
@@ -394,16 +386,10 @@ class RandomProbe(PairProbe):
         random_state: Seeds the direction.
     """
 
-    def __init__(self, *, random_state: Any = None) -> None:
-        self.random_state = random_state
+    random_state: Any = None
 
     def _train(self, trainer: Trainer, y: Labels | None) -> Probes:
         return trainer.random(1)
-
-
-def _lambda_for_each_restart(lam: float, restarts: int) -> list[float]:
-    check_lambda(lam)
-    return [float(lam)] * restarts
 
 
 def _mean_over_templates(values: Floats) -> Floats:

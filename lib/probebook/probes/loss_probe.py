@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any
 
@@ -17,6 +18,7 @@ from probebook.probes.search import ACCURACY_INTERVAL, Interval, search_lambda
 from probebook.probes.training import Probes, Trainer
 
 
+@dataclass(eq=False, repr=False)
 class LossProbe(PairProbe):
     """A probe whose unit direction minimises your own loss. All its restarts train in one batch.
 
@@ -32,24 +34,14 @@ class LossProbe(PairProbe):
         lam_: The λ in use, if the loss has one.
     """
 
-    def __init__(
-        self,
-        loss: Callable[..., Tensor] | None,
-        lam: float | Interval | None = None,
-        *,
-        restarts: int = 10,
-        epochs: int = 1000,
-        learning_rate: float = 0.01,
-        random_state: Any = None,
-        device: str | None = None,
-    ) -> None:
-        self.loss = loss
-        self.lam = lam
-        self.restarts = restarts
-        self.epochs = epochs
-        self.learning_rate = learning_rate
-        self.random_state = random_state
-        self.device = device
+    loss: Callable[..., Tensor] | None
+    lam: float | Interval | None = None
+    _: KW_ONLY
+    restarts: int = 10
+    epochs: int = 1000
+    learning_rate: float = 0.01
+    random_state: Any = None
+    device: str | None = None
 
     def needs_labels(self) -> bool:
         """Tell whether λ is searched for, which takes labels."""
@@ -94,7 +86,7 @@ class LossProbe(PairProbe):
                 checked = True
             return values
 
-        probes = trainer.minimise_on_halves(loss, count)
+        probes = trainer.train_directions(loss, [trainer.negative, trainer.positive], count)
         if not np.isfinite(probes.loss).all():
             raise ProbebookError("The loss became NaN or infinite in training.")
         return probes

@@ -155,7 +155,7 @@ def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> TrainedArrays
 
 def train_ccs(trainer: Trainer) -> tuple[Probes, Floats]:
     """Return the best of ten CCS probes, and twenty more directions to measure cosines against."""
-    probes = trainer.ccs(RESTARTS + REFERENCES)
+    probes = CCS(restarts=RESTARTS + REFERENCES)._train(trainer, None)
     return probes[:RESTARTS].best(), probes[RESTARTS:].directions
 
 

@@ -30,12 +30,21 @@ def plain_loss(method, theta, bias, X, y, lam):
     return losses.ma(u, lam) if method == "ma" else losses.smr(u, lam, "root-mean-square")
 
 
-@pytest.mark.parametrize("method", ["ccs", "supervised", "md_gradient", "ma", "smr"])
-def test_a_batch_trains_like_plain_autograd_on_each_probe(planted, method):
+@pytest.mark.parametrize(
+    ("method", "probe"),
+    [
+        ("ccs", pb.CCS(restarts=3)),
+        ("supervised", pb.SupervisedProbe(restarts=3)),
+        ("md_gradient", pb.MD(solver="gradient")),
+        ("ma", pb.MA()),
+        ("smr", pb.SMR()),
+    ],
+)
+def test_a_batch_trains_like_plain_autograd_on_each_probe(planted, method, probe):
     X, y = planted()
-    arguments = {"ccs": [3], "supervised": [y, 3], "smr": [LAMS, "root-mean-square"]}
+    # `fit` shows only the best probe of a batch, and never mixes several λ in one.
     trainer = Trainer(X[:, None], epochs=40, random_state=1)
-    batch = getattr(trainer, method)(*arguments.get(method, [LAMS]))
+    batch = probe._train_at(trainer, LAMS) if hasattr(probe, "lam") else probe._train(trainer, y)
     starts = Trainer(X[:, None], random_state=1).random(3).weights
     for k, lam in enumerate(LAMS):
         theta = torch.tensor(starts[k], requires_grad=True)
