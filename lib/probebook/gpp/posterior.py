@@ -15,7 +15,7 @@ Everything here is a float64 tensor, on any device.
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -81,15 +81,22 @@ class Sums:
 class Latent:
     """The posterior of f_α or of f_β.
 
-    The kernel is linear in ψ, so the process is μ + ψᵀw, with the prior w ~ N(0, vI). `offset` is
-    μ, and `weights` is the posterior mean of w. With F for `factor`, the posterior covariance of w
-    is vI − FᵀF if `prior_variance` holds v, and FᵀF if it is None.
+    The kernel is linear in ψ, so the process is μ + ψᵀw, with the prior w ~ N(0, vI).
+
+    Attributes:
+        offset: μ.
+        weights: The posterior mean of w.
+        factor: A matrix F that gives the posterior covariance of w.
+        prior_variance: v.
+        from_sums: Whether the observations came as `Sums`, for which that covariance is FᵀF. For
+            `Rows` it is vI − FᵀF.
     """
 
     offset: Tensor
     weights: Tensor
     factor: Tensor
-    prior_variance: Tensor | None
+    prior_variance: Tensor
+    from_sums: bool
 
     @classmethod
     def given(cls, observed: Rows | Sums, label: int, eps: Tensor, strength: Tensor) -> "Latent":
@@ -119,7 +126,7 @@ class Latent:
             root = torch.linalg.cholesky(v * psi @ psi.T + torch.diag(noise))  # Of K.
             factor = v * _solve_lower(root, psi)
             weights = factor.T @ _solve_lower(root, residual * has_label[:, None])[:, 0]
-            return cls(prior.mean, weights, factor, v)
+            return cls(prior.mean, weights, factor, v, from_sums=False)
 
         identity = torch.eye(observed.total.shape[1], dtype=v.dtype, device=v.device)
         precision = (
@@ -127,7 +134,7 @@ class Latent:
         )
         factor = _solve_lower(torch.linalg.cholesky(precision), identity)
         weights = factor.T @ (factor @ observed.total[label]) * residual / match.variance
-        return cls(prior.mean, weights, factor, None)
+        return cls(prior.mean, weights, factor, v, from_sums=True)
 
     def mean(self, psi: Tensor) -> Tensor:
         """The posterior mean at each row of `psi`."""
@@ -136,7 +143,7 @@ class Latent:
     def variance(self, psi: Tensor) -> Tensor:
         """The posterior variance at each row of `psi`, all of which have unit length."""
         square = (psi @ self.factor.T).square().sum(1)
-        if self.prior_variance is None:
+        if self.from_sums:
             return square
         return self.prior_variance - square
 
@@ -144,13 +151,13 @@ class Latent:
         """The posterior covariance between every two rows of `psi`."""
         projected = psi @ self.factor.T
         square = projected @ projected.T
-        if self.prior_variance is None:
+        if self.from_sums:
             return square
         return self.prior_variance * psi @ psi.T - square
 
     def sample(self, psi: Tensor, noise: Tensor) -> Tensor:
         """Turn standard normal `noise`, `(draws, d + 1)`, into joint draws `(draws, rows)`."""
-        if self.prior_variance is None:
+        if self.from_sums:
             deviation = noise @ self.factor
         else:
             # The symmetric root of vI − FᵀF differs from √v·I only in the row space of F.
@@ -159,6 +166,10 @@ class Latent:
             shrink = root - (self.prior_variance - singular**2).clamp(min=0).sqrt()
             deviation = root * noise - (noise @ basis.T * shrink) @ basis
         return self.offset + (self.weights + deviation) @ psi.T
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Unpickle. Older pickles lack `from_sums`, and mark that case by holding no variance."""
+        vars(self).update({"from_sums": state.get("prior_variance") is None} | state)
 
 
 def _solve_lower(lower: Tensor, right: Tensor) -> Tensor:
