@@ -32,11 +32,12 @@ def ccs(p_negative: Tensor, p_positive: Tensor) -> Tensor:
 
         L = mean[(1 − p⁺ − p⁻)² + min(p⁺, p⁻)²]
 
-    The first term asks that the two outputs sum to one. The second rules out answering ½ to both.
+    The first term asks that the two outputs sum to one. The second, the paper's "confidence term",
+    rules out answering ½ to both: it grows as the probe hedges.
     """
     consistency = (1 - p_positive - p_negative) ** 2
-    confidence = torch.minimum(p_positive, p_negative) ** 2
-    return (consistency + confidence).mean(-1)
+    hedging = torch.minimum(p_positive, p_negative) ** 2
+    return (consistency + hedging).mean(-1)
 
 
 def md(sigma_d2: Values, sigma_m2: Values, lam: Any) -> Values:

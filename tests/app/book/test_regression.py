@@ -131,7 +131,7 @@ def test_nbval_fails_when_a_loss_is_changed(nbval, tmp_path):
     path = tmp_path / "lib" / "probebook" / "probes" / "losses.py"
     source = path.read_text()
     path.unlink()  # It is a link to the real one.
-    path.write_text(source.replace("consistency + confidence", "consistency + confidence / 2"))
+    path.write_text(source.replace("consistency + hedging", "consistency + hedging / 2"))
     result = nbval()
     assert result.returncode == 1
     assert "example-steps, row" in result.stdout
