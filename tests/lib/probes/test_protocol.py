@@ -5,7 +5,6 @@ import torch
 import probebook as pb
 from probebook.probes.protocol import Protocol, train_methods
 from probebook.probes.search import grid_search
-from probebook.probes.training import Trainer
 
 METHODS = ("CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised")
 
@@ -46,13 +45,13 @@ def test_md_searches_equal_a_plain_loop_over_estimators(planted):
 
 
 def test_three_seeds_a_point_then_the_best_of_ten(planted, monkeypatch):
-    batches, train = [], Trainer.ma
+    batches, train = [], pb.MA._train_at
 
-    def spy(self, lams):
-        batches.append((lams, train(self, lams)))
+    def spy(self, trainer, lams):
+        batches.append((lams, train(self, trainer, lams)))
         return batches[-1][1]
 
-    monkeypatch.setattr(Trainer, "ma", spy)
+    monkeypatch.setattr(pb.MA, "_train_at", spy)
     X, y = planted(templates=1)
     found = train_methods(X, y, Protocol(epochs=5))
     assert [(len(lams), len(set(lams))) for lams, _ in batches] == [(33, 11), (33, 11), (10, 1)]
