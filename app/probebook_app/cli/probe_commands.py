@@ -110,15 +110,14 @@ def _cells_to_compare(arguments: Namespace) -> list["Cell"]:
 
 def _with_word_counts(frame: "pd.DataFrame", tested: Sequence["Cell"]) -> "pd.DataFrame":
     """Add the word counts' score in the cell that each row was tested on, if any file has one."""
-    scores: list[dict[str, float]] = [
-        cell.activations.provenance.get("word_counts", {}) if cell.activations else {}
-        for cell in tested
-    ]
+    from probebook_app.data.word_counts import stored_word_counts
+
+    scores = [stored_word_counts(cell.activations) for cell in tested]
     if not any(scores):
         return frame
     return frame.assign(
-        word_counts_accuracy=[score.get("accuracy", math.nan) for score in scores],
-        word_counts_auroc=[score.get("auroc", math.nan) for score in scores],
+        word_counts_accuracy=[score["accuracy"] if score else math.nan for score in scores],
+        word_counts_auroc=[score["auroc"] if score else math.nan for score in scores],
     )
 
 

@@ -13,6 +13,7 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from probebook.store.activations import Activations
 from probebook_app.data.pairs import Pair
 
 # Each side of the split gives a random sample of at most this size, which bounds the cost.
@@ -62,6 +63,11 @@ def score_word_counts(pairs: Sequence[Pair], train: NDArray[np.bool_]) -> WordCo
         train_rows=len(training),
         test_rows=len(testing),
     )
+
+
+def stored_word_counts(activations: Activations | None) -> WordCountScore | None:
+    """Return the score that extraction kept in a file. Unlabelled and `.npz` files have none."""
+    return activations.provenance.get("word_counts") if activations else None
 
 
 def _labelled_sample(pairs: Sequence[Pair], indices: NDArray[np.intp]) -> list[Pair]:

@@ -21,6 +21,7 @@ from probebook.probes.inputs import Labels
 from probebook.probes.protocol import METHOD_TABLE, Protocol
 from probebook.probes.steering_vector import class_difference
 from probebook.store.saved_probes import check_savable
+from probebook_app.data.word_counts import stored_word_counts
 from probebook_app.probing.chance import SIGNIFICANCE_LEVEL, chance_p_value
 from probebook_app.probing.merging import rows_of_each
 from probebook_app.probing.methods import load_methods
@@ -97,7 +98,7 @@ def _round_observations(probe: GPPProbe) -> None:
 
 def word_count_score(cell: Cell) -> str:
     """Say what word counts alone score on a cell's test rows, or return "" if it is not known."""
-    score = cell.activations.provenance.get("word_counts") if cell.activations else None
+    score = stored_word_counts(cell.activations)
     if not score:
         return ""
     return f"Word counts alone: accuracy {score['accuracy']:.3f}, AUROC {score['auroc']:.3f}"

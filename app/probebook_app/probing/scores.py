@@ -24,6 +24,7 @@ from probebook.evaluation.intervals import Estimate
 from probebook.probes.baselines import Baseline, Logistic
 from probebook.probes.estimators import CCS, MD, PairProbe
 from probebook_app import loading
+from probebook_app.data.word_counts import stored_word_counts
 from probebook_app.loading import with_distinct_titles
 from probebook_app.probing.layers import at_layer, cross_validate, has_layers, stored_layers
 
@@ -189,9 +190,9 @@ def _score_model(cell: Cell) -> list[dict[str, Any]]:
 
 def _score_word_counts(cell: Cell) -> list[dict[str, Any]]:
     """Return what word counts alone scored on the cell's split, if its file has kept that."""
-    if cell.activations is None or "word_counts" not in cell.activations.provenance:
+    stored = stored_word_counts(cell.activations)
+    if not stored:
         return []
-    stored = cell.activations.provenance["word_counts"]
     scores = _against_chance(stored["accuracy"], stored["test_rows"], cell)
     return [{"reader": WORD_COUNTS} | scores]
 
