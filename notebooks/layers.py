@@ -29,7 +29,7 @@ from probebook.probes.baselines import Logistic
 from probebook_app.chapter import plots
 from probebook_app.chapter.display import finding, require, say, show, table
 from probebook_app.chapter.needs import Needs
-from probebook_app.loading import load_texts
+from probebook_app.loading import load_texts, load_with_all_layers
 from probebook_app.probing import report, scores
 from probebook_app.probing.layers import at_layer, cross_validate, has_layers
 
@@ -48,7 +48,7 @@ needs = Needs(models, datasets, "all", extraction, normalise, statements=True)
 # that was fitted on the other two.
 
 # %%
-cells = scores.load_with_all_layers(models, datasets, layer, extraction)
+cells = load_with_all_layers(models, datasets, layer, extraction)
 probes = {"supervised": Logistic(), "label-free": pb.MD("auto")}
 
 labelled = any(cell.labelled for cell in cells)

@@ -36,6 +36,7 @@ from probebook.probes.baselines import Logistic
 from probebook_app.chapter import plots
 from probebook_app.chapter.display import finding, say, show, table
 from probebook_app.chapter.needs import Needs
+from probebook_app.loading import load_with_all_layers
 from probebook_app.probing import description, report, scores
 from probebook_app.probing.layers import at_layer
 
@@ -56,7 +57,7 @@ needs = Needs(
 # build calls the same function, `score_readers`, to decide which chapters to run.
 
 # %%
-cells = scores.load_with_all_layers(models, datasets, layer, extraction)
+cells = load_with_all_layers(models, datasets, layer, extraction)
 probes = {"supervised": Logistic(), "label-free": pb.MD("auto")}
 
 labelled = any(cell.labelled for cell in cells)

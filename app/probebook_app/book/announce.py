@@ -8,7 +8,7 @@ from probebook.errors import ProbebookError
 from probebook.evaluation.cells import Cell
 from probebook.recorded import Subject
 from probebook_app.book.chapters import Chapter
-from probebook_app.loading import FROM_FILES
+from probebook_app.loading import FROM_FILES, load_with_all_layers
 from probebook_app.probing import scores
 from probebook_app.probing.description import describe_cell, facts
 from probebook_app.probing.layers import has_layers
@@ -40,7 +40,7 @@ def announce(chapter: Chapter, values: Mapping[str, Any], extracted: Sequence[An
     needs = chapter.needs(values)
     parameters = chapter.resolve(values)
     layer = parameters["layer"]
-    cells = scores.load_with_all_layers(needs.models, needs.datasets, layer, needs.extraction)
+    cells = load_with_all_layers(needs.models, needs.datasets, layer, needs.extraction)
     if len({cell.single for cell in cells}) > 1:
         raise ProbebookError(
             "Some data sets are pairs and some are not. Build a book for each kind."

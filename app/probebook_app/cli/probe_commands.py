@@ -66,37 +66,20 @@ def _comparison_report(arguments: Namespace) -> str:
     return "\n\n".join(tables)
 
 
-def _read_cells(paths: Sequence[Path], part: str | None, layer: int) -> list["Cell"]:
-    """Read a cell from each file. With several, an error says which file it is about.
-
-    An `.npz` holds one layer, so beside activation files, `part` and `layer` are for those alone.
-    """
-    from probebook.evaluation.arrays import is_npz, read_cell
-
+def _check_named_once(paths: Sequence[Path]) -> None:
     if len({path.resolve() for path in paths}) < len(paths):
         raise ProbebookError("A file is named twice. Name each once.")
-    has_layers = not all(map(is_npz, paths))
-    cells = []
-    for path in paths:
-        try:
-            if has_layers and is_npz(path):
-                cells.append(read_cell(path, None, -1))
-            else:
-                cells.append(read_cell(path, part, layer))
-        except ProbebookError as error:
-            if len(paths) == 1 or str(path) in str(error).split():
-                raise
-            raise ProbebookError(f"{path}: {error}") from None
-    return cells
 
 
 def _cells_to_compare(arguments: Namespace) -> list["Cell"]:
     """Read a cell from each file. If two data sets have one name, all take their files' names."""
     from probebook.evaluation.arrays import note_answer_words
     from probebook.evaluation.cells import check_same_model
+    from probebook_app.loading import read_files
 
     paths = arguments.files
-    cells = _read_cells(paths, arguments.part, arguments.layer)
+    _check_named_once(paths)
+    cells = read_files(paths, arguments.part, arguments.layer)
     check_same_model(cells, paths)
     for cell, path in zip(cells, paths, strict=True):
         note_answer_words(cell, arguments.normalise)
@@ -171,14 +154,16 @@ def fit(arguments: Namespace) -> None:
     from probebook.evaluation.arrays import note_answer_words
     from probebook.store.saved_probes import save_probe
     from probebook.store.tensorfile import PROBE
+    from probebook_app.loading import read_files
     from probebook_app.probing import fitting
     from probebook_app.probing.layers import at_layer, choose_layer, shared_layers
     from probebook_app.probing.merging import check_can_merge, merge
 
     PROBE.check_destination(arguments.out)
     paths, normalise = arguments.files, arguments.normalise
+    _check_named_once(paths)
     is_choosing = arguments.layer == "all"
-    sources = _read_cells(paths, arguments.part, -1 if is_choosing else arguments.layer)
+    sources = read_files(paths, arguments.part, -1 if is_choosing else arguments.layer)
     layers = shared_layers(sources, paths) if is_choosing else []
     if layers:
         sources = [at_layer(source, source.part, layers[-1]) for source in sources]

@@ -10,7 +10,7 @@ from probebook.errors import ProbebookError, notify
 from probebook.evaluation.arrays import note_answer_words
 from probebook.evaluation.cells import Cell
 from probebook_app.data.sanity import ENOUGH_ROWS, FEWEST_FOR_A_BOOK, IMBALANCED
-from probebook_app.loading import FROM_FILES, load_for_chapter
+from probebook_app.loading import FROM_FILES, load_cells
 from probebook_app.probing.layers import has_layers
 
 
@@ -132,7 +132,7 @@ def check_files(files: Sequence[str], layer: int, normalise: str) -> list[str]:
     Those chapters need every model on every data set. If the files do not hold that, only the
     first model's files are returned.
     """
-    cells_of = {file: load_for_chapter([FROM_FILES], [file], layer, {}) for file in files}
+    cells_of = {file: load_cells(FROM_FILES, file, layer=layer) for file in files}
     first = cells_of[files[0]][-1]
     for file, cells in cells_of.items():
         cell = cells[-1]  # An encoder-decoder's file has two cells, with the same rows.
@@ -155,7 +155,7 @@ def check_files(files: Sequence[str], layer: int, normalise: str) -> list[str]:
         for warning in _data_warnings(cell):
             notify(f"{file}: {warning}.")
 
-    all_cells = load_for_chapter([FROM_FILES], files, layer, {})
+    all_cells = load_cells(FROM_FILES, files, layer=layer)
     models = {(cell.model, cell.part) for cell in all_cells}
     datasets = {cell.data for cell in all_cells}
     if len(models) * len(datasets) == len(all_cells):

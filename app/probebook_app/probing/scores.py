@@ -5,7 +5,6 @@ This is the one place that decides it. The build, its landing page and the chapt
 question: a probe, the model itself, or a classifier that only counts the words.
 """
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,9 +22,7 @@ from probebook.evaluation.experiments import compare_cells
 from probebook.evaluation.intervals import Estimate
 from probebook.probes.baselines import Baseline, Logistic
 from probebook.probes.estimators import CCS, MD, PairProbe
-from probebook_app import loading
 from probebook_app.data.word_counts import stored_word_counts
-from probebook_app.loading import with_distinct_titles
 from probebook_app.probing.layers import at_layer, cross_validate, has_layers, stored_layers
 
 SUPERVISED, LABEL_FREE = "supervised", "label-free"
@@ -56,30 +53,6 @@ _DEFAULTS: dict[str, Any] = {
     "note": "",
     "p": np.nan,
 }
-
-
-# Every layer of every file
-
-
-def load_with_all_layers(
-    models: Sequence[str], datasets: Sequence[str], layer: int, extraction: Mapping[str, Any]
-) -> list[Cell]:
-    """Load a cell at `layer` for each model and data set. Its `activations` hold every layer.
-
-    Of an encoder-decoder, the cell is the decoder's.
-    """
-    if loading.FROM_FILES in models:
-        return loading.load_for_chapter(models, datasets, layer, extraction, last=True)
-    cells, names = [], []
-    for model, data in dict.fromkeys(itertools.product(models, datasets)):
-        activations = loading.find_activations(model, data, "all", extraction)
-        if layer != -1 and len(activations.layers[activations.default_part]) == 1:
-            # That was a recording of the last layer alone.
-            activations = loading.find_activations(model, data, layer, extraction)
-        cells.append(Cell.from_activations(activations, layer=layer))
-        prefix = f"{loading.INPUTS}/"
-        names.append((model.removeprefix(prefix), data.removeprefix(prefix)))
-    return with_distinct_titles(cells, names)
 
 
 def title(cell: Cell) -> str:

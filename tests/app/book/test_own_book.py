@@ -26,7 +26,6 @@ from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
 from probebook_app.book import build, execute
 from probebook_app.book.user_files import UserFiles
-from probebook_app.loading import load_for_chapter
 from probebook_app.probing import description, report, scores
 from probebook_site import own_landing, without_links_to
 
@@ -300,7 +299,7 @@ def test_files_become_cells_that_can_be_told_apart(planted, tmp_path):
     for name in files[:2]:
         stored.save(tmp_path / name)
     np.savez(files[2], **dict(zip("Xy", planted(), strict=True)))
-    titles = [cell.title for cell in load_for_chapter([""], files, -1, {})]
+    titles = [cell.title for cell in pb.load_cells(datasets=files)]
     assert len(set(titles)) == 3
     assert titles[2] == "12-dimensional states on c.npz"
     assert description.check_files(files, -1, "side") == files[:2]

@@ -1,5 +1,6 @@
 """A user's comparison, transfer between files, and the choice of a layer."""
 
+import itertools
 import json
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from probebook.evaluation.comparison import transfer
 from probebook.probes.baselines import Logistic
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
+from probebook_app.loading import extracted_path
 from probebook_app.probing.chance import chance_p_value
 from probebook_app.probing.layers import choose_layer
 
@@ -83,6 +85,21 @@ def test_transfer_leaves_out_rows_whose_group_trained(planted):
     ]
     frame = transfer(cells, Protocol()).query("method == 'LDA'")
     assert frame["test rows"].tolist() == [40, 30, 30, 40]
+
+
+def test_models_and_files_of_one_name_are_told_apart(planted, tmp_path):
+    X, y = planted()
+    models, datasets = ["alice/gpt2", "bob/gpt2", "eve/bert"], ["a/x.csv", "b/x.csv"]
+    for model, data in itertools.product(models, datasets):
+        file = stored([X], y, name="x.csv")
+        file.provenance["model"] = model
+        replace(file, hashes=[f"{k:032x}" for k in range(len(y))]).save(
+            extracted_path(tmp_path, model, data, -1)
+        )
+    cells = pb.load_cells(models, datasets, folder=tmp_path)
+    assert [cell.title for cell in cells[1::2]] == [
+        f"{model} on b/x.csv" for model in ("alice/gpt2", "bob/gpt2", "bert")
+    ]
 
 
 def test_arrays_are_split_by_their_groups(run, planted, tmp_path):

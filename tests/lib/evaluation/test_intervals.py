@@ -8,7 +8,6 @@ import scipy.stats
 import probebook as pb
 from probebook.evaluation import intervals
 from probebook.evaluation.cells import Cell
-from probebook_app.loading import with_distinct_titles
 
 
 @pytest.fixture
@@ -83,13 +82,3 @@ def test_an_estimate_lies_inside_its_interval_even_at_chance(cell, seed):
         lambda x: abs(x.mean()), np.array([-1.0, 1.0] * 5000) * np.arange(10000) % 7 - 3
     )
     assert folded.low <= folded.value <= folded.high
-
-
-def test_models_and_files_of_one_name_are_told_apart(cell):
-    names = [(m, d) for m in ("alice/gpt2", "bob/gpt2", "eve/bert") for d in ("a/x.csv", "b/x.csv")]
-    cells = with_distinct_titles(
-        [cell(model.partition("/")[2], "x.csv") for model, _ in names], names
-    )
-    assert [c.title for c in cells[1::2]] == [
-        f"{m} on b/x.csv" for m in ("alice/gpt2", "bob/gpt2", "bert")
-    ]
