@@ -283,48 +283,47 @@ def parse_typed_values(
             raise ProbebookError(f"There is no parameter {name!r}. {hint}")
         annotation, default = declared[name]
         wrong_type = f"The parameter {name} must be of the type {annotation}, not {given!r}."
-        try:
-            value = _convert(given, annotation)
-        except (yaml.YAMLError, ValueError):
-            raise ProbebookError(wrong_type) from None
+        value = given
+        if isinstance(given, str):
+            try:
+                value = _parse(given, annotation)
+            except (yaml.YAMLError, ValueError):
+                raise ProbebookError(wrong_type) from None
         if not _has_type(value, annotation) or (value == [] and default):
             raise ProbebookError(wrong_type)
         checked[name] = value
     return checked
 
 
-def _convert(value: Any, annotation: str) -> Any:
+def _parse(text: str, annotation: str) -> Any:
     """Parse text that stands for a number, a truth value, a list or a mapping."""
-    if isinstance(value, str) and not annotation.startswith("str"):
-        if annotation == "int":
-            return int(value)
-        if annotation == "float":
-            return float(value)
-        if annotation == "bool":
-            return yaml.safe_load(value)
+    value = text
+    if annotation.startswith(("list", "dict")):
         # BaseLoader leaves every item as text, so that the answers No and Yes stay words.
-        value = yaml.load(value, yaml.BaseLoader)
-    if isinstance(value, list) and annotation.startswith("list["):
-        return [_convert(item, _item_type(annotation)) for item in value]
-    return value
+        value = yaml.load(text, yaml.BaseLoader)
+    return _validate(value, annotation, strict=False)
 
 
 def _has_type(value: Any, annotation: str) -> bool:
     """Tell whether a value has a type. A whole number is also a float, but True is no number."""
-    if annotation.startswith("list["):
-        if not isinstance(value, list | tuple):
-            return False
-        return all(_has_type(item, _item_type(annotation)) for item in value)
-    if " | " in annotation:
-        first, rest = annotation.split(" | ", 1)
-        return _has_type(value, first) or _has_type(value, rest)
-    if annotation == "str":
-        return isinstance(value, str)
-    if annotation == "float":
-        return type(value) in (float, int)
-    exact_types = {"int": int, "bool": bool, "dict": dict}
-    return type(value) is exact_types.get(annotation)
+    try:
+        _validate(_tuples_as_lists(value), annotation, strict=True)
+    except ValueError:
+        return False
+    return True
 
 
-def _item_type(list_annotation: str) -> str:
-    return list_annotation.removeprefix("list[").removesuffix("]")
+def _validate(value: Any, annotation: str, *, strict: bool) -> Any:
+    """Return the value as the annotated type, or raise ValueError. Unless `strict`, "3" is 3."""
+    from pydantic import PydanticUserError, TypeAdapter  # Imported here to keep --help instant.
+
+    try:
+        return TypeAdapter(annotation).validate_python(value, strict=strict)
+    except PydanticUserError as error:  # The annotation names a type that is not built in.
+        raise ValueError(annotation) from error
+
+
+def _tuples_as_lists(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_tuples_as_lists(item) for item in value]
+    return value
