@@ -105,13 +105,15 @@ def paper_table_html(table: Table) -> str:
     """Write one of the paper's tables, with each of our values over the paper's."""
     rows = []
     for row, entries in _paper_table_entries(table).groupby("row", sort=False):
-        cells = [text(row)]
+        fields = [text(row)]
         for entry in entries.to_dict("records"):
             value = f"<b>{entry['digits']}</b>" if entry["best"] else entry["digits"]
             if entry["unsteady"]:
                 value = f"†{value}"
-            cells.append(f"{value}<small>{entry['printed']}</small>" if entry["printed"] else value)
-        rows.append(cells)
+            fields.append(
+                f"{value}<small>{entry['printed']}</small>" if entry["printed"] else value
+            )
+        rows.append(fields)
     names = list(table.frame["method"].unique())
     written = _table_html([table.heading, *names], rows, [False] + [True] * len(names))
     note = _drift_note(table)
@@ -144,11 +146,11 @@ def _table_html(
 ) -> str:
     """Write a table that scrolls sideways. The header is plain text, and the rows are HTML."""
 
-    def row_html(tag: str, cells: Iterable[str]) -> str:
+    def row_html(tag: str, fields: Iterable[str]) -> str:
         written = ""
-        for cell, is_number in zip(cells, numeric, strict=True):
+        for field, is_number in zip(fields, numeric, strict=True):
             attributes = ' class="number"' if is_number else ""
-            written += f"<{tag}{attributes}>{cell}</{tag}>"
+            written += f"<{tag}{attributes}>{field}</{tag}>"
         return f"<tr>{written}</tr>"
 
     head = row_html("th", [_prose(name) for name in header])
@@ -216,11 +218,11 @@ def paper_table_latex(table: Table) -> str:
     header = [_latex_text(name) for name in [table.heading, *names]]
     rows = []
     for row, entries in _paper_table_entries(table).groupby("row", sort=False):
-        cells = [_latex_text(row)]
+        fields = [_latex_text(row)]
         for entry in entries.to_dict("records"):
             value = rf"\textbf{{{entry['digits']}}}" if entry["best"] else entry["digits"]
-            cells.append(rf"$^\dagger${value}" if entry["unsteady"] else value)
-        rows.append(_latex_row(cells))
+            fields.append(rf"$^\dagger${value}" if entry["unsteady"] else value)
+        rows.append(_latex_row(fields))
         if any(entries["printed"]):
             printed = [rf"\textit{{{digits}}}" if digits else "" for digits in entries["printed"]]
             rows.append(_latex_row([r"\quad\textit{the paper}", *printed]))
@@ -248,8 +250,8 @@ def paper_table_latex(table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _latex_row(cells: Sequence[str]) -> str:
-    return " & ".join(cells) + r" \\"
+def _latex_row(fields: Sequence[str]) -> str:
+    return " & ".join(fields) + r" \\"
 
 
 def _latex_text(value: Any) -> str:

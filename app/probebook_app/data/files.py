@@ -198,7 +198,7 @@ def _columns_to_rows(whole: dict[str, Any]) -> Any:
     if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns):
         columns = [[column[index] for index in columns[0]] for column in columns]
     if all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
-        return [dict(zip(whole, cells, strict=True)) for cells in zip(*columns, strict=True)]
+        return [dict(zip(whole, values, strict=True)) for values in zip(*columns, strict=True)]
     return whole
 
 

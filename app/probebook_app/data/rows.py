@@ -51,16 +51,16 @@ class Columns:
     optional: tuple[str, ...] = ()
     alternatives: tuple[str, ...] = ()
 
-    def score(self, cells: Sequence[Any]) -> int:
+    def score(self, fields: Sequence[Any]) -> int:
         """Score a row as the header: 0 if it cannot be, and higher the more columns it names."""
-        names = {plain_name(cell) for cell in cells if isinstance(cell, str)} - {""}
+        names = {plain_name(field) for field in fields if isinstance(field, str)} - {""}
         extras = (self.label, *self.optional)
         score = 1 + sum(plain_name(name) in names for name in extras)
         if names and all(plain_name(name) in names for name in self.needed):
             return score + 1 + len(extras)  # Above any row that has only an alternative.
         if any(plain_name(name) in names for name in self.alternatives):
             return score
-        # A header with `choices` is the one meant by `choices[0]`, whatever its cells hold.
+        # A header with `choices` is the one meant by `choices[0]`, whatever its fields hold.
         if names and all(
             plain_name(name) in names or plain_name(_steps(name)[0]) in names
             for name in self.needed

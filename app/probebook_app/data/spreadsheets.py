@@ -1,6 +1,6 @@
 """Read the formats that have a header row: CSV, TSV and xlsx.
 
-People put titles above the header, and separate cells with commas, semicolons, tabs or bars. We
+People put titles above the header, and separate fields with commas, semicolons, tabs or bars. We
 know which columns we need, so the header is the row that names them, and the delimiter is the one
 that splits it so.
 """
@@ -30,40 +30,40 @@ from probebook_app.data.rows import (
 HEADER_WITHIN = 50
 
 
-class _Cells(NamedTuple):
-    """A row's cells before they have names, and its line in the file or its row in the sheet."""
+class _RawRow(NamedTuple):
+    """A row's fields before they have names, and its line in the file or its row in the sheet."""
 
     number: int
-    cells: list[Any]
+    fields: list[Any]
 
 
-def _named_rows(table: Sequence[_Cells], unit: str) -> Iterator[FileRow]:
-    """Name each row's cells after the header, which comes first. `unit` is what `number` counts.
+def _named_rows(table: Sequence[_RawRow], unit: str) -> Iterator[FileRow]:
+    """Name each row's fields after the header, which comes first. `unit` is what `number` counts.
 
     Blank rows and repeats of the header are skipped.
     """
-    header = [str(cell or "").strip() for cell in table[0].cells]
+    header = [str(field or "").strip() for field in table[0].fields]
     while not header[-1]:
         header.pop()
     width = len(header)
-    for number, raw_cells in table[1:]:
-        cells = [stripped(cell) for cell in raw_cells]
-        if _is_blank(cells) or cells[:width] == header:
+    for number, raw_fields in table[1:]:
+        fields = [stripped(field) for field in raw_fields]
+        if _is_blank(fields) or fields[:width] == header:
             continue
-        if not _is_blank(cells[width:]):
+        if not _is_blank(fields[width:]):
             raise ProbebookError(
                 f"{unit} {number} has a value beyond the header's last column, {header[-1]!r}. "
                 "A text that holds the delimiter needs quotation marks."
             )
         row = FileRow({}, f"{unit} {number}")
-        for name, cell in itertools.zip_longest(header, cells[:width]):
+        for name, field in itertools.zip_longest(header, fields[:width]):
             if name:
-                row[name] = Unreadable("is in the header twice") if name in row else cell
+                row[name] = Unreadable("is in the header twice") if name in row else field
         yield row
 
 
-def _is_blank(cells: Sequence[Any]) -> bool:
-    return all(cell in ("", None) for cell in cells)
+def _is_blank(fields: Sequence[Any]) -> bool:
+    return all(field in ("", None) for field in fields)
 
 
 def _note_skipped(count: int) -> None:
@@ -72,7 +72,7 @@ def _note_skipped(count: int) -> None:
 
 
 def _no_header(columns: Columns, first_row: Sequence[Any]) -> ProbebookError:
-    shown = [str(cell)[:40] for cell in first_row[:12]]
+    shown = [str(field)[:40] for field in first_row[:12]]
     wanted = [str(list(columns.needed)), *(str([name]) for name in columns.alternatives)]
     return ProbebookError(
         f"no header row names the columns {' or '.join(wanted)}; the first row is {shown}. Other "
@@ -89,7 +89,7 @@ class _Header(NamedTuple):
     score: int
     lines_above: int
     delimiter: str
-    cells: list[str]
+    fields: list[str]
 
 
 def delimited_rows(text: str, columns: Columns, suffix: str, max_rows: int) -> Iterator[FileRow]:
@@ -117,7 +117,7 @@ def delimited_rows(text: str, columns: Columns, suffix: str, max_rows: int) -> I
         if '"' in text:
             _refuse_stray_quotes(text, table, header.delimiter, columns.label)
     last = table[-1]
-    if len(last.cells) < len(table[0].cells) and any(last.cells) and not text.endswith("\n"):
+    if len(last.fields) < len(table[0].fields) and any(last.fields) and not text.endswith("\n"):
         raise ProbebookError(f"line {last.number} stops short. The file may have been cut off.")
     return _named_rows(table, "line")
 
@@ -125,19 +125,19 @@ def delimited_rows(text: str, columns: Columns, suffix: str, max_rows: int) -> I
 def _find_header(lines: Sequence[str], columns: Columns, suffix: str) -> _Header:
     """Try each delimiter on each line, and return the split that names the most columns.
 
-    A tie goes to the earlier line, then to the split with more cells, then to the usual delimiter.
+    A tie goes to the earlier line, then to the split with more fields, then to the usual delimiter.
     """
     delimiters = "\t,;|" if suffix in (".tsv", ".tab") else ",;\t|"
     candidates = []
     for delimiter in delimiters:
         for lines_above, line in enumerate(lines):
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            candidates.append(_Header(columns.score(cells), lines_above, delimiter, cells))
+            fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            candidates.append(_Header(columns.score(fields), lines_above, delimiter, fields))
     best = max(
-        candidates, key=lambda header: (header.score, -header.lines_above, len(header.cells))
+        candidates, key=lambda header: (header.score, -header.lines_above, len(header.fields))
     )
     if best.score == 0:
-        raise _no_header(columns, best.cells)
+        raise _no_header(columns, best.fields)
     return best
 
 
@@ -146,13 +146,13 @@ def _count_records(text: str, header: _Header) -> int:
     lines = itertools.islice(io.StringIO(text), header.lines_above, None)
     reader = csv.reader(lines, delimiter=header.delimiter)
     try:
-        return sum(cells != header.cells for cells in reader if "".join(cells).strip())
+        return sum(fields != header.fields for fields in reader if "".join(fields).strip())
     except csv.Error:
         return 0  # `_split` reports the fault, with its line.
 
 
-def _split(text: str, header: _Header, *, quoted: bool) -> list[_Cells]:
-    """Split the text into cells, from the header on. Unless `quoted`, quotation marks are text."""
+def _split(text: str, header: _Header, *, quoted: bool) -> list[_RawRow]:
+    """Split the text into fields, from the header on. Unless `quoted`, quotation marks are text."""
     body = "".join(itertools.islice(io.StringIO(text), header.lines_above, None))
     if quoted and '" ' in body:
         body = _drop_spaces_around_quotes(body, header.delimiter)
@@ -166,8 +166,8 @@ def _split(text: str, header: _Header, *, quoted: bool) -> list[_Cells]:
     table = []
     line = header.lines_above + 1
     try:
-        for cells in reader:
-            table.append(_Cells(line, cells))
+        for fields in reader:
+            table.append(_RawRow(line, fields))
             line = header.lines_above + reader.line_num + 1
     except csv.Error as error:
         advice = "" if "limit" in str(error) else " Is a quotation mark left open, or not doubled?"
@@ -186,37 +186,39 @@ def _drop_spaces_around_quotes(text: str, delimiter: str) -> str:
     return re.sub(f"{quoted_field}|{other_field}", lambda match: match[1] or match[0], text)
 
 
-def _refuse_stray_quotes(text: str, table: list[_Cells], delimiter: str, label: str) -> None:
+def _refuse_stray_quotes(text: str, table: list[_RawRow], delimiter: str, label: str) -> None:
     """Refuse a quoted field that would be whole rows if its quotation marks were only text.
 
     Two stray quotation marks would otherwise swallow the rows between them. A tab in a text is
     rare. A comma is not, so there those rows must also have the file's own labels.
     """
-    header = [plain_name(cell) for cell in table[0].cells]
+    header = [plain_name(field) for field in table[0].fields]
     has_labels = plain_name(label) in header
     if len(header) < 2 or (delimiter != "\t" and not has_labels):
         return
     label_index = header.index(plain_name(label)) if has_labels else 0
-    labels = {"0", "1"} | {cells[label_index] for _, cells in table[1:] if len(cells) > label_index}
-    widths = {len(header)} | {len(cells) for _, cells in table if len(cells) > 1}
+    labels = {"0", "1"} | {
+        fields[label_index] for _, fields in table[1:] if len(fields) > label_index
+    }
+    widths = {len(header)} | {len(fields) for _, fields in table if len(fields) > 1}
 
     def looks_like_a_row(line: str) -> bool:
-        cells = line.split(delimiter)
-        if len(cells) not in widths:
+        fields = line.split(delimiter)
+        if len(fields) not in widths:
             return False
-        if not has_labels or len(cells) <= label_index:
+        if not has_labels or len(fields) <= label_index:
             return True
-        cell = cells[label_index]
-        if cell == "" or cell in labels:
+        field = fields[label_index]
+        if field == "" or field in labels:
             return True
-        return delimiter == "\t" and re.fullmatch(r"[\w.+-]{1,30}", cell) is not None
+        return delimiter == "\t" and re.fullmatch(r"[\w.+-]{1,30}", field) is not None
 
     lines = text.split("\n")
-    for number, cells in table[1:]:
-        # A cell with a quotation mark in it had that doubled, so its quoting was deliberate.
-        if not any(delimiter in cell and '"' not in cell for cell in cells):
+    for number, fields in table[1:]:
+        # A field with a quotation mark in it had that doubled, so its quoting was deliberate.
+        if not any(delimiter in field and '"' not in field for field in fields):
             continue
-        line_breaks = "".join(cells).count("\n")
+        line_breaks = "".join(fields).count("\n")
         spanned = lines[number - 1 : number + line_breaks]
         if all(looks_like_a_row(line) for line in spanned if line.strip()):
             raise ProbebookError(
@@ -238,14 +240,14 @@ def workbook_rows(
             raise ProbebookError(f"it has no sheet {sheet!r}, only {list(sheets)}.")
         sheets = {sheet: sheets[sheet]}
     scores = {
-        name: [columns.score(row.cells) for row in table[:HEADER_WITHIN]]
+        name: [columns.score(row.fields) for row in table[:HEADER_WITHIN]]
         for name, table in sheets.items()
     }
     names = [name for name in sheets if any(scores[name])]
     if len(names) > 1:
         raise ProbebookError(f"the sheets {names} all have the columns. Choose one with --sheet.")
     if not names:
-        first_row = next((table[0].cells for table in sheets.values() if table), [])
+        first_row = next((table[0].fields for table in sheets.values() if table), [])
         raise _no_header(columns, first_row)
     name = names[0]
     rows_above = scores[name].index(max(scores[name]))
@@ -253,7 +255,7 @@ def workbook_rows(
     return _named_rows(sheets[name][rows_above:], "sheet row")
 
 
-def _read_sheets(content: bytes, max_bytes: int) -> dict[str, list[_Cells]]:
+def _read_sheets(content: bytes, max_bytes: int) -> dict[str, list[_RawRow]]:
     """Read the rows that are not blank, by the name of their sheet."""
     import openpyxl
 
@@ -262,7 +264,7 @@ def _read_sheets(content: bytes, max_bytes: int) -> dict[str, list[_Cells]]:
             if sum(member.file_size for member in archive.infolist()) > max_bytes:
                 raise over_limit(max_bytes, "bytes unpacked")
         with warnings.catch_warnings(action="ignore"):  # About styles and extensions that it drops.
-            # openpyxl gives either a formula or its value, and `_cell_value` needs both.
+            # openpyxl gives either a formula or its value, and `_field_text` needs both.
             values = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
             formulas = openpyxl.load_workbook(io.BytesIO(content), read_only=True)
             return {
@@ -278,33 +280,33 @@ def _read_sheets(content: bytes, max_bytes: int) -> dict[str, list[_Cells]]:
         ) from None
 
 
-def _read_sheet(values: Any, formulas: Any) -> list[_Cells]:
+def _read_sheet(values: Any, formulas: Any) -> list[_RawRow]:
     values.reset_dimensions()  # Some programs write wrong ones.
     formulas.reset_dimensions()
     table = []
     rows = zip(values.iter_rows(), formulas.iter_rows(), strict=True)
     for number, (value_row, formula_row) in enumerate(rows, 1):
-        cells = list(map(_cell_value, value_row, formula_row))
-        if not _is_blank(cells):
-            table.append(_Cells(number, cells))
+        fields = list(map(_field_text, value_row, formula_row))
+        if not _is_blank(fields):
+            table.append(_RawRow(number, fields))
     return table
 
 
-def _cell_value(cell: Any, formula: Any) -> Any:
-    """Return a cell as text. A number keeps its leading zeros or its per cent sign."""
+def _field_text(field: Any, formula: Any) -> Any:
+    """Return a field as text. A number keeps its leading zeros or its per cent sign."""
     from openpyxl.utils.escape import unescape
 
-    if cell.data_type == "e":
-        return Unreadable(f"holds the error {cell.value}")
-    if cell.value is None and formula.data_type == "f" and cell.data_type != "str":
+    if field.data_type == "e":
+        return Unreadable(f"holds the error {field.value}")
+    if field.value is None and formula.data_type == "f" and field.data_type != "str":
         return Unreadable("holds a formula that was never calculated")
-    if isinstance(cell.value, str):
-        return re.sub(r"\r\n?", "\n", unescape(cell.value))
-    if isinstance(cell.value, bool):
-        return str(cell.value).upper()
-    if isinstance(cell.value, int | float):
-        if "%" in cell.number_format:
-            return f"{100 * cell.value:.15g}%"
-        digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format) else 0
-        return f"{cell.value:.15g}".zfill(digits)
-    return cell.value  # Nothing, or a date, which is refused if its column is used.
+    if isinstance(field.value, str):
+        return re.sub(r"\r\n?", "\n", unescape(field.value))
+    if isinstance(field.value, bool):
+        return str(field.value).upper()
+    if isinstance(field.value, int | float):
+        if "%" in field.number_format:
+            return f"{100 * field.value:.15g}%"
+        digits = len(field.number_format) if re.fullmatch("0+", field.number_format) else 0
+        return f"{field.value:.15g}".zfill(digits)
+    return field.value  # Nothing, or a date, which is refused if its column is used.
