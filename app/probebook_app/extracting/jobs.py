@@ -5,7 +5,6 @@ model and one sample, which calls `extract_states` and `extract_answers` for the
 """
 
 import functools
-import math
 import os
 import platform
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,14 +17,10 @@ from numpy.typing import NDArray
 
 from probebook import recorded
 from probebook.errors import ProbebookError, notify
+from probebook.extraction.batching import Outputs
 from probebook.extraction.model import CHAT_DATE, Chat, Model, Reading, has_revisions
-from probebook.extraction.states import (
-    Layers,
-    encoder_decoder_answers,
-    last_token_states,
-    pair_states,
-    pooled_states,
-)
+from probebook.extraction.pairs import encoder_decoder_answers, pair_states
+from probebook.extraction.states import Layers, pooled_states
 from probebook.extraction.text_checks import check_tokens
 from probebook.hardware import describe_device
 from probebook.settings import SCHEDULER
@@ -43,8 +38,6 @@ from probebook_app.options import ExtractionOptions
 _LEAST_PROBABILITY = 0.01
 # An answer of more words than this is improbable however it is asked for.
 _SHORT_ANSWER = 3
-
-
 # An encoder-decoder needs a second pass to answer, so it answers only this many training pairs.
 ZERO_SHOT_PAIRS = 200
 
@@ -277,79 +270,54 @@ def extract_states(
     """
     if check:
         check_tokens(model, _texts_with_tokens(model, pairs))
-    if pool == "last" and not pairs[0].messages:
-        if pairs[0].single:
-            return _statement_states(model, pairs, layers, cache=cache)
-        return _pair_states(model, pairs, layers, cache=cache, zero_shot=zero_shot)
-    states = _pooled_states(model, pairs, layers, pool, cache=cache)
-    if zero_shot and model.kind == "decoder" and model.has_lm_head and not pairs[0].single:
+    are_decoder_pairs = model.kind == "decoder" and not pairs[0].single
+    zero_shot = zero_shot and are_decoder_pairs and model.has_lm_head
+    states = _run_rows(model, pairs, layers, pool, zero_shot and pool == "last", cache)
+    if zero_shot and pool != "last":
         # The pass that answers reads a pair's shared prefix once, and keeps none of its states.
-        answered = _pair_states(model, pairs, layers, cache=cache, zero_shot=True)
-        if "zero_shot" in answered:
-            states["zero_shot"] = answered["zero_shot"]
+        states = _run_rows(model, pairs, layers, "last", True, cache) | states
     return states
 
 
-def _pair_states(
-    model: Model, pairs: Sequence[Pair], layers: Layers, *, cache: bool, zero_shot: bool
+def _run_rows(
+    model: Model, pairs: Sequence[Pair], layers: Layers, pool: str, zero_shot: bool, cache: bool
 ) -> dict[str, NDArray[np.float32]]:
-    """Return the last token's states of pairs, and the answers if asked, like `extract_states`."""
+    """Tokenize and run each row under each template, a shard at a time."""
     templates = len(pairs[0].texts)
 
-    def tokens_of(index: int) -> list[list[int]]:
+    def halves_of(index: int) -> list[Reading]:
         pair = pairs[index // templates]
-        negative, positive = _tokenize_pair(model, pair, index % templates)
-        if negative == positive:
+        halves = _tokenize(model, pair, index % templates, pool)
+        if any(half.own_length == 0 for half in halves):
+            raise ProbebookError(f"Row {pair.row + 1} is no tokens to {model.name}.")
+        if pool == "last" and not pair.single and halves[0] == halves[1]:
             raise ProbebookError(
                 f"Row {pair.row + 1}: both statements are the same tokens to {model.name}. "
                 "Use answers that its tokenizer can tell apart."
             )
-        return [negative, positive]
+        return halves
 
-    lengths = [2 * max(map(len, tokens_of(k))) for k in range(len(pairs) * templates)]
-    zero_shot = zero_shot and model.kind == "decoder"
-    forward = functools.partial(pair_states, layers=layers, zero_shot=zero_shot)
-    task = ["states", layers, zero_shot]
-    outputs = run_in_shards(model, forward, tokens_of, lengths, task=task, cache=cache)
+    rows = map(halves_of, range(len(pairs) * templates))
+    lengths = [len(halves) * max(len(half.ids) for half in halves) for halves in rows]
+    forward = functools.partial(_batch_states, layers=layers, pool=pool, zero_shot=zero_shot)
+    task = ["states", layers, pool, zero_shot]
+    outputs = run_in_shards(model, forward, halves_of, lengths, task=task, cache=cache)
     return {
         name: values.reshape(len(pairs), templates, *values.shape[1:])
         for name, values in outputs.items()
     }
 
 
-def _statement_states(
-    model: Model, statements: Sequence[Pair], layers: Layers, *, cache: bool
-) -> dict[str, NDArray[np.float32]]:
-    """Return the states of single statements: for each part, `(statements, 1, 1, layers, d)`."""
-
-    def tokens_of(index: int) -> list[int]:
-        tokens = _tokenize_pair(model, statements[index], template=0)[0]
-        if not tokens:
-            raise ProbebookError(f"Row {statements[index].row + 1} is no tokens to {model.name}.")
-        return tokens
-
-    lengths = [len(tokens_of(k)) for k in range(len(statements))]
-    forward = functools.partial(last_token_states, layers=layers)
-    task = ["single", layers]
-    outputs = run_in_shards(model, forward, tokens_of, lengths, task=task, cache=cache)
-    return {part: states[:, None, None] for part, states in outputs.items()}
-
-
-def _pooled_states(
-    model: Model, pairs: Sequence[Pair], layers: Layers, pool: str, *, cache: bool
-) -> dict[str, NDArray[np.float32]]:
-    """Read each text or chat on its own: for each part, `(pairs, templates, halves, layers, d)`."""
-    shape = (len(pairs), len(pairs[0].texts), len(pairs[0].texts[0]))
-
-    def reading_of(index: int) -> Reading:
-        row, template, half = np.unravel_index(index, shape)
-        return _read(model, pairs[int(row)], int(template), int(half))
-
-    lengths = [len(reading_of(k).ids) for k in range(math.prod(shape))]
-    forward = functools.partial(pooled_states, layers=layers, pool=pool)
-    task = ["pooled", layers, pool]
-    outputs = run_in_shards(model, forward, reading_of, lengths, task=task, cache=cache)
-    return {part: states.reshape(*shape, *states.shape[1:]) for part, states in outputs.items()}
+def _batch_states(
+    model: Model, rows: list[list[Reading]], layers: Layers, pool: str, zero_shot: bool
+) -> Outputs:
+    """Run one batch as `pb.extract` does, but a decoder's pairs with their shared prefix once."""
+    texts = [half for halves in rows for half in halves]
+    if model.kind == "decoder" and pool == "last" and len(rows[0]) == 2:
+        outputs = pair_states(model, texts, layers, zero_shot=zero_shot)
+    else:
+        outputs = pooled_states(model, texts, layers, pool)
+    return {name: values.unflatten(0, (len(rows), -1)) for name, values in outputs.items()}
 
 
 def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDArray[np.float32]:
@@ -374,44 +342,43 @@ def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDAr
 # A pair's tokens, and the checks on them
 
 
-def _tokenize_pair(model: Model, pair: Pair, template: int) -> list[list[int]]:
-    """Return the token ids of a pair's statements under one template, as chats if so asked."""
+def _tokenize(model: Model, pair: Pair, template: int, pool: str = "last") -> list[Reading]:
+    """Tokenize a row's chat, or each of its statements under one template.
+
+    With a chat template, a statement is a chat too. For its last token that chat stops at the
+    answer. For the mean it goes on to the turn's end, as a row of chats does.
+    """
+    contents: Sequence[str | Chat]
     if pair.messages:
-        return [list(_read(model, pair, template, 0).ids)]
-    if not model.chat_template:
-        return model.tokenize(pair.texts[template])
-    return model.tokenize_chats(_chat_turns(pair, template))
+        contents = [pair.chat]
+    elif model.chat_template:
+        contents = chats = _as_chats(pair, template)
+        if pool == "last":
+            return [Reading.whole(ids) for ids in model.tokenize_chats(chats)]
+    else:
+        contents = pair.texts[template]
+        if pool == "last":
+            return [Reading.whole(ids) for ids in model.tokenize(pair.texts[template])]
+    try:
+        return [model.read(content) for content in contents]
+    except ProbebookError as error:
+        raise ProbebookError(f"Row {pair.row + 1}: {error}") from None
 
 
 def _texts_with_tokens(
     model: Model, pairs: Sequence[Pair]
-) -> Iterator[tuple[str, str | Chat, list[int]]]:
+) -> Iterator[tuple[str, str | Chat, Sequence[int]]]:
     """Yield the row, the text or chat, and the token ids of every statement of the pairs."""
     for pair in pairs:
         for template, texts in enumerate(pair.texts):
-            for text, ids in zip(texts, _tokenize_pair(model, pair, template), strict=True):
-                yield f"row {pair.row + 1}", pair.chat or text, ids
+            for text, reading in zip(texts, _tokenize(model, pair, template), strict=True):
+                yield f"row {pair.row + 1}", pair.chat or text, reading.ids
 
 
-def _read(model: Model, pair: Pair, template: int, half: int) -> Reading:
-    """Return the tokens of a chat, or of one of a pair's statements, with the span that is read."""
-    chat = pair.chat
-    if model.chat_template and not chat:
-        turns = zip(("user", "assistant"), _chat_turns(pair, template)[half], strict=False)
-        chat = [{"role": role, "content": content} for role, content in turns]
-    try:
-        reading = model.read_chat(chat) if chat else model.read_text(pair.texts[template][half])
-    except ProbebookError as error:
-        raise ProbebookError(f"Row {pair.row + 1}: {error}") from None
-    if reading.start == reading.stop:
-        raise ProbebookError(f"Row {pair.row + 1} is no tokens to {model.name}.")
-    return reading
-
-
-def _chat_turns(pair: Pair, template: int) -> list[list[str]]:
+def _as_chats(pair: Pair, template: int) -> list[Chat]:
     """Split each statement into the user's turn and, if it has an answer, the assistant's."""
     if pair.is_statement:
-        return [[text] for text in pair.texts[template]]
+        return [[{"role": "user", "content": text}] for text in pair.texts[template]]
     prompt, answers = pair.turns(template)
     if not all(turn.strip() for turn in (prompt, *answers)):
         speaker = "assistant" if prompt.strip() else "user"
@@ -425,7 +392,8 @@ def _chat_turns(pair: Pair, template: int) -> list[list[str]]:
             f"Row {pair.row + 1}: under --chat-template the {speaker}'s turn would be empty. "
             f"{advice}."
         )
-    return [[prompt, answer] for answer in answers]
+    question = {"role": "user", "content": prompt}
+    return [[question, {"role": "assistant", "content": answer}] for answer in answers]
 
 
 class LengthFilter:
@@ -444,9 +412,9 @@ class LengthFilter:
         longest = 0
         for model in self._models:
             length = max(
-                len(tokens)
+                len(reading.ids)
                 for template in range(len(pair.texts))
-                for tokens in _tokenize_pair(model, pair, template)
+                for reading in _tokenize(model, pair, template)
             )
             if length > model.max_tokens:
                 return False

@@ -14,10 +14,10 @@ from tqdm import tqdm
 
 from probebook.disk import cache_folder, digest, source_digest
 from probebook.errors import ProbebookError
-from probebook.extraction.architecture import forward_arguments
+from probebook.extraction.architecture import cache_argument, forward_arguments
 from probebook.extraction.batching import is_out_of_memory
 from probebook.extraction.model import Model
-from probebook.extraction.states import shared_prefix_length
+from probebook.extraction.pairs import shared_prefix_length
 from probebook.probes.inputs import Floats
 from probebook.steering.hooks import find_sites, hooked, make_push, steer
 from probebook.store.tensorfile import read_cached, write_cached
@@ -163,8 +163,7 @@ class TrueFalseTask:
         network = self.model.network
         ids = self.tokens(statement)
         prefix, ending = ids[: self._pushed.start], ids[self._pushed.start :]
-        # The name differs between versions of transformers.
-        cache_name = "cache" if "cache" in forward_arguments(network) else "past_key_values"
+        cache_name = cache_argument(network)
         prefix_cache = self._forward([prefix])[cache_name]
         sites = find_sites(network, self.layers)
         batch_size = max(_BATCH_TOKENS // len(ids), 1)

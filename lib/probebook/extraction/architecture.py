@@ -146,6 +146,11 @@ def forward_arguments(module: Any) -> dict[str, bool]:
     }
 
 
+def cache_argument(network: Any) -> str:
+    """Name the argument that takes cached keys and values. It depends on transformers' version."""
+    return "cache" if "cache" in forward_arguments(network) else "past_key_values"
+
+
 def takes_text_alone(config: Any, stack: Any) -> bool:
     """Tell whether a stack runs on token ids, with no image, sound or language to go with them."""
     needs_language = getattr(config, "default_language", "") is None  # X-MOD.

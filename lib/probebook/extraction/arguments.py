@@ -1,4 +1,4 @@
-"""Check what `pb.extract` is given, and turn it into a model, layers and tokens."""
+"""Check what `pb.extract` is given, and turn it into a list of inputs, layers and a model."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from probebook.errors import ProbebookError
-from probebook.extraction.chats import check_chat
-from probebook.extraction.model import Chat, LoadedModel, Model, Reading
-from probebook.extraction.text_checks import check_tokens
+from probebook.extraction.model import LoadedModel, Model
 
 _KINDS_OF_INPUT = "inputs must be a list of one or more strings or chats, or else of images."
 
@@ -82,31 +80,3 @@ def open_model(model: Any, tokenizer: Any, options: dict[str, Any]) -> Model:
             "To move or convert it, call its own `to` first."
         )
     return LoadedModel(model, tokenizer)
-
-
-def read_inputs(model: Model, items: Sequence[Any], pool: str | None) -> list[Reading]:
-    """Tokenize texts and chats, and check that the model can read each as it is meant."""
-    readings = []
-    named = []
-    for index, item in enumerate(items):
-        where = f"inputs[{index}]"
-        content: str | Chat
-        try:
-            if isinstance(item, str):
-                content = item
-                reading = model.read_text(content)
-            else:
-                content = check_chat(item)
-                reading = model.read_chat(content)
-        except ProbebookError as error:
-            raise ProbebookError(f"{where}: {error}") from None
-        if not 0 < len(reading.ids) <= model.max_tokens:
-            raise ProbebookError(
-                f"{where} has {len(reading.ids)} tokens; the model takes 1 to {model.max_tokens}."
-            )
-        if pool != "last" and reading.start == reading.stop:
-            raise ProbebookError(f"{where} has no tokens of its own to read. Leave it out.")
-        readings.append(reading)
-        named.append((where, content, reading.ids))
-    check_tokens(model, named)
-    return readings

@@ -32,6 +32,8 @@ _PLACEHOLDER = "\ue000\ue001"
 
 # Messages, each with a "role" and a "content".
 Chat = Sequence[Mapping[str, Any]]
+# The token ids of one text.
+Tokens = Sequence[int]
 
 
 class Reading(NamedTuple):
@@ -44,10 +46,20 @@ class Reading(NamedTuple):
         last: The index of the token that the pooling "last" reads.
     """
 
-    ids: Sequence[int]
+    ids: Tokens
     start: int
     stop: int
     last: int = -1
+
+    @classmethod
+    def whole(cls, ids: Tokens) -> "Reading":
+        """Make the reading of bare token ids, which all count as the text's own."""
+        return cls(ids, 0, len(ids))
+
+    @property
+    def own_length(self) -> int:
+        """The number of the input's own tokens."""
+        return self.stop - self.start
 
 
 @dataclass(frozen=True)
@@ -98,7 +110,7 @@ class Model(Checkpoint):
         self._options = options
         # The threads of a Dask worker share one model, and take turns to run it.
         self.lock = threading.Lock()
-        # What `states.is_causal` and `states.safe_shortcuts` have found out so far.
+        # What `pairs.is_causal` and `states.safe_shortcuts` have found out so far.
         self.causal: bool | None = None
         self.shortcuts: dict[str, Shortcuts] = {}
 
@@ -206,29 +218,23 @@ class Model(Checkpoint):
         """Return each text's token ids, neither padded nor cut, with special tokens if asked."""
         return self._encode(texts, add_special_tokens=special)["input_ids"]
 
-    def tokenize_chats(self, chats: Sequence[Sequence[str]]) -> list[list[int]]:
-        """Return the token ids of chats, each a user's turn and perhaps the assistant's reply.
-
-        A chat ends on the last token of its last turn's text, with no mark for the turn's end.
-        """
-        roles = ("user", "assistant")
-        messages = [
-            [{"role": role, "content": text} for role, text in zip(roles, chat, strict=False)]
-            for chat in chats
-        ]
-        texts = self._render(messages, "a question and its answer", continue_final_message=True)
+    def tokenize_chats(self, chats: Sequence[Chat]) -> list[list[int]]:
+        """Return the token ids of chats that stop at their last word, before the turn's end."""
+        texts = self._render(chats, "a question and its answer", continue_final_message=True)
         return self.tokenize(texts, special=False)
 
-    def read_text(self, text: str) -> Reading:
-        """Tokenize a text, and find its own tokens among those that the tokenizer adds."""
-        encoded = self._encode([text], return_special_tokens_mask=True)
+    def read(self, content: str | Chat) -> Reading:
+        """Tokenize a text or a chat, and find its own tokens among those that are added to it."""
+        if not isinstance(content, str):
+            return self._read_chat(content)
+        encoded = self._encode([content], return_special_tokens_mask=True)
         ids, is_added = encoded["input_ids"][0], encoded["special_tokens_mask"][0]
         own = [index for index, added in enumerate(is_added) if not added]
         if not own:
             return Reading(ids, 0, 0)
         return Reading(ids, own[0], own[-1] + 1)
 
-    def read_chat(self, messages: Chat) -> Reading:
+    def _read_chat(self, messages: Chat) -> Reading:
         """Put a chat through the template, and find the tokens of its last message's content.
 
         The template writes all the special tokens, so the tokenizer adds none. A token that lies
@@ -305,7 +311,7 @@ class Model(Checkpoint):
     @functools.cached_property
     def added_tokens(self) -> tuple[list[int], list[int]]:
         """The special tokens that the tokenizer puts before every text, and those it puts after."""
-        ids, start, stop, _ = self.read_text("a")
+        ids, start, stop, _ = self.read("a")
         return list(ids[:start]), list(ids[stop:])
 
     @property
@@ -332,6 +338,11 @@ class Model(Checkpoint):
     def network(self) -> Any:
         """The transformers model, with its weights, on its device and in evaluation mode."""
         return self.load_network(self._auto_class, self._used_module)
+
+    @property
+    def stack(self) -> Any:
+        """The module of the network that a text goes into. It has no head."""
+        return architecture.text_stack(self.network, self.kind)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

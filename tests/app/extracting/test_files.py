@@ -10,7 +10,6 @@ import safetensors.torch
 import torch
 
 import probebook as pb
-from probebook.extraction import states as forward
 from probebook.extraction.batching import Batcher, progress_bar
 from probebook.extraction.model import Model
 from probebook.store import activations as format_module
@@ -22,12 +21,13 @@ from probebook_app.extracting import jobs, shards
 def extract(run, tiny, pairs_file, tmp_path, monkeypatch):
     """Runs `probebook extract`. `extract.computed` counts the pairs that reached the model."""
     monkeypatch.setattr(shards, "SHARD_SIZE", 16)
+    run_batch = jobs._batch_states
 
     def counted(model, batch, **options):
         if call.computed >= call.stop_after:
             raise KeyboardInterrupt
         call.computed += len(batch)
-        return forward.pair_states(model, batch, **options)
+        return run_batch(model, batch, **options)
 
     def call(*flags, model=None, stop_after=np.inf):
         call.computed, call.stop_after, out = 0, stop_after, tmp_path / "out.safetensors"
@@ -37,7 +37,7 @@ def extract(run, tiny, pairs_file, tmp_path, monkeypatch):
         )
         return out
 
-    monkeypatch.setattr(jobs, "pair_states", counted)
+    monkeypatch.setattr(jobs, "_batch_states", counted)
     return call
 
 

@@ -9,14 +9,12 @@ import transformers
 
 import probebook as pb
 from probebook.extraction.model import Model
-from probebook.extraction.states import last_token_states
 from probebook.store.activations import Activations
 from probebook_app.data.pairs import Pair
 from probebook_app.extracting.jobs import extract_states
 
 PROMPTS = ["the cat sat on the mat is it", "the cat sat under a tree", "a dog ran"]
 PAIRS = [Pair(k, ((f"{p} no", f"{p} yes"),), 1, (0, 1), (p,)) for k, p in enumerate(PROMPTS)]
-TEXTS = [[4, 5, 6, 7, 8], [4, 5, 9], [10, 11]]
 
 
 def modules_run(model, run):
@@ -41,7 +39,12 @@ def modules_run(model, run):
 )
 def test_no_block_runs_after_the_deepest_layer(tiny, name, part, skipped):
     model = Model(tiny(name))
-    ran = modules_run(model, lambda: last_token_states(model, TEXTS, {part: [0, 1]}))
+    ran = []  # The modules that run in the last pass, which comes after the shortcuts' trials.
+    for path, module in model.network.named_modules():
+        module.register_forward_hook(lambda *_, path=path: ran.append(path))
+    embeddings = model.stack.get_input_embeddings()
+    embeddings.register_forward_pre_hook(lambda *_: ran.clear())
+    pb.extract(model.network, PROMPTS, tokenizer=model.tokenizer, layer=[0, 1], part=part)
     assert any(skipped.replace("1", "0") in name for name in ran)
     assert not any(skipped in name for name in ran)
 
@@ -64,11 +67,9 @@ def test_pairs_that_stop_early_have_the_states_of_a_whole_pass(tiny, name, layer
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_mamba_which_lists_its_layers_one_later_does_not_stop(tiny, dtype):
-    model = Model(tiny("mamba"), dtype=dtype)
-    every = last_token_states(model, TEXTS, {"decoder": [0, 1, 2]})["decoder"]
-    one = last_token_states(model, TEXTS, {"decoder": [1]})["decoder"]
-    torch.testing.assert_close(one[:, 0], every[:, 1])
-    assert not any(safe.early_stop for safe in model.shortcuts.values())
+    every = pb.extract(tiny("mamba"), PROMPTS, layer="all", dtype=dtype)
+    one = pb.extract(tiny("mamba"), PROMPTS, layer=1, dtype=dtype)
+    torch.testing.assert_close(one, every[:, 1])
 
 
 @torch.no_grad()
@@ -81,9 +82,10 @@ def test_tokens_that_compete_for_an_expert_all_reach_it(tiny, tmp_path):
     torch.manual_seed(0)
     network = transformers.SwitchTransformersForConditionalGeneration(config).eval()
     network.save_pretrained(folder)
-    texts = [[4 + (k * step) % 19 for k in range(30)] for step in range(1, 9)]
-    found = last_token_states(Model(folder), texts, {"encoder": [2]})["encoder"][:, 0]
-    expected = network.encoder(torch.tensor(texts)).last_hidden_state[:, -1]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    texts = tokenizer.batch_decode([[4 + k * step % 19 for k in range(28)] for step in range(1, 9)])
+    found = torch.tensor(pb.extract(folder, texts, part="encoder"))
+    expected = network.encoder(torch.tensor(tokenizer(texts).input_ids)).last_hidden_state[:, -1]
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 

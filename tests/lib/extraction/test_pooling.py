@@ -123,7 +123,7 @@ def test_the_content_is_found_whatever_the_template_does(tiny, message, content,
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend)
     tokenizer.chat_template = "{% for m in messages %}" + message + "{% endfor %}"
     model = LoadedModel(load(tiny("gpt2"))[0], tokenizer)
-    ids, start, stop, last = model.read_chat(chat(content, content))
+    ids, start, stop, last = model.read(chat(content, content))
     assert tokenizer.convert_ids_to_tokens(ids[start:stop]) == expected
     assert last == stop - 1
     after = tokenizer.convert_ids_to_tokens(ids[stop:])

@@ -10,7 +10,6 @@ import transformers
 import probebook as pb
 from probebook.extraction.architecture import forward_arguments
 from probebook.extraction.model import Model
-from probebook.extraction.states import last_token_states
 
 IDS = torch.tensor([[1, 4, 6, 9, 12, 7], [1, 5, 7, 10, 13, 8]])
 VECTOR = torch.tensor(np.random.default_rng(0).normal(size=16), dtype=torch.float32)
@@ -38,16 +37,20 @@ def states(network, layer, **inputs):
 @pytest.mark.parametrize("name", [*PLACES, "headless", "mamba", "bert", "deberta", "t5", "bart"])
 def test_the_layer_that_extract_reads_moves_by_the_vector_and_no_lower_one(tiny, name):
     model = Model(tiny(name))
+
+    def extract(part):
+        texts, options = ["the cat sat on it", "a dog ran"], {"layer": "all", "part": part}
+        return torch.tensor(pb.extract(model.network, texts, tokenizer=model.tokenizer, **options))
+
     for part in model.parts:
-        layers = {part: model.layers(part, "all")}
-        before = last_token_states(model, IDS.tolist(), layers)[part]
-        for layer in layers[part]:
+        before = extract(part)
+        for layer in range(before.shape[1]):
             with pb.steer(model.network, VECTOR, [layer], part=part):
-                moved = last_token_states(model, IDS.tolist(), layers)[part] - before
+                moved = extract(part) - before
             torch.testing.assert_close(moved[:, layer], VECTOR.expand(2, -1), **CLOSE)
             assert not moved[:, :layer].any()
             assert (moved[:, layer:].norm(dim=-1) > 1e-3).all()
-        assert last_token_states(model, IDS.tolist(), layers)[part].equal(before)
+        assert extract(part).equal(before)
 
 
 @pytest.mark.parametrize("name", PLACES)
