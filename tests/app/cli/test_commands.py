@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import probebook as pb
-from probebook.evaluation import arrays as array_files
 from probebook_app import cli
 
 METHODS = ("CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised")
@@ -108,14 +107,14 @@ def test_what_a_method_prints_goes_to_standard_error(planted, tmp_path, capfd):
 
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty])
 def test_running_out_of_memory_gives_one_line(run, monkeypatch, allocate):
-    monkeypatch.setattr(array_files, "read_cell", lambda *_: allocate(2**58))
+    monkeypatch.setattr("probebook_app.loading.read_cell", lambda *_: allocate(2**58))
     status, out, errors = run("compare", "a.npz")
     assert (status, out, errors.count("\n")) == (1, "", 1)
     assert "out of memory" in errors
 
 
 def test_another_runtime_error_is_not_taken_for_a_lack_of_memory(run, monkeypatch):
-    monkeypatch.setattr(array_files, "read_cell", lambda *_: torch.ones(2) @ torch.ones(3))
+    monkeypatch.setattr("probebook_app.loading.read_cell", lambda *_: torch.ones(2) @ torch.ones(3))
     with pytest.raises(RuntimeError):
         run("compare", "a.npz")
 
