@@ -52,7 +52,7 @@ class Chapter:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        """The type and default of each name that the cell tagged "parameters" assigns."""
+        """The type and default of each name that the notebook cell tagged "parameters" assigns."""
         defaults = self._run("parameters", {})
         declared = {}
         for line in ast.parse(self._tagged("parameters")).body:
@@ -65,7 +65,7 @@ class Chapter:
         return declared
 
     def needs(self, values: Mapping[str, Any]) -> "Needs":
-        """Return what the cell tagged "needs" declares, given these parameters."""
+        """Return what the notebook cell tagged "needs" declares, given these parameters."""
         from probebook_app.chapter.needs import Needs
 
         return self._run("needs", self.resolve(values)).get("needs", Needs())
@@ -83,12 +83,12 @@ class Chapter:
         return {name: values.get(name, default) for name, (_, default) in self.parameters.items()}
 
     def _tagged(self, tag: str) -> str:
-        """Return the text of the cells that have this tag."""
+        """Return the text of the notebook cells that have this tag."""
         cells = [cell for cell in self.read().cells if tag in cell.metadata.get("tags", ())]
         return "\n".join(cell.source for cell in cells)
 
     def _run(self, tag: str, names: dict[str, Any]) -> dict[str, Any]:
-        """Execute the cells that have this tag with `names` as their globals, and return those."""
+        """Execute the notebook cells with this tag, and return their globals, which are `names`."""
         try:
             exec(self._tagged(tag), names)
         except Exception as error:

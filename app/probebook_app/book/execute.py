@@ -162,7 +162,7 @@ def _prepare_for_storing(
 
 
 def _remove_warnings(notebook: NotebookNode) -> list[str]:
-    """Remove what the cells wrote to standard error, and return each of its lines once."""
+    """Remove what the notebook wrote to standard error, and return each of its lines once."""
     warnings = []
     for cell in notebook.cells:
         for output in list(cell.get("outputs", ())):

@@ -293,7 +293,7 @@ def _read_sheet(values: Any, formulas: Any) -> list[_RawRow]:
 
 
 def _field_text(field: Any, formula: Any) -> Any:
-    """Return a field as text. A number keeps its leading zeros or its per cent sign."""
+    """Return a field of a sheet as text. A number keeps its leading zeros or its per cent sign."""
     from openpyxl.utils.escape import unescape
 
     if field.data_type == "e":
