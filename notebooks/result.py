@@ -37,7 +37,7 @@ from probebook_app.chapter import plots
 from probebook_app.chapter.display import finding, say, show, table
 from probebook_app.chapter.needs import Needs
 from probebook_app.loading import load_with_all_layers
-from probebook_app.probing import description, report, scores
+from probebook_app.probing import description, report, scores, transfer
 from probebook_app.probing.layers import at_layer
 
 needs = Needs(
@@ -249,7 +249,7 @@ for _, winner in winners.drop_duplicates(["cell", "reader"]).iterrows():
     source = at_layer(by_title[winner["cell"]], winner["part"], winner["layer"])
     for title, target in by_title.items():
         if title != winner["cell"]:
-            accuracy, count = scores.transfer(probes[winner["reader"]], source, target, normalise)
+            accuracy, count = transfer.accuracy(probes[winner["reader"]], source, target, normalise)
             names = (winner["reader"], winner["cell"], target.data_title)
             rows.append((*names, *accuracy, target.chance, count))
 columns = ["probe", "trained on", "tested on", "accuracy", "low", "high", "chance", "test rows"]

@@ -14,11 +14,13 @@ from measure import megabytes, report, seconds
 
 import probebook as pb
 from probebook import recorded
-from probebook.evaluation import intervals, scoring
+from probebook.evaluation import intervals
+from probebook.evaluation.comparison import train_papers_methods
 from probebook.hardware import describe_device
 from probebook.probes import losses
-from probebook.probes.protocol import Protocol, train_methods
+from probebook.probes.protocol import Protocol, listed_methods
 from probebook.probes.training import Trainer
+from probebook.settings import CACHE, environment
 from probebook_app.vision.embedded import load_images
 
 RNG = np.random.default_rng(0)
@@ -33,9 +35,18 @@ def pairs(times=1, width=None):
     return X + noise, np.tile(cell.y_train, times)
 
 
-def eight_methods(**size):
+def eight_methods(epochs=1000, **size):
+    """A call that trains the paper's methods on these pairs, from an empty cache."""
     X, y = pairs(**size)
-    return lambda: train_methods(X[:, None], y, Protocol())
+    rows = np.arange(len(y) + 1)  # A cell needs a test row.
+    cell = pb.Cell("m", "", "d", X[rows % len(y), None], y[rows % len(y)], rows < len(y))
+    names = [method.name for method in listed_methods()]
+
+    def train():
+        with tempfile.TemporaryDirectory() as folder, environment(**{CACHE: folder}):
+            train_papers_methods([cell], [names], Protocol(epochs))
+
+    return train
 
 
 def probes(_):
@@ -68,7 +79,7 @@ def bootstrap_calls(rows):
     cell = pb.Cell("m", "", "d", np.zeros((rows, 1, 1, 1)), y, np.arange(rows) < 0.6 * rows)
     hits = cell.y_test[None].astype(float)
     return (
-        lambda: scoring.resampled_test_means(cell, hits),
+        lambda: intervals.resampled_row_means(hits, cell.data),
         lambda: hits[0][np.array(list(intervals.resamples(hits.size, cell.data)))].mean(1),
     )
 
@@ -130,10 +141,7 @@ def memory(_):
     print(f"GPP on 100,000 × 768, beyond the input: {beyond:.0f} MB")
     both = map(megabytes, bootstrap_calls(100_000))
     report("the bootstrap on 100,000 statements, and with all resamples held", *both, "MB")
-    short = [
-        functools.partial(train_methods, X[:, None], y, Protocol(epochs=5))
-        for X, y in (pairs(), pairs(times=10))
-    ]
+    short = [eight_methods(epochs=5), eight_methods(epochs=5, times=10)]
     report("eight methods on 600 pairs, and on 6,000", *map(megabytes, short), "MB")
 
 

@@ -34,34 +34,33 @@ def compare(arguments: Namespace) -> None:
 
 def _comparison_report(arguments: Namespace) -> str:
     """Train and test the methods, and return the tables or the JSON."""
-    from probebook.evaluation.arrays import compare_cell, compare_columns
-    from probebook.evaluation.comparison import transfer
+    from probebook.evaluation.arrays import compare_all, compare_table
     from probebook.probes.protocol import Protocol
+    from probebook_app.probing import transfer
     from probebook_app.probing.methods import load_methods
 
     cells = _cells_to_compare(arguments)
     protocol = Protocol(epochs=arguments.epochs, seed=arguments.seed)
     methods = load_methods(arguments.method)
+    results = compare_all(cells, protocol, methods, baselines=arguments.baselines or len(cells) > 1)
     if len(cells) == 1:
-        frame = compare_cell(cells[0], protocol, methods, baselines=arguments.baselines)
+        frame = compare_table(results)
         if arguments.json:
             return as_json(_with_word_counts(frame, cells * len(frame)))
         return _cell_table(cells[0], frame)
 
-    frame = transfer(cells, protocol, methods)
+    frame = transfer.table(results)
     _note_rows_left_out(cells, frame)
     if arguments.json:
         by_title = {cell.data_title: cell for cell in cells}
-        columns = ["method", "trained on", "tested on", "lambda", "accuracy", "cosine", "auroc"]
         tested = [by_title[title] for title in frame["tested on"]]
-        frame = _with_word_counts(frame[columns], tested)
+        frame = _with_word_counts(frame.drop(columns="test rows"), tested)
         return as_json(frame.rename(columns=lambda name: name.replace(" ", "_")))
     tables = []
-    within_files = frame[frame["trained on"] == frame["tested on"]]
     for cell in cells:
-        rows = within_files[within_files["trained on"] == cell.data_title]
-        if not rows.empty:
-            tables.append(_cell_table(cell, compare_columns(cell, rows)))
+        on_itself = [one for one in results if one.source is cell and one.target is cell]
+        if on_itself:
+            tables.append(_cell_table(cell, compare_table(on_itself)))
     tables.append(_transfer_table(frame, single=cells[0].single))
     return "\n\n".join(tables)
 

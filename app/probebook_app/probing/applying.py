@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
 from probebook.errors import ProbebookError, notify
-from probebook.evaluation.cells import Mask
+from probebook.evaluation.cells import Mask, was_trained_on
 from probebook.gpp.probe import GPPProbe
 from probebook.probes.baselines import contrasts
 from probebook.probes.estimators import PairProbe
@@ -128,8 +128,7 @@ def seen_in_training(metadata: Mapping[str, Any], source: Source, pairs: Sequenc
     records = merged_files(metadata) or [metadata]
     for record in records:
         if "trained_keys" in record:
-            keys = set(record["trained_keys"])
-            seen |= [not keys.isdisjoint(pair.content_keys) for pair in pairs]
+            seen |= was_trained_on((pair.content_keys for pair in pairs), record["trained_keys"])
         if "trained_on" in record:
             seen |= _seen_by_hash(record, source, pairs)
         if record.get("trained_groups"):
@@ -196,7 +195,7 @@ def _seen_by_group(record: Mapping[str, Any], source: Source, pairs: Sequence[Pa
             with_group[index] = grouped.pair(pair.row, record["seed"])
     groups = group_numbers(list(with_group.values()))
     seen = np.zeros(len(pairs), bool)
-    seen[list(with_group)] = np.isin(groups, record["trained_groups"])
+    seen[list(with_group)] = was_trained_on(([one] for one in groups), record["trained_groups"])
     return seen
 
 

@@ -21,7 +21,7 @@ from probebook.probes.baselines import contrasts
 from probebook.probes.estimators import PairProbe
 from probebook.splits import UNLABELLED
 from probebook.store.activations import Activations
-from probebook.store.cache import cached_map
+from probebook.store.cache import cacheable, cached_map
 from probebook.store.tensorfile import Tensors
 from probebook_app.probing.chance import SIGNIFICANCE_LEVEL, chance_p_value
 from probebook_app.probing.merging import merge
@@ -193,6 +193,7 @@ def cross_validate(cell: Cell, probe: PairProbe, normalise: str) -> pd.DataFrame
     return frame.assign(chosen=frame.index == candidates.index[-1])[columns]
 
 
+@cacheable
 def _choice_as_arrays(
     activations: Activations, probe: PairProbe, part: str, normalise: str
 ) -> Tensors:

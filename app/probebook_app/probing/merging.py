@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from probebook.errors import ProbebookError, notify
-from probebook.evaluation.cells import Cell, Mask, check_same_model
+from probebook.evaluation.cells import Cell, Mask, check_same_model, shared_with_training
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels
 
@@ -77,8 +77,9 @@ def merge(cells: Sequence[Cell]) -> Cell:
     centre = np.mean(means, axis=0)
     X = np.concatenate([cell.X - mean + centre for cell, mean in zip(cells, means, strict=True)])
     train = np.concatenate([cell.train for cell in cells])
-    groups = _groups(cells)
-    seen = np.isin(groups, groups[train]) | _has_content_of(train, cells)
+    seen = np.concatenate(
+        [np.any([shared_with_training(one, cell) for one in cells], axis=0) for cell in cells]
+    )
     orders = [cell.answer_order for cell in cells if cell.answer_order is not None]
     return Cell(
         model=cells[0].model_name,
@@ -89,7 +90,7 @@ def merge(cells: Sequence[Cell]) -> Cell:
         train=train,
         held_out=~train & ~seen,
         answer_order=np.concatenate(orders) if len(orders) == len(cells) else None,
-        groups=groups,
+        groups=_groups(cells),
     )
 
 
@@ -109,23 +110,6 @@ def _groups(cells: Sequence[Cell]) -> Labels:
         names += [f"{scope} {group}" for group in groups]
     numbers, _ = pd.factorize(np.array(names))
     return numbers.astype(np.int64)
-
-
-def _has_content_of(train: Mask, cells: Sequence[Cell]) -> Mask:
-    """Mark the merged rows that say the same as one of the training rows."""
-    keys_by_row: list[tuple[str, ...]] = []
-    for cell in cells:
-        if cell.activations is None:
-            keys_by_row += [()] * len(cell.y)
-        elif cell.activations.content_keys is None:
-            keys_by_row += [(row_hash,) for row_hash in cell.activations.hashes]
-        else:
-            hashes_and_keys = zip(
-                cell.activations.hashes, cell.activations.content_keys, strict=True
-            )
-            keys_by_row += [(row_hash, *keys) for row_hash, keys in hashes_and_keys]
-    trained = set().union(*itertools.compress(keys_by_row, train))
-    return np.array([not trained.isdisjoint(keys) for keys in keys_by_row])
 
 
 # Scoring.

@@ -16,14 +16,13 @@ from sklearn.base import clone
 
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import intervals
-from probebook.evaluation.cells import Cell, check_same_model
-from probebook.evaluation.comparison import NO_ESTIMATE, aligned_states, shared_with_training
+from probebook.evaluation.cells import Cell
 from probebook.evaluation.experiments import compare_cells
 from probebook.evaluation.intervals import Estimate
 from probebook.probes.baselines import Baseline, Logistic
 from probebook.probes.estimators import CCS, MD, PairProbe
 from probebook_app.data.word_counts import stored_word_counts
-from probebook_app.probing.layers import at_layer, cross_validate, has_layers, stored_layers
+from probebook_app.probing.layers import at_layer, cross_validate, has_layers
 
 SUPERVISED, LABEL_FREE = "supervised", "label-free"
 ZERO_SHOT, WORD_COUNTS = "zero-shot", "word counts"
@@ -215,29 +214,7 @@ def best_layers(cells: Sequence[Cell], frame: pd.DataFrame) -> list[Cell]:
     ]
 
 
-# Transfer, and pairs without labels
-
-
-def transfer(probe: PairProbe, source: Cell, target: Cell, normalise: str) -> tuple[Estimate, int]:
-    """Fit a probe on `source`, and score it on the same layer of `target`, as `compare` does.
-
-    Returns:
-        The accuracy, and the number of test rows that the probe was not trained on. They are NaN
-        and 0 if the target is of another model, or lacks that layer.
-    """
-    if (source.part, source.layer) in stored_layers(target):
-        target = at_layer(target, source.part, source.layer)
-    test = target.test & ~shared_with_training(source, target)
-    try:
-        check_same_model([source, target])
-    except ProbebookError:
-        return NO_ESTIMATE, 0
-    # An .npz file names no model, so it is not matched with a file that does.
-    if not test.any() or (source.activations is None) != (target.activations is None):
-        return NO_ESTIMATE, 0
-    source, target = source.normalised_by(normalise), target.normalised_by(normalise)
-    answers = source.fit(clone(probe)).predict(aligned_states(source, target)[test])
-    return intervals.share(answers == target.y[test]), int(test.sum())
+# Pairs without labels
 
 
 def score_agreement(

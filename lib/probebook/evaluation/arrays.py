@@ -6,7 +6,7 @@ The public `load_activations` and `compare` are here.
 import math
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 from scipy.stats import fisher_exact
 
 from probebook.errors import ProbebookError, first_line, notify
-from probebook.evaluation.cells import Cell, Mask, check_layer, check_seed
-from probebook.evaluation.comparison import transfer
-from probebook.probes.baselines import as_states
+from probebook.evaluation.cells import Cell, Mask, check_layer, check_same_model, check_seed
+from probebook.evaluation.comparison import Methods, Result, train_and_score
+from probebook.probes import custom
+from probebook.probes.baselines import BASELINES, as_states
 from probebook.probes.inputs import Labels, as_answer_order, as_labels
-from probebook.probes.protocol import Protocol
+from probebook.probes.protocol import Protocol, listed_methods
 from probebook.splits import TRAIN_SHARE, UNLABELLED, split_groups
 from probebook.store.activations import Activations
 
@@ -93,24 +94,78 @@ def compare(
     check_seed(seed)
     cell = _cell_from_arrays("X", "X", X, y, train, answer_order, groups)
     cell = cell.normalised_by("side" if answer_order is None else "answer")
-    return compare_cell(cell, Protocol(epochs, seed), methods or {}, baselines=baselines)
+    results = compare_all([cell], Protocol(epochs, seed), methods or {}, baselines=baselines)
+    return compare_table(results)
 
 
-def compare_cell(
-    cell: Cell, protocol: Protocol, methods: Mapping[str, Any], *, baselines: bool = False
-) -> pd.DataFrame:
-    """Train and score the methods on one cell, and return the table that `compare` describes."""
-    frame = transfer([cell], protocol, methods, baselines=baselines)
-    if not cell.labelled and (cell.y >= 0).any():
+def compare_all(
+    cells: Sequence[Cell], protocol: Protocol, methods: Mapping[str, Any], *, baselines: bool
+) -> list[Result]:
+    """Train the paper's methods and the user's `methods` on each cell, and test them on every cell.
+
+    Pairs get the baselines too if `baselines` is set. Single statements always get them, in place
+    of the paper's methods.
+    """
+    _check_comparable(cells)
+    own = {name: custom.as_estimator(name, given) for name, given in methods.items()}
+    for name, estimator in own.items():
+        if custom.needs_labels(estimator) and not all(cell.labelled for cell in cells):
+            notify(f"{name} needs labels, so it is left out.")
+    chosen = []
+    for cell in cells:
+        ours = {} if cell.single else {method.name: method.name for method in listed_methods()}
+        if baselines or cell.single:
+            ours |= _baselines_for(cell, taken=own)
+        chosen.append(ours | own)
+
+    by_cell = train_and_score(cells, chosen, protocol, cosine=True, across=True, here=True)
+    if len(cells) == 1 and not cells[0].labelled and (cells[0].y >= 0).any():
         notify("The labels are not used: an accuracy needs some in training and some in test.")
-    return compare_columns(cell, frame)
+    return [result for results in by_cell for result in results]
 
 
-def compare_columns(cell: Cell, frame: pd.DataFrame) -> pd.DataFrame:
-    """Cut rows of `transfer` to the columns of `compare`, which scores pairs as the paper does."""
-    if not cell.single:
-        frame = frame.assign(accuracy=frame["sign-free accuracy"])
-    return frame[["method", "lambda", "accuracy", "cosine", "auroc"]]
+def compare_table(results: Sequence[Result]) -> pd.DataFrame:
+    """Make the table that `compare` describes, from the results on one cell."""
+    return pd.DataFrame(
+        {
+            "method": result.method,
+            "lambda": result.predictions.lam,
+            "accuracy": result.accuracy.value,
+            "cosine": result.cosine,
+            "auroc": result.auroc,
+        }
+        for result in results
+    )
+
+
+def _check_comparable(cells: Sequence[Cell]) -> None:
+    """Refuse cells between which no direction carries over, or on which nothing can train."""
+    first = cells[0]
+    for cell in cells[1:]:
+        if cell.single != first.single:
+            raise ProbebookError(
+                f"{first.data} and {cell.data} hold {first.noun} and {cell.noun}. Compare like "
+                "with like."
+            )
+    check_same_model(cells)
+    if first.single and not any(cell.labelled for cell in cells):
+        raise ProbebookError(
+            "Single statements need labels, among both the training and the test rows. Without "
+            "labels, extract them with --negations: the label-free methods need pairs."
+        )
+
+
+def _baselines_for(cell: Cell, taken: Collection[str]) -> Methods:
+    """Return the baselines, if the cell has the labels for them, under names not yet `taken`."""
+    if not cell.labelled:
+        return {}
+    if np.bincount(cell.y[cell.labelled_train], minlength=2).min() < 2:
+        problem = f"The baselines need two training rows of each label, which {cell.data} lacks"
+        if cell.single:
+            raise ProbebookError(f"{problem}.")
+        notify(f"{problem}, so they are left out.")
+        return {}
+    return {f"{name} (baseline)" if name in taken else name: name for name in BASELINES}
 
 
 def note_answer_words(cell: Cell, normalise: str) -> None:

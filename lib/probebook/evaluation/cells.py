@@ -4,7 +4,7 @@ The name comes from the paper's tables, which have a cell for each model and dat
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -380,6 +380,47 @@ def _difference_in_origin(first: Cell, second: Cell) -> str:
     if first.X.shape[-1] != second.X.shape[-1]:
         return f"have {first.X.shape[-1]} and {second.X.shape[-1]} features."
     return ""
+
+
+def aligned_states(source: Cell, target: Cell) -> Floats:
+    """Move the target's states to the source's mean and, for pairs, to its spread.
+
+    An estimator keeps the source's normalisation. On these states, that has the effect which the
+    target's own normalisation has on the originals.
+    """
+    if target is source:
+        return target.X.astype(np.float64)
+    if target.single:
+        return target.X - target.normalisation.mean + source.normalisation.mean
+    normalised = target.normalisation(target.X)
+    if target.X.shape[1] != source.X.shape[1]:  # The numbers of templates differ.
+        normalised = normalised.mean(1, keepdims=True)
+    return normalised * source.normalisation.standard_deviation + source.normalisation.mean
+
+
+def shared_with_training(source: Cell, target: Cell) -> Mask:
+    """Mark the rows of `target` that `source` trains on, themselves or through their group."""
+    training_rows = itertools.compress(_row_keys(source), source.train)
+    return was_trained_on(_row_keys(target), itertools.chain.from_iterable(training_rows))
+
+
+def was_trained_on(rows: Iterable[Iterable[Hashable]], trained_keys: Iterable[Hashable]) -> Mask:
+    """Mark the rows that share a key with a training row: a hash, a content key or a group."""
+    trained = set(trained_keys)
+    return np.array([not trained.isdisjoint(keys) for keys in rows], bool)
+
+
+def _row_keys(cell: Cell) -> list[list[Hashable]]:
+    """List the keys by which each row is known in other files. Bare arrays have none."""
+    if cell.activations is None:
+        return [[] for _ in cell.y]
+    rows: list[list[Hashable]] = [[row_hash] for row_hash in cell.activations.hashes]
+    for row, keys in enumerate(rows):
+        if cell.activations.content_keys:
+            keys += cell.activations.content_keys[row]
+        if cell.groups is not None:
+            keys.append(int(cell.groups[row]))
+    return rows
 
 
 def select_rows(values: Labels | None, rows: Mask) -> Labels | None:

@@ -1,512 +1,299 @@
 """Train methods on cells, and score them on the test rows.
 
-`train_cells` trains all the paper's methods, and `train_chosen` only those asked for. Both give one
-result for each cell, from which every score is read. `transfer` also tests each cell's probes on
-the other cells.
+`train_and_score` is the one engine under `compare`, `compare_cells` and `probebook compare`. It
+trains each method, gets its `Predictions` for every row, and scores those as a `Result`. The
+callers only choose the methods and the columns.
+
+A method has k probes: ten for Random, and otherwise one. Its scores are their means.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-import torch
 from sklearn.metrics import roc_auc_score
 
-from probebook.errors import ProbebookError, notify
-from probebook.evaluation import scoring
-from probebook.evaluation.cells import Cell, Mask, check_same_model
+from probebook.evaluation import intervals
+from probebook.evaluation.cells import Cell, Mask, aligned_states, shared_with_training
 from probebook.evaluation.intervals import Estimate
 from probebook.probes import custom
 from probebook.probes.baselines import BASELINES
-from probebook.probes.inputs import Floats, Labels, warn_if_one_sided
+from probebook.probes.inputs import Floats, warn_if_one_sided
 from probebook.probes.metrics import cosines
-from probebook.probes.protocol import (
-    METHOD_TABLE,
-    Protocol,
-    listed_methods,
-    train_in_streams,
-    train_methods,
-)
-from probebook.store.cache import cached_map, stored_results
+from probebook.probes.protocol import Protocol, method_named, train_group, training_rounds
+from probebook.store.cache import Place, cached_map
 from probebook.store.tensorfile import Tensors
 
-NO_ESTIMATE = Estimate(np.nan, np.nan, np.nan)
+# By what the table calls it: an estimator, or the name of a baseline or of a method of the paper.
+Methods = Mapping[str, Any]
+
+
+class Predictions(NamedTuple):
+    """What a method's k probes say of a cell's n rows. What an estimator does not give is NaN."""
+
+    answers: Mask  # True where a probe predicts 1, (k, n, templates).
+    margins: Floats  # (k, n)
+    directions: Floats  # Unit vectors in normalised space, (k, d).
+    lam: float
+
+    def reversed_where(self, reverse: Mask) -> "Predictions":
+        """Turn round the probes that `reverse`, `(k,)`, marks."""
+        sign = np.where(reverse, -1, 1)[:, None]
+        answers = self.answers ^ reverse[:, None, None]
+        return Predictions(answers, sign * self.margins, sign * self.directions, self.lam)
 
 
 @dataclass(frozen=True)
-class CellResult:
-    """The trained methods, and how they do on one cell.
-
-    A method has k probes: ten for Random, and otherwise one. Its scores are their means.
+class Result:
+    """How one method, trained on one cell, does on that cell or another.
 
     Attributes:
-        cell: The cell whose test rows are scored.
-        trained: The paper's methods, as `train_methods` returns them. Empty for statements.
-        estimators: The other methods by name, as `custom.train_user_method` returns them.
-        baselines: Which of the estimators are our baselines. These keep their own sign.
-        source: For transfer, the result on the cell that the methods were trained on.
+        method: What the table calls the method.
+        source: The cell that it was trained on.
+        target: The cell that it is tested on.
+        predictions: For all the target's rows, with the sign that fits the training labels.
+        test: The rows that are scored: the target's test rows, less any that were trained on.
+        resampled: Each probe's accuracy on those rows and then on each of their resamples,
+            `(1 + RESAMPLES, k)`. It is NaN without labels, and so is every score.
+        cosine: The mean absolute cosine to twenty CCS probes, or NaN if there are none.
     """
 
-    cell: Cell
-    trained: Tensors
-    estimators: Mapping[str, Tensors] = field(default_factory=dict)
-    baselines: Collection[str] = ()
-    source: "CellResult | None" = None
-
-    # What was trained.
-
-    @cached_property
-    def methods(self) -> list[str]:
-        """The names of the methods, the paper's first."""
-        papers = [method.name for method in listed_methods() if method.name in self.trained]
-        return [*papers, *self.estimators]
-
-    def directions(self, method: str) -> Floats:
-        """Return the unit directions `(k, d)`, or NaN for an estimator that has none."""
-        if method in self.estimators:
-            no_direction = np.full((1, self.cell.X.shape[-1]), np.nan)
-            return self.estimators[method].get("directions", no_direction)
-        return self.trained[method]
-
-    def lam(self, method: str) -> float:
-        """Return the method's λ, or NaN if it has none."""
-        if method in self.estimators:
-            return float(self.estimators[method].get("lambda", np.nan))
-        return float(self.trained.get(f"{method} lambda", np.nan))
-
-    def cosines(self, method: str) -> Floats:
-        """Return the absolute cosine to each of the twenty CCS probes, or NaN without CCS."""
-        if "references" not in self.trained:
-            return np.full(1, np.nan)
-        return cosines(self.directions(method), self.trained["references"]).mean(0)
-
-    # What it predicts for every row.
-
-    def answers(self, method: str) -> scoring.Answers:
-        """Return where each probe predicts 1, `(k, n, templates)`, with its sign as trained."""
-        if method in self.estimators:
-            return self.estimators[method]["answers"]
-        return scoring.answers(self.cell, self.trained[method])
-
-    def margins(self, method: str) -> Floats:
-        """Return each probe's margins `(k, n)`, or NaN for an estimator that only predicts."""
-        if method in self.estimators:
-            no_margins = np.full((1, len(self.cell.y)), np.nan)
-            return self.estimators[method].get("margins", no_margins)
-        return self.trained[method] @ self.cell.displacements.T
-
-    def is_reversed(self, method: str) -> Mask:
-        """Say which of the k probes point the wrong way, by the labels of their training rows."""
-        if self.source:
-            return self.source.is_reversed(method)
-        if method in self.baselines:
-            return np.zeros(1, bool)
-        return scoring.is_reversed(self.cell, self.answers(method))
-
-    # How well it does on the test rows.
-
-    @cached_property
-    def test(self) -> Mask:
-        """The rows to score: the cell's test rows, less any that the methods were trained on."""
-        if self.source:
-            return self.cell.test & ~shared_with_training(self.source.cell, self.cell)
-        return self.cell.test
+    method: str
+    source: Cell
+    target: Cell
+    predictions: Predictions
+    test: Mask
+    resampled: Floats
+    cosine: float
 
     @property
-    def can_be_scored(self) -> bool:
-        """Whether there are training labels to set the sign, and labelled rows to test on."""
-        trained_on = self.source.cell if self.source else self.cell
-        return trained_on.labelled and self.cell.labelled and bool(self.test.any())
+    def signed_accuracy(self) -> Estimate:
+        """The accuracy with the sign that fits the training labels."""
+        return Estimate.from_resamples(self.resampled.mean(1))
 
-    @cached_property
-    def hits(self) -> dict[str, Floats]:
-        """For each method, the share of each test row's templates that is right, `(k, rows)`.
+    @property
+    def accuracy(self) -> Estimate:
+        """The paper's max(a, 1 − a) on pairs, and the signed accuracy on single statements."""
+        return Estimate.from_resamples(self.resampled_accuracy)
 
-        Each probe has the sign that fits its training labels.
+    @property
+    def resampled_accuracy(self) -> Floats:
+        """The `accuracy` on the test rows, and then on each resample.
+
+        The test rows choose between a and 1 − a once, for all the resamples. Choosing anew would
+        lift every resample of a probe that is at chance.
         """
-        hits = {}
-        for method in self.methods:
-            right = scoring.share_right(self.cell, self.answers(method), self.is_reversed(method))
-            hits[method] = right[:, self.test]
-        return hits
+        if self.target.single:
+            return self.resampled.mean(1)
+        return np.where(self.resampled[0] < 0.5, 1 - self.resampled, self.resampled).mean(1)
 
-    @cached_property
-    def resampled_hits(self) -> dict[str, Floats]:
-        """For each method, the mean of `hits` over the test rows and each of their resamples.
-
-        The shape is `(1 + RESAMPLES, k)`. The rows are resampled once, for all the methods.
-        """
-        means = scoring.resampled_test_means(self.cell, np.concatenate(list(self.hits.values())))
-        boundaries = np.cumsum([len(right) for right in self.hits.values()])[:-1]
-        return dict(zip(self.hits, np.split(means, boundaries, axis=1), strict=True))
-
-    @cached_property
-    def resampled_accuracy(self) -> dict[str, Floats]:
-        """For each method, the paper's max(a, 1 − a) on the test rows and their resamples."""
-        return {
-            method: scoring.sign_free_mean(accuracy)
-            for method, accuracy in self.resampled_hits.items()
-        }
-
-    def sign_free_accuracy(self, method: str) -> Estimate:
-        """Return the paper's accuracy, max(a, 1 − a), or NaN without labels."""
-        if not self.can_be_scored:
-            return NO_ESTIMATE
-        return Estimate.from_resamples(self.resampled_accuracy[method])
-
-    def signed_accuracy(self, method: str) -> Estimate:
-        """Return the accuracy with the sign that fits the training labels, or NaN without any."""
-        if not self.can_be_scored:
-            return NO_ESTIMATE
-        return Estimate.from_resamples(self.resampled_hits[method].mean(1))
-
-    def auroc(self, method: str) -> float:
-        """Return the AUROC with that same sign. It is NaN without margins or both labels."""
-        y = self.cell.y[self.test] == 1
-        margins = self.margins(method)[:, self.test]
-        if not self.can_be_scored or y.all() or not y.any() or not np.isfinite(margins).all():
+    @property
+    def auroc(self) -> float:
+        """The AUROC with the training labels' sign. It is NaN without margins or both labels."""
+        y, margins = self.target.y[self.test] == 1, self.predictions.margins[:, self.test]
+        if np.isnan(self.resampled).any() or y.all() or not y.any() or np.isnan(margins).any():
             return np.nan
-        margins = np.where(self.is_reversed(method)[:, None], -margins, margins)
         return float(np.mean([roc_auc_score(y, of_one_probe) for of_one_probe in margins]))
 
 
-def shared_with_training(source: Cell, target: Cell) -> Mask:
-    """Mark the rows of `target` that `source` trains on, themselves or through their group."""
-    if not (source.activations and target.activations):
-        return np.zeros(len(target.y), bool)
-    seen = np.isin(target.activations.hashes, np.array(source.activations.hashes)[source.train])
-    source_keys, target_keys = source.activations.content_keys, target.activations.content_keys
-    if source_keys and target_keys:
-        trained_on = {key for row in np.flatnonzero(source.train) for key in source_keys[row]}
-        seen |= [not trained_on.isdisjoint(keys) for keys in target_keys]
-    if source.groups is not None and target.groups is not None:
-        seen |= np.isin(target.groups, source.groups[source.train])
-    return seen
-
-
-# Training.
-
-
-def train_cells(
+def train_and_score(
     cells: Sequence[Cell],
+    methods: Sequence[Methods],
     protocol: Protocol,
-    methods: Mapping[str, Any],
     *,
-    baselines: bool = False,
+    cosine: bool = False,
     across: bool = False,
-) -> list[list[CellResult]]:
-    """Train the paper's methods, and the user's `methods`, on each cell's training rows.
-
-    The paper's methods run in parallel, and are cached. The others are trained every time.
+    here: bool = False,
+) -> list[list[Result]]:
+    """Train methods on each cell's training rows, and score them on test rows.
 
     Args:
-        cells: What to train on. Single statements get the baselines, and not the paper's methods.
+        cells: What to train on.
+        methods: Those of each cell. One is left out if the cell lacks the labels that it needs.
         protocol: The length of training, the seed, and the choices between the text and the code.
-        methods: The user's estimators or losses, by name.
-        baselines: Whether pairs get mass-mean, LDA and logistic regression too.
+        cosine: Whether to train the CCS probes that cosines are measured against.
         across: Whether to test each cell's probes on all the cells, and not only on their own.
+        here: Whether estimators train in this process and are never cached, as in `compare`.
+            Then no progress bar is shown.
 
     Returns:
-        For each cell that trains, a result for each cell that it is tested on.
+        For each cell, a result for each of its methods on each cell that it is tested on.
     """
     for cell in cells:
-        if not cell.single:
+        if not cell.single:  # A warning in a worker, or from a cached call, would not be seen.
             warn_if_one_sided(cell.y_train)
-    estimators = _as_estimators(methods, cells)
+    methods = [_trainable(given, cell) for given, cell in zip(methods, cells, strict=True)]
     targets = [cells if across else [cell] for cell in cells]
-    our_baselines = [
-        _baselines_for(cell, taken=estimators) if baselines or cell.single else {} for cell in cells
-    ]
-    # The user's methods go first, so that a mistake in one shows before the long wait.
-    predictions = [
-        _fit_and_predict(ours | estimators, protocol, cell, tested_on)
-        for cell, ours, tested_on in zip(cells, our_baselines, targets, strict=True)
-    ]
-    calls = [(cell.X_train, cell.y_train, protocol) for cell in cells if not cell.single]
-    trained = iter(cached_map(train_methods, calls))
-    papers_methods = [{} if cell.single else next(trained) for cell in cells]
+
+    # The estimators go first, so that a mistake in a user's shows before the long wait.
+    calls = _estimator_calls(cells, targets, methods, protocol, name_cell=not here)
+    if here:
+        outputs = iter([custom.train_user_method(*call) for call in calls])
+    else:
+        outputs = iter(cached_map(custom.train_user_method, list(calls), "Estimators"))
+    names = [[one for one in given.values() if _is_papers(one)] for given in methods]
+    trained = train_papers_methods(cells, names, protocol, references=cosine, progress=not here)
 
     results = []
-    for k, cell in enumerate(cells):
-        row = [
-            CellResult(target, papers_methods[k], predicted, list(our_baselines[k]))
-            for target, predicted in zip(targets[k], predictions[k], strict=True)
-        ]
-        source = next(result for result in row if result.cell is cell)
-        results.append([one if one is source else replace(one, source=source) for one in row])
+    for cell, tested_on, given, arrays in zip(cells, targets, methods, trained, strict=True):
+        predictions = {}
+        for name, method in given.items():
+            if _is_papers(method):
+                found = [_papers_predictions(method, arrays, target) for target in tested_on]
+            else:
+                found = _estimators_predictions(next(outputs), tested_on)
+            keeps_its_sign = isinstance(method, str) and method in BASELINES
+            predictions[name] = found if keeps_its_sign else _oriented(found, cell, tested_on)
+        results.append(_score(cell, tested_on, predictions, arrays.get("references")))
     return results
 
 
-def _as_estimators(methods: Mapping[str, Any], cells: Sequence[Cell]) -> dict[str, Any]:
-    """Check the user's methods, and tell the user of any that lack the labels to train."""
-    estimators = {name: custom.as_estimator(name, given) for name, given in methods.items()}
-    for name, estimator in estimators.items():
-        if custom.needs_labels(estimator) and not all(cell.labelled for cell in cells):
-            notify(f"{name} needs labels, so it is left out.")
-    return estimators
+# 1. Train.
 
 
-def _baselines_for(cell: Cell, taken: Collection[str]) -> dict[str, Any]:
-    """Return the baselines, if the cell has the labels for them, under names not yet `taken`."""
-    if not cell.labelled:
-        return {}
-    if np.bincount(cell.y[cell.labelled_train], minlength=2).min() < 2:
-        problem = f"The baselines need two training rows of each label, which {cell.data} lacks"
-        if cell.single:
-            raise ProbebookError(f"{problem}.")
-        notify(f"{problem}, so they are left out.")
-        return {}
-    return {
-        f"{name} (baseline)" if name in taken else name: estimator
-        for name, estimator in BASELINES.items()
-    }
+def _is_papers(method: Any) -> bool:
+    return isinstance(method, str) and method not in BASELINES
 
 
-def _fit_and_predict(
-    estimators: Mapping[str, Any], protocol: Protocol, source: Cell, targets: Sequence[Cell]
-) -> list[dict[str, Tensors]]:
-    """Fit each estimator on `source`. For each target, return their predictions by name."""
-    predictions: list[dict[str, Tensors]] = [{} for _ in targets]
-    if not estimators:
-        return predictions
-    queries = np.concatenate([aligned_states(source, target) for target in targets])
-    boundaries = np.cumsum([len(target.y) for target in targets])[:-1]
-    for name, estimator in estimators.items():
-        if custom.needs_labels(estimator) and not source.labelled:
+def _estimator(method: Any) -> Any:
+    return BASELINES[method] if isinstance(method, str) else method
+
+
+def _trainable(methods: Methods, cell: Cell) -> Methods:
+    """Leave out the methods that need labels, if the cell lacks them."""
+
+    def needs_labels(method: Any) -> bool:
+        if _is_papers(method):
+            return method_named(method).needs_labels
+        return custom.needs_labels(_estimator(method))
+
+    return {name: one for name, one in methods.items() if cell.labelled or not needs_labels(one)}
+
+
+def _estimator_calls(
+    cells: Sequence[Cell],
+    targets: Sequence[Sequence[Cell]],
+    methods: Sequence[Methods],
+    protocol: Protocol,
+    *,
+    name_cell: bool,
+) -> Iterator[tuple[Any, ...]]:
+    """Yield the arguments of `train_user_method` for each estimator of each cell, in order."""
+    for cell, tested_on, given in zip(cells, targets, methods, strict=True):
+        estimators = {name: _estimator(one) for name, one in given.items() if not _is_papers(one)}
+        if not estimators:
             continue
-        seeded = custom.with_run_settings(protocol, estimator)
-        outputs = custom.train_user_method(name, seeded, source.X_train, source.y_train, queries)
-        for k, for_target in enumerate(predictions):
-            for_target[name] = dict(outputs)
-            for key in outputs.keys() & {"answers", "margins"}:  # These have a column a query.
-                for_target[name][key] = np.split(outputs[key], boundaries, axis=1)[k]
-    return predictions
-
-
-def aligned_states(source: Cell, target: Cell) -> Floats:
-    """Move the target's states to the source's mean and, for pairs, to its spread.
-
-    An estimator keeps the source's normalisation. On these states, that has the effect which the
-    target's own normalisation has on the originals.
-    """
-    if target is source:
-        return target.X.astype(np.float64)
-    if target.single:
-        return target.X - target.normalisation.mean + source.normalisation.mean
-    normalised = target.normalisation(target.X)
-    if target.X.shape[1] != source.X.shape[1]:  # The numbers of templates differ.
-        normalised = normalised.mean(1, keepdims=True)
-    return normalised * source.normalisation.standard_deviation + source.normalisation.mean
-
-
-# Training only some methods.
-
-
-def train_chosen(
-    cells: Sequence[Cell], protocol: Protocol, methods: Mapping[str, Any], *, references: bool
-) -> list[CellResult]:
-    """Train only these methods on each cell, all in parallel. Any of them may have any name.
-
-    Args:
-        cells: What to train on. A method is left out of a cell that lacks the labels for it.
-        protocol: The length of training, the seed, and the choices between the text and the code.
-        methods: For each name, an estimator, a loss, or the name of a book's method or baseline.
-        references: Whether to train the CCS probes that cosines are measured against.
-    """
-    papers, estimators, baselines = {}, {}, []
-    for name, given in methods.items():
-        if not isinstance(given, str):
-            # In quotes, the name may also be that of one of the book's methods.
-            estimators[name] = custom.as_estimator(repr(name), given)
-        elif given in BASELINES:
-            estimators[name] = BASELINES[given]
-            baselines.append(name)
-        else:
-            _check_papers_method(given, cells)
-            papers[name] = given
-
-    # The user's methods go first, so that a mistake in one shows before the long wait.
-    outputs = _train_estimators(cells, protocol, estimators)
-    names = {*papers.values(), "CCS"} if references else set(papers.values())
-    trained = _train_some_papers_methods(cells, protocol, names)
-
-    results = []
-    for cell, by_name, arrays in zip(cells, outputs, trained, strict=True):
-        for name, method in papers.items():
-            if method in arrays:
-                by_name[name] = _as_outputs(CellResult(cell, arrays), method)
-        left_out = [name for name in methods if name not in by_name]
-        if left_out:
-            notify(f"{cell.title} lacks the labels for these methods: {', '.join(left_out)}.")
-        in_order = {name: by_name[name] for name in methods if name in by_name}
-        ccs_probes = {"references": arrays["references"]} if "references" in arrays else {}
-        results.append(CellResult(cell, ccs_probes, in_order, baselines))
-    return results
-
-
-def _check_papers_method(name: str, cells: Sequence[Cell]) -> None:
-    """Refuse an unknown name, and cells that the paper's methods cannot read."""
-    known = [method.name for method in listed_methods()]
-    if name not in known:
-        raise ProbebookError(f"There is no method {name!r}, only {[*known, *BASELINES]}.")
-    for cell in cells:
-        if cell.single:
-            raise ProbebookError(
-                f"{name} needs pairs, and {cell.title} holds single statements. Give methods a "
-                f"classifier, or some of {list(BASELINES)}."
-            )
-
-
-def _train_estimators(
-    cells: Sequence[Cell], protocol: Protocol, estimators: Mapping[str, Any]
-) -> list[dict[str, Tensors]]:
-    """Fit each estimator on each cell. For each cell, return their predictions by name."""
-    outputs: list[dict[str, Tensors]] = [{} for _ in cells]
-    if not estimators:
-        return outputs
-    calls = {}
-    for k, cell in enumerate(cells):
-        arrays = (cell.X_train, cell.y_train, cell.X.astype(np.float64))
+        queries = np.concatenate([aligned_states(cell, target) for target in tested_on])
+        arrays = (cell.X_train, cell.y_train, queries)
         for name, estimator in estimators.items():
-            if cell.labelled or not custom.needs_labels(estimator):
-                seeded = custom.with_run_settings(protocol, estimator)
-                calls[k, name] = (f"{name} ({cell.title})", seeded, *arrays)
-    found = cached_map(custom.train_user_method, list(calls.values()), progress="Estimators")
-    for (k, name), predictions in zip(calls, found, strict=True):
-        outputs[k][name] = predictions
-    return outputs
+            name_in_errors = f"{name} ({cell.title})" if name_cell else name
+            yield name_in_errors, custom.with_run_settings(protocol, estimator), *arrays
 
 
-def _train_some_papers_methods(
-    cells: Sequence[Cell], protocol: Protocol, names: set[str]
+def train_papers_methods(
+    cells: Sequence[Cell],
+    names: Sequence[Collection[str]],
+    protocol: Protocol,
+    *,
+    references: bool = False,
+    progress: bool = False,
 ) -> list[Tensors]:
-    """Return, for each cell, at least the part of `train_methods` that these methods make."""
-    if not names:
-        return [{} for _ in cells]
-    whole_calls = [(cell.X_train, cell.y_train, protocol) for cell in cells]
-    if names >= {method.name for method in listed_methods()}:
-        return cached_map(train_methods, whole_calls, progress="The paper's methods")
+    """Train the named methods of each cell, and return the arrays that `train_group` describes.
 
-    trained = stored_results(train_methods, whole_calls)  # The book may have trained them all.
-    label_free = {method.name for method in METHOD_TABLE if not method.needs_labels}
-    calls = {}
-    for k, cell in enumerate(cells):
-        if not trained[k] and not cell.single:
-            for group in _training_groups(names if cell.labelled else names & label_free, protocol):
-                calls[k, group] = (*whole_calls[k], group)
-    found = cached_map(_train_group, list(calls.values()), progress="The paper's methods")
-    for (k, _), arrays in zip(calls, found, strict=True):
-        trained[k] = trained[k] | arrays
+    Each group of methods is cached on its own, so it is found again whatever else is asked for.
+    With `references`, the twenty CCS probes are trained on every cell of pairs. With `progress`, a
+    long wait shows a bar.
+    """
+    rounds = [
+        training_rounds({*asked, "CCS"} if references and not cell.single else asked, protocol)
+        for cell, asked in zip(cells, names, strict=True)
+    ]
+    trained: list[Tensors] = [{} for _ in cells]
+    rows = {k: (cell.X_train, cell.y_train) for k, cell in enumerate(cells) if any(rounds[k])}
+    title = "The paper's methods" if progress else ""
+    # Workers take seconds to start, which one cell does not repay.
+    places: list[Place] = ["threads", "caller"] if len(cells) == 1 else ["workers", "workers"]
+    for number, place in enumerate(places):
+        owners, calls = [], []
+        for k, (pairs, y) in rows.items():
+            for group in rounds[k][number]:
+                by_cosine = method_named(group[0]).searches_by_cosine
+                ccs_probes = trained[k]["references"] if by_cosine else None
+                owners.append(k)
+                calls.append((pairs, y, protocol, group, ccs_probes))
+        found = cached_map(train_group, calls, title, run_on=place)
+        for k, arrays in zip(owners, found, strict=True):
+            trained[k] |= arrays
     return trained
 
 
-def _training_groups(names: set[str], protocol: Protocol) -> list[tuple[str, ...]]:
-    """Divide the methods into groups that train apart, each with the methods that it depends on.
-
-    Random draws its starts after CCS, and MD-CCS's search needs CCS's probes. MD-Acc by gradient
-    draws its starts after all three.
-    """
-    with_ccs: tuple[str, ...] = ("CCS", "Random")
-    if protocol.md_solver == "gradient" and "MD-Acc" in names:
-        with_ccs += ("MD-CCS", "MD-Acc")
-    elif "MD-CCS" in names:
-        with_ccs += ("MD-CCS",)
-    groups: list[tuple[str, ...]] = [(name,) for name in sorted(names) if name not in with_ccs]
-    return groups if names.isdisjoint(with_ccs) else [with_ccs, *groups]
+# 2. Predict.
 
 
-def _train_group(pairs: Floats, y: Labels, protocol: Protocol, names: Sequence[str]) -> Tensors:
-    """Train these methods as `train_methods` does: from the same starts, and each on one thread.
-
-    More threads could round differently, and MA and SMR amplify rounding.
-    """
-    methods = [method for method in METHOD_TABLE if method.name in names]
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        return train_in_streams(methods, protocol.trainer(pairs), y, protocol)
-    finally:
-        torch.set_num_threads(threads)
+def _papers_predictions(method: str, trained: Tensors, target: Cell) -> Predictions:
+    """Project the target's normalised pairs on the method's directions."""
+    directions = trained[method]
+    answers = np.moveaxis(target.by_template @ directions.T > 0, 2, 0)
+    lam = float(trained.get(f"{method} lambda", np.nan))
+    return Predictions(answers, directions @ target.displacements.T, directions, lam)
 
 
-def _as_outputs(result: CellResult, method: str) -> Tensors:
-    """Describe one of the paper's methods as `custom.train_user_method` describes an estimator."""
-    return {
-        "answers": result.answers(method),
-        "margins": result.margins(method),
-        "directions": result.directions(method),
-        "lambda": np.array(result.lam(method)),
-    }
+def _estimators_predictions(outputs: Tensors, targets: Sequence[Cell]) -> list[Predictions]:
+    """Divide what `train_user_method` returned among the targets whose rows it was asked about."""
+    ends = np.cumsum([len(target.y) for target in targets])
+    answers = np.split(outputs["answers"], ends[:-1], axis=1)
+    margins = np.split(outputs.get("margins", np.full((1, ends[-1]), np.nan)), ends[:-1], axis=1)
+    directions = outputs.get("directions", np.full((1, targets[0].X.shape[-1]), np.nan))
+    lam = float(outputs.get("lambda", np.nan))
+    return [Predictions(*rows, directions, lam) for rows in zip(answers, margins, strict=True)]
 
 
-# Each cell's probes, tested on every cell.
+def _oriented(
+    predictions: list[Predictions], source: Cell, targets: Sequence[Cell]
+) -> list[Predictions]:
+    """Reverse, on every target, each probe that is wrong on most of its labelled training rows."""
+    if not source.labelled:
+        return predictions
+    on_source = next(one for one, cell in zip(predictions, targets, strict=True) if cell is source)
+    right = on_source.answers == source.y[:, None]
+    reverse = right[:, source.labelled_train].mean((1, 2)) < 0.5
+    return [one.reversed_where(reverse) for one in predictions]
 
 
-def transfer(
-    cells: Sequence[Cell],
-    protocol: Protocol,
-    methods: Mapping[str, Any] | None = None,
-    *,
-    baselines: bool = True,
-) -> pd.DataFrame:
-    """Train on each cell, and test on that cell and on all the others.
-
-    A probe keeps the sign that fits its training labels. The cell that it is tested on is
-    normalised by its own training rows, without their labels; single statements are only centred.
-
-    Returns:
-        A row for each `method`, cell `trained on` and cell `tested on`. `accuracy`, with its
-        interval from `low` to `high`, and `auroc` are over that many `test rows`. `sign-free
-        accuracy` is the paper's max(a, 1 − a). There are also `needs labels`, `lambda` and the
-        `cosine` to CCS. What does not apply is NaN.
-    """
-    _check_comparable(cells)
-    methods = methods or {}
-    label_free = {method.name for method in listed_methods() if not method.needs_labels}
-    for name, given in methods.items():
-        if not custom.needs_labels(custom.as_estimator(name, given)):
-            label_free.add(name)
-
-    rows = []
-    trained = train_cells(cells, protocol, methods, baselines=baselines, across=True)
-    for source, results in zip(cells, trained, strict=True):
-        for method in results[0].methods:
-            for result in results:
-                signed = result.signed_accuracy(method)
-                rows.append(
-                    {
-                        "method": method,
-                        "trained on": source.data_title,
-                        "tested on": result.cell.data_title,
-                        "needs labels": method not in label_free,
-                        "lambda": result.lam(method),
-                        "cosine": result.cosines(method).mean(),
-                        "accuracy": signed.value,
-                        "low": signed.low,
-                        "high": signed.high,
-                        "auroc": result.auroc(method),
-                        "sign-free accuracy": result.sign_free_accuracy(method).value,
-                        "test rows": result.test.sum(),
-                    }
-                )
-    return pd.DataFrame(rows)
+# 3. Score.
 
 
-def _check_comparable(cells: Sequence[Cell]) -> None:
-    """Refuse cells between which no direction carries over, or on which nothing can train."""
-    first = cells[0]
-    for cell in cells[1:]:
-        if cell.single != first.single:
-            raise ProbebookError(
-                f"{first.data} and {cell.data} hold {first.noun} and {cell.noun}. Compare like "
-                "with like."
-            )
-    check_same_model(cells)
-    if first.single and not any(cell.labelled for cell in cells):
-        raise ProbebookError(
-            "Single statements need labels, among both the training and the test rows. Without "
-            "labels, extract them with --negations: the label-free methods need pairs."
-        )
+def _score(
+    source: Cell,
+    targets: Sequence[Cell],
+    predictions: Mapping[str, Sequence[Predictions]],
+    references: Floats | None,
+) -> list[Result]:
+    """Score each method's predictions for each target. One method's results stay together."""
+    by_method: dict[str, list[Result]] = {name: [] for name in predictions}
+    for k, target in enumerate(targets):
+        test = target.test
+        if target is not source:
+            test = test & ~shared_with_training(source, target)
+        on_target = {name: found[k] for name, found in predictions.items()}
+        resampled = _resampled_accuracies(source, target, test, on_target)
+        for name, one in on_target.items():
+            cosine = np.nan
+            if references is not None:
+                cosine = cosines(one.directions, references).mean(0).mean()
+            by_method[name].append(Result(name, source, target, one, test, resampled[name], cosine))
+    return [result for results in by_method.values() for result in results]
+
+
+def _resampled_accuracies(
+    source: Cell, target: Cell, test: Mask, predictions: Mapping[str, Predictions]
+) -> dict[str, Floats]:
+    """Return each method's `Result.resampled`. The rows are resampled once, for all the methods."""
+    if not (predictions and source.labelled and target.labelled and test.any()):
+        return {name: np.full((1 + intervals.RESAMPLES, 1), np.nan) for name in predictions}
+    # The share of each test row's templates that is right, (k, rows).
+    right = [(one.answers == target.y[:, None]).mean(2)[:, test] for one in predictions.values()]
+    means = intervals.resampled_row_means(np.concatenate(right), target.data)
+    ends = np.cumsum([len(probes) for probes in right])
+    return dict(zip(predictions, np.split(means, ends[:-1], axis=1), strict=True))

@@ -10,10 +10,12 @@ from probebook.errors import ProbebookError, notify
 from probebook.evaluation import intervals
 from probebook.evaluation.arrays import checked_labels
 from probebook.evaluation.cells import Cell, check_seed
-from probebook.evaluation.comparison import CellResult, train_chosen
+from probebook.evaluation.comparison import Methods, Result, train_and_score
 from probebook.evaluation.intervals import Estimate
 from probebook.parallel import using_scheduler
-from probebook.probes.inputs import as_numbers, warn_if_one_sided
+from probebook.probes.baselines import BASELINES
+from probebook.probes.custom import as_estimator
+from probebook.probes.inputs import as_numbers
 from probebook.probes.losses import SmrMean
 from probebook.probes.protocol import Protocol, listed_methods
 
@@ -62,13 +64,18 @@ def compare_cells(
     check_seed(seed)
     protocol = Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)
     checked_cells = _checked_cells(cells)
+    chosen = _checked_methods(methods, checked_cells)
     with using_scheduler(scheduler):
-        results = train_chosen(checked_cells, protocol, _by_name(methods), references=cosine)
-    rows = [
-        _table_row(result, method, cosine=cosine, arrays=arrays)
-        for result in results
-        for method in result.methods
-    ]
+        by_cell = train_and_score(
+            checked_cells, [chosen] * len(checked_cells), protocol, cosine=cosine
+        )
+    rows = []
+    for cell, results in zip(checked_cells, by_cell, strict=True):
+        scored = [result.method for result in results]
+        left_out = [name for name in chosen if name not in scored]
+        if left_out:
+            notify(f"{cell.title} lacks the labels for these methods: {', '.join(left_out)}.")
+        rows += [_table_row(result, cosine=cosine, arrays=arrays) for result in results]
     if not rows:
         raise ProbebookError("Every one of these methods needs labels, and the cells have none.")
     return pd.DataFrame(rows)
@@ -85,13 +92,11 @@ def _checked_cells(given: Cell | Iterable[Cell]) -> list[Cell]:
             checked_labels(cell.y, len(cell.X))
         except ProbebookError as error:
             raise ProbebookError(f"{cell.title}: {error}") from None
-        if not cell.single:  # A warning in a worker, or from a cached call, would not be seen.
-            warn_if_one_sided(cell.y_train)
     return cells
 
 
-def _by_name(methods: Any) -> Mapping[str, Any]:
-    """Return the methods under the names that the table gives them."""
+def _checked_methods(methods: Any, cells: Sequence[Cell]) -> Methods:
+    """Check the methods, and return them under the names that the table gives them."""
     if methods is None:
         methods = [method.name for method in listed_methods()]
     if isinstance(methods, str):
@@ -102,47 +107,52 @@ def _by_name(methods: Any) -> Mapping[str, Any]:
         )
     if len(list(methods)) == 0:
         raise ProbebookError("methods is empty. Leave it out for the paper's eight.")
-    return methods if isinstance(methods, Mapping) else {name: name for name in methods}
+    checked = dict(methods) if isinstance(methods, Mapping) else {name: name for name in methods}
+    for name, given in checked.items():
+        if not isinstance(given, str):
+            # In quotes, the name may also be that of one of the book's methods.
+            checked[name] = as_estimator(repr(name), given)
+        elif given not in BASELINES:
+            _check_papers_method(given, cells)
+    return checked
 
 
-def _table_row(result: CellResult, method: str, *, cosine: bool, arrays: bool) -> dict[str, Any]:
+def _check_papers_method(name: str, cells: Sequence[Cell]) -> None:
+    """Refuse an unknown name, and cells that the paper's methods cannot read."""
+    known = [method.name for method in listed_methods()]
+    if name not in known:
+        raise ProbebookError(f"There is no method {name!r}, only {[*known, *BASELINES]}.")
+    for cell in cells:
+        if cell.single:
+            raise ProbebookError(
+                f"{name} needs pairs, and {cell.title} holds single statements. Give methods a "
+                f"classifier, or some of {list(BASELINES)}."
+            )
+
+
+def _table_row(result: Result, *, cosine: bool, arrays: bool) -> dict[str, Any]:
     """Make the row of one method on one cell."""
-    cell = result.cell
-    signed = result.signed_accuracy(method)
-    accuracy = signed if cell.single else result.sign_free_accuracy(method)
+    cell, accuracy = result.target, result.accuracy
     row = {
         "model": cell.model,
         "data": cell.data,
-        "method": method,
+        "method": result.method,
         "accuracy": accuracy.value,
         "low": accuracy.low,
         "high": accuracy.high,
-        "signed accuracy": signed.value,
-        "auroc": result.auroc(method),
-        "lambda": result.lam(method),
+        "signed accuracy": result.signed_accuracy.value,
+        "auroc": result.auroc,
+        "lambda": result.predictions.lam,
     }
     if cosine:
-        row["cosine"] = result.cosines(method).mean()
+        row["cosine"] = result.cosine
     row["training rows"] = int(cell.train.sum())
     row["cell"] = cell.title
     if arrays:
-        row |= _array_columns(result, method)
+        row["directions"] = result.predictions.directions
+        row["answers"] = result.predictions.answers
+        row["resamples"] = result.resampled_accuracy
     return row
-
-
-def _array_columns(result: CellResult, method: str) -> dict[str, Any]:
-    """Return a method's directions, answers and resampled accuracy."""
-    directions, answers = result.directions(method), result.answers(method)
-    resamples = np.full(1 + intervals.RESAMPLES, np.nan)
-    if result.can_be_scored:
-        is_reversed = result.is_reversed(method)
-        directions = np.where(is_reversed[:, None], -directions, directions)
-        answers = np.where(is_reversed[:, None, None], ~answers, answers)
-        if result.cell.single:
-            resamples = result.resampled_hits[method].mean(1)
-        else:
-            resamples = result.resampled_accuracy[method]
-    return {"directions": directions, "answers": answers, "resamples": resamples}
 
 
 # Averaging.

@@ -1,5 +1,6 @@
 """Compute 95% intervals: percentile bootstraps, Wilson's for a share, and Student's over a grid."""
 
+import functools
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from probebook.probes.inputs import Floats
 
 RESAMPLES = 2000
+# Up to this many rows, the resamples are kept for the next call. That takes 16 MB.
+_MOST_ROWS_KEPT = 1000
 
 
 class Estimate(NamedTuple):
@@ -50,6 +53,9 @@ class Estimate(NamedTuple):
         return cls(value, min(float(low), value), max(float(high), value))
 
 
+NO_ESTIMATE = Estimate(np.nan, np.nan, np.nan)
+
+
 def resamples(count: int, name: str = "") -> Iterator[NDArray[Any]]:
     """Yield `count` indices at a time: the sample itself, then RESAMPLES draws with replacement.
 
@@ -60,6 +66,22 @@ def resamples(count: int, name: str = "") -> Iterator[NDArray[Any]]:
     yield np.arange(count)
     for _ in range(RESAMPLES):
         yield generator.randint(count, size=count)
+
+
+def resampled_row_means(values: Floats, name: str) -> Floats:
+    """Average `(k, rows)` over the rows and each of their `resamples`: `(1 + RESAMPLES, k)`."""
+    count = values.shape[1]
+    if count <= _MOST_ROWS_KEPT:
+        return _resample_counts(count, name) @ values.T / count
+    sums = [values @ np.bincount(rows, minlength=count) for rows in resamples(count, name)]
+    return np.array(sums) / count
+
+
+@functools.lru_cache(8)
+def _resample_counts(count: int, name: str) -> Floats:
+    """Count how often each resample holds each row. Whole numbers add up without rounding."""
+    counts = [np.bincount(rows, minlength=count) for rows in resamples(count, name)]
+    return np.array(counts, np.float64)
 
 
 def mean(values: Any) -> Estimate:

@@ -1,19 +1,20 @@
 """The paper's protocol (Appendix C): which methods are compared, and how each is trained.
 
-`METHOD_TABLE` lists the methods. `Protocol` holds a run's settings. `train_methods` trains the
-methods on one set of training pairs, with their searches for λ. Nothing here is handed a test pair.
+`METHOD_TABLE` lists the methods. `Protocol` holds a run's settings. `training_rounds` divides the
+methods into groups, and `train_group` trains one group, with its searches for λ. Nothing here is
+handed a test pair.
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
+import torch
 from sklearn.base import clone
 
 from probebook.errors import ProbebookError
-from probebook.hardware import map_on_threads
 from probebook.probes import losses
 from probebook.probes.estimators import (
     CCS,
@@ -28,7 +29,6 @@ from probebook.probes.estimators import (
 )
 from probebook.probes.inputs import Floats, Labels, check_choice, check_count
 from probebook.probes.metrics import cosines
-from probebook.probes.normalisation import Normalisation
 from probebook.probes.search import (
     ACCURACY_INTERVAL,
     COSINE_INTERVAL,
@@ -38,8 +38,10 @@ from probebook.probes.search import (
 )
 from probebook.probes.training import Probes, Trainer
 
-# The arrays that training gives, by name. `train_methods` lists the names.
+# The arrays that training gives, by name. `train_group` lists the names.
 TrainedArrays = dict[str, Floats]
+# The names of methods that train one after another, from one stream of random starts.
+Group = tuple[str, ...]
 
 # How many further CCS probes are trained, for other directions to be compared with.
 REFERENCES = 20
@@ -56,8 +58,8 @@ class Method:
         needs_labels: Whether training or the search reads labels. A search then maximises the
             training accuracy, and otherwise the cosine to CCS.
         flag: Its name after `probebook fit --method`.
-        stream: The number of the random stream that its starts come from. Methods that share a
-            stream draw from it one after another. By default a method has its own.
+        stream: The number of the random stream that its starts come from. Stream 0 is the seed's
+            own. By default the number is made from the method's name.
         draws: How many probes are trained and averaged over. More than one makes it a control.
         listed: Whether it has a column in the tables.
     """
@@ -70,6 +72,11 @@ class Method:
     stream: int | None = None
     draws: int = 1
     listed: bool = True
+
+    @property
+    def searches_by_cosine(self) -> bool:
+        """Whether its search for λ needs CCS's reference probes."""
+        return self.interval is not None and not self.needs_labels
 
 
 # The comparison, `probebook fit` and saved probes all read this table.
@@ -89,6 +96,11 @@ METHOD_TABLE = (
 def listed_methods() -> list[Method]:
     """Return the methods that have a column in the tables."""
     return [method for method in METHOD_TABLE if method.listed]
+
+
+def method_named(name: str) -> Method:
+    """Return the row of the table that has this name."""
+    return next(method for method in METHOD_TABLE if method.name == name)
 
 
 @dataclass(frozen=True)
@@ -117,11 +129,11 @@ class Protocol:
         check_choice("smr_mean", self.smr_mean, get_args(losses.SmrMean))
         check_choice("md_solver", self.md_solver, ("exact", "gradient"))
 
-    def trainer(self, pairs: Floats, normalisation: Normalisation | None = None) -> Trainer:
-        """Make a trainer of these pairs, with this run's epochs and seed."""
-        return Trainer(
-            pairs, epochs=self.epochs, random_state=self.seed, normalisation=normalisation
-        )
+    def trainer(self, pairs: Floats, method: Method) -> Trainer:
+        """Make a trainer of these pairs, with this run's epochs and the method's random stream."""
+        stream = zlib.crc32(method.name.encode()) if method.stream is None else method.stream
+        starts = np.random.RandomState(self.seed if stream == 0 else [self.seed, stream])
+        return Trainer(pairs, epochs=self.epochs, random_state=starts)
 
     def text_lambda(self, lam: float) -> float:
         """Convert a λ of MD from this run's scale to that of equation 6."""
@@ -137,86 +149,60 @@ class Protocol:
         return estimator
 
 
-def train_methods(pairs: Floats, y: Labels, protocol: Protocol) -> TrainedArrays:
-    """Train the listed methods, with their searches for λ, as the paper does.
+def training_rounds(names: Collection[str], protocol: Protocol) -> tuple[list[Group], list[Group]]:
+    """Return the groups that these methods need, in two rounds. A round's groups can train at once.
+
+    A method's group does not depend on what else is asked for, so neither do its random starts.
+    Random draws its starts after CCS, and MD by gradient after both. Any other method is alone.
+
+    The second round has the searches that need CCS's references. It also has the eigensolvers,
+    which hold Python's global lock and would stop the threads of the first.
+    """
+    with_ccs: Group = ("CCS", "Random")
+    if protocol.md_solver == "gradient":
+        with_ccs += ("MD-CCS", "MD-Acc")
+    methods = [method for method in METHOD_TABLE if method.name in names]
+    first: list[Group] = []
+    second: list[Group] = []
+    # Searches take the longest, so they start first.
+    for method in sorted(methods, key=lambda method: method.interval is None):
+        is_eigenproblem = isinstance(method.estimator, MD | VINC | DisplacementPCA)
+        if (method.name in with_ccs or method.searches_by_cosine) and with_ccs not in first:
+            first.append(with_ccs)
+        if method.name not in with_ccs:
+            its_round = second if method.searches_by_cosine or is_eigenproblem else first
+            its_round.append((method.name,))
+    return first, second
+
+
+def train_group(
+    pairs: Floats, y: Labels, protocol: Protocol, group: Group, references: Floats | None = None
+) -> TrainedArrays:
+    """Train a group's methods in order, with their searches for λ, as the paper does.
 
     A negative label marks an unlabelled pair. With no labels at all, the methods that need them are
-    left out.
+    left out. A search by cosine needs `references`, unless it follows CCS in the group.
 
     Returns:
         Under each method's name its unit directions, `(1, d)`, or `(10, d)` for Random. Under
-        "METHOD lambda" the λ that its search chose. "references" are the directions of twenty
-        other CCS probes.
+        "METHOD lambda" the λ that its search chose. With CCS come "references", the directions of
+        twenty other CCS probes.
     """
-    has_labels = (y >= 0).any()
-    methods = [method for method in listed_methods() if has_labels or not method.needs_labels]
-    return train_in_streams(methods, protocol.trainer(pairs), y, protocol)
-
-
-def train_ccs(trainer: Trainer) -> tuple[Probes, Floats]:
-    """Return the best of ten CCS probes, and twenty more directions to measure cosines against."""
-    probes = CCS(restarts=RESTARTS + REFERENCES)._train(trainer, None)
-    return probes[:RESTARTS].best(), probes[RESTARTS:].directions
-
-
-def train_in_streams(
-    methods: Sequence[Method], trainer: Trainer, y: Labels, protocol: Protocol
-) -> TrainedArrays:
-    """Train each method from its own random stream, and different streams on different threads.
-
-    Stream 0 is the trainer's own, and begins with CCS. The number of threads changes no start.
-    """
-    trainers = {0: trainer}
-    for stream in {_stream(method) for method in methods} - {0}:
-        trainers[stream] = trainer.reseeded(np.random.RandomState([protocol.seed, stream]))
-
-    # Searches take the longest, so their threads start first.
-    queues: dict[int, list[Method]] = {}
-    for method in sorted(methods, key=lambda method: (method.interval is None, _stream(method))):
-        if not _trains_last(method):
-            queues.setdefault(_stream(method), []).append(method)
-
-    def train_stream(stream: int) -> TrainedArrays:
-        found: TrainedArrays = {}
-        if stream == 0:
-            best, references = train_ccs(trainer)
-            found["CCS"] = best.directions
-            found["references"] = references
-        remaining = [method for method in queues[stream] if method.name not in found]
-        return found | _train_in_order(remaining, trainers[stream], y, protocol)
-
-    found: TrainedArrays = {}
-    for part in map_on_threads(train_stream, list(queues)):
-        found |= part
-    for method in methods:
-        if _trains_last(method):
-            stream_trainer = trainers[_stream(method)]
-            found |= _train_method(method, stream_trainer, y, protocol, earlier=found)
-    return found
-
-
-def _stream(method: Method) -> int:
-    if method.stream is None:
-        return zlib.crc32(method.name.encode())
-    return method.stream
-
-
-def _trains_last(method: Method) -> bool:
-    """Tell whether a method has to wait until the threads have finished.
-
-    A search by cosine needs CCS's references. An eigensolver holds Python's global lock, and would
-    stop the other threads.
-    """
-    searches_by_cosine = method.interval is not None and not method.needs_labels
-    return searches_by_cosine or isinstance(method.estimator, MD | VINC | DisplacementPCA)
-
-
-def _train_in_order(
-    methods: Sequence[Method], trainer: Trainer, y: Labels, protocol: Protocol
-) -> TrainedArrays:
-    found: TrainedArrays = {}
-    for method in methods:
-        found |= _train_method(method, trainer, y, protocol, earlier=found)
+    methods = [method_named(name) for name in group]
+    trainer = protocol.trainer(pairs, methods[0])
+    found = {} if references is None else {"references": references}
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # More could round differently, and MA and SMR amplify rounding.
+    try:
+        for method in methods:
+            if method.name == "CCS":
+                probes = CCS(restarts=RESTARTS + REFERENCES)._train(trainer, None)
+                found["CCS"] = probes[:RESTARTS].best().directions
+                found["references"] = probes[RESTARTS:].directions
+            elif (y >= 0).any() or not method.needs_labels:
+                found |= _train_method(method, trainer, y, protocol, earlier=found)
+    finally:
+        torch.set_num_threads(threads)
     return found
 
 

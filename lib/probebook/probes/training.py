@@ -3,11 +3,10 @@
 `Trainer` normalises the pairs, and minimises whichever loss an estimator hands to it.
 """
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -145,12 +144,6 @@ class Trainer:
     def random(self, count: int) -> Probes:
         """Draw unit vectors uniformly at random. Their losses are given as zero."""
         return self._as_probes(self._random_starts(count), np.zeros(count), np.zeros(count))
-
-    def reseeded(self, random_state: Any) -> Self:
-        """Return a trainer of the same pairs that has a random generator of its own."""
-        other = copy.copy(self)
-        other._rng = check_random_state(random_state)
-        return other
 
     def accuracy(self, directions: Floats, y: Labels) -> Floats:
         """Return each direction's max(a, 1 − a), for its accuracy a on the labelled pairs."""

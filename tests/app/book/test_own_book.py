@@ -20,13 +20,13 @@ from tests.app.book.own_books import Book, saved, states
 import probebook as pb
 from probebook import recorded
 from probebook.errors import ProbebookError
+from probebook.evaluation.arrays import compare_all
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.comparison import transfer
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
 from probebook_app.book import build, execute
 from probebook_app.book.user_files import UserFiles
-from probebook_app.probing import description, report, scores
+from probebook_app.probing import description, report, scores, transfer
 from probebook_site import own_landing, without_links_to
 
 
@@ -162,14 +162,13 @@ def test_transfer_is_that_of_the_command_compare(single):
     files[1].states["decoder"][..., 0] += 5
     files[1].hashes[-10:] = files[0].hashes[:10]
     source, target = map(Cell.from_activations, files)
-    accuracy, rows = scores.transfer(scores.PROBES["supervised"], source, target, "side")
-    table = transfer([source, target], Protocol(epochs=1)).set_index(
-        ["method", "trained on", "tested on"]
-    )
+    accuracy, rows = transfer.accuracy(scores.PROBES["supervised"], source, target, "side")
+    results = compare_all([source, target], Protocol(epochs=1), {}, baselines=True)
+    table = transfer.table(results).set_index(["method", "trained on", "tested on"])
     assert accuracy.value == pytest.approx(table["accuracy"]["Logistic", source.data, target.data])
     assert rows == 70
     another = Cell.from_activations(states([0.5], single=single, model="acme/other"))
-    assert scores.transfer(scores.PROBES["supervised"], source, another, "side")[1] == 0
+    assert transfer.accuracy(scores.PROBES["supervised"], source, another, "side")[1] == 0
 
 
 @pytest.mark.parametrize(("accuracy", "given_away"), [(0.5, False), (0.7, False), (0.99, True)])

@@ -10,14 +10,15 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import roc_auc_score
 
 import probebook as pb
+from probebook.evaluation.arrays import compare_all
 from probebook.evaluation.cells import Cell
-from probebook.evaluation.comparison import transfer
 from probebook.probes.baselines import Logistic
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
 from probebook_app.loading import extracted_path
+from probebook_app.probing import transfer
 from probebook_app.probing.chance import chance_p_value
-from probebook_app.probing.layers import choose_layer
+from probebook_app.probing.layers import choose_layer, cross_validate
 
 BASELINES = ["Mass-mean", "LDA", "Logistic"]
 
@@ -83,8 +84,8 @@ def test_transfer_leaves_out_rows_whose_group_trained(planted):
         Cell.from_activations(stored([X[:, 1:]], y, groups, name))
         for name, groups in (("a", np.arange(100)), ("b", (np.arange(100) + 10) % 100))
     ]
-    frame = transfer(cells, Protocol()).query("method == 'LDA'")
-    assert frame["test rows"].tolist() == [40, 30, 30, 40]
+    frame = transfer.table(compare_all(cells, Protocol(), {}, baselines=True))
+    assert frame.query("method == 'LDA'")["test rows"].tolist() == [40, 30, 30, 40]
 
 
 def test_models_and_files_of_one_name_are_told_apart(planted, tmp_path):
@@ -100,6 +101,14 @@ def test_models_and_files_of_one_name_are_told_apart(planted, tmp_path):
     assert [cell.title for cell in cells[1::2]] == [
         f"{model} on b/x.csv" for model in ("alice/gpt2", "bob/gpt2", "bert")
     ]
+
+
+def test_the_choice_of_a_layer_is_cached(planted, private_cache):
+    X, y = planted()
+    cell = Cell.from_activations(stored([X, 2 * X], y))
+    first, again = (cross_validate(cell, pb.MD(), "side") for _ in range(2))
+    assert first.equals(again)
+    assert len(list(private_cache.rglob("*.safetensors"))) == 1
 
 
 def test_arrays_are_split_by_their_groups(run, planted, tmp_path):

@@ -20,11 +20,10 @@ from sklearn.pipeline import make_pipeline
 
 import probebook as pb
 from probebook import recorded
-from probebook.evaluation import scoring
+from probebook.evaluation import intervals
+from probebook.evaluation.arrays import compare_all
 from probebook.evaluation.cells import check_same_model
-from probebook.evaluation.comparison import transfer
 from probebook.probes.protocol import Protocol
-from probebook.probes.training import Trainer
 from probebook.store.activations import Activations
 
 ROOT = Path(__file__).parents[3]
@@ -112,9 +111,13 @@ def test_each_method_alone_gives_the_books_numbers(cells, solver):
 
 def test_only_what_is_asked_and_not_yet_stored_is_trained(cells, monkeypatch):
     pb.compare_cells(cells[0], epochs=2)
-    monkeypatch.delattr(Trainer, "_descend")  # Nothing can train by gradient any more.
+    pb.compare_cells(cells[1], ["Random"], epochs=2)
+    monkeypatch.delattr(torch.autograd, "grad")  # Nothing can train by gradient any more.
     assert list(pb.compare_cells(cells[0], ["MA", "CCS"], epochs=2)["method"]) == ["MA", "CCS"]
-    assert len(pb.compare_cells(cells[1], ["MD-Acc", "PCA"], epochs=2)) == 2
+    assert len(pb.compare(cells[0].X, cells[0].y, epochs=2)) == 8
+    assert len(pb.compare_cells(cells[1], ["CCS", "MD-CCS", "MD-Acc", "PCA"], epochs=2)) == 4
+    with pytest.raises(AttributeError, match="grad"):
+        pb.compare_cells(cells[1], ["MA"], epochs=2)
 
 
 def test_an_estimator_under_any_name_scores_as_it_does_alone(cells):
@@ -265,16 +268,17 @@ def test_the_manuals_recipe_runs(monkeypatch):
 def test_files_of_different_models_are_refused_even_after_bare_arrays(cells, difference, message):
     first, second = cells
     check_same_model([first, from_file(first), from_file(second)])
+    mixed = [first, from_file(first), from_file(second, **difference)]
     with pytest.raises(pb.ProbebookError, match=message):
-        transfer([first, from_file(first), from_file(second, **difference)], Protocol())
+        compare_all(mixed, Protocol(), {}, baselines=True)
 
 
 def test_transfer_knows_a_training_row_by_any_of_its_statements(cells):
     first, second = (replace(cell, X=cell.X[:, :, 1:]) for cell in cells)
     source = from_file(first, keys=[(f"s{row}", f"not s{row}") for row in range(120)])
     target = from_file(second, keys=[(f"s{(row + 10) % 120}",) for row in range(120)])
-    frame = transfer([source, target], Protocol()).query("method == 'LDA'")
-    assert frame["test rows"].tolist() == [48, 38, 38, 48]
+    results = compare_all([source, target], Protocol(), {}, baselines=True)
+    assert [result.test.sum() for result in results if result.method == "LDA"] == [48, 38, 38, 48]
 
 
 def test_all_layers_and_no_seed_are_refused_plainly(cells):
@@ -285,10 +289,10 @@ def test_all_layers_and_no_seed_are_refused_plainly(cells):
         pb.compare(cells[0].X, seed=None)
 
 
-def test_a_large_bootstrap_has_the_same_resamples_and_does_not_hold_them(cells):
+def test_a_large_bootstrap_has_the_same_resamples_and_does_not_hold_them():
     hits = np.random.default_rng(0).integers(2, size=(1, 3000)).astype(float)
     tracemalloc.start()
-    means = scoring.resampled_test_means(cells[0], hits)
+    means = intervals.resampled_row_means(hits, "a")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     draws = np.random.RandomState(zlib.crc32(b"a")).randint(3000, size=(2000, 3000))

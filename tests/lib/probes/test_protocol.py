@@ -3,10 +3,17 @@ import pytest
 import torch
 
 import probebook as pb
-from probebook.probes.protocol import Protocol, train_methods
+from probebook.probes.protocol import Protocol, train_group
 from probebook.probes.search import grid_search
 
 METHODS = ("CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised")
+
+
+def compared(X, y, methods=METHODS, **options):
+    """The table of these methods, by name, with all of X to train on and a copy to test on."""
+    train = np.arange(2 * len(y)) < len(y)
+    cell = pb.Cell("m", "", "d", np.concatenate([X, X]), np.tile(y, 2), train)
+    return pb.compare_cells(cell, methods, arrays=True, **options).set_index("method")
 
 
 @pytest.mark.parametrize(
@@ -26,22 +33,23 @@ def test_a_tie_goes_to_the_first_lambda_despite_rounding():
 
 def test_md_searches_equal_a_plain_loop_over_estimators(planted):
     X, y = planted(signal=0.4)
-    found = train_methods(X[:, None], y, Protocol(epochs=60))
+    found = compared(X[:, None], y, epochs=60)
+    references = train_group(X[:, None], y, Protocol(epochs=60), ("CCS",))["references"]
 
     def fit(lam):
         return pb.MD(lam / (4 - 3 * lam)).fit(X, y)
 
     for name, score, (low, high) in [
         ("MD-Acc", lambda lam: fit(lam).score(X, y), (0, 0.99)),
-        ("MD-CCS", lambda lam: abs(found["references"] @ fit(lam).direction_).mean(), (0.9, 0.999)),
+        ("MD-CCS", lambda lam: abs(references @ fit(lam).direction_).mean(), (0.9, 0.999)),
     ]:
         rough, step = max(np.linspace(low, high, 11), key=score), (high - low) / 10
         best = max(np.linspace(max(rough - step, low), min(rough + step, high), 11), key=score)
-        assert found[f"{name} lambda"] == pytest.approx(best)
-        assert abs(found[name][0] @ fit(best).direction_) == pytest.approx(1)
-    ccs = pb.CCS(epochs=60, random_state=0).fit(X)
-    assert found["CCS"][0] @ ccs.direction_ == pytest.approx(1, abs=1e-6)
-    assert [len(found[name]) for name in (*METHODS, "references")] == [1] * 6 + [10, 1, 20]
+        assert found["lambda"][name] == pytest.approx(best)
+        assert abs(found["directions"][name][0] @ fit(best).direction_) == pytest.approx(1)
+    ccs = pb.CCS(epochs=60, random_state=0).fit(X, y)
+    assert found["directions"]["CCS"][0] @ ccs.direction_ == pytest.approx(1, abs=1e-6)
+    assert [len(one) for one in (*found["directions"], references)] == [1] * 6 + [10, 1, 20]
 
 
 def test_three_seeds_a_point_then_the_best_of_ten(planted, monkeypatch):
@@ -53,7 +61,7 @@ def test_three_seeds_a_point_then_the_best_of_ten(planted, monkeypatch):
 
     monkeypatch.setattr(pb.MA, "_train_at", spy)
     X, y = planted(templates=1)
-    found = train_methods(X, y, Protocol(epochs=5))
+    found = train_group(X, y, Protocol(epochs=5), ("MA",))
     assert [(len(lams), len(set(lams))) for lams, _ in batches] == [(33, 11), (33, 11), (10, 1)]
     final = batches[-1][1]
     assert len(set(final.loss)) == 10
@@ -62,10 +70,11 @@ def test_three_seeds_a_point_then_the_best_of_ten(planted, monkeypatch):
 
 def test_without_labels_the_label_free_methods_are_unchanged(planted):
     X, y = planted(templates=2)
-    told, blind = (train_methods(X, labels, Protocol(epochs=5)) for labels in (y, 0 * y - 1))
-    assert [name for name in METHODS if name in blind] == ["CCS", "MD-CCS", "PCA", "Random"]
-    for name, values in blind.items():
-        np.testing.assert_allclose(values, told[name], atol=1e-5)  # The threads differ.
+    told, blind = (compared(X, labels, epochs=5) for labels in (y, 0 * y - 1))
+    assert list(blind.index) == ["CCS", "MD-CCS", "PCA", "Random"]
+    assert blind["lambda"]["MD-CCS"] == told["lambda"]["MD-CCS"]
+    for name, directions in blind["directions"].items():  # Labels only choose the sign.
+        np.testing.assert_allclose(abs((directions * told["directions"][name]).sum(1)), 1)
 
 
 def test_sign_free_accuracy():
@@ -73,13 +82,15 @@ def test_sign_free_accuracy():
     assert pb.sign_free_accuracy([1, 1, 0, 0], [1, 1, 0, 1]) == 0.75
 
 
-def test_the_number_of_threads_changes_no_result_and_is_restored(planted):
+def test_the_number_of_threads_changes_no_result_and_is_restored(planted, tmp_path, monkeypatch):
     X, y = planted(templates=1)
     before, runs = torch.get_num_threads(), []
     for threads in (1, 3):
         torch.set_num_threads(threads)
-        runs.append(train_methods(X, y, Protocol(epochs=30)))
+        monkeypatch.setenv("PROBEBOOK_CACHE", str(tmp_path / str(threads)))
+        runs.append(compared(X, y, epochs=30))
         assert torch.get_num_threads() == threads
     torch.set_num_threads(before)
-    for name, values in runs[0].items():
-        np.testing.assert_allclose(values, runs[1][name], atol=1e-9)
+    np.testing.assert_array_equal(runs[0]["lambda"], runs[1]["lambda"])
+    for name, directions in runs[0]["directions"].items():
+        np.testing.assert_allclose(directions, runs[1]["directions"][name], atol=1e-9)

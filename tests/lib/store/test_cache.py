@@ -1,6 +1,7 @@
 """The cache reuses the library's results, and never returns a stale or a damaged one."""
 
 import errno
+import importlib
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 
+import probebook as pb
 from probebook.store import cache
 from probebook.store.cache import cached_map
 
@@ -100,18 +102,63 @@ def test_an_edit_of_the_library_computes_again(monkeypatch, private_cache):
     # This process still runs the old code, so its result must not be stored as the new code's.
     (during,) = cached_map(stamped, [(1,)])
     assert len(list(private_cache.rglob("*.safetensors"))) == 1
-    monkeypatch.setattr(cache, "_IMPORTED_LIBRARY", cache._library_digest())
+    monkeypatch.setitem(cache._IMPORTED, "probebook", cache._package_digest("probebook"))
     (after,) = cached_map(stamped, [(1,)])
     assert len({result["stamp"][0] for result in (before, during, after)}) == 3
+
+
+APPLICATION = """
+import os
+import numpy as np
+from probebook.store.cache import cacheable
+
+@cacheable
+def stamped():
+    return {"stamp": np.frombuffer(os.urandom(8), np.int64)}
+"""
+
+
+def test_an_edit_of_an_application_computes_its_results_again_and_keeps_the_librarys(
+    tmp_path, monkeypatch, private_cache, planted
+):
+    source = tmp_path / "application" / "__init__.py"
+    source.parent.mkdir()
+    source.write_text(APPLICATION)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(cache, "_IMPORTED", dict(cache._IMPORTED))
+    application = importlib.import_module("application")
+    cell = pb.Cell("m", "", "d", *planted(templates=1), np.arange(120) < 72)
+
+    def stamp_and_entries():
+        pb.compare_cells(cell, "PCA")
+        (result,) = cached_map(application.stamped, [()])
+        return result["stamp"][0], len(list(private_cache.rglob("*.safetensors")))
+
+    before = stamp_and_entries()
+    assert stamp_and_entries() == before
+    source.write_text(APPLICATION + "EDITED = True")
+    during = stamp_and_entries()  # This process still runs the old code, so nothing is stored.
+    del cache._IMPORTED["application"]  # As after a restart.
+    importlib.reload(application)
+    after = stamp_and_entries()
+    assert stamp_and_entries() == after
+    # An edit of the library reaches the results of both.
+    digest_of = cache.source_digest
+    monkeypatch.setattr(
+        cache, "source_digest", lambda path: "new" if path.name == "probebook" else digest_of(path)
+    )
+    cache._IMPORTED["probebook"] = cache._package_digest("probebook")
+    stamps, entries = zip(before, during, after, stamp_and_entries(), strict=True)
+    assert (len(set(stamps)), entries) == (4, (2, 2, 3, 5))
 
 
 def test_another_process_finds_the_same_trained_probes(private_cache):
     code = """
 import numpy as np
-from probebook.probes.protocol import Protocol, train_methods
+from probebook.probes.protocol import Protocol, train_group
 from probebook.store.cache import cached_map
 pairs = np.random.default_rng(0).normal(size=(20, 1, 2, 4)).astype(np.float32)
-cached_map(train_methods, [(pairs, np.arange(20) % 2, Protocol(epochs=2))])
+cached_map(train_group, [(pairs, np.arange(20) % 2, Protocol(epochs=2), ("CCS", "Random"))])
 """
     exec(code, {})
     (entry,) = private_cache.rglob("*.safetensors")
@@ -126,8 +173,8 @@ def test_workers_run_a_chapters_function_unless_their_library_differs(monkeypatc
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     names = {"__name__": "__main__"}
     exec(CHAPTER, names)
-    for library, on_workers in [(cache._IMPORTED_LIBRARY, True), ("an older one", False)]:
-        monkeypatch.setattr(cache, "_IMPORTED_LIBRARY", library)
+    for library, on_workers in [(cache._IMPORTED["probebook"], True), ("an older one", False)]:
+        monkeypatch.setitem(cache._IMPORTED, "probebook", library)
         results = cached_map(names["experiment"], [(1,), (2,)])
         assert [result["out"] for result in results] == [2, 4]
         assert [result["process"] != os.getpid() for result in results] == [on_workers] * 2
