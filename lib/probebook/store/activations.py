@@ -117,12 +117,7 @@ class Activations:
                 scale = np.ones((states.shape[-2], 1), np.float32)
                 tensors[part] = states
             tensors[f"{part}_scale"] = scale
-        header = {"layers": self.layers, **self.provenance}
-        if "pool" in header or "messages" in header:  # An earlier reader would ignore these.
-            header["format_version"] = 3
-        elif self.single:  # A reader of version 1 expects two halves.
-            header["format_version"] = 2
-        ACTIVATIONS.write(path, header, tensors)
+        ACTIVATIONS.write(path, {"layers": self.layers, **self.provenance}, tensors)
 
     @classmethod
     def load(cls, path: Path) -> "Activations":

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from probebook.errors import ProbebookError
 from probebook.gpp.probe import GPPProbe
-from probebook.probes.baselines import BASELINES, LDA, Baseline, Logistic
+from probebook.probes.baselines import BASELINES, LDA, Logistic
 from probebook.probes.estimators import PairProbe
 from probebook.probes.loss_probe import LossProbe
 from probebook.probes.normalisation import AnswerMeans, Normalisation
@@ -61,25 +61,14 @@ def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | No
     if about is None:
         about = getattr(probe, "about_", {})
     about = _as_json(dict(about), "about")
-    header: dict[str, Any] = {
-        "kind": type(probe).__name__,
-        "settings": settings,
-        "fitted": scalars,
-        "about": about,
-    }
+    header = {"kind": type(probe).__name__, "settings": settings, "fitted": scalars, "about": about}
     PROBE.check_destination(Path(path))
     tensors = {"direction": probe.direction_, **vars(probe._normalisation)}
     means = probe._answer_means
-    if means:  # A reader of version 1 would ignore them.
-        header["format_version"] = 2
+    if means:
         tensors |= {"answers": means.answers, "answer_means": means.means}
     if hasattr(probe, "class_difference_"):
         tensors["class_difference"] = probe.class_difference_
-    if isinstance(probe, Baseline):
-        header["format_version"] = 3
-    if "pool" in about or "messages" in about or isinstance(about.get("files"), list):
-        # A reader of version 3 would apply the probe to other states than it was fitted on.
-        header["format_version"] = 4
     if isinstance(probe, GPPProbe):
         tensors |= probe._observations
     PROBE.write(Path(path), header, tensors)

@@ -25,14 +25,12 @@ class Format:
     Attributes:
         noun: What messages call such a file.
         key: The metadata entry that holds the header. It tells the kinds of file apart.
-        version: The format version that a file gets, unless its header asks for a later one.
-        newest: The latest version that can be read.
+        version: The format version that is written. It and all earlier ones are read.
     """
 
     noun: str
     key: str
     version: int
-    newest: int = 1
 
     def write(self, path: Path, header: Mapping[str, Any], tensors: Tensors) -> None:
         """Write the file whole or not at all, and add the version and checksum to its header."""
@@ -77,10 +75,10 @@ class Format:
             raise ProbebookError(
                 f"{path} is damaged or is not {self.noun} ({first_line(error)})."
             ) from None
-        if version not in range(1, self.newest + 1):
+        if version not in range(1, self.version + 1):
             raise ProbebookError(
                 f"{path} has format version {version}, and this probebook reads version "
-                f"{self.newest}. Upgrade probebook."
+                f"{self.version}. Upgrade probebook."
             )
         return header
 
@@ -94,9 +92,9 @@ class Format:
             raise ProbebookError(f"{path} exists and is not {self.noun}. Choose another.") from None
 
 
-ACTIVATIONS = Format("an activation file", "probebook", 1, newest=3)
+ACTIVATIONS = Format("an activation file", "probebook", 3)
 EMBEDDINGS = Format("a file of image embeddings", "probebook.embeddings", 1)
-PROBE = Format("a saved probe", "probebook.probe", 1, newest=4)
+PROBE = Format("a saved probe", "probebook.probe", 4)
 KNOWING = Format("a recording of cities and replies", "probebook.knowing", 1)
 _CACHED = Format("an entry of the cache", "probebook.cached", 1)
 

@@ -44,15 +44,15 @@ def scored(run, model, *flags):
 def test_the_states_are_those_of_each_text_alone(run, tiny, files, tmp_path, kind):
     model = tiny(kind)
     plain = [pb.extract(model, texts(verb), layer=1) for verb in ("is not", "is")]
-    for flags, expected, version in (
-        ([], plain[1], 2),
-        (["--negations", "not.csv"], np.stack(plain, 1)[:, None], 1),
+    for flags, expected in (
+        ([], plain[1]),
+        (["--negations", "not.csv"], np.stack(plain, 1)[:, None]),
     ):
         extract(run, model, *flags)
         X, y, *_ = pb.load_activations("states", layer=1)
         np.testing.assert_allclose(X, expected, atol=1e-3)
         assert y.tolist() == [0, 1] * 16
-        assert ACTIVATIONS.header(tmp_path / "states")["format_version"] == version
+        assert ACTIVATIONS.header(tmp_path / "states")["format_version"] == 3
         assert run("audit", "states", "--model", model)[0] == 0
     (tmp_path / "not.csv").write_text((tmp_path / "not.csv").read_text().replace("cat", "mat"))
     assert run("audit", "states", "--model", model)[0] == 1
@@ -76,7 +76,7 @@ def test_gpp_is_fitted_saved_and_scored_with_its_measures(run, tiny, files, tmp_
     errors = run("fit", "states", "--layer", "all", "--method", "gpp", "--out", "probe")[2]
     layer = pb.load_probe("probe").about_["layer"]
     assert f"Layer {layer} is the best of the 3" in errors
-    assert PROBE.header(tmp_path / "probe")["format_version"] == 3
+    assert PROBE.header(tmp_path / "probe")["format_version"] == 4
     A, y, train, _ = pb.load_activations("states", layer=layer)
     z = (A - A[train].mean(0)) / A[train].std(0)
     expected = pb.GPP().fit(z[train], y[train]).measures(z)

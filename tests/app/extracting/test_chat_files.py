@@ -82,7 +82,7 @@ def test_pairs_are_averaged_over_their_own_tokens(model, extract, run, pairs_fil
     positive = pairs_file.read_text().splitlines()[1].split(",")[1]
     last = extract(model, pairs_file)
     assert not {"pool", "messages"} & last.provenance.keys()
-    assert ACTIVATIONS.header(tmp_path / "out")["format_version"] == 1
+    assert ACTIVATIONS.header(tmp_path / "out")["format_version"] == 3
     pairs = stored_pairs(last, str(pairs_file), DataOptions())
     assert last.content_keys == [pair.content_keys for pair in pairs]
 

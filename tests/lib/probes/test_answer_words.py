@@ -77,9 +77,9 @@ def test_the_commands_keep_it(worded, run, tmp_path, monkeypatch, caplog):
     assert (pca("--normalise", "answer") > 0.8, caplog.text) == (True, "")
     assert (pca() < 0.65, "--normalise answer removes it" in caplog.text) == (True, True)
     assert pb.compare(X, y, answer_order=order, epochs=2)["accuracy"][5] > 0.8
-    for way, version in (("side", 1), ("answer", 2)):
+    for way in ("side", "answer"):
         assert run("fit", "a.npz", "--normalise", way, "--out", "p")[0] == 0
-        assert PROBE.header(tmp_path / "p")["format_version"] == version
+        assert PROBE.header(tmp_path / "p")["format_version"] == 4
     expected = pb.MD("auto").fit(X[:240], y[:240], order[:240]).project(X, order)
     np.testing.assert_allclose(pb.load_probe("p").project(X, order), expected)
     run("export", "p", "--out", "raw.npz")

@@ -85,12 +85,11 @@ def test_a_file_whose_keys_were_sorted_as_numbers_opens(keys, probe, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("about", "version"),
-    [({"pool": "mean"}, 4), ({"messages": "chat"}, 4), ({"files": ["a", "b"]}, 4), ({"a": 1}, 1)],
+    "about", [{"pool": "mean"}, {"messages": "chat"}, {"files": ["a", "b"]}, {"a": 1}]
 )
-def test_a_probe_that_older_releases_would_misread_has_version_4(about, version, probe, tmp_path):
+def test_every_probe_is_written_as_version_4(about, probe, tmp_path):
     pb.save_probe(probe, tmp_path / "p", about)
-    assert PROBE.header(tmp_path / "p")["format_version"] == version
+    assert PROBE.header(tmp_path / "p")["format_version"] == 4
     loaded = pb.load_probe(tmp_path / "p")
     assert loaded.about_ == about
     assert export_arrays(loaded).get("pool") == about.get("pool")
