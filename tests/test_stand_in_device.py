@@ -13,7 +13,7 @@ import probebook as pb
 from probebook.extraction.model import Model
 from probebook.settings import DEVICE
 from probebook_app.steering.interventions import Push
-from probebook_app.steering.verdicts import Question, TrueFalseTask
+from probebook_app.steering.true_false import Question, TrueFalseTask
 
 CARD = torch.device("xpu:0")  # Not "cuda", for which libraries would call the driver.
 TEXTS = ["the cat sat", "a very good dog ran under the tree"]
@@ -165,7 +165,7 @@ def test_steering_of_generate(check, tiny, tokens):
     check(job)
 
 
-def test_verdicts(check, tiny):
+def test_true_false_answers(check, tiny):
     folder = tiny("llama")
     question = Question(" is it", ("no", "yes"), [("the cat sat", 1)])
     pushes = [Push(VECTOR), Push(VECTOR, ablate=True)]

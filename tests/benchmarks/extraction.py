@@ -63,8 +63,8 @@ def best_times(contenders, turns):
 
 
 def beside_floor(ratio, floor):
-    verdict = "holds" if ratio >= floor else "BROKEN"
-    return f"{ratio:.2f} times as fast; the floor of {floor:.2f} {verdict}"
+    outcome = "holds" if ratio >= floor else "BROKEN"
+    return f"{ratio:.2f} times as fast; the floor of {floor:.2f} {outcome}"
 
 
 def ours(model, pairs):

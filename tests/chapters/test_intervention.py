@@ -12,7 +12,7 @@ from probebook.extraction.model import Model
 from probebook.probes.baselines import Logistic
 from probebook.recorded import truth
 from probebook_app.steering.interventions import Push
-from probebook_app.steering.verdicts import Question, TrueFalseTask
+from probebook_app.steering.true_false import Question, TrueFalseTask
 
 MANUAL = Path(__file__).parents[2] / "book/manual/steering.md"
 

@@ -127,7 +127,7 @@ def export(arguments: Namespace) -> None:
 
 
 def steer(arguments: Namespace) -> None:
-    """Push the model along a saved probe's direction, and report the change in its verdicts."""
+    """Push the model along a saved probe's direction, and report the change in its answers."""
     _check_steering_flags(arguments)
     with printing_to_stderr():
         heading, frame, model_name = _steering_report(arguments)
@@ -141,7 +141,7 @@ def steer(arguments: Namespace) -> None:
     if untouched["low"] <= 0.5:
         notify(
             f"Untouched, {model_name} cannot be shown to do this task: its accuracy of "
-            f"{untouched['accuracy']:.2f} is not clearly above chance. So a changed verdict is no "
+            f"{untouched['accuracy']:.2f} is not clearly above chance. So a changed answer is no "
             "sign that it uses this direction to judge truth. Try more --rows, another "
             "--question, or a larger model."
         )
@@ -155,7 +155,7 @@ def _steering_report(arguments: Namespace) -> tuple[str, "pd.DataFrame", str]:
     from probebook_app.extracting.jobs import LengthFilter, extract_states
     from probebook_app.probing.applying import difference_of_means, doubt_about_seen
     from probebook_app.steering.experiment import choose_rows, measure, statement_of
-    from probebook_app.steering.verdicts import Question, TrueFalseTask
+    from probebook_app.steering.true_false import Question, TrueFalseTask
 
     probe, about, options = _load_probe(arguments)
     source = _open_rows(arguments.data, about, options)
@@ -173,11 +173,11 @@ def _steering_report(arguments: Namespace) -> tuple[str, "pd.DataFrame", str]:
     if last in task.layers:
         raise ProbebookError(
             f"Layer {last} is the last, so no later token reads it, and a push there cannot reach "
-            f"the verdict. Fit the probe at a middle layer, such as {last * 3 // 5}, or give "
+            f"the answer. Fit the probe at a middle layer, such as {last * 3 // 5}, or give "
             "--layers below the last."
         )
     if model.chat_template:
-        notify("The probe read the chat format, but the verdicts are asked for in plain text.")
+        notify("The probe read the chat format, but the answers are asked for in plain text.")
     statements = [statement_of(pair) for pair in rows]
     labels = np.array([pair.label for pair in rows])
     fewest = min(len(tokens) for tokens in model.tokenize(statements, special=False))

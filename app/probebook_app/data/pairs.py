@@ -1,4 +1,4 @@
-"""The contrast pair, which may also hold a single statement, and a probe's verdict on it."""
+"""The contrast pair, which may also hold a single statement, and a probe's answer to it."""
 
 import os
 import random

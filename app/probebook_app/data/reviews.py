@@ -66,7 +66,7 @@ _CONCESSIONS = (
         "I had read great things about it",
     ),
 )
-_VERDICTS = (
+_OPINIONS = (
     (
         "it broke within a week",
         "it feels cheap and flimsy",
@@ -116,7 +116,7 @@ def rows() -> list[Row]:
     labels: dict[str, int] = {}
     while len(labels) < SIZE:
         label = len(labels) % 2
-        body = choose(_VERDICTS[label])
+        body = choose(_OPINIONS[label])
         if len(labels) % 3 == 2:
             body = f"{choose(_CONCESSIONS[1 - label])}, but {body}"
         opening = choose(_OPENINGS).format(choose(_PRODUCTS))

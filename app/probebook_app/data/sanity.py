@@ -330,27 +330,27 @@ def report_label_meanings(source: Source, pairs: Sequence[Pair]) -> None:
     example, side = labelled[0]
     texts = [_shortened(text) for text in example.texts[0]]
     if example.single:
-        verdict = f"{texts[0]!r} is {TRUTHS[side]}"
+        meaning = f"{texts[0]!r} is {TRUTHS[side]}"
     else:
-        verdict = f"{texts[side]!r} is true and {texts[1 - side]!r} is false"
-    notify(f"{source.name}: in row {example.row + 1}, {verdict}.")
+        meaning = f"{texts[side]!r} is true and {texts[1 - side]!r} is false"
+    notify(f"{source.name}: in row {example.row + 1}, {meaning}.")
 
 
 def _describe_pick(source: Source, label: str, index: int, count: int) -> str:
     """Describe one pick, as in "the label '1' picks 'Yes' (2 rows)"."""
     recipe = source.recipe
     if recipe.whole_column:
-        verdict = f"means {TRUTHS[index]}"
+        meaning = f"means {TRUTHS[index]}"
     elif recipe.templates:
         words = dict.fromkeys(repr(answers[index].strip()) for answers in recipe.answer_sets)
-        verdict = f"picks {' or '.join(words)}"
+        meaning = f"picks {' or '.join(words)}"
     else:
-        verdict = f"picks the {HALVES[index]} statement"
+        meaning = f"picks the {HALVES[index]} statement"
     shown = repr(_shortened(label))
     names = {str(k): name for k, name in enumerate(recipe.label_names)}
     if label in names:
         shown += f" ({names[label]})"
-    return f"the label {shown} {verdict} ({count_rows(count)})"
+    return f"the label {shown} {meaning} ({count_rows(count)})"
 
 
 def _inversion_warning(source: Source, picks: Sequence[tuple[str, int]]) -> str | None:

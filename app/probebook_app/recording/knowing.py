@@ -31,7 +31,7 @@ from probebook_app.extracting.audit import Audit
 from probebook_app.extracting.jobs import model_from_provenance
 from probebook_app.options import ExtractionOptions
 from probebook_app.steering.interventions import Push
-from probebook_app.steering.verdicts import Question, TrueFalseTask
+from probebook_app.steering.true_false import Question, TrueFalseTask
 
 # The files that the rows come from, each with the repository that has it.
 _FILES = {

@@ -30,7 +30,7 @@ from probebook_app.extracting.jobs import extract_pairs, model_from_provenance
 from probebook_app.options import DataOptions, ExtractionOptions
 from probebook_app.steering.experiment import statement_of
 from probebook_app.steering.interventions import INTERVENTIONS, Interventions
-from probebook_app.steering.verdicts import TOLERANCES, Question, TrueFalseTask
+from probebook_app.steering.true_false import TOLERANCES, Question, TrueFalseTask
 
 _PROBES = {
     "CCS": CCS(random_state=recorded.SEED, device="cpu"),
@@ -163,7 +163,7 @@ def _pushes(run: truth.Run, directions: Sequence[str]) -> Iterator[tuple[str, fl
 def _intervene(
     model: Model, sources: dict[str, Source], stored: dict[str, Activations], path: Path
 ) -> None:
-    """Push the test statements of every run along every direction, and write the verdicts."""
+    """Push the test statements of every run along every direction, and write the answers."""
     trained_on = stored[truth.TRAINED_ON]
     vectors = _vectors(model, trained_on)
     about = {name: trained_on.provenance[name] for name in _PROVENANCE} | {

@@ -15,7 +15,7 @@ from probebook_app.data.pairs import Pair
 from probebook_app.data.source import Source
 from probebook_app.probing.applying import seen_in_training
 from probebook_app.steering.interventions import Push
-from probebook_app.steering.verdicts import TrueFalseTask
+from probebook_app.steering.true_false import TrueFalseTask
 
 # An accuracy needs at least this many true statements, and as many false ones.
 FEWEST_OF_A_CLASS = 5
@@ -45,7 +45,7 @@ def choose_rows(
         )
     by_statement = {statement_of(pair): pair for pair in everything if pair.label is not None}
     if not by_statement:
-        raise ProbebookError(f"{source.name} has no labels to judge the model's verdicts by.")
+        raise ProbebookError(f"{source.name} has no labels to judge the model's answers by.")
     distinct = list(by_statement.values())
     shuffled = [distinct[k] for k in np.random.RandomState(seed).permutation(len(distinct))]
 
@@ -69,7 +69,7 @@ def choose_rows(
         raise ProbebookError(
             f"{source.name} has {len(true)} true and {len(false)} false rows that are short enough "
             "and that the probe did not train on, besides four examples. Judging the model's "
-            f"verdicts takes {FEWEST_OF_A_CLASS} of each."
+            f"answers takes {FEWEST_OF_A_CLASS} of each."
         )
     return examples, false[:of_each] + true[:of_each]
 
@@ -82,7 +82,7 @@ def measure(
     strengths: Sequence[float],
     seed: int,
 ) -> pd.DataFrame:
-    """Measure what `vector` does to the verdicts, beside random directions of the same length.
+    """Measure what `vector` does to the answers, beside random directions of the same length.
 
     There is a row for the untouched model, one for each strength, and one for the ablation.
     """

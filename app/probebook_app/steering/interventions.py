@@ -22,7 +22,7 @@ class Push(NamedTuple):
 
 @dataclass(frozen=True)
 class Interventions:
-    """A model's recorded verdicts on statements, under pushes along several directions.
+    """A model's recorded answers on statements, under pushes along several directions.
 
     `about["runs"][run]["pushes"]` lists (direction, strength). The direction "" is no push, and the
     strength None is an ablation.

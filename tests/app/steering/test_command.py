@@ -11,7 +11,7 @@ import transformers
 import probebook as pb
 from probebook_app.data.pairs import Pair
 from probebook_app.steering import experiment
-from probebook_app.steering.verdicts import TrueFalseTask
+from probebook_app.steering.true_false import TrueFalseTask
 
 ANIMALS, VERBS = ["cat", "dog", "bird", "tree"], ["sat", "ran", "flew"]
 SUBJECTS = [f"{a} {b} {c}" for a in ("the", "a") for b in ANIMALS for c in VERBS]

@@ -1,4 +1,4 @@
-"""The model's verdicts under a push: a shared prefix against whole passes through `pb.steer`."""
+"""The model's answers under a push: a shared prefix against whole passes through `pb.steer`."""
 
 import numpy as np
 import pytest
@@ -6,9 +6,9 @@ import torch
 
 import probebook as pb
 from probebook.extraction.model import Model
-from probebook_app.steering import verdicts
+from probebook_app.steering import true_false
 from probebook_app.steering.interventions import Push
-from probebook_app.steering.verdicts import Question, TrueFalseTask
+from probebook_app.steering.true_false import Question, TrueFalseTask
 
 QUESTION = Question(" is it", ("no", "yes"), [("the cat sat", 1), ("a dog flew on the mat", 0)])
 FIRST, SECOND = np.random.default_rng(0).normal(size=(2, 16))
@@ -32,7 +32,7 @@ def by_hand(model, statement, layers, span):
 @pytest.mark.parametrize("name", ["llama", "gpt2", "neo", "bloom", "mistral", "mamba"])
 @pytest.mark.parametrize(("layers", "span"), [([1], 1), ([0, 1], 2)])
 def test_logit_differences_are_those_of_whole_passes(tiny, name, layers, span, monkeypatch):
-    monkeypatch.setattr(verdicts, "_BATCH_TOKENS", 70)  # Three pushes to a batch.
+    monkeypatch.setattr(true_false, "_BATCH_TOKENS", 70)  # Three pushes to a batch.
     model = Model(tiny(name))
     task = TrueFalseTask(model, QUESTION, layers, span)
     for statement in STATEMENTS:
@@ -59,5 +59,5 @@ def test_a_second_run_computes_only_the_new_statements(tiny, private_cache):
     for count in (1, 2):
         task = TrueFalseTask(Model(tiny("llama")), QUESTION, [1], 1)
         leads = task.run(STATEMENTS[:count], PUSHES)
-        assert len(list((private_cache / "verdicts").iterdir())) == count
+        assert len(list((private_cache / "true_false").iterdir())) == count
     assert not np.allclose(task.run(STATEMENTS, PUSHES[::-1]), leads)

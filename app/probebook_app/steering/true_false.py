@@ -25,7 +25,7 @@ from probebook_app.steering.interventions import Push
 
 # The most tokens in one batch, the cached ones included.
 _BATCH_TOKENS = 8192
-# How far, in logits, two ways of computing one verdict may differ by rounding.
+# How far, in logits, two ways of computing one answer may differ by rounding.
 TOLERANCES = {"float32": 2e-3, "float16": 0.1, "bfloat16": 0.5}
 
 
@@ -61,7 +61,7 @@ class TrueFalseTask:
     def __init__(self, model: Model, question: Question, layers: Sequence[int], span: int) -> None:
         if model.kind != "decoder" or not model.has_lm_head:
             raise ProbebookError(
-                f"{model.name} cannot be asked for verdicts: that takes a decoder-only model with "
+                f"{model.name} cannot be asked for answers: that takes a decoder-only model with "
                 "a language-model head. In Python, pb.steer takes other kinds too."
             )
         self.model = model
@@ -113,7 +113,7 @@ class TrueFalseTask:
         rows = []
         for statement in tqdm(statements, model.name, unit=" statements", delay=1, smoothing=0):
             key = digest([settings, self.tokens(statement)])
-            path = cache_folder("verdicts") / f"{key}.safetensors"
+            path = cache_folder("true_false") / f"{key}.safetensors"
             entry = read_cached(path)
             if not entry:
                 entry = {"differences": self.logit_differences(statement, pushes)}
