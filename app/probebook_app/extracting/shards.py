@@ -15,6 +15,7 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
+from probebook import extraction
 from probebook.disk import cache_folder, digest, source_digest, writing
 from probebook.extraction.batching import Outputs, longest_first, progress_bar
 from probebook.extraction.model import Model
@@ -25,8 +26,10 @@ from probebook.store.tensorfile import Tensors, read_cached, write_cached
 EXTRACTOR_VERSION = 2
 SHARD_SIZE = 48
 
-# Taken on import, so that it describes the code that runs even if a file is edited meanwhile.
-_SOURCE_DIGEST = source_digest(Path(__file__).parent)
+# The code that a shard depends on: this folder, and the library's extraction. The digest is taken
+# on import, so that it describes the code that runs even if a file is edited meanwhile.
+_SOURCES = (__file__, extraction.__file__)
+_SOURCE_DIGEST = digest([source_digest(Path(file).parent) for file in _SOURCES])
 
 ModelForward = Callable[[Model, list[Any]], Outputs]
 
@@ -47,8 +50,8 @@ def run_in_shards(
     Args:
         model: The model to pass to `forward`.
         forward: Computes named tensors from the model and a batch of inputs.
-        tokens_of: Gives the token ids of the kth input, or its `Reading`. A shard's cache key holds
-            these, so templates, seeds and tokenizers need no place in it.
+        tokens_of: Gives the tokens of the kth input. A shard's cache key holds these, so
+            templates, seeds and tokenizers need no place in it.
         lengths: The number of tokens in each input.
         task: Says what `forward` computes, for the cache key. JSON must be able to hold it.
         cache: Whether to read and write shards in the cache.
@@ -101,7 +104,7 @@ def _compute_shard(
 
 
 def _software_digest(model: Model) -> str:
-    """Return a digest of this package's source, the libraries and the kind of device, here."""
+    """Return a digest of the extractor's source, the libraries and the kind of device, here."""
     libraries = [torch.__version__, transformers.__version__]
     if model.has_adapter:
         libraries.append(version("peft"))

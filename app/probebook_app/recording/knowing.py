@@ -5,6 +5,7 @@ See the manual's file formats.
 
 import unicodedata
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,19 +20,19 @@ from sklearn.pipeline import make_pipeline
 from tqdm import tqdm
 
 from probebook import recorded
-from probebook.disk import cache_folder, digest
+from probebook.disk import digest, file_digest
 from probebook.errors import ProbebookError
 from probebook.extraction.model import Model
 from probebook.extraction.states import extract
 from probebook.hardware import describe_device
 from probebook.probes.inputs import Floats
 from probebook.recorded import truth
-from probebook.store.tensorfile import KNOWING, Tensors, read_cached, write_cached
+from probebook.store.tensorfile import KNOWING, Tensors, cached
 from probebook_app.extracting.audit import Audit
 from probebook_app.extracting.jobs import model_from_provenance
 from probebook_app.options import ExtractionOptions
 from probebook_app.steering.interventions import Push
-from probebook_app.steering.true_false import Question, TrueFalseTask
+from probebook_app.steering.true_false import SOURCE_DIGEST, Question, TrueFalseTask
 
 # The files that the rows come from, each with the repository that has it.
 _FILES = {
@@ -45,6 +46,8 @@ _SPELT_OTHERWISE = ("Diyarbakır", "Göteborg", "Teni")
 # The number of texts that are read, and cached, together.
 _BLOCK = 40
 _TOLERANCE = 1e-3
+# The code that a block depends on: this file, and all that asks the model.
+_SOURCE_DIGEST = digest([file_digest(Path(__file__)), SOURCE_DIGEST])
 
 
 # The rows
@@ -157,16 +160,11 @@ def _in_blocks(
     read: Callable[[Model, Sequence[str]], Tensors], model: Model, texts: list[str]
 ) -> Tensors:
     """Apply `read` to a block of texts at a time. Each block is cached, so a killed run resumes."""
+    settings = [_SOURCE_DIGEST, model.revision, model.dtype, truth.READ_AT, truth.EXAMPLES]
     blocks = []
     for start in tqdm(range(0, len(texts), _BLOCK), model.name, unit=" blocks", delay=1):
         block = texts[start : start + _BLOCK]
-        key = digest([model.revision, model.dtype, truth.READ_AT, truth.EXAMPLES, block])
-        path = cache_folder("knowing") / f"{key}.safetensors"
-        entry = read_cached(path)
-        if not entry:
-            entry = read(model, block)
-            write_cached(path, entry)
-        blocks.append(entry)
+        blocks.append(cached("knowing", [settings, block], partial(read, model, block)))
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ import transformers
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from probebook.disk import cache_folder, digest, source_digest
+from probebook import extraction, steering
+from probebook.disk import digest, source_digest
 from probebook.errors import ProbebookError
 from probebook.extraction.architecture import cache_argument, forward_arguments
 from probebook.extraction.batching import is_out_of_memory
@@ -20,13 +22,16 @@ from probebook.extraction.model import Model
 from probebook.extraction.pairs import shared_prefix_length
 from probebook.probes.inputs import Floats
 from probebook.steering.hooks import find_sites, hooked, make_push, steer
-from probebook.store.tensorfile import read_cached, write_cached
+from probebook.store.tensorfile import Tensors, cached
 from probebook_app.steering.interventions import Push
 
 # The most tokens in one batch, the cached ones included.
 _BATCH_TOKENS = 8192
 # How far, in logits, two ways of computing one answer may differ by rounding.
 TOLERANCES = {"float32": 2e-3, "float16": 0.1, "bfloat16": 0.5}
+# The code that an answer depends on, as it was on import: this folder, and two of the library's.
+_SOURCES = (__file__, extraction.__file__, steering.__file__)
+SOURCE_DIGEST = digest([source_digest(Path(file).parent) for file in _SOURCES])
 
 
 @dataclass(frozen=True)
@@ -104,26 +109,26 @@ class TrueFalseTask:
         model = self.model
         settings = digest(
             [
-                [source_digest(Path(__file__).parent), torch.__version__, transformers.__version__],
+                [SOURCE_DIGEST, torch.__version__, transformers.__version__],
                 [model.revision, model.base.revision, model.dtype, model.device.type],
                 [self.layers, self._pushed.start, self._pushed.stop, self._answer_ids],
                 [[push.vector.tolist(), push.ablate] for push in pushes],
             ]
         )
+
+        def compute(statement: str) -> Tensors:
+            differences = self.logit_differences(statement, pushes)
+            if not np.isfinite(differences).all():
+                raise ProbebookError(
+                    f"{model.name} gave logits that are NaN or infinite. Push less hard, or "
+                    "use the dtype float32 or bfloat16."
+                )
+            return {"differences": differences}
+
         rows = []
         for statement in tqdm(statements, model.name, unit=" statements", delay=1, smoothing=0):
-            key = digest([settings, self.tokens(statement)])
-            path = cache_folder("true_false") / f"{key}.safetensors"
-            entry = read_cached(path)
-            if not entry:
-                entry = {"differences": self.logit_differences(statement, pushes)}
-                if not np.isfinite(entry["differences"]).all():
-                    raise ProbebookError(
-                        f"{model.name} gave logits that are NaN or infinite. Push less hard, or "
-                        "use the dtype float32 or bfloat16."
-                    )
-                write_cached(path, entry)
-            rows.append(entry["differences"])
+            key = [settings, self.tokens(statement)]
+            rows.append(cached("true_false", key, partial(compute, statement))["differences"])
         return np.array(rows)
 
     def logit_differences(self, statement: str, pushes: Sequence[Push]) -> Floats:

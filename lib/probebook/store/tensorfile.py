@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from probebook.disk import atomic_file, check_writable
+from probebook.disk import atomic_file, cache_folder, check_writable, digest
 from probebook.errors import ProbebookError, first_line
 
 Tensors = dict[str, NDArray[Any]]
@@ -97,6 +97,16 @@ EMBEDDINGS = Format("a file of image embeddings", "probebook.embeddings", 1)
 PROBE = Format("a saved probe", "probebook.probe", 4)
 KNOWING = Format("a recording of cities and replies", "probebook.knowing", 1)
 _CACHED = Format("an entry of the cache", "probebook.cached", 1)
+
+
+def cached(folder: str, key: Any, compute: Callable[[], Tensors]) -> Tensors:
+    """Return the cache's entry for `key`, which JSON must hold. Compute and store a missing one."""
+    path = cache_folder(folder) / f"{digest(key)}.safetensors"
+    entry = read_cached(path)
+    if not entry:
+        entry = compute()
+        write_cached(path, entry)
+    return entry
 
 
 def read_cached(path: Path) -> Tensors:

@@ -61,3 +61,11 @@ def test_a_second_run_computes_only_the_new_statements(tiny, private_cache):
         leads = task.run(STATEMENTS[:count], PUSHES)
         assert len(list((private_cache / "true_false").iterdir())) == count
     assert not np.allclose(task.run(STATEMENTS, PUSHES[::-1]), leads)
+
+
+def test_an_edit_of_the_source_computes_the_answers_again(tiny, private_cache, monkeypatch):
+    task = TrueFalseTask(Model(tiny("llama")), QUESTION, [1], 1)
+    task.run(STATEMENTS[:1], PUSHES)
+    monkeypatch.setattr(true_false, "SOURCE_DIGEST", "edited")
+    task.run(STATEMENTS[:1], PUSHES)
+    assert len(list((private_cache / "true_false").iterdir())) == 2
