@@ -24,7 +24,6 @@ datasets: list[str] = recorded.GRID_DATASETS  # benchmarks, hub datasets or file
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
-smr_mean: str = "square-mean-root"  # not used here
 md_solver: str = "exact"  # or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0

@@ -12,7 +12,6 @@
 
 # %% tags=["parameters"]
 epochs: int = 1000
-repeats: int = 12  # not used here
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]

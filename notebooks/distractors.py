@@ -20,9 +20,6 @@ layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 normalise: str = "side"  # or "answer", to centre each half by its answer word first
 methods: list[str] = []  # your own, each as "FILE.py:NAME"
-lambda_scale: str = "authors"  # not used here
-smr_mean: str = "square-mean-root"  # not used here
-md_solver: str = "exact"  # not used here
 epochs: int = 1000
 seed: int = 0
 

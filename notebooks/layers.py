@@ -13,11 +13,6 @@ datasets: list[str] = []  # several, in place of `data`
 layer: int = -1  # the layer to compare the chosen one with
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 normalise: str = "side"  # or "answer", to centre each half by its answer word first
-lambda_scale: str = "authors"  # not used here
-smr_mean: str = "square-mean-root"  # not used here
-md_solver: str = "exact"  # not used here
-epochs: int = 1000  # not used here
-seed: int = 0  # not used here
 
 # %% tags=["needs", "hide-input"]
 import pandas as pd

@@ -19,7 +19,6 @@ layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 normalise: str = "side"  # or "answer", to centre each half by its answer word first
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
-smr_mean: str = "square-mean-root"  # not used here
 md_solver: str = "exact"  # MD-Acc's, or "gradient", as in the paper
 epochs: int = 1000
 seed: int = 0

@@ -12,8 +12,6 @@
 
 # %% tags=["parameters"]
 lambda_scale: str = "authors"  # "authors", as in the paper's tables, or "text", as in equation 6
-smr_mean: str = "square-mean-root"  # not used here
-md_solver: str = "exact"  # not used here
 epochs: int = 1000
 seed: int = 0
 

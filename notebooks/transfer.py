@@ -19,10 +19,6 @@ layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 normalise: str = "side"  # or "answer", to centre each half by its answer word first
 repeats: int = 12  # draws of the labelled pairs
-lambda_scale: str = "authors"  # not used here
-smr_mean: str = "square-mean-root"  # not used here
-md_solver: str = "exact"  # not used here
-epochs: int = 1000  # not used here
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]

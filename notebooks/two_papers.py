@@ -21,9 +21,6 @@ normalise: str = "side"  # or "answer", to centre each half by its answer word f
 eps: float = 0.1  # the prior is about Beta(eps, eps)
 strength: float = 5.0  # the counts that one observation adds
 repeats: int = 12
-lambda_scale: str = "authors"  # not used here
-smr_mean: str = "square-mean-root"  # not used here
-md_solver: str = "exact"  # not used here
 epochs: int = 1000
 seed: int = 0
 

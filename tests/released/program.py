@@ -8,14 +8,15 @@ import inspect
 import io
 import json
 import pickle
+import runpy
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from sklearn.pipeline import make_pipeline
 
 import probebook as pb
-from probebook_app.cli import main
 
 
 def arrays():
@@ -57,8 +58,14 @@ def answers(name, estimator):
 
 
 def command(*words):
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        assert main(list(map(str, words))) == 0
+    with (
+        mock.patch.object(sys, "argv", ["probebook", *map(str, words)]),
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+    ):
+        try:
+            runpy.run_module("probebook", run_name="__main__")
+        except SystemExit as stop:
+            assert not stop.code, words
     return printed.getvalue()
 
 

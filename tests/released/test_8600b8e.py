@@ -31,6 +31,17 @@ EXPECTED = json.loads((STORED / "answers.json").read_text())
 DECLARED = json.loads((STORED / "declared.json").read_text())
 PICKLES = pickle.loads((STORED / "pickles.pickle").read_bytes())
 FITTED_IN_PYTHON = [name for name in PICKLES if name not in program.FITS]
+OF_THE_PROTOCOL = ["lambda_scale", "smr_mean", "md_solver"]
+NEVER_READ = {
+    **dict.fromkeys(["agreement", "answer_word", "no_labels"], ("smr_mean",)),
+    **dict.fromkeys(["differences", "distractors", "hyperplane"], OF_THE_PROTOCOL),
+    **dict.fromkeys(["result", "two_papers"], OF_THE_PROTOCOL),
+    "confirmation": ["repeats"],
+    "layers": [*OF_THE_PROTOCOL, "epochs", "seed"],
+    "mechanism": ["lambda_scale", "smr_mean"],
+    "templates": ["smr_mean", "md_solver"],
+    "transfer": [*OF_THE_PROTOCOL, "epochs"],
+}
 
 EXACT = 1e-6  # The same arithmetic in float64, perhaps in another order.
 FLOAT32 = 1e-3  # A forward pass, twenty steps of training, or the search for GPP's prior.
@@ -111,9 +122,10 @@ def test_every_flag_keeps_its_values_and_default(command):
 
 
 @pytest.mark.parametrize("notebook", DECLARED["parameters"])
-def test_every_notebook_keeps_its_parameters_and_defaults(notebook):
+def test_every_notebook_keeps_the_parameters_that_it_read(notebook):
     now = parameters(NOTEBOOKS / f"{notebook}.py")
-    released = DECLARED["parameters"][notebook]
+    declared = DECLARED["parameters"][notebook]
+    released = {key: declared[key] for key in declared if key not in NEVER_READ.get(notebook, [])}
     assert {name: now[name] for name in released} == released
 
 

@@ -47,7 +47,9 @@ def test_every_flag_notebook_and_parameter_is_still_there():
             f for action in commands[name]._actions for f in action.option_strings
         }
     now = {chapter.name: chapter.resolve({}) for chapter in chapters.all_chapters()}
+    never_read = {"layers": ["epochs", "seed"], "transfer": ["epochs"]}
     for name, defaults in INTERFACE["parameters"].items():
+        defaults = {key: defaults[key] for key in defaults if key not in never_read.get(name, [])}
         assert {parameter: now[name][parameter] for parameter in defaults} == defaults, name
 
 

@@ -9,14 +9,16 @@ import inspect
 import io
 import json
 import pickle
+import runpy
+import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 from sklearn.pipeline import make_pipeline
 
 import probebook as pb
-from probebook_app.cli import main
 
 STORED = Path(__file__).with_name("stored")
 MODEL = STORED / "model"
@@ -70,8 +72,14 @@ def arrays(kind):
 
 
 def command(*words):
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        assert main([str(word) for word in words]) == 0
+    with (
+        mock.patch.object(sys, "argv", ["probebook", *map(str, words)]),
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+    ):
+        try:
+            runpy.run_module("probebook", run_name="__main__")
+        except SystemExit as stop:
+            assert not stop.code, words
     return printed.getvalue()
 
 
