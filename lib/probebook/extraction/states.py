@@ -21,15 +21,9 @@ import torch
 from torch import Tensor, nn
 
 from probebook.errors import ProbebookError, notify
-from probebook.extraction import architecture
+from probebook.extraction import architecture, batching
 from probebook.extraction.arguments import are_images, list_inputs, list_layers, open_model
-from probebook.extraction.batching import (
-    RUNS_ALONE,
-    Outputs,
-    in_groups,
-    is_out_of_memory,
-    progress_bar,
-)
+from probebook.extraction.batching import Outputs
 from probebook.extraction.chats import check_chat
 from probebook.extraction.images import extract_images
 from probebook.extraction.model import Model, Reading, Shortcuts
@@ -114,7 +108,7 @@ def extract(
     # Each batch is pooled as it runs, so the states of its other tokens are not kept.
     run = partial(pooled_states, opened, layers=layers, pool=pool)
     found: list[Any] = [None] * len(readings)
-    with opened.in_use(), progress_bar(sum(lengths), opened.name) as bar:
+    with opened.in_use(), batching.progress_bar(sum(lengths), opened.name) as bar:
         for indices, outputs in opened.batcher.batches(run, readings, lengths, bar):
             for index, states in zip(indices, outputs[chosen_part].numpy(), strict=True):
                 if pool is None:  # Leave the padding behind. A view would hold on to it.
@@ -194,7 +188,7 @@ def run_batch(
 
     if shortcuts.padding:
         return run(readings)
-    return in_groups(run, readings, key=lambda reading: len(reading.ids))
+    return batching.in_groups(run, readings, key=lambda reading: len(reading.ids))
 
 
 def pad(model: Model, readings: Sequence[Reading]) -> tuple[Tensor, Tensor]:
@@ -329,24 +323,25 @@ def pool_layers(
             raise ProbebookError(
                 f"Layer {layer} of {model.name} is not one state for each token. Ask for another."
             )
-        rows = [_pool(row, one, pool, width) for row, one in zip(states, readings, strict=True)]
-        pooled.append(torch.stack(rows).float().cpu())
+        pooled.append(_pool(states, readings, pool, width).float().cpu())
     if len({states.shape for states in pooled}) > 1:
         raise ProbebookError(f"The layers of {model.name} differ in width. Ask for one.")
     return torch.stack(pooled, dim=-2)
 
 
-def _pool(states: Tensor, reading: Reading, pool: str | None, width: int) -> Tensor:
-    """Reduce one input's states, `(tokens, d)`, to its last token's or the mean of its own.
+def _pool(states: Tensor, readings: Sequence[Reading], pool: str | None, width: int) -> Tensor:
+    """Reduce one layer to `(inputs, d)`: each input's last token, or the mean of its own tokens.
 
-    With no pooling, return those of its own tokens, filled up with zeros to `(width, d)`.
+    With no pooling, return its own tokens' states, filled up with zeros: `(inputs, width, d)`.
     """
     if pool == "last":
-        return states[reading.last % len(reading.ids)]  # Padding may follow, so not index -1.
-    own = states[reading.start : reading.stop]
+        # Padding may follow the last token. Indices on the CPU serve for a layer on any device.
+        positions = torch.tensor([reading.last % len(reading.ids) for reading in readings])
+        return states[torch.arange(len(readings)), positions]
+    own = [states[row, reading.start : reading.stop] for row, reading in enumerate(readings)]
     if pool == "mean":
-        return own.mean(0, dtype=torch.float32)
-    return nn.functional.pad(own, (0, 0, 0, width - len(own)))
+        return torch.stack([tokens.mean(0, dtype=torch.float32) for tokens in own])
+    return torch.stack([nn.functional.pad(one, (0, 0, 0, width - len(one))) for one in own])
 
 
 # Which shortcuts are safe for a model
@@ -366,7 +361,7 @@ def safe_shortcuts(
 
     `run` is called like `run_batch`. The model remembers the result, so each trial is made once.
     """
-    if RUNS_ALONE.get():
+    if batching.RUNS_ALONE.get():
         return Shortcuts()
     task = repr([layers, names])
     if task not in model.shortcuts:
@@ -397,7 +392,7 @@ def _try_shortcuts(
         try:
             found = run(model, texts, layers, candidate)
         except Exception as error:  # Each architecture refuses a shortcut in its own way.
-            if is_out_of_memory(error):
+            if batching.is_out_of_memory(error):
                 raise
             return False
         is_finite = all(values.isfinite().all() for values in found.values())
