@@ -317,8 +317,9 @@ def _validate(value: Any, annotation: str, *, strict: bool) -> Any:
     """Return the value as the annotated type, or raise ValueError. Unless `strict`, "3" is 3."""
     from pydantic import PydanticUserError, TypeAdapter  # Imported here to keep --help instant.
 
+    type_as_text: Any = annotation  # pydantic reads it as a forward reference.
     try:
-        return TypeAdapter(annotation).validate_python(value, strict=strict)
+        return TypeAdapter(type_as_text).validate_python(value, strict=strict)
     except PydanticUserError as error:  # The annotation names a type that is not built in.
         raise ValueError(annotation) from error
 
