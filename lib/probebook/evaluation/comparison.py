@@ -142,6 +142,7 @@ def train_and_score(
             if _is_papers(method):
                 found = [_papers_predictions(method, arrays, target) for target in tested_on]
             else:
+                # The outputs are in the order of `_estimator_calls`, which is that of these loops.
                 found = _estimators_predictions(next(outputs), tested_on)
             keeps_its_sign = isinstance(method, str) and method in BASELINES
             predictions[name] = found if keeps_its_sign else _oriented(found, cell, tested_on)
@@ -214,10 +215,10 @@ def train_papers_methods(
     title = "The paper's methods" if progress else ""
     # Workers take seconds to start, which one cell does not repay.
     places: list[Place] = ["threads", "caller"] if len(cells) == 1 else ["workers", "workers"]
-    for number, place in enumerate(places):
+    for round_index, place in enumerate(places):
         owners, calls = [], []
         for k, (pairs, y) in rows.items():
-            for group in rounds[k][number]:
+            for group in rounds[k][round_index]:
                 by_cosine = method_named(group[0]).searches_by_cosine
                 ccs_probes = trained[k]["references"] if by_cosine else None
                 owners.append(k)

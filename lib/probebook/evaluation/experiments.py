@@ -50,7 +50,7 @@ def compare_cells(
         epochs: The length of training, also for your probes that leave it at its default.
         seed: Seeds the probes, also yours where `random_state` is None.
         lambda_scale: For methods given by name, whether MD's λ is on the "authors" scale or that
-            of the paper's "text".
+            of the paper's "text". An `MD` object's λ is always that of the text.
         smr_mean: For those too, SMR's mean. The paper's text has "root-mean-square".
         md_solver: For those too, whether MD is "exact" or trained by "gradient".
         scheduler: The address of a Dask scheduler to train on.

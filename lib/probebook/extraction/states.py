@@ -147,7 +147,7 @@ def tokenize(model: Model, items: Sequence[Any], pool: str | None) -> list[Readi
     return readings
 
 
-# 2. Batch. The model's `Batcher` has chosen inputs of similar length, as many as fit in memory.
+# 2. Run one batch through steps 3 and 4. The `Batcher` has chosen inputs of similar length.
 
 
 @torch.no_grad()  # Under `inference_mode`, what a user's model caches could not be trained through.

@@ -283,6 +283,7 @@ class MD(PairProbe):
 
     def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
         if self.solver == "exact":  # The loss is θᵀAθ, so θ is the lowest eigenvector of A.
+            # Equal values of λ are solved once, so restarts cost nothing here.
             return trainer.solved([trainer.exact.solve(lam) for lam in lams])
         lam = trainer.tensor(lams)
 

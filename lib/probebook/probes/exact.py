@@ -53,7 +53,10 @@ class ExactMD:
         return float(ratio / (1 + ratio))
 
     def _loss_matrix(self, lam: float) -> Floats:
-        """Return A. A loss that was edited into one that has no such matrix is refused."""
+        """Return A = (λ − 1)D + λM: the loss, which is linear, applied to the two matrices.
+
+        A loss that was edited into one that has no such matrix is refused.
+        """
         matrix = losses.md(self._D, self._M, lam)
         # The trace is linear, so for a linear loss it does not matter which is applied first.
         loss_of_traces = losses.md(np.trace(self._D), np.trace(self._M), lam)

@@ -80,6 +80,7 @@ class Method:
 
 
 # The comparison, `probebook fit` and saved probes all read this table.
+# A comparison searches for λ, whatever the estimator here has; `fit` uses the estimator as it is.
 METHOD_TABLE = (
     Method("CCS", CCS(), flag="ccs", stream=0),
     Method("MD-CCS", MD(), COSINE_INTERVAL, stream=0),
@@ -153,7 +154,8 @@ def training_rounds(names: Collection[str], protocol: Protocol) -> tuple[list[Gr
     """Return the groups that these methods need, in two rounds. A round's groups can train at once.
 
     A method's group does not depend on what else is asked for, so neither do its random starts.
-    Random draws its starts after CCS, and MD by gradient after both. Any other method is alone.
+    CCS, Random and MD by gradient draw from one random stream, in that order, so asking for one
+    of them trains all. Any other method is alone.
 
     The second round has the searches that need CCS's references. It also has the eigensolvers,
     which hold Python's global lock and would stop the threads of the first.
