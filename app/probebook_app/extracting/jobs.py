@@ -25,13 +25,13 @@ from probebook.extraction.text_checks import check_tokens
 from probebook.hardware import describe_device
 from probebook.settings import SCHEDULER
 from probebook.splits import UNLABELLED
-from probebook.store.activations import Activations
+from probebook.store.activations import EXTRACTOR_VERSION, Activations
 from probebook_app.data.benchmarks import BENCHMARKS
 from probebook_app.data.pairs import Pair
 from probebook_app.data.sampling import Sample, draw
 from probebook_app.data.sanity import check_pairs, note_word_counts
 from probebook_app.data.source import BANANA, Source, open_source
-from probebook_app.extracting.shards import EXTRACTOR_VERSION, run_in_shards
+from probebook_app.extracting.shards import run_in_shards
 from probebook_app.options import ExtractionOptions
 
 # Two answers that have less of the probability than this are not what the model would say.

@@ -20,10 +20,9 @@ from probebook.disk import cache_folder, digest, source_digest, writing
 from probebook.extraction.batching import Outputs, longest_first, progress_bar
 from probebook.extraction.model import Model
 from probebook.parallel import run_tasks
+from probebook.store.activations import EXTRACTOR_VERSION
 from probebook.store.tensorfile import Tensors, read_cached, write_cached
 
-# Raise this whenever a change to the extractor changes what it computes.
-EXTRACTOR_VERSION = 2
 SHARD_SIZE = 48
 
 # The code that a shard depends on: this folder, and the library's extraction. The digest is taken

@@ -20,7 +20,7 @@ from probebook.probes.inputs import Floats, Labels, check_choice
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.recorded import TITLES
 from probebook.splits import UNLABELLED
-from probebook.store.activations import Activations
+from probebook.store.activations import Activations, is_legacy
 
 AnyProbe = TypeVar("AnyProbe", bound=PairProbe)
 Mask = NDArray[np.bool_]
@@ -377,6 +377,12 @@ def _difference_in_origin(first: Cell, second: Cell) -> str:
         pools = one.get("pool", "last"), other.get("pool", "last")
         if pools[0] != pools[1]:
             return f"differ in pooling: {pools[0]} and {pools[1]}. Extract both with one --pool."
+        is_read_otherwise = pools[0] == "mean" or "messages" in one | other
+        if is_read_otherwise and is_legacy(one) != is_legacy(other):
+            return (
+                "were extracted by releases that average tokens and read chats differently. "
+                "Extract the older one again."
+            )
     if first.X.shape[-1] != second.X.shape[-1]:
         return f"have {first.X.shape[-1]} and {second.X.shape[-1]} features."
     return ""

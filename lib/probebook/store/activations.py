@@ -1,7 +1,7 @@
 """The activation file: one model on one data set, as safetensors. See the manual's file formats."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,18 @@ from numpy.typing import NDArray
 
 from probebook.errors import ProbebookError
 from probebook.store.tensorfile import ACTIVATIONS
+
+# Raise this whenever a change to the extractor changes what it computes.
+EXTRACTOR_VERSION = 3
+
+
+def is_legacy(about: Mapping[str, Any]) -> bool:
+    """Tell whether a file or a probe has states from an extractor before version 3.
+
+    Those averaged position 0 too, read only a message's role and content, pooled a reply with its
+    reasoning, and added special tokens that a text already had. New rows for them are read so too.
+    """
+    return about.get("extractor_version", EXTRACTOR_VERSION) < 3
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ class Format:
             raise ProbebookError(f"{path} exists and is not {self.noun}. Choose another.") from None
 
 
-ACTIVATIONS = Format("an activation file", "probebook", 3)
+ACTIVATIONS = Format("an activation file", "probebook", 4)
 EMBEDDINGS = Format("a file of image embeddings", "probebook.embeddings", 1)
 PROBE = Format("a saved probe", "probebook.probe", 4)
 KNOWING = Format("a recording of cities and replies", "probebook.knowing", 1)

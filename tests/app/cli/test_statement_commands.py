@@ -52,7 +52,7 @@ def test_the_states_are_those_of_each_text_alone(run, tiny, files, tmp_path, kin
         X, y, *_ = pb.load_activations("states", layer=1)
         np.testing.assert_allclose(X, expected, atol=1e-3)
         assert y.tolist() == [0, 1] * 16
-        assert ACTIVATIONS.header(tmp_path / "states")["format_version"] == 3
+        assert ACTIVATIONS.header(tmp_path / "states")["format_version"] == 4
         assert run("audit", "states", "--model", model)[0] == 0
     (tmp_path / "not.csv").write_text((tmp_path / "not.csv").read_text().replace("cat", "mat"))
     assert run("audit", "states", "--model", model)[0] == 1

@@ -72,7 +72,7 @@ def test_chats_are_read_at_the_last_message_and_audited(model, extract, run, tmp
         stored = extract(model, data, "--pool", pool)
         np.testing.assert_allclose(stored.select()[3, 0, 0], expected, atol=1e-4)
         header = ACTIVATIONS.header(tmp_path / "out")
-        assert (header["format_version"], header["messages"]) == (3, "messages")
+        assert (header["format_version"], header["messages"]) == (4, "messages")
         assert header.get("pool", "last") == pool
         assert header["word_counts"]["accuracy"] == 1
         assert run("audit", tmp_path / "out", "--model", model, "--data", data)[0] == 0
@@ -82,7 +82,7 @@ def test_pairs_are_averaged_over_their_own_tokens(model, extract, run, pairs_fil
     positive = pairs_file.read_text().splitlines()[1].split(",")[1]
     last = extract(model, pairs_file)
     assert not {"pool", "messages"} & last.provenance.keys()
-    assert ACTIVATIONS.header(tmp_path / "out")["format_version"] == 3
+    assert ACTIVATIONS.header(tmp_path / "out")["format_version"] == 4
     pairs = stored_pairs(last, str(pairs_file), DataOptions())
     assert last.content_keys == [pair.content_keys for pair in pairs]
 
@@ -90,7 +90,7 @@ def test_pairs_are_averaged_over_their_own_tokens(model, extract, run, pairs_fil
     expected = token_states(model, positive, special=True)[1:].mean(0)
     np.testing.assert_allclose(mean.select()[0, 0, 1], expected, atol=1e-4)
     np.testing.assert_array_equal(mean.zero_shot, last.zero_shot)
-    assert ACTIVATIONS.header(tmp_path / "out")["format_version"] == 3
+    assert ACTIVATIONS.header(tmp_path / "out")["format_version"] == 4
     assert run("audit", tmp_path / "out", "--model", model, "--data", pairs_file)[0] == 0
 
     answer = extract(model, pairs_file, "--pool", "mean", "--chat-template").select()[0, 0, 1]
