@@ -297,10 +297,13 @@ if labelled:
     by_cell = pd.DataFrame([intervals.Estimate.from_resamples(draws) for draws in leads])
     by_cell.insert(0, "model", [cell.model_title for cell in cells])
     by_cell.insert(1, "dataset", [cell.data_title for cell in cells])
+    measure = "MD-Acc's test accuracy minus CCS's"
     show(
         "leads",
         by_cell,
-        plots.dot_plot(by_cell, "MD-Acc's test accuracy minus CCS's"),
+        plots.dot_plot(
+            by_cell.rename(columns={"value": measure}), measure, ["model", "dataset"], level=0
+        ),
         caption="MD-Acc's lead comes from the cells that lie right of the line. The bars are 95% "
         "intervals over the test pairs and CCS's seeds.",
         alt="For each model and data set, the difference in accuracy between MD-Acc and CCS, with "

@@ -210,10 +210,13 @@ by_cell = pd.DataFrame([estimate(gain) for gain in gains]).assign(
 )
 
 # %% tags=["hide-input"]
+measure = "ranking's accuracy minus the hyperplane's"
 show(
     "hyperplane-gains",
     by_cell[["model", "dataset", "value", "low", "high"]],
-    plots.dot_plot(by_cell, "ranking's accuracy minus the hyperplane's"),
+    plots.dot_plot(
+        by_cell.rename(columns={"value": measure}), measure, ["model", "dataset"], level=0
+    ),
     caption="Ranking beats the hyperplane where a dot lies right of the line. CCS on each cell's "
     "test pairs, with 95% intervals over seeds and pairs.",
     alt="For each model and data set, the gain in accuracy with its interval, beside a line at zero.",

@@ -12,7 +12,7 @@ import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 import matplotlib.style
@@ -344,17 +344,95 @@ def curves(
 
 
 @styled()
-def dot_plot(frame: pd.DataFrame, label: str, level: float = 0) -> Figure:
-    """Plot a value and its interval for each model and data set, beside a line at `level`."""
-    figure, (panel,) = panels(height=1.0 + 0.23 * len(frame))
-    y = np.arange(len(frame))
-    panel.axvline(level, color=INK, linewidth=1)
-    panel.hlines(y, frame["low"], frame["high"], BLUE)
-    panel.plot(frame["value"], y, "o", color=BLUE)
-    panel.set_xlabel(label)
-    panel.locator_params(axis="x", nbins=6)
-    rows_axis(panel, cell_names(frame))
+def dot_plot(
+    frame: pd.DataFrame,
+    value: str,
+    label: str | Sequence[str],
+    *,
+    by: str | None = None,
+    split: str | Sequence[str] = (),
+    level: float | str | Sequence[float | str] = (),
+    columns: int = 1,
+    share: Literal["xy", "x", "y", ""] = "x",
+) -> Figure:
+    """Draw each row of a frame as a dot, with a bar from its columns low to high if it has them.
+
+    Everything keeps the frame's order, and a row without a value is left out.
+
+    Args:
+        frame: A row for each dot.
+        value: The column to plot. Its name labels the x axis.
+        label: The column, or columns, that name the dot's line on the y axis.
+        by: A column whose values get a colour, a marker and an entry in the legend.
+        split: The column, or columns, whose values get a panel each.
+        level: Where to draw a vertical line, or a list of two. A column's name, such as "chance",
+            gives each panel its own mean of that column, and names the line in the legend.
+        columns: How many panels stand side by side.
+        share: The axes that the panels have in common. Without "x" they measure different things,
+            so each one's name stands under its x axis, in the place of `value`.
+    """
+    frame = frame.dropna(subset=value).reset_index(drop=True)
+    frame["_line"] = _joined(frame, label, ", ")
+    frame["_panel"] = _joined(frame, split, "\n")
+    frame["_series"] = _joined(frame, by or (), "")
+    series = list(frame["_series"].unique())
+    parts = dict(list(frame.groupby("_panel", sort=False)))
+    lines = [list((frame if "y" in share else part)["_line"].unique()) for part in parts.values()]
+
+    # Bars on one line would hide each other, so each series moves a little up or down.
+    apart = "low" in frame and frame.duplicated(["_panel", "_line"]).any()
+    step = min(0.26, 0.6 / len(series)) if apart else 0
+    columns = min(columns, len(parts))
+    line_height = 0.17 + 0.07 * len(series) if apart else 0.24  # In inches.
+    heights = [
+        line_height * max(len(names) for names in lines[first : first + columns])
+        for first in range(0, len(parts), columns)
+    ]
+    figure, axes = panels(
+        columns,
+        len(heights),
+        height=0.9 + sum(heights) + (0.5 * len(heights) if split else 0),
+        height_ratios=heights,
+        sharex="x" in share,
+        sharey="y" in share,
+    )
+
+    levels = level if isinstance(level, Sequence) and not isinstance(level, str) else [level]
+    for panel, (title, part), names in zip(axes, parts.items(), lines, strict=False):
+        for name, dots in part.groupby("_series", sort=False):
+            k = series.index(name)
+            colour, marker = COLOURS[k % len(COLOURS)], MARKERS[k % len(MARKERS)]
+            y = dots["_line"].map(names.index) + step * (k - (len(series) - 1) / 2)
+            if "low" in dots:
+                panel.hlines(y, dots["low"], dots["high"], colour)
+            panel.plot(dots[value], y, marker, color=colour, markersize=5, label=name or None)
+        for one, dashes in zip(levels, (":", "--"), strict=False):
+            x, entry = (part[one].mean(), one) if isinstance(one, str) else (one, None)
+            panel.axvline(x, color=GREY, linestyle=dashes, zorder=1, label=entry)
+        rows_axis(panel, names)
+        panel.locator_params(axis="x", nbins=5 if columns < 3 else 3)
+        if split and "x" not in share:
+            panel.set_xlabel(str(title))
+        else:
+            panel.set_title(str(title), fontsize=10.5)
+    for panel in axes[len(parts) :]:
+        panel.set_visible(False)
+    for panel in axes[len(parts) - columns : len(parts)]:  # Those with nothing below them.
+        panel.tick_params(labelbottom=True)
+
+    if "x" in share and columns > 1:
+        figure.supxlabel(value, fontsize=10.5)
+    elif "x" in share or not split:
+        axes[-1].set_xlabel(value)
+    if by or any(isinstance(one, str) for one in levels):
+        legend(figure)
     return figure
+
+
+def _joined(frame: pd.DataFrame, columns: str | Sequence[str], separator: str) -> list[str]:
+    """Write each row's values in these columns as one text."""
+    names = [columns] if isinstance(columns, str) else list(columns)
+    return [separator.join(map(str, row)) for row in frame[names].astype(object).to_numpy()]
 
 
 def cell_names(frame: pd.DataFrame) -> list[str]:

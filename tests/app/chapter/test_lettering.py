@@ -25,7 +25,7 @@ def figures(names):
         grid, (panel,) = plots.panels(height=4)
         plots.annotated_grid(panel, pd.DataFrame(np.eye(3), names, names), "Blues", 0, names[0])
     curves = plots.curves(frame, "x", "value", "dataset", split=["model"])
-    return [curves, plots.dot_plot(frame.query("x == 1"), "lead"), grid]
+    return [curves, plots.dot_plot(frame.query("x == 1"), "value", ["model", "dataset"]), grid]
 
 
 def labels(figure):
