@@ -151,6 +151,12 @@ def cache_argument(network: Any) -> str:
     return "cache" if "cache" in forward_arguments(network) else "past_key_values"
 
 
+def takes_images_alone(module: Any) -> bool:
+    """Tell whether a module runs on pixels, with no text to go with them."""
+    inputs = forward_arguments(module)
+    return "pixel_values" in inputs and not {"input_ids", "decoder_input_ids"} & set(inputs)
+
+
 def takes_text_alone(config: Any, stack: Any) -> bool:
     """Tell whether a stack runs on token ids, with no image, sound or language to go with them."""
     needs_language = getattr(config, "default_language", "") is None  # X-MOD.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from probebook.errors import ProbebookError
-from probebook.extraction.model import LoadedModel, Model
+from probebook.extraction.model import LoadedModel, Model, VisionModelError
 
 _KINDS_OF_INPUT = "inputs must be a list of one or more strings or chats, or else of images."
 
@@ -39,15 +39,6 @@ def list_inputs(inputs: Any) -> list[Any]:
     return items
 
 
-def are_images(items: Sequence[Any]) -> bool:
-    """Tell images from texts and chats, and refuse a mixture."""
-    is_language = [isinstance(item, str) or _is_chat(item) for item in items]
-    if any(is_language) and not all(is_language):
-        index = is_language.index(False)
-        raise ProbebookError(f"{_KINDS_OF_INPUT} inputs[{index}] is {items[index]!r:.40}.")
-    return not any(is_language)
-
-
 def _is_chat(item: Any) -> bool:
     """Tell whether an input is meant as a chat. pandas reads one from Parquet as an array."""
     return isinstance(item, list | tuple) or (isinstance(item, np.ndarray) and item.dtype == object)
@@ -64,19 +55,38 @@ def list_layers(layer: Any) -> Any:
     return list(layer)
 
 
-def open_model(model: Any, tokenizer: Any, options: dict[str, Any]) -> Model:
-    """Open a language model by its name, with `options`, or take one that is loaded."""
+def check_options(model: Any, tokenizer: Any, processor: Any, options: dict[str, Any]) -> None:
+    """Refuse what is for a loaded model if `model` is a name, and the reverse."""
     if isinstance(model, str | os.PathLike):
-        if tokenizer is not None:
+        if tokenizer is not None or processor is not None:
+            given = "tokenizer" if processor is None else "processor"
             raise ProbebookError(
-                f"tokenizer is for a loaded model. Leave it out: {model} comes with its own."
+                f"{given} is for a loaded model. Leave it out: {model} comes with its own."
             )
-        return Model(os.fspath(model), **options)
-    defaults = (None, False, "float32")
-    given = [name for name, value in options.items() if value not in defaults]
-    if given:
+        return
+    needless = [name for name, value in options.items() if value not in (None, False, "float32")]
+    if needless:
         raise ProbebookError(
-            f"A loaded model is used as it is, so leave out {' and '.join(given)}. "
+            f"A loaded model is used as it is, so leave out {' and '.join(needless)}. "
             "To move or convert it, call its own `to` first."
         )
-    return LoadedModel(model, tokenizer)
+
+
+def open_language_model(
+    model: Any, items: Sequence[Any], tokenizer: Any, options: dict[str, Any]
+) -> Model | None:
+    """Open the model for texts and chats. Return None if the items are images or their paths."""
+    is_language = [isinstance(item, str) or _is_chat(item) for item in items]
+    if not any(is_language):
+        return None
+    try:
+        if isinstance(model, str | os.PathLike):
+            opened = Model(os.fspath(model), **options)
+        else:
+            opened = LoadedModel(model, tokenizer)
+    except VisionModelError:
+        return None
+    if not all(is_language):
+        index = is_language.index(False)
+        raise ProbebookError(f"{_KINDS_OF_INPUT} inputs[{index}] is {items[index]!r:.40}.")
+    return opened

@@ -1,8 +1,9 @@
 """Run a vision model, and read one state for each image."""
 
+import os
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ import torch
 import transformers
 from numpy.typing import NDArray
 from torch import Tensor
+from tqdm import tqdm
 
 from probebook.errors import ProbebookError, first_line
-from probebook.extraction.architecture import forward_arguments, tower_path
-from probebook.extraction.batching import Batcher, Outputs, in_groups, progress_bar, release_memory
+from probebook.extraction.architecture import forward_arguments, takes_images_alone, tower_path
+from probebook.extraction.batching import Batcher, Outputs, in_groups, release_memory
 from probebook.extraction.checkpoint import Checkpoint
+from probebook.extraction.model import unwrap
 
 # How many tokens an image counts as, in a batch's budget.
 _TOKENS_PER_IMAGE = 256
@@ -25,73 +28,114 @@ _CLASS_TOKEN = re.compile("(cls|class)_(token|emb)")
 
 
 def extract_images(
-    name: str | Path, images: Sequence[Any], *, layer: Any = -1, **options: Any
+    model: Any, images: Sequence[Any], *, layer: Any = -1, processor: Any = None, **options: Any
 ) -> NDArray[np.float32]:
     """Return the images' states, `(images, d)`, or `(images, layers, d)` for a list or "all".
 
-    `_pool_layers` says which state that is. `options` are those of `Checkpoint`.
+    `_pool_layers` says which state that is. `model` is a name, with the `options` of `Checkpoint`,
+    or a loaded network, with its `processor`.
     """
-    model = Checkpoint(name, **options)
-    empty = model.empty_network(transformers.AutoModel)
-    tower = tower_path(empty, "vision_model")
-    arguments = forward_arguments(empty.get_submodule(tower))
-    needs_text = "input_ids" in arguments or "decoder_input_ids" in arguments
-    if "pixel_values" not in arguments or needs_text:
+    for number in layer if isinstance(layer, list) else [layer]:
+        is_whole = isinstance(number, int | np.integer) and not isinstance(number, bool)
+        if layer != "all" and not is_whole:
+            raise ProbebookError(f"Layer {number!r} is out of range: give a whole number or 'all'.")
+    if isinstance(model, str | os.PathLike):
+        checkpoint = Checkpoint(os.fspath(model), **options)
+        name, device = checkpoint.name, checkpoint.device
+        tower = _vision_tower(checkpoint.empty_network(transformers.AutoModel), name)
+        processor = checkpoint.load(transformers.AutoImageProcessor, "preprocessor_config.json")
+        # The whole network is kept, because weights that are offloaded last only as long as it.
+        model = checkpoint.load_network(transformers.AutoModel, tower)
+    else:
+        model = unwrap(model)
+        if takes_images_alone(model.base_model):  # Leave out a classifier's head.
+            model = model.base_model
+        name = type(model).__name__
+        # Offloaded weights are on no device, and accelerate moves the inputs to where they run.
+        device = torch.device("cpu") if model.device.type == "meta" else model.device
+        tower = _vision_tower(model, name)
+        if not callable(processor):
+            raise ProbebookError(
+                f"A loaded vision model needs its processor, and processor is {processor!r:.40}. "
+                "Pass processor=AutoImageProcessor.from_pretrained(name)."
+            )
+    states = _run(model.get_submodule(tower), processor, images, layer, name, device)
+    del model  # Let go of the weights, so that their memory can be released.
+    release_memory()
+    return states if layer == "all" or isinstance(layer, list) else states[:, 0]
+
+
+def _vision_tower(network: Any, name: str) -> str:
+    """Name the module that turns an image into states, and refuse a network that has none."""
+    tower = tower_path(network, "vision_model")
+    if not takes_images_alone(network.get_submodule(tower)):
         raise ProbebookError(
-            f"{model.name} is a {type(empty).__name__}, which does not give a state for an "
+            f"{name} is a {type(network).__name__}, which does not give a state for an "
             "image alone. Use a vision model, or give it texts."
         )
-    numbers = layer if isinstance(layer, list) else [layer]
-    for number in numbers:
-        if layer != "all" and (
-            isinstance(number, bool) or not isinstance(number, int | np.integer)
-        ):
-            raise ProbebookError(f"Layer {number!r} is out of range: give a whole number or 'all'.")
-    if hasattr(model.config, "mask_ratio"):
-        model.config.mask_ratio = 0.0  # Otherwise a masked autoencoder hides patches at random.
-    processor = model.load(transformers.AutoImageProcessor, "preprocessor_config.json")
-    # The whole network is kept, because weights that are offloaded last only as long as it does.
-    whole_network = model.load_network(transformers.AutoModel, tower)
-    network = whole_network.get_submodule(tower)
-    has_class_token = any(_CLASS_TOKEN.search(name) for name, _ in network.named_parameters())
+    # SigLIP with a classifier on top has no text tower, but keeps the vision tower's name.
+    return "vision_model" if hasattr(network, "vision_model") else tower
+
+
+def _run(
+    network: Any, processor: Any, images: Sequence[Any], layer: Any, name: str, device: torch.device
+) -> NDArray[np.float32]:
+    """Open and run the images a batch at a time, and return the states `(images, layers, d)`."""
+    arguments = forward_arguments(network)
+    has_class_token = any(_CLASS_TOKEN.search(key) for key, _ in network.named_parameters())
 
     def prepare(index: int) -> dict[str, Tensor]:
         # One at a time: a processor that keeps proportions would pad an image to its neighbours'.
-        inputs = processor([_open_image(images[index], index)], return_tensors="pt")
+        image = open_image(images[index], f"inputs[{index}]")
+        inputs = processor(images=[image], return_tensors="pt")
         return {key: values for key, values in inputs.items() if key in arguments}
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def forward(prepared: list[dict[str, Tensor]]) -> Outputs:
-        batch = {
-            key: torch.cat([inputs[key] for inputs in prepared]).to(model.device)
-            for key in prepared[0]
-        }
+        batch = {key: torch.cat([one[key] for one in prepared]).to(device) for key in prepared[0]}
         batch["pixel_values"] = batch["pixel_values"].to(next(network.parameters()).dtype)
-        output = network(**batch, output_hidden_states=True)
+        output = network(**batch, output_hidden_states=True, return_dict=True)
         states = _pool_layers(output, has_class_token, batch.get("pixel_attention_mask"))
         if layer != "all":
+            numbers = layer if isinstance(layer, list) else [layer]
             for number in numbers:
                 if not -len(states) <= number < len(states):
                     raise ProbebookError(
-                        f"Layer {number!r} is out of range: {model.name} has layers 0 to "
+                        f"Layer {number!r} is out of range: {name} has layers 0 to "
                         f"{len(states) - 1}."
                     )
             states = [states[number] for number in numbers]
         if len({state.shape for state in states}) > 1:
-            raise ProbebookError(f"The layers of {model.name} differ in width. Ask for one.")
+            raise ProbebookError(f"The layers of {name} differ in width. Ask for one.")
         return {"states": torch.stack([state.float().cpu() for state in states], dim=1)}
 
     def run_batch(indices: list[int]) -> Outputs:
         prepared = [prepare(index) for index in indices]
-        return in_groups(forward, prepared, key=lambda inputs: inputs["pixel_values"].shape)
+        outputs = in_groups(forward, prepared, key=lambda inputs: inputs["pixel_values"].shape)
+        bar.update(len(indices))
+        return outputs
 
-    batcher = Batcher.for_device(model.device)
-    lengths = [_TOKENS_PER_IMAGE] * len(images)
-    with progress_bar(sum(lengths), model.name) as bar:
-        states = batcher.run(run_batch, range(len(images)), lengths, bar)["states"].numpy()
-    network = whole_network = None  # Let go of the weights, so that their memory can be released.
-    release_memory()
-    return states if layer == "all" or isinstance(layer, list) else states[:, 0]
+    batcher, lengths = Batcher.for_device(device), [_TOKENS_PER_IMAGE] * len(images)
+    with _reading(network), tqdm(total=len(images), desc=name, unit=" images", delay=1) as bar:
+        return batcher.run(run_batch, range(len(images)), lengths)["states"].numpy()
+
+
+@contextmanager
+def _reading(network: Any) -> Iterator[None]:
+    """Turn off dropout, masking and TF32 for one job, and then put each back as it was."""
+    settings: list[tuple[Any, str, Any]] = [(part, "training", False) for part in network.modules()]
+    if hasattr(network.config, "mask_ratio"):  # A masked autoencoder hides patches at random.
+        settings.append((network.config, "mask_ratio", 0.0))
+    # By default CUDA rounds the inputs of a float32 convolution to TF32, which has three digits.
+    if hasattr(torch.backends.cudnn, "conv"):  # Since torch 2.9.
+        settings.append((torch.backends.cudnn.conv, "fp32_precision", "ieee"))
+    else:
+        settings.append((torch.backends.cudnn, "allow_tf32", False))
+    with ExitStack() as restore:
+        for owner, name, value in settings:
+            restore.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 def _pool_layers(output: Any, has_class_token: bool, mask: Tensor | None) -> list[Tensor]:
@@ -121,11 +165,15 @@ def _pool_layers(output: Any, has_class_token: bool, mask: Tensor | None) -> lis
     return [*inner, pool(last)]
 
 
-def _open_image(image: Any, index: int) -> PIL.Image.Image:
-    """Turn a path, an array or a PIL image into an RGB image. `index` names it in an error."""
+def open_image(image: Any, where: str = "This") -> PIL.Image.Image:
+    """Turn a path, an array or a PIL image into RGB, as a viewer shows it on a white page.
+
+    An error names the path, or else `where`.
+    """
     try:
-        if isinstance(image, Path):
-            with PIL.Image.open(image) as file:
+        if isinstance(image, str | os.PathLike):
+            where = repr(os.fspath(image))
+            with PIL.Image.open(os.fspath(image)) as file:
                 image = PIL.ImageOps.exif_transpose(file)
         elif not isinstance(image, PIL.Image.Image):
             pixels = np.asarray(image)
@@ -133,10 +181,13 @@ def _open_image(image: Any, index: int) -> PIL.Image.Image:
             if pixels.dtype != np.uint8 or not has_image_shape:
                 raise ValueError("an array must be uint8, of the shape (height, width[, 3 or 4])")
             image = PIL.Image.fromarray(pixels)
-        if image.mode.startswith(("I", "F")):
-            raise ValueError("it has more than 8 bits a channel, and converting would clip them")
+        if image.mode.startswith("I;16"):  # Pillow's own conversion would clip 16-bit grey at 255.
+            image = PIL.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.mode in ("I", "F"):
+            raise ValueError("its 32-bit values have no fixed white. Save it with 8 or 16 bits")
+        if image.has_transparency_data:
+            page = PIL.Image.new("RGBA", image.size, "white")
+            image = PIL.Image.alpha_composite(page, image.convert("RGBA"))
         return image.convert("RGB")
-    except (OSError, ValueError) as error:
-        raise ProbebookError(
-            f"inputs[{index}] is not a usable image: {first_line(error)}."
-        ) from None
+    except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
+        raise ProbebookError(f"{where} is not a usable image: {first_line(error)}.") from None

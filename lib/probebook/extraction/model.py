@@ -79,6 +79,10 @@ class Shortcuts:
     prefix_cache: bool = False
 
 
+class VisionModelError(ProbebookError):
+    """A model that was opened to read texts reads only images."""
+
+
 class Model(Checkpoint):
     """A language model and its tokenizer. The weights load when `network` is first used.
 
@@ -116,6 +120,8 @@ class Model(Checkpoint):
 
     def _read_architecture(self, network: Any, generation_config: dict[str, Any]) -> None:
         """Learn what needs no weights, and refuse a model that gives no states for a text."""
+        if architecture.takes_images_alone(network):
+            raise VisionModelError(f"{self.name} reads only images. Use a language model.")
         stack = architecture.text_stack(network, self.kind)
         depths = {part: architecture.depth(self.config, part) for part in self.parts}
         if not architecture.takes_text_alone(self.config, stack) or None in depths.values():
@@ -387,9 +393,10 @@ class LoadedModel(Model):
     """
 
     def __init__(self, network: Any, tokenizer: Any) -> None:
-        self.network = _unwrap(network)
+        self.network = unwrap(network)
         self.name = type(self.network).__name__
-        if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
+        is_tokenizer = isinstance(tokenizer, transformers.PreTrainedTokenizerBase)
+        if not is_tokenizer and not architecture.takes_images_alone(self.network):
             raise ProbebookError(
                 f"A loaded model needs its tokenizer, and tokenizer is {tokenizer!r:.40}. Pass "
                 "tokenizer=AutoTokenizer.from_pretrained(name)."
@@ -429,7 +436,7 @@ class LoadedModel(Model):
                 module.training = training
 
 
-def _unwrap(network: Any) -> Any:
+def unwrap(network: Any) -> Any:
     """Return the transformers model inside any wrapper. peft has put its layers into that model."""
     modules = network.modules() if isinstance(network, torch.nn.Module) else ()
     models = [module for module in modules if isinstance(module, transformers.PreTrainedModel)]

@@ -8,7 +8,6 @@ Write hₖ(x)ₜ for the state of token t of the input x = x₁ … xₙ at laye
 comes after the final norm. Pooling makes one state of an input's tokens.
 """
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -22,7 +21,12 @@ from torch import Tensor, nn
 
 from probebook.errors import ProbebookError, notify
 from probebook.extraction import architecture, batching
-from probebook.extraction.arguments import are_images, list_inputs, list_layers, open_model
+from probebook.extraction.arguments import (
+    check_options,
+    list_inputs,
+    list_layers,
+    open_language_model,
+)
 from probebook.extraction.batching import Outputs
 from probebook.extraction.chats import check_chat
 from probebook.extraction.images import extract_images
@@ -43,6 +47,7 @@ def extract(
     pool: Literal["last", "mean"] | None = "last",
     part: Literal["encoder", "decoder"] | None = None,
     tokenizer: Any = None,
+    processor: Any = None,
     revision: str | None = None,
     device: str | None = None,
     dtype: str = "float32",
@@ -54,12 +59,13 @@ def extract(
     token, or the mean of a CNN's feature map.
 
     Args:
-        model: A hub name or a local folder, of a model or of an adapter such as LoRA. Or a language
+        model: A hub name or a local folder, of a model or of an adapter such as LoRA. Or a
             model that is already loaded. That runs without dropout, and keeps its device, dtype,
             mode and hooks, so inside `steer` it gives the steered states.
         inputs: Strings or chats, of which none is cut: one that is too long for the model is an
             error. A chat is a list of messages, each with a "role" and a "content", and goes
             through the model's chat template. Or images, each a PIL image, a uint8 array or a
+            path. A model that reads both, such as CLIP, takes a string as a text, so give it a
             `pathlib.Path`.
         layer: An index into `hidden_states`, where 0 is the embeddings, a list of them, or "all".
             The last layer is the model's output, after its final norm. A language model runs only
@@ -69,7 +75,8 @@ def extract(
             without those that the tokenizer adds, or over that content's. None keeps them apart.
         part: For an encoder-decoder, whose encoder is given the text. Under "last" the default is
             the decoder, at its start token. Only the encoder can be pooled otherwise.
-        tokenizer: The tokenizer of a loaded model.
+        tokenizer: The tokenizer of a loaded language model.
+        processor: The image processor of a loaded vision model. With it, every input is an image.
         revision: A branch, tag or commit on the hub.
         device: By default CUDA, else MPS, else the CPU. "auto" spreads a large model over all the
             devices, with accelerate.
@@ -90,14 +97,13 @@ def extract(
         "dtype": dtype,
         "trust_remote_code": trust_remote_code,
     }
-    if are_images(items):
+    check_options(model, tokenizer, processor, options)
+    opened = open_language_model(model, items, tokenizer, options) if processor is None else None
+    if opened is None:
         if part is not None or pool != "last" or tokenizer is not None:
-            raise ProbebookError("part, pool or tokenizer is for texts, and these are not strings.")
-        if not isinstance(model, str | os.PathLike):
-            raise ProbebookError("For images, model must be a hub name or a folder.")
-        return extract_images(model, items, layer=wanted, **options)
+            raise ProbebookError("part, pool or tokenizer is for texts, and these are images.")
+        return extract_images(model, items, layer=wanted, processor=processor, **options)
 
-    opened = open_model(model, tokenizer, options)
     chosen_part = part or opened.parts_to_pool(pool)[-1]
     numbers = wanted if isinstance(wanted, list) else [wanted]
     layers = {chosen_part: [k for number in numbers for k in opened.layers(chosen_part, number)]}

@@ -90,7 +90,7 @@ def test_extract_gives_the_pooled_output_for_each_kind_of_image(vision_model):
         np.testing.assert_allclose(row, expected.detach().flatten(), atol=1e-4)
     for inputs, message in [
         ([pixels[0], pixels[1] / 255], r"inputs\[1\].*uint8"),
-        (["a", pixels[0]], "or else"),
+        (["a", pixels[0]], "'a' is not a usable image.*No such file"),
     ]:
         with pytest.raises(pb.ProbebookError, match=message):
             pb.extract(folder, inputs)

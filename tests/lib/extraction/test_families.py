@@ -272,7 +272,6 @@ def test_the_longest_text_is_the_longest_that_the_model_takes(
     [
         ("WhisperConfig", ["a cat"], "a text alone"),
         ("Wav2Vec2Config", ["a cat"], "a text alone"),
-        ("ViTConfig", ["a cat"], "a text alone"),
         ("Blip2Config", ["a cat"], "a text alone"),
         ("IdeficsConfig", ["a cat"], "a text alone"),
         ("T5Config", ["a cat"], "which token its decoder starts from"),
@@ -332,6 +331,8 @@ def test_an_images_state_is_its_class_token_or_else_pooled(tmp_path, name):
     tower = getattr(network, "vision_model", network)
     expected = [state(tower(**processor(image, return_tensors="pt"))).numpy() for image in images]
     np.testing.assert_allclose(pb.extract(tmp_path, images), expected, **CLOSE)
+    loaded = transformers.AutoModel.from_pretrained(tmp_path).train()
+    np.testing.assert_allclose(pb.extract(loaded, images, processor=processor), expected, **CLOSE)
     if name in ("IJepaModel", "SwinModel", "SiglipVisionModel"):
         out = tower(**processor(images[0], return_tensors="pt"), output_hidden_states=True)
         inner = pb.extract(tmp_path, images[:1], layer=1)
