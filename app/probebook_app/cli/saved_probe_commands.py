@@ -107,13 +107,12 @@ def export(arguments: Namespace) -> None:
     import numpy as np
 
     from probebook.disk import write_atomically
-    from probebook.store.saved_probes import load_probe
     from probebook_app.probing.export import export_arrays
     from probebook_app.probing.merging import merged_files
 
     if arguments.out.exists():
         raise ProbebookError(f"{arguments.out} exists. Choose another --out.")
-    probe: Any = load_probe(arguments.probe)
+    probe = _read_probe(arguments)
     arrays = export_arrays(probe)
     if merged_files(probe.about_):
         arrays["readme"] += (
@@ -223,14 +222,26 @@ def _check_steering_flags(arguments: Namespace) -> None:
 # What `score` and `steer` share: the probe, its rows and its model.
 
 
+def _read_probe(arguments: Namespace) -> Any:
+    """Read the probe's file, and refuse a `pb.GPP`, which has no direction or normalisation."""
+    from probebook.gpp.estimator import GPP
+    from probebook.store.saved_probes import load_probe
+
+    probe = load_probe(arguments.probe)
+    if isinstance(probe, GPP):
+        raise ProbebookError(
+            f"{arguments.probe} holds a pb.GPP, which reads arrays. In Python, call "
+            "pb.load_probe(path).measures(X). For the commands, use `probebook fit --method gpp`."
+        )
+    return probe
+
+
 def _load_probe(arguments: Namespace) -> tuple[Any, dict[str, Any], ExtractionOptions]:
     """Return the probe, its description completed by the flags, and the options to read rows with.
 
     A probe that was saved from Python, or fitted on an `.npz`, may say little or nothing.
     """
-    from probebook.store.saved_probes import load_probe
-
-    probe: Any = load_probe(arguments.probe)
+    probe = _read_probe(arguments)
     about = {name: value for name, value in probe.about_.items() if value is not None}
     if _has_provenance(about):
         about.setdefault("pool", "last")

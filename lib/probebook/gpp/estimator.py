@@ -78,6 +78,7 @@ class GPP(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Condition the prior on these observations alone."""
+        vars(self).pop("about_", None)  # What `load_probe` said of the earlier observations.
         return self._observe(X, y, None)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
@@ -90,9 +91,10 @@ class GPP(ClassifierMixin, BaseEstimator):
         """Compute what the posterior says at each query, as arrays `(M,)`.
 
         `judged_probability` is the mean probability of label 1. `alea` is the label's expected
-        entropy: high where the concept itself is fuzzy. `episteme` is minus the entropy of the
-        probability: high where the probe is *sure* of it. `latent_mean` and `latent_variance`
-        are the moments of the probability's logit.
+        entropy: near the observations, it is high where the concept itself is fuzzy. Far from all
+        of them it is only the prior's. `episteme` is minus the entropy of the probability: high
+        where the probe is *sure* of it. `latent_mean` and `latent_variance` are the moments of the
+        probability's logit, and that variance is high where no observation resembles the query.
         """
         chunks = []
         for psi, alpha, beta in self._at_queries(X, _CHUNK):
@@ -149,6 +151,26 @@ class GPP(ClassifierMixin, BaseEstimator):
             self._seen = type(self._seen)(**tensors)
             self._latents = self._condition(self._seen)
 
+    def _as_arrays(self) -> dict[str, NDArray[Any]]:
+        """Give what fitting has kept, for `save_probe`."""
+        kept = {"setting": self._setting, "width": self.n_features_in_}
+        kept |= vars(self._seen) if self._seen else {}
+        if self._uncentred is not None:
+            inputs, labels = self._uncentred
+            kept |= {"inputs": inputs, "input_labels": labels, "origin": self._origin}
+        return {name: as_numbers(values, name) for name, values in kept.items()}
+
+    def _from_arrays(self, arrays: dict[str, NDArray[Any]]) -> Self:
+        """Restore what `_as_arrays` gave, for `load_probe`."""
+        device = choose_device(self.device, mps=False)
+        kept = {name: torch.tensor(values, device=device) for name, values in arrays.items()}
+        if "inputs" in kept:
+            self._uncentred = (arrays["inputs"], kept["input_labels"])
+            self._origin = arrays["origin"]
+        rows = Rows(kept["features"], kept["labels"]) if "features" in kept else None
+        seen = Sums(kept["outer"], kept["total"]) if "outer" in kept else rows
+        return self._keep(seen, kept["setting"], int(kept["width"]))
+
     def _observe(self, X: Any, y: Any, seen: Rows | Sums | None) -> Self:
         """Condition on `X` and `y`, and on the earlier observations `seen` if there are any."""
         is_first = seen is None
@@ -177,13 +199,17 @@ class GPP(ClassifierMixin, BaseEstimator):
         if self.learn_prior and isinstance(seen, Rows):
             setting = prior.learn(seen, setting, symmetric=self.learn_prior == "symmetric")
 
+        return self._keep(seen, setting, inputs.shape[1])
+
+    def _keep(self, seen: Rows | Sums | None, setting: Tensor, width: int) -> Self:
+        """Keep the observations and (ε_α, ε_β, s), and compute the posterior from them."""
         self._seen = seen
         self._setting = setting
         self._latents = None if seen is None else self._condition(seen)
         eps_alpha, eps_beta, self.strength_ = setting.tolist()
         self.eps_ = (eps_alpha, eps_beta)
         self.classes_ = np.array([0, 1])
-        self.n_features_in_: int = inputs.shape[1]
+        self.n_features_in_: int = width
         return self
 
     def _add(self, seen: Rows | Sums | None, new: Rows) -> Rows | Sums:

@@ -9,13 +9,14 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from probebook.errors import ProbebookError
+from probebook.gpp.estimator import GPP
 from probebook.gpp.probe import GPPProbe
 from probebook.probes.baselines import BASELINES, LDA, Logistic
 from probebook.probes.estimators import PairProbe
 from probebook.probes.loss_probe import LossProbe
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.probes.protocol import METHOD_TABLE
-from probebook.store.tensorfile import PROBE
+from probebook.store.tensorfile import PROBE, Tensors
 
 _ESTIMATORS = [method.estimator for method in METHOD_TABLE] + list(BASELINES.values())
 _CLASSES = [type(estimator) for estimator in _ESTIMATORS] + [LossProbe, GPPProbe]
@@ -36,18 +37,21 @@ def check_savable(probe: Any) -> None:
         )
 
 
-def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | None = None) -> None:
+def save_probe(
+    probe: PairProbe | GPP, path: str | Path, about: Mapping[str, Any] | None = None
+) -> None:
     """Write a fitted probe, with its normalisation, as safetensors.
 
     Args:
-        probe: Any of the probes but `GPP`, which `probebook fit --method gpp` can save. A
-            `LossProbe` is saved without its loss.
+        probe: Any of the probes. A `LossProbe` is saved without its loss, and a `GPP` with its
+            observations or their sums.
         path: A new file, or one that holds a probe.
         about: What the probe reads, such as the model and the layer. It is stored as JSON, so
             arrays come back as lists, and keys as text. By default the probe's own `about_`, if it
             was loaded from a file and not fitted since.
     """
-    check_savable(probe)
+    if type(probe) is not GPP:
+        check_savable(probe)
     check_is_fitted(probe)
     settings = {
         name: None if name == "loss" else np.asarray(value).tolist()
@@ -63,6 +67,11 @@ def save_probe(probe: PairProbe, path: str | Path, about: Mapping[str, Any] | No
     about = _as_json(dict(about), "about")
     header = {"kind": type(probe).__name__, "settings": settings, "fitted": scalars, "about": about}
     PROBE.check_destination(Path(path))
+    if isinstance(probe, GPP):
+        header["settings"] = settings | {"device": None}  # The reader may not have that device.
+        header["columns"] = list(getattr(probe, "feature_names_in_", ()))
+        PROBE.write(Path(path), header, probe._as_arrays())
+        return
     tensors = {"direction": probe.direction_, **vars(probe._normalisation)}
     means = probe._answer_means
     if means:
@@ -101,9 +110,11 @@ def _as_json(value: Any, where: str) -> Any:
     )
 
 
-def load_probe(path: str | Path) -> PairProbe:
+def load_probe(path: str | Path) -> Any:
     """Read a file from `save_probe` or `probebook fit`. Its description is in `about_`."""
     header, tensors = PROBE.read(Path(path))
+    if header["kind"] == "GPP":
+        return _load_gpp(header, tensors)
     if header["kind"] not in _KINDS:
         raise ProbebookError(
             f"{path} holds a kind of probe that is unknown here. Upgrade probebook."
@@ -122,3 +133,12 @@ def load_probe(path: str | Path) -> PairProbe:
     for name, value in header["fitted"].items():
         setattr(probe, name, value)
     return probe
+
+
+def _load_gpp(header: dict[str, Any], tensors: Tensors) -> GPP:
+    gpp: Any = GPP(**header["settings"])._from_arrays(tensors)
+    gpp.eps = tuple(gpp.eps) if isinstance(gpp.eps, list) else gpp.eps
+    gpp.about_ = header["about"]
+    if header["columns"]:
+        gpp.feature_names_in_ = np.array(header["columns"], object)
+    return gpp
