@@ -66,6 +66,7 @@ class Images:
         gallery: A few of the scenes, to show.
         gallery_factors: Their six factors.
         about: How the scenes were recorded.
+        indices: The number of each held-out scene, from which `scenes.render` draws it.
     """
 
     networks: dict[str, Embedded]
@@ -74,6 +75,7 @@ class Images:
     gallery: scenes.Images
     gallery_factors: scenes.Factors
     about: dict[str, Any]
+    indices: NDArray[np.int64]
 
 
 def load_images(folder: str | Path = "") -> Images:
@@ -118,4 +120,5 @@ def load_images(folder: str | Path = "") -> Images:
         shapes["gallery"],
         factors[: len(shapes["gallery"])],
         about,
+        shapes["indices"],
     )
