@@ -1,7 +1,7 @@
 """Probes for contrast pairs, and the activations to train them on.
 
-The names in `__all__` are the public interface. Each loads when first used, so that
-`probebook --help` is quick, and the probes work without transformers.
+The names in `__all__` and the module `intervals` are the public interface. Each loads when first
+used, so that `probebook --help` is quick, and the probes work without transformers.
 """
 
 import importlib
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from probebook.errors import ProbebookError
+    from probebook.evaluation import intervals as intervals
     from probebook.evaluation.arrays import compare, load_activations
     from probebook.evaluation.cells import Cell
     from probebook.evaluation.experiments import compare_cells, mean_over_cells
@@ -95,10 +96,12 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name == "load_cells":  # It starts from the names of data sets, so the application has it.
         return importlib.import_module("probebook_app.loading").load_cells
+    if name == "intervals":
+        return importlib.import_module("probebook.evaluation.intervals")
     if name not in _MODULES:
         raise AttributeError(f"module 'probebook' has no attribute {name!r}")
     return getattr(importlib.import_module(f"probebook.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, "intervals"})

@@ -79,7 +79,7 @@ def bootstrap_calls(rows):
     cell = pb.Cell("m", "", "d", np.zeros((rows, 1, 1, 1)), y, np.arange(rows) < 0.6 * rows)
     hits = cell.y_test[None].astype(float)
     return (
-        lambda: intervals.resampled_row_means(hits, cell.data),
+        lambda: intervals.resample(hits, cell.data),
         lambda: hits[0][np.array(list(intervals.resamples(hits.size, cell.data)))].mean(1),
     )
 

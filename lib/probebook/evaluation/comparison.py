@@ -36,12 +36,14 @@ class Predictions(NamedTuple):
     margins: Floats  # (k, n)
     directions: Floats  # Unit vectors in normalised space, (k, d).
     lam: float
+    probe: Any = None  # The fitted estimator, if it was kept.
 
     def reversed_where(self, reverse: Mask) -> "Predictions":
         """Turn round the probes that `reverse`, `(k,)`, marks."""
         sign = np.where(reverse, -1, 1)[:, None]
         answers = self.answers ^ reverse[:, None, None]
-        return Predictions(answers, sign * self.margins, sign * self.directions, self.lam)
+        probe = custom.reversed_probe(self.probe) if reverse.all() else self.probe
+        return Predictions(answers, sign * self.margins, sign * self.directions, self.lam, probe)
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ def train_and_score(
     cosine: bool = False,
     across: bool = False,
     here: bool = False,
+    keep_probes: bool = False,
 ) -> list[list[Result]]:
     """Train methods on each cell's training rows, and score them on test rows.
 
@@ -116,6 +119,7 @@ def train_and_score(
         across: Whether to test each cell's probes on all the cells, and not only on their own.
         here: Whether estimators train in this process and are never cached, as in `compare`.
             Then no progress bar is shown.
+        keep_probes: Whether the predictions hold each fitted estimator that was not given by name.
 
     Returns:
         For each cell, a result for each of its methods on each cell that it is tested on.
@@ -127,7 +131,9 @@ def train_and_score(
     targets = [cells if across else [cell] for cell in cells]
 
     # The estimators go first, so that a mistake in a user's shows before the long wait.
-    calls = _estimator_calls(cells, targets, methods, protocol, name_cell=not here)
+    calls = _estimator_calls(
+        cells, targets, methods, protocol, name_cell=not here, keep=keep_probes
+    )
     if here:
         outputs = iter([custom.train_user_method(*call) for call in calls])
     else:
@@ -143,7 +149,10 @@ def train_and_score(
                 found = [_papers_predictions(method, arrays, target) for target in tested_on]
             else:
                 # The outputs are in the order of `_estimator_calls`, which is that of these loops.
-                found = _estimators_predictions(next(outputs), tested_on)
+                output, probe = next(outputs), None
+                if keep_probes and not isinstance(method, str):
+                    probe = custom.fitted_probe(custom.with_run_settings(protocol, method), output)
+                found = _estimators_predictions(output, tested_on, probe)
             keeps_its_sign = isinstance(method, str) and method in BASELINES
             predictions[name] = found if keeps_its_sign else _oriented(found, cell, tested_on)
         results.append(_score(cell, tested_on, predictions, arrays.get("references")))
@@ -179,6 +188,7 @@ def _estimator_calls(
     protocol: Protocol,
     *,
     name_cell: bool,
+    keep: bool,
 ) -> Iterator[tuple[Any, ...]]:
     """Yield the arguments of `train_user_method` for each estimator of each cell, in order."""
     for cell, tested_on, given in zip(cells, targets, methods, strict=True):
@@ -189,7 +199,8 @@ def _estimator_calls(
         arrays = (cell.X_train, cell.y_train, queries)
         for name, estimator in estimators.items():
             name_in_errors = f"{name} ({cell.title})" if name_cell else name
-            yield name_in_errors, custom.with_run_settings(protocol, estimator), *arrays
+            whole = keep and not custom.is_all_arrays(estimator)
+            yield name_in_errors, custom.with_run_settings(protocol, estimator), *arrays, whole
 
 
 def train_papers_methods(
@@ -240,14 +251,18 @@ def _papers_predictions(method: str, trained: Tensors, target: Cell) -> Predicti
     return Predictions(answers, directions @ target.displacements.T, directions, lam)
 
 
-def _estimators_predictions(outputs: Tensors, targets: Sequence[Cell]) -> list[Predictions]:
+def _estimators_predictions(
+    outputs: Tensors, targets: Sequence[Cell], probe: Any
+) -> list[Predictions]:
     """Divide what `train_user_method` returned among the targets whose rows it was asked about."""
     ends = np.cumsum([len(target.y) for target in targets])
     answers = np.split(outputs["answers"], ends[:-1], axis=1)
     margins = np.split(outputs.get("margins", np.full((1, ends[-1]), np.nan)), ends[:-1], axis=1)
     directions = outputs.get("directions", np.full((1, targets[0].X.shape[-1]), np.nan))
     lam = float(outputs.get("lambda", np.nan))
-    return [Predictions(*rows, directions, lam) for rows in zip(answers, margins, strict=True)]
+    return [
+        Predictions(*rows, directions, lam, probe) for rows in zip(answers, margins, strict=True)
+    ]
 
 
 def _oriented(
@@ -295,6 +310,6 @@ def _resampled_accuracies(
         return {name: np.full((1 + intervals.RESAMPLES, 1), np.nan) for name in predictions}
     # The share of each test row's templates that is right, (k, rows).
     right = [(one.answers == target.y[:, None]).mean(2)[:, test] for one in predictions.values()]
-    means = intervals.resampled_row_means(np.concatenate(right), target.data)
+    means = intervals.resample(np.concatenate(right), target.data).T
     ends = np.cumsum([len(probes) for probes in right])
     return dict(zip(predictions, np.split(means, ends[:-1], axis=1), strict=True))

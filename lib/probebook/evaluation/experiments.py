@@ -15,7 +15,7 @@ from probebook.evaluation.intervals import Estimate
 from probebook.parallel import using_scheduler
 from probebook.probes.baselines import BASELINES
 from probebook.probes.custom import as_estimator
-from probebook.probes.inputs import as_numbers
+from probebook.probes.inputs import Floats, as_numbers, check_choice
 from probebook.probes.losses import SmrMean
 from probebook.probes.protocol import Protocol, listed_methods
 
@@ -29,7 +29,7 @@ def compare_cells(
     cosine: bool = False,
     arrays: bool = False,
     epochs: int = 1000,
-    seed: int = 0,
+    seed: int | Iterable[int] = 0,
     lambda_scale: str = "authors",
     smr_mean: SmrMean = "square-mean-root",
     md_solver: str = "exact",
@@ -43,12 +43,15 @@ def compare_cells(
             searches for λ. By default the paper's eight. In a dict, each key is what the table
             calls a method, and each value is such a name, an estimator or a loss.
         cosine: Add the mean `cosine` to twenty CCS probes, which are then trained too.
-        arrays: Add three columns of arrays. A method has k probes: ten for Random, otherwise one.
+        arrays: Add four columns. A method has k probes: ten for Random, otherwise one.
             `directions` is `(k, d)`, in normalised space. `answers` is `(k, rows, templates)`, for
             all the cell's rows. Both have the sign that fits the training labels. `resamples` is
-            the accuracy, and then its 2,000 resamples, which the methods share.
+            the accuracy, and then its 2,000 resamples, which the methods share. `probe` is the
+            fitted estimator, or None for a method given by name. If it is or ends in a probe of
+            ours, it has that sign too.
         epochs: The length of training, also for your probes that leave it at its default.
-        seed: Seeds the probes, also yours where `random_state` is None.
+        seed: Seeds the probes, also yours where `random_state` is None. Several, such as
+            `range(3)`, give a row for each, and the column `seed`.
         lambda_scale: For methods given by name, whether MD's λ is on the "authors" scale or that
             of the paper's "text". An `MD` object's λ is always that of the text.
         smr_mean: For those too, SMR's mean. The paper's text has "root-mean-square".
@@ -61,24 +64,33 @@ def compare_cells(
         accuracy` and the `auroc` take the probe's sign from the training labels. There are also
         `lambda`, `training rows`, and the `cell`'s title. What does not apply is NaN.
     """
-    check_seed(seed)
-    protocol = Protocol(epochs, seed, lambda_scale, smr_mean, md_solver)
+    seeds = list(seed) if isinstance(seed, Iterable) else [seed]
+    for one in seeds:
+        check_seed(one)
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise ProbebookError(f"seed must hold one or more different seeds, not {seeds}.")
+    protocols = [Protocol(epochs, int(one), lambda_scale, smr_mean, md_solver) for one in seeds]
     checked_cells = _checked_cells(cells)
     chosen = _checked_methods(methods, checked_cells)
+    for_each_cell = [chosen] * len(checked_cells)
     with using_scheduler(scheduler):
-        by_cell = train_and_score(
-            checked_cells, [chosen] * len(checked_cells), protocol, cosine=cosine
-        )
+        by_seed = [
+            train_and_score(checked_cells, for_each_cell, one, cosine=cosine, keep_probes=arrays)
+            for one in protocols
+        ]
     rows = []
-    for cell, results in zip(checked_cells, by_cell, strict=True):
-        scored = [result.method for result in results]
+    for cell, *runs in zip(checked_cells, *by_seed, strict=True):
+        scored = [result.method for result in runs[0]]
         left_out = [name for name in chosen if name not in scored]
         if left_out:
             notify(f"{cell.title} lacks the labels for these methods: {', '.join(left_out)}.")
-        rows += [_table_row(result, cosine=cosine, arrays=arrays) for result in results]
+        for of_method in zip(*runs, strict=True):
+            for one, result in zip(seeds, of_method, strict=True):
+                rows.append(_table_row(result, one, cosine=cosine, arrays=arrays))
     if not rows:
         raise ProbebookError("Every one of these methods needs labels, and the cells have none.")
-    return pd.DataFrame(rows)
+    table = pd.DataFrame(rows)
+    return table if isinstance(seed, Iterable) else table.drop(columns="seed")
 
 
 def _checked_cells(given: Cell | Iterable[Cell]) -> list[Cell]:
@@ -130,13 +142,14 @@ def _check_papers_method(name: str, cells: Sequence[Cell]) -> None:
             )
 
 
-def _table_row(result: Result, *, cosine: bool, arrays: bool) -> dict[str, Any]:
+def _table_row(result: Result, seed: int, *, cosine: bool, arrays: bool) -> dict[str, Any]:
     """Make the row of one method on one cell."""
     cell, accuracy = result.target, result.accuracy
     row = {
         "model": cell.model,
         "data": cell.data,
         "method": result.method,
+        "seed": seed,
         "accuracy": accuracy.value,
         "low": accuracy.low,
         "high": accuracy.high,
@@ -152,6 +165,7 @@ def _table_row(result: Result, *, cosine: bool, arrays: bool) -> dict[str, Any]:
         row["directions"] = result.predictions.directions
         row["answers"] = result.predictions.answers
         row["resamples"] = result.resampled_accuracy
+        row["probe"] = result.predictions.probe
     return row
 
 
@@ -159,35 +173,47 @@ def _table_row(result: Result, *, cosine: bool, arrays: bool) -> dict[str, Any]:
 
 
 def mean_over_cells(
-    table: pd.DataFrame, against: str | None = None, *, column: str = "accuracy"
+    table: pd.DataFrame,
+    against: str | None = None,
+    *,
+    column: str = "accuracy",
+    over: str = "cells",
 ) -> pd.DataFrame:
-    """Average each method over the cells, with the 95% interval that the book's verdicts use.
+    """Average each method over the cells, with a 95% interval.
 
-    The interval treats both the models and the data sets as samples, since cells that share either
-    are alike. It needs each model on each data set, and at least two cells. Otherwise it is NaN,
-    and a note says why. Several rows of one method on one cell, from several seeds say, count as
-    one cell with their mean.
+    Several rows of one method on one cell, from several seeds say, count as one cell with their
+    mean.
 
     Args:
         table: From `compare_cells`. It may be filtered, or concatenated from several.
         against: The method to measure each `lead` from, on the cells that both have.
         column: What to average.
+        over: What the interval treats as a sample. "cells" asks whether the result would hold on
+            other models and data sets. It needs each model on each data set, and at least two
+            cells; otherwise it is NaN, and a note says why. "rows" asks whether it holds on these
+            cells, as the book's cards do: it resamples the test rows and the seeds. It needs a
+            table made with `arrays=True`, and averages the accuracy.
 
     Returns:
         For each method, the mean of `column`, its `lead` if there is one, and the number of
         `cells`. `low` and `high` are the interval of the lead, or without `against` of the mean.
     """
+    check_choice("over", over, ("cells", "rows"))
     scores = _scores_by_cell(table, column)
     if against is not None and against not in scores.columns:
         raise ProbebookError(f"The table has no {column} of {against!r}, only of {list(scores)}.")
     if scores.isna().to_numpy().any():
         notify("The methods were not all scored on the same cells, so their means do not compare.")
 
+    draws = _draws_by_cell(table, column) if over == "rows" else {}
     rows, notes = {}, []
     for method in scores.columns:
         values = scores[method] if against is None else scores[method] - scores[against]
-        estimate, note = _over_grid(values.dropna())
-        notes.append(note)
+        if over == "rows":
+            estimate = _over_rows(draws[method], None if against is None else draws[against])
+        else:
+            estimate, note = _over_grid(values.dropna())
+            notes.append(note)
         row = {column: scores[method].mean()}
         if against is not None:
             row["lead"] = estimate.value
@@ -211,10 +237,37 @@ def _scores_by_cell(table: pd.DataFrame, column: str) -> pd.DataFrame:
     scored = table.dropna(subset=column)
     if scored.empty:
         raise ProbebookError(f"The table has no {column} to average. An accuracy needs labels.")
-    if scored.duplicated(keys).any():
+    if scored.duplicated([*keys, "seed"] if "seed" in scored else keys).any():
         notify("Some methods have several rows for one cell. Those count once, with their mean.")
     means = scored.groupby(keys, observed=True, dropna=False)[column].mean().unstack("method")
     return means[list(scored["method"].unique())]
+
+
+def _draws_by_cell(table: pd.DataFrame, column: str) -> dict[str, dict[Any, Floats]]:
+    """Return each method's draws of its accuracy on each (model, data), over rows and seeds."""
+    if column != "accuracy" or not {"resamples", "cell"} <= set(table.columns):
+        raise ProbebookError(
+            'over="rows" averages the accuracy, from its resamples: make the table with '
+            "pb.compare_cells(..., arrays=True), and leave out column."
+        )
+    scored = table.dropna(subset=column)
+    if scored["resamples"].isna().any():
+        raise ProbebookError("Some rows have no resamples. Make every table with arrays=True.")
+    if "seed" in scored:
+        scored = scored.sort_values("seed", kind="stable")
+    draws: dict[Any, dict[Any, Floats]] = {method: {} for method in scored["method"]}
+    for (method, *cell), runs in scored.groupby(["method", "model", "data"], observed=True):
+        draws[method][tuple(cell)] = intervals.over_seeds(runs["resamples"], runs["cell"].iloc[0])
+    return draws
+
+
+def _over_rows(draws: dict[Any, Floats], rival: dict[Any, Floats] | None) -> Estimate:
+    """Estimate the mean of the cells' draws, less the rival's on the cells that both have."""
+    if rival is not None:
+        draws = {cell: draws[cell] - rival[cell] for cell in draws if cell in rival}
+    if not draws:
+        return intervals.NO_ESTIMATE
+    return Estimate.from_resamples(np.mean(list(draws.values()), axis=0))
 
 
 def _over_grid(values: pd.Series) -> tuple[Estimate, str]:

@@ -1,4 +1,9 @@
-"""Compute 95% intervals: percentile bootstraps, Wilson's for a share, and Student's over a grid."""
+"""Compute 95% intervals: percentile bootstraps, Wilson's for a share, and Student's over a grid.
+
+A bootstrap is kept as a plain array of 2,001 **draws**: a statistic's own value, and then its value
+on each of 2,000 resamples. Subtract, divide or average such arrays as you would the statistics, and
+give the result to `Estimate.from_resamples`.
+"""
 
 import functools
 import zlib
@@ -10,6 +15,7 @@ import pandas as pd
 import scipy.stats
 from numpy.typing import NDArray
 
+from probebook.errors import ProbebookError
 from probebook.probes.inputs import Floats
 
 RESAMPLES = 2000
@@ -18,7 +24,7 @@ _MOST_ROWS_KEPT = 1000
 
 
 class Estimate(NamedTuple):
-    """A value with its 95% interval."""
+    """A value with its 95% interval. `f"{estimate:.2f}"` writes "0.51 (0.46 to 0.56)"."""
 
     value: float
     low: float
@@ -43,11 +49,17 @@ class Estimate(NamedTuple):
 
     @classmethod
     def from_resamples(cls, draws: Floats) -> "Estimate":
-        """Make the percentile interval of a statistic, given its value on each of the `resamples`.
+        """Make the percentile interval of a statistic, given its 2,001 draws.
 
         The first value is the sample's own. Resampling biases a maximum or an absolute value
         upwards, so the interval is widened, if need be, to contain it.
         """
+        draws = np.asarray(draws)
+        if draws.ndim != 1:
+            raise ProbebookError(
+                f"An estimate takes one row of draws, not {draws.shape}. Average seeds with "
+                "over_seeds first, and cells with .mean(0)."
+            )
         value = float(draws[0])
         low, high = np.quantile(draws[1:], [0.025, 0.975])
         return cls(value, min(float(low), value), max(float(high), value))
@@ -57,7 +69,7 @@ NO_ESTIMATE = Estimate(np.nan, np.nan, np.nan)
 
 
 def resamples(count: int, name: str = "") -> Iterator[NDArray[Any]]:
-    """Yield `count` indices at a time: the sample itself, then RESAMPLES draws with replacement.
+    """Yield `count` indices at a time: the sample itself, then 2,000 draws with replacement.
 
     One name and count always give the same draws. That pairs the methods and the models that are
     scored on the same test pairs.
@@ -68,16 +80,38 @@ def resamples(count: int, name: str = "") -> Iterator[NDArray[Any]]:
         yield generator.randint(count, size=count)
 
 
-def resampled_row_means(values: Floats, name: str) -> Floats:
-    """Average `(k, rows)` over the rows and each of their `resamples`: `(1 + RESAMPLES, k)`."""
-    count = values.shape[1]
+def resample(values: Any, name: str = "") -> Floats:
+    """Return the draws of the mean over the last axis: from `(..., rows)` to `(..., 2001)`.
+
+    One `name` and number of rows always give the same resamples, so that two methods' draws on the
+    same test rows can be subtracted. `compare_cells` uses `cell.data` as the name.
+    """
+    values = np.asarray(values, np.float64)
+    if values.ndim == 0 or values.shape[-1] == 0:
+        raise ProbebookError(f"There are no rows to resample in the shape {values.shape}.")
+    count = values.shape[-1]
     if count <= _MOST_ROWS_KEPT:
-        return _resample_counts(count, name) @ values.T / count
+        return values @ _resample_counts(count, name).T / count
     sums = [values @ np.bincount(rows, minlength=count) for rows in resamples(count, name)]
-    return np.array(sums) / count
+    return np.stack(sums, axis=-1) / count
 
 
-@functools.lru_cache(8)
+def over_seeds(draws: Any, name: str = "seeds") -> Floats:
+    """Average draws over the first axis, the seeds: from `(seeds, ..., 2001)` to `(..., 2001)`.
+
+    Each resample also draws the seeds again, with replacement, so the interval covers both. Give
+    each cell its own `name`, such as `cell.title`, to draw its seeds apart from the other cells'.
+    """
+    draws = np.stack(list(draws))
+    if draws.ndim < 2 or draws.shape[-1] != 1 + RESAMPLES:
+        raise ProbebookError(
+            f"over_seeds takes the shape (seeds, ..., {1 + RESAMPLES}), as resample gives it, not "
+            f"{draws.shape}."
+        )
+    return np.einsum("s...r,rs->...r", draws, _resample_counts(len(draws), name)) / len(draws)
+
+
+@functools.lru_cache(16)
 def _resample_counts(count: int, name: str) -> Floats:
     """Count how often each resample holds each row. Whole numbers add up without rounding."""
     counts = [np.bincount(rows, minlength=count) for rows in resamples(count, name)]

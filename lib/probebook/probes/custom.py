@@ -5,6 +5,7 @@ book's methods.
 """
 
 import contextlib
+import copy
 import inspect
 from typing import Any
 
@@ -18,6 +19,7 @@ from probebook.errors import ProbebookError, first_line
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels
 from probebook.probes.loss_probe import LossProbe, required_arguments
+from probebook.probes.normalisation import Normalisation
 from probebook.probes.protocol import Protocol, listed_methods
 
 
@@ -73,15 +75,16 @@ def with_run_settings(protocol: Protocol, estimator: Any) -> Any:
 
 
 def train_user_method(
-    name: str, estimator: Any, pairs: Floats, y: Labels, queries: Floats
-) -> dict[str, NDArray[Any]]:
+    name: str, estimator: Any, pairs: Floats, y: Labels, queries: Floats, whole: bool = False
+) -> dict[str, Any]:
     """Fit a copy of a user's estimator on `pairs`, and ask it about `queries`.
 
     A negative label marks an unlabelled pair. Single statements come as `(n, 1, 1, d)`.
 
     Returns:
         Its "answers", `(1, queries, templates)`. If the estimator has them, also its "margins",
-        `(1, queries)`, its "directions", `(1, d)`, and its "lambda".
+        `(1, queries)`, its "directions", `(1, d)`, and its "lambda". `fitted_probe` reads the
+        rest: the fitted arrays of one of our own probes or, with `whole`, the estimator itself.
     """
     estimator = clone(estimator, safe=False)
     count, templates, halves, dimensions = queries.shape
@@ -105,7 +108,7 @@ def train_user_method(
         raise ProbebookError(f"{name} must predict 0 or 1, not {np.unique(answers)[:5]}.")
 
     says_true = answers.reshape(count, -1) == 1
-    found = {"answers": np.broadcast_to(says_true, (1, count, templates))}
+    found: dict[str, Any] = {"answers": np.broadcast_to(says_true, (1, count, templates))}
     if margins.shape == (count,) and np.isfinite(margins).all():
         found["margins"] = margins[None]
     classifier = _last_step(estimator)
@@ -115,7 +118,38 @@ def train_user_method(
     # A user's `lam_` may be missing, None, or anything else that is not one number.
     with contextlib.suppress(AttributeError, TypeError, ValueError):
         found["lambda"] = np.array(float(classifier.lam_))
+    if whole:
+        found["estimator"] = estimator
+    elif is_all_arrays(estimator):
+        found |= vars(estimator._normalisation)
+        found |= {key: np.array(value) for key, value in vars(estimator).items() if key[-1] == "_"}
     return found
+
+
+def is_all_arrays(estimator: Any) -> bool:
+    """Tell whether this is one of our own linear probes, whose whole fit the cache can hold."""
+    is_ours = type(estimator).__module__.startswith("probebook.probes.")
+    return is_ours and isinstance(estimator, PairProbe)
+
+
+def fitted_probe(unfitted: Any, found: dict[str, Any]) -> Any:
+    """Return the estimator that `train_user_method` fitted, given an unfitted copy to fill in."""
+    if "estimator" in found:
+        return found["estimator"]
+    unfitted._normalisation = Normalisation(found["mean"], found["gain"])
+    for key, value in found.items():
+        if key.endswith("_"):
+            setattr(unfitted, key, value.copy() if value.ndim else value.item())
+    return unfitted
+
+
+def reversed_probe(estimator: Any) -> Any:
+    """Return a copy with the opposite sign, if the estimator is or ends in a probe of pairs."""
+    if not isinstance(_last_step(estimator), PairProbe):
+        return estimator
+    opposite = copy.deepcopy(estimator)
+    _last_step(opposite).reverse()
+    return opposite
 
 
 def _in_simplest_shape(states: Floats) -> Floats:

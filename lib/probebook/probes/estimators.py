@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -114,6 +115,12 @@ class PairProbe(ClassifierMixin, BaseEstimator):
             warn_if_one_sided(y)
         return self
 
+    def reverse(self) -> Self:
+        """Give the fitted probe the opposite sign, so that it chooses the other half."""
+        self.direction_ = -self.direction_
+        self.bias_ = -self.bias_
+        return self
+
     def project(self, X: Any, answer_order: Any = None) -> Floats:
         """Return θᵀφ for every normalised statement, in the shape of `X` without its last axis."""
         weights, offsets = self.raw_weights()
@@ -166,8 +173,7 @@ class PairProbe(ClassifierMixin, BaseEstimator):
 
     def _choose_sign(self, X: Any, y: Any, answer_order: Any) -> None:
         if self.score(X, y, answer_order=answer_order) < 0.5:
-            self.direction_ = -self.direction_
-            self.bias_ = -self.bias_
+            self.reverse()
 
     def _check_and_centre(self, states: Floats, answer_order: Any) -> Floats:
         """Check the states' shape, and centre them by answer if the training pairs were."""
@@ -179,9 +185,15 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         return self._answer_means(states, as_answer_order(answer_order, len(states)))
 
 
+def _has_sigmoid(probe: "SigmoidProbe") -> bool:
+    return probe.sigmoid
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class SigmoidProbe(PairProbe):
     """A probe with an output p(φ) = σ(θᵀφ + b)."""
+
+    sigmoid = True  # A `LossProbe` may do without, and then has no probabilities.
 
     restarts: int = 10
     epochs: int = 1000
@@ -189,14 +201,17 @@ class SigmoidProbe(PairProbe):
     random_state: Any = None
     device: str | None = None
 
+    @available_if(_has_sigmoid)
     def logits(self, X: Any, answer_order: Any = None) -> Floats:
         """Return θᵀφ + b for every statement, in the shape of `X` without its last axis."""
         return self.project(X, answer_order) * self.norm_ + self.bias_
 
+    @available_if(_has_sigmoid)
     def outputs(self, X: Any, answer_order: Any = None) -> Floats:
         """Return p(φ) for every statement, in the shape of `X` without its last axis."""
         return expit(self.logits(X, answer_order))
 
+    @available_if(_has_sigmoid)
     def predict_proba(self, X: Any, answer_order: Any = None) -> Floats:
         """Return 1 − p̄ and p̄, `(n, 2)`. p̄ = (p⁺ + 1 − p⁻)/2 is equation 3, over all templates."""
         outputs = self.outputs(X, answer_order)
@@ -210,7 +225,7 @@ class SigmoidProbe(PairProbe):
         """
         margins = super().decision_function(X, answer_order)
         templates = len(self._normalisation.mean)
-        if templates == 1:
+        if templates == 1 or not self.sigmoid:
             return margins
         return self.predict_proba(X, answer_order)[:, 1] - 0.5
 

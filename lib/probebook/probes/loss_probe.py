@@ -12,23 +12,26 @@ import torch
 from torch import Tensor
 
 from probebook.errors import ProbebookError, first_line
-from probebook.probes.estimators import PairProbe
+from probebook.probes.estimators import SigmoidProbe
 from probebook.probes.inputs import Labels
 from probebook.probes.search import ACCURACY_INTERVAL, Interval, search_lambda
 from probebook.probes.training import Probes, Trainer
 
 
 @dataclass(eq=False, repr=False)
-class LossProbe(PairProbe):
-    """A probe whose unit direction minimises your own loss. All its restarts train in one batch.
+class LossProbe(SigmoidProbe):
+    """A probe that minimises your own loss. All its restarts train in one batch.
 
     Args:
-        loss: `loss(negative, positive)` gets the normalised halves, projected on the directions,
+        loss: `loss(negative, positive)` gets the normalised halves, projected on unit directions,
             as torch tensors `(probes, pairs)`. It returns one loss for each probe, `(probes,)`.
             A third argument gets each probe's λ, `(probes,)`.
         lam: For a loss with a third argument: a number, or an interval `(low, high)` to search
             for the best training accuracy, as the paper does. The default is the paper's
-            interval, (0, 0.99). A search needs labels. The remaining arguments are those of `CCS`.
+            interval, (0, 0.99). A search needs labels.
+        sigmoid: Give the loss two probabilities, σ(θᵀφ + b), in place of the projections. The probe
+            then learns θ's length and the bias b, and has `logits`, `outputs` and `predict_proba`.
+            With CCS's loss it is `CCS`, which describes the remaining arguments.
 
     Attributes:
         lam_: The λ in use, if the loss has one.
@@ -37,11 +40,7 @@ class LossProbe(PairProbe):
     loss: Callable[..., Tensor] | None
     lam: float | Interval | None = None
     _: KW_ONLY
-    restarts: int = 10
-    epochs: int = 1000
-    learning_rate: float = 0.01
-    random_state: Any = None
-    device: str | None = None
+    sigmoid: bool = False
 
     def needs_labels(self) -> bool:
         """Tell whether λ is searched for, which takes labels."""
@@ -82,11 +81,12 @@ class LossProbe(PairProbe):
                 arguments.append(lams.clone())
             values = self._call_loss(arguments, count)
             if not checked:
-                _check_gradient(values, negative, positive)
+                _check_gradient(values, negative, positive, centred=not self.sigmoid)
                 checked = True
             return values
 
-        probes = trainer.train_directions(loss, [trainer.negative, trainer.positive], count)
+        train = trainer.train_sigmoids if self.sigmoid else trainer.train_directions
+        probes = train(loss, [trainer.negative, trainer.positive], count)
         if not np.isfinite(probes.loss).all():
             raise ProbebookError("The loss became NaN or infinite in training.")
         return probes
@@ -136,7 +136,7 @@ def required_arguments(function: Any) -> int:
     )
 
 
-def _check_gradient(values: Tensor, negative: Tensor, positive: Tensor) -> None:
+def _check_gradient(values: Tensor, negative: Tensor, positive: Tensor, *, centred: bool) -> None:
     """Refuse a loss that is not finite, has no gradient, or mixes the probes of a batch."""
     if not values.isfinite().all():
         raise ProbebookError("The loss is NaN or infinite at the random start.")
@@ -151,11 +151,11 @@ def _check_gradient(values: Tensor, negative: Tensor, positive: Tensor) -> None:
             "One probe's loss depends on the other probes. Reduce over the last axis alone, as in "
             ".mean(-1, keepdim=True)."
         )
-    # Each side is centred, so a gradient that is the same for all its pairs adds up to zero too.
+    # Projections are centred, so a gradient that is the same for all pairs adds up to zero too.
     gradients = torch.autograd.grad(
         values.sum(), [negative, positive], retain_graph=True, materialize_grads=True
     )
-    if all((gradient == gradient[:, :1]).all() for gradient in gradients):
+    if all((gradient == (gradient[:, :1] if centred else 0)).all() for gradient in gradients):
         raise ProbebookError(
             "The loss has no gradient at any random start, so training would not move. Steps such "
             "as sign() and round() have none: use a smooth function, such as tanh(). Nor has a "

@@ -22,6 +22,7 @@ from typing import Any, Literal
 
 import filelock
 import joblib
+import numpy as np
 import torch
 from tqdm import tqdm
 
@@ -70,7 +71,8 @@ def cached_map(
 
     Each result is stored as it arrives, so an interrupted run resumes. Nothing is read or stored
     if the function or an argument holds code that the key does not cover, or if the code was
-    edited after this process imported it. The function must not read files.
+    edited after this process imported it. Nor is a result that holds anything but arrays. The
+    function must not read files.
 
     With a title in `progress`, a wait of over a second shows a bar. `run_on` says whether calls go
     to worker processes, to threads, or one by one to the caller's thread. A Dask cluster, if one is
@@ -109,7 +111,8 @@ def _read_or_compute(
             to_compute = [path for path in locked if not results[path]]
             bar.update(len(locked) - len(to_compute))
             for index, result in _compute(function, [call_for[path] for path in to_compute], place):
-                write_cached(to_compute[index], result)
+                if all(isinstance(value, np.ndarray | np.generic) for value in result.values()):
+                    write_cached(to_compute[index], result)
                 results[to_compute[index]] = result
                 bar.update()
         missing = [path for path in missing if path not in locked]

@@ -292,7 +292,7 @@ def test_all_layers_and_no_seed_are_refused_plainly(cells):
 def test_a_large_bootstrap_has_the_same_resamples_and_does_not_hold_them():
     hits = np.random.default_rng(0).integers(2, size=(1, 3000)).astype(float)
     tracemalloc.start()
-    means = intervals.resampled_row_means(hits, "a")
+    means = intervals.resample(hits, "a").T
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     draws = np.random.RandomState(zlib.crc32(b"a")).randint(3000, size=(2000, 3000))

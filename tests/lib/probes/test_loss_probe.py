@@ -83,3 +83,23 @@ def test_it_is_an_estimator_and_is_saved_without_its_code(planted, tmp_path):
 def test_a_bad_loss_is_named(planted, loss, message):
     with pytest.raises(pb.ProbebookError, match=message):
         pb.LossProbe(loss, epochs=2, random_state=0).fit(planted()[0])
+
+
+def ccs(negative, positive):
+    return ((negative + positive - 1) ** 2 + torch.minimum(negative, positive) ** 2).mean(-1)
+
+
+@pytest.mark.parametrize("templates", [None, 3])
+def test_with_a_sigmoid_and_the_loss_of_ccs_it_is_ccs(planted, templates, tmp_path):
+    X, y = planted(templates=templates)
+    mine = pb.LossProbe(ccs, sigmoid=True, epochs=100, random_state=0).fit(X, y)
+    theirs = pb.CCS(epochs=100, random_state=0).fit(X, y)
+    pb.save_probe(mine, tmp_path / "p")
+    for probe in (mine, pb.load_probe(tmp_path / "p")):
+        for method in ("predict_proba", "logits", "decision_function"):
+            expected = getattr(theirs, method)(X)
+            np.testing.assert_allclose(getattr(probe, method)(X), expected, atol=1e-4)
+
+
+def test_without_a_sigmoid_it_offers_no_probabilities():
+    assert not hasattr(pb.LossProbe(product), "predict_proba")
