@@ -48,7 +48,10 @@ def source_digest(folder: Path) -> str:
 
 def check_writable(path: Path) -> None:
     """Refuse a file that could not be written, before the work that would fill it."""
-    folder = next(folder for folder in path.absolute().parents if folder.exists())
+    if path.exists() and not path.is_file() and not path.is_dir():
+        raise ProbebookError(f"Cannot write to {path}: it is a pipe or a device. Name a file.")
+    target = Path(os.path.realpath(path))
+    folder = next((folder for folder in target.parents if folder.exists()), target)
     if not folder.is_dir():
         raise ProbebookError(f"Cannot write to {path}: {folder} is not a folder.")
     if not os.access(folder, os.W_OK | os.X_OK):
@@ -70,10 +73,11 @@ def writing(path: Path) -> Iterator[None]:
 @contextmanager
 def creating_folder(folder: Path) -> Iterator[None]:
     """Create a folder and its parents. After a failure, remove the new ones that are empty."""
-    new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
+    target = Path(os.path.realpath(folder))
+    new_folders = [path for path in (target, *target.parents) if not path.exists()]
     try:
         with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
+            target.mkdir(parents=True, exist_ok=True)
         yield
     except BaseException:
         for path in new_folders:
@@ -103,15 +107,22 @@ def file_lock(path: Path, timeout: float) -> Iterator[bool]:
 def atomic_file(path: Path) -> Iterator[Path]:
     """Give a temporary path to write to, and rename it to `path` once it is complete.
 
-    A reader, or a run that follows a kill, therefore never sees half a file.
+    A reader, or a run that follows a kill, therefore never sees half a file. A link's target is
+    written, and a file that is replaced keeps its permissions.
     """
-    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
-    with creating_folder(path.parent), writing(path):
+    check_writable(path)
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f"{uuid.uuid4().hex}.partial")
+    with creating_folder(target.parent), writing(path):
         try:
+            partial.touch()
+            permissions = (target if target.exists() else partial).stat().st_mode
+            partial.chmod(0o600)
             yield partial
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
-            partial.replace(path)
+            partial.chmod(permissions)
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
 

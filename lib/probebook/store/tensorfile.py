@@ -41,14 +41,10 @@ class Format:
         header["checksum"] = _checksum(json.dumps(header, sort_keys=True), tensors)
         metadata = {self.key: json.dumps(header, sort_keys=True)}
         with atomic_file(path) as partial:
-            # safetensors makes a file that only its owner can read.
-            partial.touch()
-            usual_permissions = partial.stat().st_mode
             try:
                 safetensors.numpy.save_file(tensors, partial, metadata)
             except safetensors.SafetensorError as error:  # This is how it reports a full disk.
                 raise OSError(first_line(error)) from error
-            partial.chmod(usual_permissions)
 
     def read(self, path: Path) -> tuple[dict[str, Any], Tensors]:
         """Return the header and the tensors, and refuse a file whose checksum does not match."""

@@ -1,9 +1,12 @@
 """A file of arrays comes back as it was given, or is not written at all."""
 
+import os
+
 import numpy as np
 import pytest
 import safetensors.numpy
 
+from probebook.disk import write_atomically
 from probebook.errors import ProbebookError
 from probebook.store.tensorfile import PROBE
 
@@ -41,3 +44,28 @@ def test_a_full_disk_keeps_the_old_file_and_leaves_no_other(tmp_path, monkeypatc
         PROBE.write(tmp_path / "file", {}, {"a": np.zeros(1)})
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
     assert PROBE.read(tmp_path / "file")[1]["a"] == 1
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: PROBE.write(path, {}, {"a": np.ones(1)}),
+        lambda path: write_atomically(path, b"a"),
+    ],
+)
+def test_a_link_a_pipe_and_a_mode_outlive_a_write(tmp_path, write):
+    link, target, pipe = tmp_path / "link", tmp_path / "new" / "target", tmp_path / "pipe"
+    link.symlink_to(target)
+    write(link)
+    expected = target.read_bytes()
+    for mode in (0o600, 0o660):
+        target.write_bytes(b"old")
+        target.chmod(mode)
+        write(link)
+        assert (link.is_symlink(), target.read_bytes()) == (True, expected)
+        assert target.stat().st_mode & 0o777 == mode
+    os.mkfifo(pipe)
+    for refused in (write, PROBE.check_destination):
+        with pytest.raises(ProbebookError, match="a pipe"):
+            refused(pipe)
+    assert pipe.is_fifo()
