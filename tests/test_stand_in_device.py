@@ -176,3 +176,15 @@ def test_true_false_answers(check, tiny):
         return [task._by_shared_prefix(TEXTS[0], pushes), task.by_whole_passes(TEXTS[0], pushes)]
 
     check(job)
+
+
+def test_true_false_answers_with_the_head_on_another_device(tiny):
+    model = Model(tiny("llama"), device="cpu")
+    task = TrueFalseTask(model, Question(" is it", ("no", "yes"), []), [1], 2)
+    expected = task.by_whole_passes(TEXTS[0], [Push(VECTOR)])
+    with StandIn():
+        head = model.network.lm_head.to(CARD)
+        forward = head.forward
+        head.forward = lambda states: forward(states.to(CARD))  # As accelerate wraps it.
+        found = task.by_whole_passes(TEXTS[0], [Push(VECTOR)])
+    np.testing.assert_allclose(found, expected, atol=1e-4)

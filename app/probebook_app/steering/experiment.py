@@ -84,7 +84,8 @@ def measure(
 ) -> pd.DataFrame:
     """Measure what `vector` does to the answers, beside random directions of the same length.
 
-    There is a row for the untouched model, one for each strength, and one for the ablation.
+    There is a row for the untouched model, one for each strength, and one for the ablation. At
+    each strength, a random direction takes the sign that lowers the accuracy more.
     """
     random = np.random.RandomState(seed).randn(RANDOM_DIRECTIONS, len(vector))
     random *= np.linalg.norm(vector) / np.linalg.norm(random, axis=1, keepdims=True)
@@ -104,6 +105,10 @@ def measure(
     for k, strength in enumerate(strengths):
         down, up = pushed[:, k, 0], pushed[:, k, 1]
         right = (np.where(is_true, down, up) > threshold) == is_true
+        right_if_reversed = (np.where(is_true, up, down) > threshold) == is_true
+        reverse = right_if_reversed.mean(0) < right.mean(0)
+        reverse[0] = False  # The probe has a sign of its own.
+        right = np.where(reverse, right_if_reversed, right)
         rows.append(_row("against the label", strength, right, (up - down) / 2))
     # An ablation also shifts all the statements alike, which costs no knowledge.
     right = (ablated > np.median(ablated, 0)) == is_true

@@ -203,6 +203,8 @@ class TrueFalseTask:
             return logits
         weights = head.weight[self._answer_ids].float()
         bias = None if head.bias is None else head.bias[self._answer_ids].float()
+        # In a model that is spread over devices, the states may come from another one.
+        answers = nn.functional.linear(inputs[0].to(weights), weights, bias)
         logits = logits.float()
-        logits[..., self._answer_ids] = nn.functional.linear(inputs[0].float(), weights, bias)
+        logits[..., self._answer_ids] = answers.to(logits)
         return logits

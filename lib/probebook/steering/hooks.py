@@ -248,7 +248,9 @@ def _watch(network: Any) -> dict[str, list[Site | None]]:
 def _all_states(network: Any) -> dict[str, list[Tensor]]:
     """Give each part's layers on a few tokens. The last is the one after the final norm."""
     kind = architecture.kind_of(network.config)
-    ids = torch.tensor([[5, 7, 4, 6, 8]], device=network.device)
+    # Offloaded weights are on no device, and accelerate moves the inputs to where they run.
+    device = "cpu" if network.device.type == "meta" else network.device
+    ids = torch.tensor([[5, 7, 4, 6, 8]], device=device)
     options = {"output_hidden_states": True, "return_dict": True}
     output = architecture.text_stack(network, kind)(input_ids=ids, **options)
     layers = [*output.hidden_states[:-1], output.get("last_hidden_state", output.hidden_states[-1])]

@@ -103,6 +103,17 @@ def test_a_direction_that_the_model_reads_is_told_from_one_that_it_ignores(
     assert 0.02 < frame["random_shift"][2] < 0.2
 
 
+def test_a_random_direction_takes_its_stronger_sign_and_the_probe_keeps_its_own():
+    """With one feature, every random direction is the model's own or its reverse."""
+    labels = np.arange(20) % 2
+
+    def run(_, pushes):
+        return np.array([labels - 0.5 + vector[0] for vector, _ in pushes]).T
+
+    frame = experiment.measure(SimpleNamespace(run=run), [""] * 20, labels, -np.ones(1), [1], 0)
+    assert frame.loc[1, ["accuracy", "random_min", "random_max"]].tolist() == [1, 0, 0]
+
+
 def test_what_cannot_work_is_refused(fitted, run, tmp_path):
     arguments = fitted()
     (tmp_path / "bare.csv").write_text("statement\nthe cat sat\na dog ran\n")

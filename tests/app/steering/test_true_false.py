@@ -69,3 +69,11 @@ def test_an_edit_of_the_source_computes_the_answers_again(tiny, private_cache, m
     monkeypatch.setattr(true_false, "SOURCE_DIGEST", "edited")
     task.run(STATEMENTS[:1], PUSHES)
     assert len(list((private_cache / "true_false").iterdir())) == 2
+
+
+def test_an_offloaded_model_gives_the_same_answers(tiny):
+    model = Model(tiny("llama"), device="auto", max_memory=["cpu=1KB"])
+    assert model.network.device.type == "meta"
+    found = TrueFalseTask(model, QUESTION, [1], 1).logit_differences(STATEMENTS[0], PUSHES)
+    expected = list(by_hand(Model(tiny("llama")), STATEMENTS[0], [1], 1))
+    np.testing.assert_allclose(found, expected, **CLOSE)

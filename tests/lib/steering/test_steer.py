@@ -323,3 +323,13 @@ def test_a_cache_whose_first_layer_stays_empty_is_counted_by_the_others():
         whole = generate(hybrid, use_cache=False)
         torch.testing.assert_close(generate(hybrid), whole, **CLOSE)
     assert not torch.allclose(whole[1], generate(hybrid)[1], atol=1e-3)
+
+
+def test_a_network_whose_embeddings_are_offloaded_is_steered_alike(tiny, llama, tmp_path):
+    places = dict.fromkeys(["model.layers", "model.norm", "model.rotary_emb", "lm_head"], "cpu")
+    offloaded = transformers.AutoModelForCausalLM.from_pretrained(
+        tiny("llama"), device_map=places | {"model.embed_tokens": "disk"}, offload_folder=tmp_path
+    )
+    assert offloaded.device.type == "meta"
+    with torch.no_grad(), pb.steer(llama, VECTOR, [0, 1]), pb.steer(offloaded, VECTOR, [0, 1]):
+        torch.testing.assert_close(offloaded(IDS).logits, llama(IDS).logits, **CLOSE)
