@@ -7,6 +7,7 @@ that have a header row are in `spreadsheets`.
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +23,14 @@ from probebook_app.data.rows import (
     over_limit,
     stripped,
 )
-from probebook_app.data.spreadsheets import delimited_rows, workbook_rows
+from probebook_app.data.spreadsheets import FENCE, delimited_rows, workbook_rows
 
 MAX_BYTES = 500_000_000
 MAX_ROWS = 2_000_000
 MAX_ROW_CHARACTERS = 4_000_000
 
 _UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_START_OF_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 _BETWEEN_JSON_VALUES = re.compile(r"[\s,]*")
 
 
@@ -69,8 +71,9 @@ def _rows_in(
     # Files that were concatenated each bring a byte-order mark.
     text = text.lstrip("\ufeff").replace("\n\ufeff", "\n")
     suffix = path.suffix.lower()
-    if "json" in suffix or text.lstrip().startswith(('{"', "[{")):
-        return _json_rows(text, columns)
+    unfenced = FENCE.sub("", text)  # No line of JSON is a fence, though one in a CSV field may be.
+    if "json" in suffix or _START_OF_JSON.match(unfenced):
+        return _json_rows(unfenced, columns)
     return delimited_rows(text, columns, suffix, MAX_ROWS)
 
 
@@ -86,6 +89,9 @@ def _decode(content: bytes, encoding: str | None) -> str:
             raise ProbebookError(
                 f"line {line} is not {encoding}. Save it as UTF-8, or pass another --encoding."
             ) from None
+    if b"\0" not in content:  # With NULs, it may be UTF-16 that passes for UTF-8.
+        with suppress(UnicodeDecodeError):
+            return content.decode("utf-8")
     # Windows-1252 fits almost any bytes. If some are UTF-8's accents, it would garble those.
     has_utf8_accents = not content.decode("utf-8", errors="ignore").isascii()
     candidates = _UNICODE if has_utf8_accents else [*_UNICODE, "cp1252"]
@@ -98,9 +104,16 @@ def _decode(content: bytes, encoding: str | None) -> str:
             "it is not Parquet, xlsx, or text in one of UTF-8, UTF-16, UTF-32 and Windows-1252. "
             "Save the rows as CSV or JSON Lines in UTF-8, or pass --encoding."
         )
-    if match.encoding == "cp1252":
-        notify("The file is not UTF-8, and was read as Windows-1252. --encoding names another.")
-    return str(match)
+    text = str(match)
+    if match.encoding == "cp1252" and not text.isascii():
+        lines = enumerate(text.splitlines(), 1)
+        number, line = next((number, line) for number, line in lines if not line.isascii())
+        accent = next(k for k, character in enumerate(line) if not character.isascii())
+        notify(
+            f"The file is not UTF-8, and was read as Windows-1252, so that line {number} has "
+            f"{line[max(accent - 40, 0) : accent + 60]!r}. If that is garbled, pass --encoding."
+        )
+    return text
 
 
 # JSON and JSON Lines

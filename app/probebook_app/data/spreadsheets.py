@@ -29,6 +29,14 @@ from probebook_app.data.rows import (
 # The header must be among this many rows at the top.
 HEADER_WITHIN = 50
 
+# Markdown: a code fence, the rule under a table's header, and the starts of headings and items.
+FENCE = re.compile(r"^[ \t]*(`{3,}|~{3,}) ?[\w+-]*[ \t]*$", re.MULTILINE)
+_RULE = re.compile(r"[:\s]*[-=]{3}[-=:\s]*")
+_HEADING = re.compile(r"#+ ")
+_BULLET = re.compile(r"([-*+•]|\d+[.)]) +")
+# In these files, a comma divides fields only if it divides the header.
+_TYPED = (".txt", ".md")
+
 
 class _RawRow(NamedTuple):
     """A row's fields before they have names, and its line in the file or its row in the sheet."""
@@ -101,15 +109,15 @@ def delimited_rows(text: str, columns: Columns, suffix: str, max_rows: int) -> I
     header = _find_header(top, columns, suffix)
     if text.count("\n") > max_rows and _count_records(text, header) > max_rows:
         raise over_limit(max_rows, "rows")
-    titles = [line for line in top[: header.lines_above] if line.strip(",;|\t \n")]
+    titles = [line for line in top[: header.lines_above] if FENCE.sub("", line).strip(",;|\t \n")]
     _note_skipped(len(titles))
     try:
         table = _split(text, header, quoted=True)
     except ProbebookError:
-        # Tab-separated files often have no quoting, so that a text may begin with a quotation mark.
+        # With tabs or bars there is often no quoting, so a text may begin with a quotation mark.
         quotes_header = '"' in top[header.lines_above]
-        doubles_quotes = re.search(r'(^|\t)"[^\t\n]*""', text, re.MULTILINE)
-        if header.delimiter != "\t" or quotes_header or doubles_quotes:
+        doubles_quotes = re.search(r'(^|[\t|])"[^\t\n]*""', text, re.MULTILINE)
+        if header.delimiter not in "\t|" or quotes_header or doubles_quotes:
             raise
         table = _split(text, header, quoted=False)
         notify("The quotation marks in this file do not enclose fields, and were kept as text.")
@@ -117,9 +125,43 @@ def delimited_rows(text: str, columns: Columns, suffix: str, max_rows: int) -> I
         if '"' in text:
             _refuse_stray_quotes(text, table, header.delimiter, columns.label)
     last = table[-1]
-    if len(last.fields) < len(table[0].fields) and any(last.fields) and not text.endswith("\n"):
+    table = _without_markdown(table)
+    is_short = last in table and len(last.fields) < len(table[0].fields) and any(last.fields)
+    if is_short and not text.endswith("\n"):
         raise ProbebookError(f"line {last.number} stops short. The file may have been cut off.")
+    if suffix in _TYPED and len(header.fields) == 1:
+        table = _without_bullets(table)
     return _named_rows(table, "line")
+
+
+def _without_markdown(table: list[_RawRow]) -> list[_RawRow]:
+    """Drop code fences, rules, and the prose outside the fences. The last fence closes a block."""
+    header, *rows = table
+    kept = []
+    prose = []
+    is_outside = any(FENCE.fullmatch("".join(row.fields)) for row in rows)
+    for row in reversed(rows):
+        line = "".join(row.fields)
+        fills_columns = len(row.fields) >= len(header.fields) > 1
+        if FENCE.fullmatch(line):
+            is_outside = not is_outside
+        elif is_outside and line.strip() and not fills_columns:
+            prose.append(row)
+        elif not _RULE.fullmatch(line):
+            kept.append(row)
+    if prose:
+        notify(f"Skipped {count_rows(len(prose))} outside the fence, from line {prose[-1].number}.")
+    return [header, *reversed(kept)]
+
+
+def _without_bullets(table: list[_RawRow]) -> list[_RawRow]:
+    """Drop the headings of a typed list, and its bullets or numbers if every item has one."""
+    header, *rows = table
+    rows = [row for row in rows if any(row.fields) and not _HEADING.match(row.fields[0])]
+    if all(_BULLET.match(row.fields[0]) for row in rows):
+        for row in rows:
+            row.fields[0] = _BULLET.sub("", row.fields[0], count=1)
+    return [header, *rows]
 
 
 def _find_header(lines: Sequence[str], columns: Columns, suffix: str) -> _Header:
@@ -127,7 +169,7 @@ def _find_header(lines: Sequence[str], columns: Columns, suffix: str) -> _Header
 
     A tie goes to the earlier line, then to the split with more fields, then to the usual delimiter.
     """
-    delimiters = "\t,;|" if suffix in (".tsv", ".tab") else ",;\t|"
+    delimiters = "\t,;|" if suffix in (".tsv", ".tab", *_TYPED) else ",;\t|"
     candidates = []
     for delimiter in delimiters:
         for lines_above, line in enumerate(lines):

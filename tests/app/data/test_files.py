@@ -58,6 +58,9 @@ SAVED = {
     "title.csv": table([["My pairs, 2026"], [], HEADER, *ROWS]),
     "header.csv": table([[" Negative", "POSITIVE ", "Label", ""], *ROWS]),
     "joined.csv": table([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+    "fenced.csv": f"Here they are:\n\n```csv\n{table()}```\n\nAsk if you need more",
+    "closing-fence.csv": table() + "```",
+    "fenced.txt": f"```json\n{FRAME.to_json(orient='records', indent=1)}\n```\n",
     "index.csv": FRAME.to_csv(),
     "floats.csv": labelled("0.0", "1.000000e+00"),
     "commas.csv": labelled("0,0", "1,0"),
@@ -155,6 +158,38 @@ def test_windows_1252_is_named_and_a_row_cannot_choose_the_encoding(read, caplog
     assert "Windows-1252" not in caplog.text
     assert read("a.csv", text.encode("cp1252")) == expected
     assert "read as Windows-1252" in caplog.text
+    read("a.csv", "negative,positive\nno,yes\nAnkara is no city,Muğla is a city\n".encode("cp1254"))
+    assert "line 3 has 'Ankara is no city,Muðla is a city'" in caplog.text
+
+
+@pytest.mark.parametrize("ending", ["", "é"])
+def test_code_and_latex_are_utf_8(read, caplog, ending):
+    texts = [r"$\frac{\{a\}^{2}}{|b|}$&&[]<>#@!~" * 9 + end for end in ("=0", f"=1{ending}")]
+    assert read("a.csv", table([HEADER, [*texts, 1]])) == [[*texts, 1]]
+    assert "UTF-8" not in caplog.text
+
+
+STATEMENTS = ["Paris, France is a city.", '"Emma" is a novel.', "2 is odd."]
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        ("a.txt", "statement\n{}\n{}\n{}\n"),
+        ("a.txt", "```\nstatement\n{}\n{}\n{}\n```"),
+        ("a.md", "statement\n```text\n{}\n```\nAnd more:\n```\n{}\n{}\n```\nEnjoy!\n"),
+        ("a.md", "Statement\n=========\n\n- {}\n- {}\n\n## Numbers\n- {}\n"),
+        ("a.txt", "statement\n1. {}\n2. {}\n3. {}\n"),
+        ("a.md", "# Facts\n\n| statement | label |\n|:---|---:|\n| {} | |\n| {} | |\n| {} | |\n"),
+    ],
+)
+def test_typed_statements_are_read_without_their_markdown(read, name, layout):
+    assert read(name, layout.format(*STATEMENTS)) == [[text, None] for text in STATEMENTS]
+
+
+def test_a_fence_within_a_field_is_text(read):
+    lines = [[f"Run:\n```\nx = {k}\n```" for k in (0, 1)] + [1]]
+    assert read("a.csv", f"```\n{table([HEADER, *lines])}```\n") == lines
 
 
 def test_unquoted_tabs_and_formatted_numbers(read):
