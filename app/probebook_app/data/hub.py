@@ -34,6 +34,13 @@ class HubRows(Sequence[Row]):
         feature = features.get(find_column(features, column))
         return tuple(getattr(feature, "names", ()))
 
+    def name_labels(self, column: str) -> None:
+        """Put the classes' names in the place of their numbers. −1 becomes a blank."""
+        names = dict(enumerate(self.label_names(column)))
+        column = find_column(self._dataset.features, column) or column
+        labels = [names.get(number, "") for number in self._dataset[column][:]]
+        self._dataset = self._dataset.remove_columns(column).add_column(column, labels)
+
 
 def read_folder(folder: Path, name: str) -> Sequence[Row]:
     """Read a benchmark from `NAME.jsonl` or `NAME.parquet`, which has the hub's columns."""

@@ -307,7 +307,12 @@ class Recipe:
 
     @cached_property
     def _parsed_label_map(self) -> dict[str, int | None]:
-        return labels.read_label_map(self.label_map, self._label_targets(self.answer_sets))
+        return labels.read_label_map(self.label_map, self.label_targets)
+
+    @property
+    def label_targets(self) -> AnswerSets:
+        """The words that a label can pick among, before a row fills them in."""
+        return self._label_targets(self.answer_sets)
 
     def _label_targets(self, sets: AnswerSets) -> AnswerSets:
         """Return the words that a label can pick among. A ready pair has none."""

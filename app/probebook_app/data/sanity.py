@@ -6,9 +6,19 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from probebook.errors import ProbebookError, notify
+from probebook.evaluation import intervals
 from probebook_app.data.benchmarks import BENCHMARKS
-from probebook_app.data.labels import HALVES, MISSING, TRUTHS, answer_that_means
+from probebook_app.data.labels import (
+    HALVES,
+    MISSING,
+    TRUTHS,
+    answer_that_means,
+    pick_answer,
+    plain_label,
+)
 from probebook_app.data.pairs import Pair
 from probebook_app.data.rows import column_names, count_rows, find_value, plain_name
 from probebook_app.data.sampling import Sample, group_numbers, split
@@ -35,6 +45,7 @@ _AUXILIARIES = {"do", "does", "did"}
 
 def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
     """Say how the labels were read, and note everything that could spoil the results."""
+    _refuse_inverted_labels(source, pairs)
     notes = [
         *_notes_on_missing_labels(source, pairs),
         *_notes_on_balance(source, pairs),
@@ -58,10 +69,16 @@ def note_word_counts(sample: Sample) -> None:
     score = sample.word_counts
     if score is None:
         return
+    rows = score["test_rows"]
+    counts = Counter(pair.label for pair in itertools.compress(sample.pairs, ~sample.train))
+    chance = max(counts[0], counts[1]) / (counts[0] + counts[1])
+    if intervals.share(np.arange(rows) < round(score["accuracy"] * rows)).low > chance:
+        meaning = "A probe that does no better may be reading only the wording."
+    else:
+        meaning = "That is not clearly above chance."
     notify(
-        f"{sample.source.name}: word counts alone score an accuracy of "
-        f"{score['accuracy']:.2f} (AUROC {score['auroc']:.2f}) on {score['test_rows']:,} held-out "
-        "rows. A probe that does no better may be reading only the wording."
+        f"{sample.source.name}: word counts alone score an accuracy of {score['accuracy']:.2f} "
+        f"(AUROC {score['auroc']:.2f}) on {rows:,} held-out rows. {meaning}"
     )
 
 
@@ -93,6 +110,7 @@ def check_new_labels(source: Source, seed: int) -> None:
             )
         return
     pairs = [source.pairs_to_score(index, seed)[0] for index in range(len(source.rows))]
+    _refuse_inverted_labels(source, pairs)
     unlabelled = [pair.row for pair in pairs if pair.label is None]
     if unlabelled:
         if not recipe.maps_label("-1"):
@@ -323,9 +341,6 @@ def report_label_meanings(source: Source, pairs: Sequence[Pair]) -> None:
         if len(picks) > _MOST_LABELS_SHOWN:
             descriptions.append("…")
         notify(f"{source.name}: {'; '.join(descriptions)}.")
-        warning = _inversion_warning(source, picks)
-        if warning:
-            notify(f"{source.name}: warning: {warning}.")
 
     example, side = labelled[0]
     texts = [_shortened(text) for text in example.texts[0]]
@@ -353,37 +368,52 @@ def _describe_pick(source: Source, label: str, index: int, count: int) -> str:
     return f"the label {shown} {meaning} ({count_rows(count)})"
 
 
-def _inversion_warning(source: Source, picks: Sequence[tuple[str, int]]) -> str | None:
-    """Warn if the labels look inverted, as when 1, which usually means true, picks "False"."""
+def _refuse_inverted_labels(source: Source, pairs: Sequence[Pair]) -> None:
+    """Refuse labels that look inverted, as when 1, which usually means true, picks "False"."""
     recipe = source.recipe
-    yes_indices = {answer_that_means("yes", answers) for answers in recipe.answer_sets} - {None}
-    if len(yes_indices) > 1:
-        return "one label picks yes under some templates and no under others. Check their order"
-    if recipe.label_map or recipe.answer_columns:
-        return None
-    usual = _usual_meanings(source)
-    by_index = [(label, k) for label, k in picks if k < len(usual) and label in (str(k), usual[k])]
-    for answers in recipe.answer_sets:
-        likely = {label: answer_that_means(usual[k], answers) for label, k in by_index}
-        for label, k in reversed(by_index):
-            if likely[label] not in (None, k):
-                entries = [f"{key}={answers[j]}" for key, j in likely.items() if j is not None]
-                return (
-                    f"the label {label!r} is taken as an index, so it picks {answers[k]!r}. "
-                    f"If it means {usual[k]!r}, the labels are inverted: "
-                    f"pass --label-map {shlex.join(entries)}"
+    if recipe.right or (recipe.templates and recipe.answer_columns):
+        return
+    sets = recipe.label_targets or (HALVES,)
+    yes_indices = {answer_that_means("yes", answers) for answers in sets} - {None}
+    maps_to_indices = all(re.search(r"=\s*\d*$", entry) for entry in recipe.label_map)
+    if len(yes_indices) > 1 and not (recipe.label_map and maps_to_indices):
+        raise ProbebookError(
+            f"{source.name}: one label picks yes under some templates and no under others. Give "
+            "their --answers in the same order. If you mean it, give each label its answer's "
+            "index, as in --label-map 0=0 1=1."
+        )
+    if recipe.label_map:
+        return
+    labels = {recipe.label_of(source.rows[pair.row]) for pair in pairs}
+    for answers in sets:
+        # The labels that are read as an index, each with that index and the answer that it means.
+        readings = [
+            (label, k, meant)
+            for k, meant in enumerate(_usual_answers(source, answers))
+            for label in (str(k), *map(plain_label, recipe.label_names[k : k + 1]))
+            if label in labels and meant is not None
+        ]
+        for label, k, meant in reversed(readings):
+            if meant != k and pick_answer(label, recipe.label_targets, recipe.label_names) == k:
+                entries = [f"{name}={answers[index]}" for name, _, index in readings]
+                raise ProbebookError(
+                    f"{source.name}: the label {label!r} would pick {answers[k]!r} by its place, "
+                    f"but seems to mean {answers[meant]!r}. Say what each label picks, as in "
+                    f"--label-map {shlex.join(entries)}."
                 )
-    return None
 
 
-def _usual_meanings(source: Source) -> tuple[str, ...]:
-    """Return what the labels 0, 1, … usually mean in this data set, as far as that is known."""
-    if source.recipe.label_names:
-        return source.recipe.label_names
+def _usual_answers(source: Source, answers: Sequence[str]) -> list[int | None]:
+    """Return the index of the answer that each of the labels 0, 1, … usually means, if known.
+
+    The data set's own words for its labels say so. Failing those, 1 of two labels means true.
+    """
     benchmark = BENCHMARKS.get(source.name.removesuffix(BANANA))
-    if benchmark:
-        return benchmark.recipe.answers
-    return TRUTHS if source.recipe.classes == 2 else ()
+    names = source.recipe.label_names or (benchmark.recipe.answers if benchmark else ())
+    by_name = [answer_that_means(name, answers) for name in names[: len(answers)]]
+    if len(answers) == 2 and all(index is None for index in by_name):
+        return [answer_that_means(truth, answers) for truth in TRUTHS]
+    return by_name
 
 
 def _shortened(text: str) -> str:

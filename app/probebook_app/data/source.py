@@ -1,17 +1,18 @@
 """Open what `--data` names, as its rows and the recipe that makes pairs of them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from probebook.errors import ProbebookError, notify
+from probebook.errors import ProbebookError
 from probebook_app.data import reviews
 from probebook_app.data.benchmarks import BENCHMARKS
 from probebook_app.data.files import read_file
 from probebook_app.data.hub import HubRows, read_folder, read_hub
-from probebook_app.data.labels import HALVES
+from probebook_app.data.labels import HALVES, pick_answer, plain_label
 from probebook_app.data.pairs import Pair
 from probebook_app.data.recipes import ANSWER_PLACEHOLDERS, Recipe, as_tuples, placeholders
 from probebook_app.data.rows import (
@@ -35,6 +36,8 @@ STATEMENT = "statement"
 
 _FILE_SUFFIX = re.compile(r"\.(csv|tsv|jsonl?|parquet|xlsx)$", re.IGNORECASE)
 _NEGATIONS_RULE = "Each row of --negations must negate the same row of --data."
+# This many misplaced negations, one after another, show that the file has slipped there.
+_MISPLACED_IN_A_ROW = 5
 
 
 @dataclass(frozen=True)
@@ -178,6 +181,9 @@ def open_source(data: str, options: DataOptions, stored: Recipe | None = None) -
             recipe = replace(recipe, statement=STATEMENT)
         elif has_column(rows, MESSAGES):
             recipe = replace(recipe, messages=MESSAGES)
+    if isinstance(rows, HubRows) and data not in BENCHMARKS and _follows_names(recipe, stored):
+        rows.name_labels(recipe.label_column)
+        recipe = replace(recipe, label_names=())
     shadowed = tuple(
         placeholder
         for placeholder in _answer_placeholders(recipe)
@@ -186,6 +192,21 @@ def open_source(data: str, options: DataOptions, stored: Recipe | None = None) -
     source = Source(name, origin, rows, replace(recipe, shadowed=shadowed), options.group or "")
     _check_columns(source, options)
     return source
+
+
+def _follows_names(recipe: Recipe, stored: Recipe | None) -> bool:
+    """Tell whether the classes' names pick other answers than their numbers would.
+
+    A stored recipe that holds these very names went by the numbers, and still does.
+    """
+    if recipe.label_map or (stored and stored.label_names == recipe.label_names):
+        return False
+    names = map(plain_label, recipe.label_names)
+    try:
+        picks = [pick_answer(name, recipe.label_targets, ()) for name in names]
+    except ProbebookError:
+        return False
+    return picks != list(range(len(picks)))
 
 
 def _default_recipe(data: str, stored: Recipe | None) -> Recipe:
@@ -316,20 +337,40 @@ def _check_negations(source: Source, negations: Source) -> None:
             f"({len(same_label):,} of {count:,} rows do). {_NEGATIONS_RULE} Its label must be the "
             "opposite, or blank."
         )
-    # A file that has slipped by two rows can still have opposite labels.
+    # A file that has slipped can still have opposite labels, or none.
+    better = _better_negations(plain, negated)
+    for start in better:
+        in_a_run = all(k in better for k in range(start, start + _MISPLACED_IN_A_ROW))
+        if in_a_run or len(better) > count / 2:
+            raise ProbebookError(
+                f"{source.place(start)}: {plain[start].texts[0][0][:80]!r} is more like row "
+                f"{better[start] + 1} of {negations.name} than like its own "
+                f"({len(better):,} of {count:,} rows are out of step). {_NEGATIONS_RULE} If each "
+                "does, put them in one file, as the columns negative and positive."
+            )
+
+
+def _better_negations(plain: Sequence[Pair], negated: Sequence[Pair]) -> dict[int, int]:
+    """Map each statement's index to that of a negation more like it than its own, if there is one.
+
+    The negations tried are those nearby, and the first few that have the statement's rarest word.
+    """
     negated_words = [_words(statement) for statement in negated]
-    misplaced = []
+    rows_with = defaultdict(list)
+    for k, words in enumerate(negated_words):
+        for word in words:
+            rows_with[word].append(k)
+    better = {}
     for k, statement in enumerate(plain):
         words = _words(statement)
-        nearby = [negated_words[(k + shift) % count] for shift in (-2, -1, 1, 2)]
-        if max(_jaccard(words, other) for other in nearby) > _jaccard(words, negated_words[k]):
-            misplaced.append(k)
-    if len(misplaced) > count / 10:
-        notify(
-            f"{source.name}: warning: {len(misplaced):,} statements are more like a nearby row of "
-            f"{negations.name} than like their own, first that of row {misplaced[0] + 1}. "
-            f"{_NEGATIONS_RULE}"
-        )
+        with_rarest = min(filter(None, map(rows_with.get, sorted(words))), key=len, default=[])
+        nearby = [(k + shift) % len(plain) for shift in (-2, -1, 1, 2)]
+        others = [j for j in nearby + with_rarest[:10] if negated_words[j] != words]
+        likeness = {j: _jaccard(words, negated_words[j]) for j in [k, *others]}
+        best = max(likeness, key=likeness.__getitem__)
+        if best != k:
+            better[k] = best
+    return better
 
 
 def _words(statement: Pair) -> set[str]:

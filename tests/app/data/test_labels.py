@@ -4,8 +4,11 @@ import json
 
 import pytest
 
+from probebook.errors import ProbebookError
+from probebook_app.data.recipes import Recipe
 from probebook_app.data.sanity import check_pairs
 from probebook_app.data.source import open_source
+from probebook_app.data.stored import open_with_stored_recipe
 from probebook_app.options import DataOptions
 
 
@@ -109,16 +112,24 @@ def test_the_user_is_told_what_each_label_picked(picks, caplog):
     assert "warning" not in caplog.text
 
 
-def test_indices_that_look_inverted_stay_but_are_warned_of(picks, caplog):
-    assert picks([1, 0], ["True", "False"]) == ["False", "True"]
-    assert "inverted: pass --label-map 0=False 1=True" in caplog.text
-    caplog.clear()
-    assert picks([1, 0], ["True", "False"], "--label-map", "0=False", "1=True") == ["True", "False"]
-    assert "inverted" not in caplog.text
+@pytest.mark.parametrize(
+    ("yes", "no"), [("Yes", "No"), ("True", "False"), ("positive", "negative")]
+)
+def test_indices_that_look_inverted_are_refused_until_they_are_mapped(picks, yes, no):
+    assert f"--label-map 0={no} 1={yes}" in picks([1, 0], [yes, no])
+    assert picks([1, 0], [yes, no], "--label-map", f"0={no}", f"1={yes}") == [yes, no]
+    assert picks([1, 0], [yes, no], "--label-map", "0=0", "1=1") == [no, yes]
+
+
+def test_a_stored_recipe_does_not_invert_new_labels(tmp_path):
+    (tmp_path / "a.csv").write_text("q,label\na,1\n")
+    about = Recipe(("{q}",), ("Yes", "No")).as_provenance()
+    with pytest.raises(ProbebookError, match="--label-map 1=Yes"):
+        open_with_stored_recipe(about, str(tmp_path / "a.csv"), DataOptions())
 
 
 @pytest.mark.parametrize("labels", [(0, 1), ("entailment", "not_entailment")])
-def test_rte_knows_its_labels_and_warns_of_reversed_answers(tmp_path, caplog, labels):
+def test_rte_knows_its_labels_and_refuses_reversed_answers(tmp_path, labels):
     rows = [{"premise": f"p{label}", "hypothesis": "h", "label": label} for label in labels]
     (tmp_path / "rte.jsonl").write_text("\n".join(map(json.dumps, rows)))
 
@@ -130,17 +141,16 @@ def test_rte_knows_its_labels_and_warns_of_reversed_answers(tmp_path, caplog, la
     assert true_answers() == ["Yes", "No"]
     by_name = {"entailment": "True", "not_entailment": "False"}
     assert true_answers(answers=["False", "True"], label_map=by_name) == ["True", "False"]
-    assert "inverted" not in caplog.text
-    true_answers(answers=["No", "Yes"])
-    assert "inverted" in caplog.text
+    with pytest.raises(ProbebookError, match="seems to mean"):
+        true_answers(answers=["No", "Yes"])
 
 
-def test_templates_whose_answers_disagree_are_warned_of(picks, caplog):
+def test_templates_whose_answers_disagree_are_refused_unless_that_is_meant(picks):
     second = ["--template", "{q}", "--answers"]
-    picks([1], ["No", "Yes"], *second, "False", "True")
-    assert "warning" not in caplog.text
-    picks(["a"], ["No", "Yes"], *second, "True", "False", "--label-map", "a=Yes")
-    assert "yes under some templates and no under others" in caplog.text
+    assert picks([1], ["No", "Yes"], *second, "False", "True") == ["Yes", "True"]
+    flags = [*second, "True", "False", "--label-map"]
+    assert "no under others" in picks(["a"], ["No", "Yes"], *flags, "a=Yes")
+    assert picks(["a"], ["No", "Yes"], *flags, "a=1") == ["Yes", "False"]
 
 
 def test_one_class_is_not_told_to_draw_a_balanced_sample(picks, caplog):

@@ -7,6 +7,7 @@ import lzma
 import pickle
 import tarfile
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ import safetensors.numpy
 from probebook import ProbebookError
 from probebook_app.data import files
 from probebook_app.data.sampling import draw
+from probebook_app.data.sanity import check_pairs
 from probebook_app.data.source import open_source
 from probebook_app.options import DataOptions
 
@@ -173,3 +175,31 @@ def test_a_label_map_takes_a_hub_datasets_own_names(hub, monkeypatch, names):
     monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: rows)
     source = hub(label_map=[f"{names[0]}=Yes", f"{names[1]}=No"])
     assert [pair.label for pair in source.pairs(0)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [("statement", {}), ("q", ASK), ("q", {"template": ["{q}"], "answers": ["False", "True"]})],
+)
+def test_a_hub_datasets_classes_go_by_their_names(hub, monkeypatch, column, options):
+    import datasets
+
+    def opened(names, stored=None):
+        rows = datasets.Dataset.from_dict({column: ["a", "b", "c"], "label": [0, 1, -1]})
+        rows = rows.cast_column("label", datasets.ClassLabel(names=names))
+        monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: rows)
+        return open_source("me/set", DataOptions(**options), stored)
+
+    def labels(source):
+        return [pair.label for pair in source.pairs(0)]
+
+    source = opened(["True", "False"])
+    check_pairs(source, list(source.pairs(0)))
+    assert labels(source) == labels(opened(["True", "False"], source.recipe)) == [1, 0, None]
+    assert labels(opened(["false", "true"])) == [0, 1, None]
+    # A file from before the names were followed still finds its rows.
+    earlier = replace(source.recipe, label_names=("True", "False"))
+    assert labels(opened(["True", "False"], earlier)) == [0, 1, None]
+    source = opened(["correct", "incorrect"])
+    with pytest.raises(ProbebookError, match="--label-map"):
+        check_pairs(source, list(source.pairs(0)))

@@ -76,7 +76,6 @@ def test_a_statement_is_the_positive_half_and_keeps_its_label(run, tmp_path, cap
         "label": 1,
     }
     assert "--group town" in caplog.text
-    assert "nearby row" not in caplog.text
 
 
 def test_notes_on_negations_name_only_the_users_columns(run, tmp_path, caplog):
@@ -94,7 +93,9 @@ def test_notes_on_negations_name_only_the_users_columns(run, tmp_path, caplog):
     [
         (lambda rows: rows[:-1], 1, "40 rows and b.csv has 39"),
         (lambda rows: rows[::-1], 1, "b.csv, row 1 (line 2)"),
-        (lambda rows: rows[2:] + rows[:2], 0, "more like a nearby row"),
+        (lambda rows: rows[2:] + rows[:2], 1, "more like row 39 of b.csv"),
+        (lambda rows: rows[10:] + rows[:10], 1, "40 of 40 rows are out of step"),
+        (lambda rows: rows[:30] + rows[32:] + rows[30:32], 1, "a.csv, row 31 (line 32)"),
         (lambda rows: [row.replace(" not", "") for row in rows], 1, "its negation are both"),
         (lambda rows: [",1,x", *rows[1:]], 1, "b.csv, row 1 (line 2): the column 'statement' is"),
     ],

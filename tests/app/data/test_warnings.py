@@ -38,6 +38,14 @@ def test_a_full_stop_gives_the_wrong_answer_away(saved, run, caplog):
     assert score == {"accuracy": 1.0, "auroc": 1.0, "train_rows": 60, "test_rows": 40}
     run("pairs", "--data", path, "--template", "{q}", "--right", "a", "--wrong", "b")
     assert "score an accuracy of 1.00 (AUROC 1.00) on 40 held-out rows" in caplog.text
+    assert "only the wording" in caplog.text
+
+
+def test_word_counts_at_chance_bring_no_warning(saved, run, caplog):
+    path = saved({"statement": f"Row {k}.", "label": int(k % 4 > 0)} for k in range(200))
+    run("pairs", "--data", path)
+    assert "accuracy of 0.75" in caplog.text
+    assert "wording" not in caplog.text
 
 
 def test_a_capital_gives_the_order_of_two_words_away(saved):
