@@ -62,6 +62,7 @@ def announce(chapter: Chapter, values: Mapping[str, Any], extracted: Sequence[An
     winners = scores.winners(frame)
     anywhere, at_given = set(winners["cell"]), set(winners[winners["given"]]["cell"])
     first = cells[0]
+    records = [cell.activations.provenance if cell.activations else {} for cell in cells]
     about = {
         "own": True,
         "title": _book_title(cells),
@@ -70,7 +71,10 @@ def announce(chapter: Chapter, values: Mapping[str, Any], extracted: Sequence[An
         "cells": extracted or [list(describe_cell(cell, layer).items()) for cell in cells],
         "from_files": FROM_FILES in needs.models,
         "single": first.single,
-        "chats": first.activations is not None and "messages" in first.activations.provenance,
+        "chats": "messages" in records[0],
+        "prompts": any(record.get("templates") for record in records),
+        "negations": all(record.get("negations") for record in records),
+        "can_pool": all(record and record.get("pool") != "mean" for record in records),
         "grouped": all(cell.groups is not None for cell in cells),
         "one_layer": not any(has_layers(cell) for cell in cells),
     }

@@ -108,6 +108,8 @@ def _accuracies(cell: Cell, frame: pd.DataFrame) -> Paragraph:
             score += f" at {_layer_in_words(cell, row['part'], row['layer'])}"
         clauses.append(f"{subject} {score}")
     said.sentences.append(f"For {{cell}}, {_listed(clauses)}, where chance is {{chance:.0%}}.")
+    if f"{cell.chance:.0%}" != "50%":
+        said.sentences.append("Chance is what always giving the commoner label gets.")
 
     if rows["chosen"].any() and has_signal:
         said.sentences.append(f"Layers were chosen on the training {cell.noun}.")

@@ -146,9 +146,12 @@ def next_steps(build: Mapping[str, Any], result: pd.DataFrame | None) -> Iterato
             "that fails on negated statements has not found truth."
         )
     elif not build["single"] and scores.LABEL_FREE not in set(winners["reader"]):
+        ways = ["another prompt"] if build["prompts"] else []
+        if not build["negations"]:
+            ways.append("pairs of statements and their negations")
         yield (
             "**Give the label-free probes a clearer contrast.** They find whatever differs most "
-            "within a pair. Try another prompt, or pairs of statements and their negations."
+            f"within a pair. Try {', or '.join(ways) or 'a larger model'}."
         )
     if not build["grouped"]:
         yield (
@@ -182,13 +185,15 @@ def _steps_at_chance(build: Mapping[str, Any], result: pd.DataFrame | None) -> I
     beat_chance = set() if result is None else set(result[result["beats chance"]]["reader"])
     if scores.ZERO_SHOT in beat_chance:
         yield "**Give it more rows.** The model beats chance when it is asked."
-    elif scores.WORD_COUNTS in beat_chance:
+    elif scores.WORD_COUNTS in beat_chance and build["can_pool"]:
         yield (
             "**Read more of each text.** Word counts beat chance, so the label is in the wording. "
             "`--pool mean` averages the states over all its tokens."
         )
-    else:
+    elif build["prompts"]:
         yield "**Try a larger model, another prompt or more rows.** The model may not know."
+    else:
+        yield "**Try a larger model, or more rows.** The model may not know."
 
 
 def _rest_of_the_book(run: Run) -> str:

@@ -46,6 +46,7 @@ def read(*cells):
 
 def advice(frame, **facts):
     about = {"from_files": False, "single": False, "chats": False, "grouped": True}
+    about |= {"prompts": False, "negations": False, "can_pool": True}
     about |= {"one_layer": False, "beats_chance": not scores.winners(frame).empty}
     return " ".join(own_landing.next_steps(about | facts, frame))
 
@@ -84,6 +85,7 @@ def test_always_giving_the_commoner_label_is_chance():
     assert frame["low"].item() > 0.7
     assert said.startswith("The probe is not clearly above chance")
     assert f"where chance is {y[180:].mean():.0%}" in said
+    assert "Chance is what always giving the commoner label gets" in said
     assert "Balance the labels" in advice(frame)
 
 
@@ -144,6 +146,8 @@ def test_at_chance_no_layer_is_named_and_no_probe_is_kept():
     assert not re.search(r"layer \d|Keep a probe", said + advice(frame))
     assert advice(frame).startswith("**Check the labels")
     assert "--layer all" in advice(frame, one_layer=True)
+    assert "prompt" not in advice(frame)
+    assert "another prompt" in advice(frame, prompts=True)
 
 
 def test_the_test_rows_have_no_say_in_the_layer():
