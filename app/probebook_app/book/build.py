@@ -1,7 +1,6 @@
 """`probebook build`: check the parameters, extract what is not recorded, execute, and render."""
 
 import contextlib
-import json
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -12,7 +11,7 @@ import nbformat
 
 import probebook
 import probebook_app
-from probebook.disk import digest, file_digest, write_atomically, writing
+from probebook.disk import digest, file_digest, writing
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation.cells import Cell
 from probebook.hardware import choose_device
@@ -22,6 +21,7 @@ from probebook_app.book import folder
 from probebook_app.book.announce import Result, announce
 from probebook_app.book.chapters import RESULT, Chapter, all_chapters, title_of
 from probebook_app.book.execute import execute_all, title_only, versions
+from probebook_app.book.notebooks import read_unedited, store
 from probebook_app.book.parameters import (
     Preset,
     Values,
@@ -109,17 +109,17 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], warnings: li
                     left_out |= _chapters_on_noise(needs, result, inputs)
             if about.get("single"):
                 left_out |= _chapters_that_need_pairs(needs)
-            # The chapters on the larger recordings are the longest, and should not end alone.
-            order = sorted(needs, key=lambda chapter: not needs[chapter].larger)
-            to_run = {chapter: changes[chapter] for chapter in order if chapter not in left_out}
+            to_run = {chapter: changes[chapter] for chapter in needs if chapter not in left_out}
             _execute_outdated(to_run, sources, device.type, notebooks.parent)
 
         for chapter, reason in left_out.items():
-            _store(out, chapter, title_only(chapter, reason), _NO_KEY)
-        _repeat_stored_warnings(out, chapters)
+            store(out, chapter, title_only(chapter, reason), _NO_KEY)
+        for chapter in chapters:  # Those that did not have to run again have not yet warned.
+            for warning in _stored_notebook(out, chapter).metadata["probebook"].get("notes", ()):
+                notify(warning)
         published = not left_out and not any(changes.values())
         about["notes"] = [inputs.without_paths(warning) for warning in warnings]
-        _store_description(out, chapters[0], None if published else about)
+        _record_build(out, chapters[0], None if published else about)
         return render(out / "notebooks", out, helps, published=published)
 
 
@@ -297,54 +297,34 @@ def _shared_digest(out: Path, device: str) -> str:
 def _execute_outdated(
     changes: Mapping[Chapter, Values], sources: Mapping[Chapter, str | None], device: str, out: Path
 ) -> None:
-    """Execute and store each chapter, unless `out` already holds a notebook with the same key."""
+    """Execute and store each chapter, unless `out` holds its notebook, unedited, with that key."""
     shared = _shared_digest(out, device)
     keys = {}
     outdated = {}
     for chapter, parameters in changes.items():
         source = sources[chapter]
         keys[chapter] = digest([shared, parameters, source]) if source else _NO_KEY
-        if keys[chapter] == _NO_KEY or keys[chapter] != _stored_key(out, chapter):
+        stored = read_unedited(out, chapter) if source else None
+        if stored is None or stored.metadata["probebook"]["key"] != keys[chapter]:
             outdated[chapter] = parameters
     for chapter, notebook in execute_all(outdated, out / "jupyter"):
-        _store(out, chapter, notebook, keys[chapter])
+        store(out, chapter, notebook, keys[chapter])
 
 
-# The stored notebooks
-
-
-def _notebook_path(out: Path, chapter: Chapter) -> Path:
-    return out / "notebooks" / f"{chapter.name}.ipynb"
-
-
-def _store(out: Path, chapter: Chapter, notebook: nbformat.NotebookNode, key: str) -> None:
-    notebook.metadata["probebook"]["key"] = key
-    write_atomically(_notebook_path(out, chapter), f"{nbformat.writes(notebook)}\n".encode())
-
-
-def _stored_key(out: Path, chapter: Chapter) -> str | None:
-    """Return the stored notebook's key, or None if the notebook is missing or damaged."""
-    try:
-        stored = json.loads(_notebook_path(out, chapter).read_bytes())
-        return stored["metadata"]["probebook"]["key"]
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
-
-
-def _repeat_stored_warnings(out: Path, chapters: list[Chapter]) -> None:
-    """Give the warnings of the chapters that did not have to run again."""
-    for chapter in chapters:
-        notebook = nbformat.read(_notebook_path(out, chapter), as_version=4)
-        for warning in notebook.metadata["probebook"].get("notes", ()):
-            notify(warning)
-
-
-def _store_description(out: Path, first_chapter: Chapter, about: Values | None) -> None:
-    """Keep what the pages say of this build in its first notebook, or remove it if None."""
-    notebook = nbformat.read(_notebook_path(out, first_chapter), as_version=4)
+def _record_build(out: Path, chapter: Chapter, about: Values | None) -> None:
+    """Keep what the pages say of this build in a chapter's notebook, or remove it if None."""
+    notebook = _stored_notebook(out, chapter)
     metadata = notebook.metadata["probebook"]
     previous = metadata.pop("build", None)
     if about:
         metadata["build"] = about
     if about or previous:
-        _store(out, first_chapter, notebook, metadata["key"])
+        store(out, chapter, notebook, metadata["key"])
+
+
+def _stored_notebook(out: Path, chapter: Chapter) -> nbformat.NotebookNode:
+    """Return the notebook that this build ran or reused."""
+    notebook = read_unedited(out, chapter)
+    if notebook is None:
+        raise ProbebookError(f"{chapter.name}.ipynb was edited during the build. Build again.")
+    return notebook

@@ -25,6 +25,7 @@ _PACKAGE = Path(__file__).parents[1]
 SOURCES = _PACKAGE / "_sources" if (_PACKAGE / "_sources").is_dir() else _PACKAGE.parents[1]
 # The chapter that a book about the user's own model or data opens with.
 RESULT = "result"
+_USUAL_SECONDS = 15  # For a chapter that has never run.
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,17 @@ class Chapter:
         """Return the chapter as a notebook that has not been executed."""
         return copy.deepcopy(_parsed(self.source.read_text("utf-8")))
 
-    def published_seconds(self) -> int:
-        """Return how long the committed notebook took, as a guess at the next run."""
+    def expected_seconds(self) -> list[float]:
+        """Guess how long each code cell will take, from the committed notebook.
+
+        If the cells are no longer the same in number, they share its time equally.
+        """
+        count = max(sum(cell.cell_type == "code" for cell in self.read().cells), 1)
         path = self.source.with_suffix(".ipynb")
-        if not path.exists():
-            return 1
-        return json.loads(path.read_bytes())["metadata"]["probebook"]["seconds"]
+        record = json.loads(path.read_bytes())["metadata"]["probebook"] if path.exists() else {}
+        if len(record.get("cell_seconds", ())) == count:
+            return record["cell_seconds"]
+        return [(record.get("seconds") or _USUAL_SECONDS) / count] * count
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:

@@ -1,12 +1,15 @@
 """Execute chapters with papermill, a few at a time, each in a new kernel of this Python."""
 
 import functools
+import itertools
 import logging
+import multiprocessing
 import os
 import platform
 import re
 import sys
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import version
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -24,7 +27,9 @@ from tqdm import tqdm
 from probebook.errors import NotApplicable, ProbebookError, notify
 from probebook.hardware import choose_device, describe_device
 from probebook.settings import environment
+from probebook_app.book import progress
 from probebook_app.book.chapters import Chapter, title_of
+from probebook_app.book.progress import Timing
 
 FORMAT_VERSION = 1
 _MOST_KERNELS = 4  # Each takes most of a gigabyte.
@@ -68,26 +73,47 @@ def execute_all(
         "MATPLOTLIBRC": os.devnull,  # In place of the user's settings.
         "PYDEVD_DISABLE_FILE_VALIDATION": "1",  # Or an old ipykernel warns.
     }
-    seconds = {chapter: chapter.published_seconds() + 1 for chapter in changes}
-    layout = "{l_bar}{bar}| {elapsed} gone, {remaining} left"
+    # The longest start first, so that none of them ends alone.
+    timings = {chapter.name: Timing(chapter.expected_seconds()) for chapter in changes}
+    order = sorted(changes, key=lambda chapter: -sum(timings[chapter.name].expected))
+    timings = {chapter.name: timings[chapter.name] for chapter in order}
 
     def run(chapter: Chapter) -> tuple[Chapter, NotebookNode]:
-        return chapter, execute(chapter, changes[chapter])
+        timing = timings[chapter.name]
+        timing.tick()
+        notebook = execute(chapter, changes[chapter], timing.tick)
+        timing.has_ended = True
+        return chapter, notebook
 
     # A failure does not wait for the other chapters. Their kernels exit when this process does.
     with (
         environment(**variables),
         ThreadPool(kernels) as pool,
-        tqdm(desc="Chapters", total=sum(seconds.values()), bar_format=layout, smoothing=0) as bar,
+        tqdm(desc="Chapters", total=1, bar_format=progress.BAR_FORMAT) as bar,
     ):
-        for chapter, notebook in pool.imap_unordered(run, changes):
-            bar.update(seconds[chapter])
-            yield chapter, notebook
+        results = pool.imap_unordered(run, order)
+        while True:
+            progress.show(bar, timings, kernels)
+            try:
+                yield results.next(timeout=1)
+            except multiprocessing.TimeoutError:
+                continue
+            except StopIteration:
+                return
 
 
-def execute(chapter: Chapter, changes: Mapping[str, Any]) -> NotebookNode:
+def execute(
+    chapter: Chapter, changes: Mapping[str, Any], after_cell: Callable[[], None] = lambda: None
+) -> NotebookNode:
     """Return the executed notebook, or only its title if the chapter says it does not apply."""
     logging.getLogger("papermill").setLevel(logging.ERROR)
+    times = [time.monotonic()]  # So the first cell's seconds include the kernel's start.
+
+    def on_cell_executed(cell: NotebookNode, **_: Any) -> None:
+        if "injected-parameters" not in cell.metadata.get("tags", ()):
+            times.append(time.monotonic())
+            after_cell()
+
     try:
         notebook = papermill.execute_notebook(
             chapter.read(),
@@ -97,6 +123,7 @@ def execute(chapter: Chapter, changes: Mapping[str, Any]) -> NotebookNode:
             language="python",
             progress_bar=False,
             kernel_manager_class=_ThisPython,
+            on_cell_executed=on_cell_executed,
             # A graceful shutdown interrupts first, and idle workers would print a traceback.
             shutdown_kernel="immediate",
         )
@@ -114,6 +141,8 @@ def execute(chapter: Chapter, changes: Mapping[str, Any]) -> NotebookNode:
         ) from None
     seconds = round(notebook.metadata["papermill"]["duration"])
     _prepare_for_storing(notebook, chapter.resolve(changes), seconds, left_out=None)
+    cell_seconds = [round(end - start, 1) for start, end in itertools.pairwise(times)]
+    notebook.metadata["probebook"]["cell_seconds"] = cell_seconds
     return notebook
 
 

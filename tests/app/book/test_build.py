@@ -4,6 +4,7 @@ import dataclasses
 import errno
 import io
 import os
+import re
 import shutil
 
 import nbformat
@@ -148,7 +149,12 @@ def test_a_build_renders_reuses_and_keeps_users_text_as_text(small, run, tmp_pat
     page = out / "html" / "notebooks" / "small.html"
     assert run("build", "--out", out)[0] == 0
     assert "Only in our run." in page.read_text()
-    assert run("build", "--out", out, "-p", "words", HOSTILE, "-p", "divisor", 4)[0] == 0
+    (out / "results" / "mine.txt").write_text("mine")
+    status, _, errors = run("build", "--out", out, "-p", "words", HOSTILE, "-p", "divisor", 4)
+    assert (status, (out / "results" / "mine.txt").read_text()) == (0, "mine")
+    assert re.search(r"left, small \d/2", errors)
+    record = nbformat.read(out / "notebooks" / "small.ipynb", 4).metadata["probebook"]
+    assert len(record["cell_seconds"]) == 2
     assert "Only in our run." not in page.read_text()
     assert "<script>alert" not in page.read_text()
     assert pd.read_csv(out / "results" / "small.csv").to_numpy().tolist() == [["'" + HOSTILE, 0.25]]
