@@ -233,6 +233,8 @@ def recording_for(
     if not recording or recording.layer not in (layer, "all"):
         return None
     without_effect = {name: getattr(options, name) for name in ("data_dir", *LOADING_OPTIONS)}
+    if options.chat_template == recording.chat:
+        without_effect["chat_template"] = recording.chat
     as_recorded = ExtractionOptions(**without_effect, sample_seed=recording.seed)
     return recording if options == as_recorded else None
 

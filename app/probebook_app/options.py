@@ -6,7 +6,7 @@ help and the check of its type all come from there. Chapters' parameters are che
 
 import difflib
 import itertools
-from argparse import Action, ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, NamedTuple
@@ -43,6 +43,8 @@ def _option_type(option: Field[Any]) -> str:
         return _ANSWERS
     if option.name == "label_map":
         return _LABEL_MAP
+    if option.name == "chat_template":
+        return _SWITCH
     if option.default is None:
         return _NUMBER if option.metadata.get("type") is int else _TEXT
     return annotation_of(option.default)
@@ -101,7 +103,7 @@ class DataOptions:
     )
     statement_column: str | None = _option(
         None,
-        "where single statements are, which need no template (default: statement)",
+        "where single statements or chats are, which need no template (default: statement)",
         metavar="NAME",
     )
     negations: str | None = _option(
@@ -155,7 +157,9 @@ class ExtractionOptions(DataOptions):
         type=int,
         metavar="N",
     )
-    max_tokens: int = _option(512, "leave out rows longer than this", type=int, metavar="N")
+    max_tokens: int | None = _option(
+        None, "leave out rows longer than this (default: the model's limit)", type=int, metavar="N"
+    )
     pool: str = _option(
         "last",
         "last for the last token's state, or mean over a text or a chat's last message",
@@ -169,11 +173,11 @@ class ExtractionOptions(DataOptions):
     max_memory: tuple[str, ...] = _option(
         (), "with --device auto, limits such as 0=20GiB cpu=60GiB", nargs="+", metavar="LIMIT"
     )
-    chat_template: bool = _option(
-        False,
-        "put the prompt and the answer in the model's chat format",
-        action="store_const",
-        const=True,
+    chat_template: bool | None = _option(
+        None,
+        "put the texts in the model's chat format (default: a prompt and its answers, if the "
+        "model has one)",
+        action=BooleanOptionalAction,
     )
     trust_remote_code: bool = _option(
         False, "run code that comes with the model", action="store_const", const=True

@@ -35,11 +35,13 @@ class Preset:
         values: What every chapter gets.
         by_chapter: What one chapter gets in their place, by its name.
         live: Whether to extract even the activations that are recorded.
+        extraction: Its extraction options, which a user's own model or data does not get.
     """
 
     values: Values = field(default_factory=dict)
     by_chapter: Mapping[str, Values] = field(default_factory=dict)
     live: bool = False
+    extraction: Values = field(default_factory=dict)
 
     def values_for(self, chapter: str, given: Values) -> dict[str, Any]:
         """Return a chapter's parameters: the preset's, overridden by those that the user gave.
@@ -74,6 +76,7 @@ PRESETS = {
             "differences": {"model": paper.DEBERTA},
         },
         live=True,
+        extraction={"max_tokens": 512, "chat_template": False},
     ),
 }
 
@@ -112,6 +115,8 @@ def check_parameters(
         for singular, plural in _PLURALS.items():
             if plural in given:
                 given.setdefault(singular, given[plural][0])
+    else:
+        extraction = {**PRESETS[preset].extraction, **extraction}
     return PRESETS[preset], given, extraction
 
 

@@ -58,7 +58,7 @@ def _scored_rows(arguments: Namespace) -> tuple[list[dict[str, Any]], list[str]]
     # A row is a list of pairs. It has several if it has more than two answers to choose from.
     rows = [source.pairs_to_score(index, about["seed"]) for index in range(len(source.rows))]
 
-    model, part, layer = _open_model(arguments.model, about, options)
+    model, part, layer = _open_model(arguments.model, about, options, source)
     is_short = LengthFilter([model], options.max_tokens)
     short_rows = [row for row in rows if all(is_short(pair) for pair in row)]
     check_read_position(model, source, rows[0][0])
@@ -158,7 +158,7 @@ def _steering_report(arguments: Namespace) -> tuple[str, "pd.DataFrame", str]:
 
     probe, about, options = _load_probe(arguments)
     source = _open_rows(arguments.data, about, options)
-    model, part, layer = _open_model(arguments.model, about, options)
+    model, part, layer = _open_model(arguments.model, about, options, source)
 
     is_short = LengthFilter([model], options.max_tokens)
     example_rows, rows = choose_rows(source, about, arguments.rows, arguments.seed, is_short)
@@ -266,6 +266,7 @@ def _load_probe(arguments: Namespace) -> tuple[Any, dict[str, Any], ExtractionOp
             f"{about['model']!r} and {about['layer']!r}. Save it again with those."
         )
     about.setdefault("seed", ExtractionOptions.sample_seed)
+    about.setdefault("extractor_version", probe._extractor_version)
     stored = {name: about[name] for name in (*READING_OPTIONS, "max_tokens") if name in about}
     return probe, about, ExtractionOptions(**stored | given_options(arguments))
 
@@ -302,16 +303,26 @@ def _open_rows(data: str, about: dict[str, Any], options: ExtractionOptions) -> 
 
 
 def _open_model(
-    location: str | None, about: dict[str, Any], options: ExtractionOptions
+    location: str | None, about: dict[str, Any], options: ExtractionOptions, source: "Source"
 ) -> tuple["Model", str, int]:
     """Return the probe's model, and the part and the layer that it reads, counted from 0."""
     from probebook.extraction.model import Model
+    from probebook.store.activations import is_legacy
     from probebook_app.extracting.jobs import model_from_provenance
 
     if _has_provenance(about):
         model = model_from_provenance(about, location, options)
     else:
-        model = Model(location or about["model"], **options.for_model())
+        settings = options.for_model() | {"chat_template": bool(options.chat_template)}
+        model = Model(location or about["model"], legacy=is_legacy(about), **settings)
+        is_in_doubt = options.chat_template is None and source.recipe.templates and not model.legacy
+        if is_in_doubt and model.tokenizer.chat_template:
+            raise ProbebookError(
+                f"The probe does not say whether its prompts went through the chat template of "
+                f"{model.name}. Give --chat-template or --no-chat-template."
+            )
+    if model.legacy and source.recipe.messages:
+        notify("The probe was fitted on roles and contents alone, so no other key is read.")
     part = about.get("part", model.parts_to_pool(options.pool)[-1])
     (layer,) = model.layers(part, about["layer"])
     return model, part, layer

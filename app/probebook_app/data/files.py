@@ -17,8 +17,10 @@ from probebook.errors import ProbebookError, first_line, notify
 from probebook_app.data.rows import (
     Columns,
     FileRow,
+    Numeral,
     Unreadable,
     arrow_rows,
+    count_characters,
     find_value,
     over_limit,
     stripped,
@@ -45,8 +47,7 @@ def read_file(
         for row in _rows_in(path, columns, encoding, sheet):
             if len(rows) == MAX_ROWS:
                 raise over_limit(MAX_ROWS, "rows")
-            characters = sum(len(value) for value in row.values() if isinstance(value, str))
-            if characters > MAX_ROW_CHARACTERS:
+            if count_characters(row) > MAX_ROW_CHARACTERS:
                 raise ProbebookError(
                     f"{row.place} passes the limit of {MAX_ROW_CHARACTERS:,} characters."
                 )
@@ -124,8 +125,8 @@ def _json_rows(text: str, columns: Columns) -> Iterator[FileRow]:
     # Numbers stay as they were written, so that 1.10 is not read as 1.1.
     decoder = json.JSONDecoder(
         object_pairs_hook=_json_object,
-        parse_int=str,
-        parse_float=str,
+        parse_int=Numeral,
+        parse_float=Numeral,
         parse_constant=lambda word: None if word == "NaN" else word,
     )
     start = _next_json_value(text, 0)

@@ -1,5 +1,6 @@
 """The contrast pair, which may also hold a single statement, and a probe's answer to it."""
 
+import json
 import os
 import random
 from collections import defaultdict
@@ -35,8 +36,8 @@ class Pair:
             prompt and answer.
         group: The row's value in the column that `--group` names.
         statements: The row's whole statements as it has them, if it has no template.
-        messages: The role and content of each message, if the row is a chat. A chat counts as a
-            single statement, whose text is its transcript.
+        messages: The messages as JSON, if the row is a chat. A chat counts as a single statement,
+            whose text is its transcript.
     """
 
     row: int
@@ -48,7 +49,7 @@ class Pair:
     is_statement: bool = False
     group: str = ""
     statements: tuple[str, ...] = ()
-    messages: tuple[tuple[str, str], ...] = ()
+    messages: str = ""
 
     @property
     def single(self) -> bool:
@@ -56,9 +57,9 @@ class Pair:
         return len(self.texts[0]) == 1
 
     @property
-    def chat(self) -> list[dict[str, str]]:
+    def chat(self) -> list[dict[str, Any]]:
         """The messages, as a chat template takes them."""
-        return [{"role": role, "content": content} for role, content in self.messages]
+        return json.loads(self.messages or "[]")
 
     def shown(self, template: int = 0) -> dict[str, Any]:
         """Return the texts and the label under the names that the commands print."""

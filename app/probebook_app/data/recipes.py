@@ -9,17 +9,20 @@ import random
 import string
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from probebook.errors import ProbebookError
-from probebook.extraction.chats import EXAMPLE_MESSAGE, check_chat
+from probebook.extraction.chats import EXAMPLE_MESSAGE, check_chat, text_of, what_is_said
+from probebook.store.activations import is_legacy
 from probebook_app.data import labels
 from probebook_app.data.labels import AnswerSets
 from probebook_app.data.pairs import DISTRACTORS, Pair, Turns, distractor
 from probebook_app.data.rows import (
     NegatedRow,
+    Numeral,
     Row,
     Unreadable,
     find_value,
@@ -99,6 +102,7 @@ class Recipe:
         statement: The column of whole statements, which take the place of templates and answers.
         negations: The name of the file whose statements are their negative halves, if any.
         messages: The column of chats, which are read like single statements.
+        legacy_chats: Only a message's role and content are kept, as in an earlier release's files.
     """
 
     templates: tuple[str, ...] = ()
@@ -116,6 +120,7 @@ class Recipe:
     statement: str = ""
     negations: str = ""
     messages: str = ""
+    legacy_chats: bool = False
 
     def __post_init__(self) -> None:
         """Refuse settings that do not go together."""
@@ -126,6 +131,8 @@ class Recipe:
             )
         if self.messages and (self.templates or self.answers or self.right or self.wrong):
             raise ProbebookError("Chats do not go with --template, --answers, --right or --wrong.")
+        if self.messages and self.negations:
+            raise ProbebookError("Chats do not go with --negations.")
         if bool(self.right) != bool(self.wrong) or (self.right and self.right == self.wrong):
             raise ProbebookError("--right and --wrong go together, and name different columns.")
         if self.right and (self.answers or self.label_map or self.label_column != "label"):
@@ -159,6 +166,7 @@ class Recipe:
         """Rebuild the recipe that a stored file's provenance describes."""
         names = [field.name for field in fields(cls) if field.name in about]
         values = {name: as_tuples(about[name]) for name in names}
+        values["legacy_chats"] = "messages" in about and is_legacy(about)
         if "verbatim" not in about:
             # The earliest files had no placeholders in their answers, so a brace there is text.
             values["verbatim"] = True
@@ -170,6 +178,7 @@ class Recipe:
     def as_provenance(self) -> dict[str, Any]:
         """Return the entries that `stored_in` reads. Only a recipe for chats has "messages"."""
         about = asdict(self)
+        del about["legacy_chats"]  # The extractor's version says that.
         if not self.messages:
             del about["messages"]
         return about
@@ -341,14 +350,13 @@ class Recipe:
 
     def _chat_pair(self, row: Row, index: int, ending: str) -> Pair:
         """Make a `Pair` of the row's chat, whose last message takes the place of a statement."""
-        chat = required_chat(row, self.messages)
-        messages = [(message["role"], message["content"]) for message in chat]
-        question = tuple(itertools.chain(*messages))
-        last_role, last_content = messages[-1]
+        chat = check_chat(_messages_in(row, self.messages), legacy=self.legacy_chats)
+        question = tuple(text for one in chat for text in (one["role"], what_is_said(one)))
         if self.read_at == "letter":
-            last_content = _up_to_last_letter(last_content)
-        messages[-1] = (last_role, last_content + ending)
-        transcript = "\n".join(f"{role}: {content}" for role, content in messages)
+            chat[-1]["content"] = _up_to_last_letter(text_of(chat[-1]))
+        if ending:
+            chat[-1]["content"] = text_of(chat[-1]) + ending
+        transcript = "\n".join(map(_transcript_line, chat))
         return Pair(
             index,
             texts=((transcript,),),
@@ -356,7 +364,7 @@ class Recipe:
             order=(0, 1),
             question=question,
             is_statement=True,
-            messages=tuple(messages),
+            messages=json.dumps(chat),
         )
 
     def _answer_pair(
@@ -424,26 +432,39 @@ def _up_to_last_letter(answer: str) -> str:
     return answer[:end]
 
 
-def required_chat(row: Row, name: str) -> list[dict[str, str]]:
+def _transcript_line(message: dict[str, Any]) -> str:
+    """Write a message's role, its content and, so that they count in a hash, its other keys."""
+    line = f"{message['role']}: {text_of(message)}"
+    others = {key: value for key, value in message.items() if key not in ("role", "content")}
+    return f"{line} {json.dumps(others, sort_keys=True, ensure_ascii=False)}" if others else line
+
+
+def _messages_in(row: Row, name: str) -> Any:
     """Return the chat in a row's column, which holds a list or, as in a CSV file, JSON text."""
     found = find_value(row, name)
-    if found is not None and isinstance(found[1], list | Mapping):
-        _check_readable(found[1])
-        return check_chat(found[1])
-    text = required_text(row, name)
     try:
-        messages = json.loads(text)
-    except (ValueError, RecursionError):
+        if found is not None and isinstance(found[1], list | Mapping):
+            return _as_saved(found[1])
+        text = required_text(row, name)
+        return json.loads(text)
+    except RecursionError:
+        raise ProbebookError(f"the column {name!r} is nested too deeply.") from None
+    except json.JSONDecodeError:
         raise ProbebookError(
             f"the column {name!r} holds {text[:40]!r}, which is not JSON. Write each chat with "
             f"json.dumps, as in [{EXAMPLE_MESSAGE}], or save the rows as JSON Lines."
         ) from None
-    return check_chat(messages)
 
 
-def _check_readable(messages: Any) -> None:
-    """Refuse a chat whose role or content the file's reader could not read."""
-    for number, message in enumerate(messages, 1):
-        for key in ("role", "content"):
-            if isinstance(message, Mapping) and isinstance(message.get(key), Unreadable):
-                raise ProbebookError(f"the {key} of message {number} {message[key]}.")
+def _as_saved(value: Any, keys: tuple[str, ...] = ()) -> Any:
+    """Give a chat back the numbers that the file's reader kept as text. A content stays text."""
+    if isinstance(value, Unreadable):
+        raise ProbebookError(f"the {keys[-1] if keys else 'list'} in the chat {value}.")
+    if isinstance(value, Mapping):
+        return {key: _as_saved(item, (*keys, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_saved(item, keys) for item in value]
+    if isinstance(value, Numeral) and keys not in (("content",), ("value",)):
+        with suppress(ValueError):  # Python refuses a whole number of thousands of digits.
+            return json.loads(value)
+    return value

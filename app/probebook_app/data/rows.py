@@ -14,8 +14,9 @@ from probebook.errors import ProbebookError, first_line
 Row = Mapping[str, Any]
 
 MAX_FIELD = 1_000_000  # Characters.
-# The column of chats.
+# The usual column of chats. Any other is known by what it holds.
 MESSAGES = "messages"
+_CHAT_AS_TEXT = re.compile(r"""\[\s*\{[\s"']+(role|from|content|value)\s*["']""", re.IGNORECASE)
 
 
 class FileRow(dict[str, Any]):
@@ -38,6 +39,10 @@ class Unreadable(str):
     """The reason why a value cannot be read, in its place. It is an error only if it is used."""
 
 
+class Numeral(str):
+    """A number of a JSON file, as it was written."""
+
+
 @dataclass(frozen=True)
 class Columns:
     """The columns to look for in a file, by which its header is recognised.
@@ -51,8 +56,11 @@ class Columns:
     optional: tuple[str, ...] = ()
     alternatives: tuple[str, ...] = ()
 
-    def score(self, fields: Sequence[Any]) -> int:
-        """Score a row as the header: 0 if it cannot be, and higher the more columns it names."""
+    def score(self, fields: Sequence[Any], below: str = "") -> int:
+        """Score a row as the header: 0 if it cannot be, and higher the more columns it names.
+
+        `below` is the text of the next row. If chats begin there, their column may have any name.
+        """
         names = {plain_name(field) for field in fields if isinstance(field, str)} - {""}
         extras = (self.label, *self.optional)
         score = 1 + sum(plain_name(name) in names for name in extras)
@@ -60,6 +68,8 @@ class Columns:
             return score + 1 + len(extras)  # Above any row that has only an alternative.
         if any(plain_name(name) in names for name in self.alternatives):
             return score
+        if MESSAGES in self.alternatives and _CHAT_AS_TEXT.search(below):
+            return 0 if _CHAT_AS_TEXT.search(str(fields)) else score
         # A header with `choices` is the one meant by `choices[0]`, whatever its fields hold.
         if names and all(
             plain_name(name) in names or plain_name(_steps(name)[0]) in names
@@ -70,17 +80,38 @@ class Columns:
 
     def score_object(self, candidate: Row) -> int:
         """Score a JSON object as a row. Lists and objects may be whole columns, so don't count."""
-        names = []
+        has_chat = MESSAGES in self.alternatives and any(map(is_chat, candidate.values()))
+        names = [MESSAGES] if has_chat else []
         for name in (*self.needed, *self.alternatives, self.label, *self.optional):
             found = find_value(candidate, name)
             if found is None:
                 continue
             value = found[1]
-            is_list_of_objects = isinstance(value, list) and value and isinstance(value[0], dict)
-            is_chat = plain_name(name) == MESSAGES and is_list_of_objects
-            if is_chat or not isinstance(value, list | dict):
+            if is_chat(value) or not isinstance(value, list | dict):
                 names.append(name)
         return self.score(names)
+
+
+def is_chat(value: Any) -> bool:
+    """Tell whether a value is meant as a chat: a list of messages, or that as JSON text."""
+    if isinstance(value, str):
+        return bool(_CHAT_AS_TEXT.match(value))
+    if not isinstance(value, list) or not value or not isinstance(value[0], Mapping):
+        return False
+    keys = {plain_name(key) for key in value[0]}
+    return bool(keys & {"role", "from"} and keys & {"content", "value"})
+
+
+def count_characters(row: Row) -> int:
+    """Count the characters of all the texts in a row, however deep they lie."""
+    count, waiting = 0, list(row.values())
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str):
+            count += len(value)
+        elif isinstance(value, list | dict):
+            waiting += value.values() if isinstance(value, dict) else value
+    return count
 
 
 @functools.lru_cache(4096)

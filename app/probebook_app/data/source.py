@@ -23,6 +23,7 @@ from probebook_app.data.rows import (
     Row,
     column_names,
     find_value,
+    is_chat,
     plain_name,
     required_text,
     why_missing,
@@ -157,11 +158,12 @@ def open_source(data: str, options: DataOptions, stored: Recipe | None = None) -
     elif path.is_file():
         origin = "file"
         name = path.name
+        alternatives: tuple[str, ...] = (MESSAGES,) if recipe.messages else ()
         columns = Columns(
             needed=tuple(dict.fromkeys(recipe.prompt_columns + recipe.answer_columns)),
             label=recipe.label_column,
             optional=_answer_placeholders(recipe),
-            alternatives=(STATEMENT, MESSAGES) if may_be_statements else (),
+            alternatives=(STATEMENT, MESSAGES) if may_be_statements else alternatives,
         )
         rows = read_file(path, columns, options.encoding, options.sheet)
     elif data.count("/") == 1 and not path.parent.exists() and not _FILE_SUFFIX.search(data):
@@ -179,8 +181,14 @@ def open_source(data: str, options: DataOptions, stored: Recipe | None = None) -
     if may_be_statements and not all(has_column(rows, half) for half in HALVES):
         if has_column(rows, STATEMENT):
             recipe = replace(recipe, statement=STATEMENT)
-        elif has_column(rows, MESSAGES):
-            recipe = replace(recipe, messages=MESSAGES)
+        else:
+            recipe = replace(recipe, messages=_chat_column(rows))
+    if recipe.messages and not has_column(rows, recipe.messages):
+        recipe = replace(recipe, messages=_chat_column(rows) or recipe.messages)
+    if recipe.statement and (stored is None or options.statement_column):
+        column, value = find_value(rows[0], recipe.statement) or ("", None)
+        if is_chat(value):
+            recipe = replace(recipe, statement="", messages=column)
     if isinstance(rows, HubRows) and data not in BENCHMARKS and _follows_names(recipe, stored):
         rows.name_labels(recipe.label_column)
         recipe = replace(recipe, label_names=())
@@ -269,6 +277,16 @@ def has_column(rows: Sequence[Row], column: str) -> bool:
     if isinstance(rows, HubRows):
         rows = [rows[0]]
     return any(find_value(row, column) for row in rows)
+
+
+def _chat_column(rows: Sequence[Row]) -> str:
+    """Return the column of chats: "messages", or else the one that holds chats, or else ""."""
+    if has_column(rows, MESSAGES):
+        return MESSAGES
+    columns = [name for name, value in rows[0].items() if is_chat(value)]
+    if len(columns) > 1:
+        raise ProbebookError(f"{columns} all hold chats. Choose one with --statement-column.")
+    return columns[0] if columns else ""
 
 
 def _check_columns(source: Source, options: DataOptions) -> None:

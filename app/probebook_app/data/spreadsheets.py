@@ -174,7 +174,8 @@ def _find_header(lines: Sequence[str], columns: Columns, suffix: str) -> _Header
     for delimiter in delimiters:
         for lines_above, line in enumerate(lines):
             fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            candidates.append(_Header(columns.score(fields), lines_above, delimiter, fields))
+            score = columns.score(fields, below="".join(lines[lines_above + 1 : lines_above + 2]))
+            candidates.append(_Header(score, lines_above, delimiter, fields))
     best = max(
         candidates, key=lambda header: (header.score, -header.lines_above, len(header.fields))
     )
@@ -282,7 +283,10 @@ def workbook_rows(
             raise ProbebookError(f"it has no sheet {sheet!r}, only {list(sheets)}.")
         sheets = {sheet: sheets[sheet]}
     scores = {
-        name: [columns.score(row.fields) for row in table[:HEADER_WITHIN]]
+        name: [
+            columns.score(row.fields, below=str(table[k + 1 : k + 2]))
+            for k, row in enumerate(table[:HEADER_WITHIN])
+        ]
         for name, table in sheets.items()
     }
     names = [name for name in sheets if any(scores[name])]

@@ -21,23 +21,20 @@ from probebook.extraction.batching import Outputs
 from probebook.extraction.model import CHAT_DATE, Chat, Model, Reading, has_revisions
 from probebook.extraction.pairs import encoder_decoder_answers, pair_states
 from probebook.extraction.states import Layers, pooled_states
-from probebook.extraction.text_checks import check_tokens
+from probebook.extraction.text_checks import Inputs, check_chats_differ, check_tokens
 from probebook.hardware import describe_device
 from probebook.settings import SCHEDULER
 from probebook.splits import UNLABELLED
-from probebook.store.activations import EXTRACTOR_VERSION, Activations
+from probebook.store.activations import EXTRACTOR_VERSION, Activations, is_legacy
 from probebook_app.data.benchmarks import BENCHMARKS
 from probebook_app.data.pairs import Pair
+from probebook_app.data.rows import count_rows
 from probebook_app.data.sampling import Sample, draw
 from probebook_app.data.sanity import check_pairs, note_word_counts
 from probebook_app.data.source import BANANA, Source, open_source
 from probebook_app.extracting.shards import run_in_shards
 from probebook_app.options import ExtractionOptions
 
-# Two answers that have less of the probability than this are not what the model would say.
-_LEAST_PROBABILITY = 0.01
-# An answer of more words than this is improbable however it is asked for.
-_SHORT_ANSWER = 3
 # An encoder-decoder needs a second pass to answer, so it answers only this many training pairs.
 ZERO_SHOT_PAIRS = 200
 
@@ -74,14 +71,14 @@ def extract_all(
     sources, models = _open_all(jobs, options, part, needs_layer)
     samples = {}
     for data, source in sources.items():
-        readers = [models[name] for name, job_data in jobs if job_data == data]
+        readers = [models[job] for job in jobs if job[1] == data]
         samples[data] = _draw_sample(data, source, readers, options, fewest)
 
     # One model is in memory at a time. Results that wait for their turn are mapped from disk.
     waiting = list(jobs)
     finished = {}
-    for name, model in models.items():
-        own_jobs = [job for job in jobs if job[0] == name]
+    for model in dict.fromkeys(models.values()):
+        own_jobs = [job for job in jobs if models[job] is model]
         for job in own_jobs:
             _, data = job
             finished[job] = extract_pairs(
@@ -104,22 +101,28 @@ def _open_all(
     options: ExtractionOptions,
     part: str | None,
     needs_layer: int,
-) -> tuple[dict[str, Source], dict[str, Model]]:
-    """Open every data set and model by name, and report all their problems in one error."""
+) -> tuple[dict[str, Source], dict[recorded.Subject, Model]]:
+    """Open every data set and each job's model, and report all their problems in one error."""
     problems = []
     sources = {}
     for data in dict.fromkeys(data for _, data in jobs):
         try:
             source = sources[data] = open_source(data, options)
             if source.origin == "file":
-                check_pairs(source, list(source.pairs(options.sample_seed)))
+                pairs = list(source.pairs(options.sample_seed))  # This refuses a bad row.
+                if options.pairs:  # A balanced sample would hide what is odd about the file.
+                    check_pairs(source, pairs)
         except ProbebookError as error:
             problems.append(str(error))
     models = {}
-    layer_of_model = {name: layer for (name, _), layer in jobs.items()}
-    for name, layer in layer_of_model.items():
+    open_model = functools.cache(functools.partial(Model, **options.for_model()))
+    for job, layer in jobs.items():
+        name, data = job
+        # By default, only a prompt and its answers go through a chat template.
+        has_prompt = data in sources and sources[data].recipe.templates
+        chat_template = options.chat_template if has_prompt else bool(options.chat_template)
         try:
-            model = models[name] = Model(name, **options.for_model())
+            model = models[job] = open_model(name, chat_template=chat_template)
             poolable = model.parts_to_pool(options.pool)
             for kept_part in [part] if part else poolable:
                 model.layers(kept_part, needs_layer if layer == "all" else layer)
@@ -131,7 +134,7 @@ def _open_all(
         except ProbebookError as error:
             problems.append(str(error))
     if problems:
-        raise ProbebookError("\n".join(problems))
+        raise ProbebookError("\n".join(dict.fromkeys(problems)))
     return sources, models
 
 
@@ -144,7 +147,13 @@ def _draw_sample(
     sample = draw(source, size=size, seed=options.sample_seed, fits=fits, advice=fits.advice)
     for model in models:
         check_read_position(model, source, sample.pairs[0])
-    if source.origin != "file":  # All of a file's pairs were checked when it was opened.
+        if source.recipe.messages:
+            check_chats_differ(model, _texts_with_tokens(model, sample.pairs))
+    if sample.too_long and size is None:
+        notify(
+            f"{source.name}: {count_rows(sample.too_long)} left out as too long. {fits.advice()}"
+        )
+    if source.origin != "file" or size is None:  # Otherwise the whole file has been checked.
         check_pairs(source, sample.pairs)
     count = len({pair.question for pair in sample.pairs})
     if count < fewest:
@@ -168,7 +177,7 @@ def extract_pairs(
     model: Model,
     sample: Sample,
     *,
-    max_tokens: int,
+    max_tokens: int | None,
     layer: int | str = -1,
     parts: Sequence[str] = (),
     cache: bool = True,
@@ -200,8 +209,6 @@ def extract_pairs(
         asked = np.flatnonzero(sample.train)[:ZERO_SHOT_PAIRS]
         answers = np.full((len(pairs), len(pairs[0].texts), 2), np.nan, np.float32)
         answers[asked] = extract_answers(model, [pairs[k] for k in asked], cache=cache)
-    if answers is not None:
-        warn_if_answers_are_unlikely(model, pairs, answers)
     labels = [UNLABELLED if pair.label is None else pair.label for pair in pairs]
     return Activations(
         states=states,
@@ -218,7 +225,7 @@ def extract_pairs(
     )
 
 
-def _provenance(model: Model, sample: Sample, max_tokens: int, pool: str) -> dict[str, Any]:
+def _provenance(model: Model, sample: Sample, max_tokens: int | None, pool: str) -> dict[str, Any]:
     """Describe the model, the data and the software, so that the states can be made again."""
     device = "a Dask cluster" if os.environ.get(SCHEDULER) else describe_device(model.device)
     libraries = {name: version(name) for name in _RECORDED_LIBRARIES}
@@ -326,7 +333,7 @@ def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDAr
     for pair in pairs:
         for template in range(len(pair.texts)):
             prompt, answers = pair.turns(template)
-            questions.append([*model.tokenize([prompt]), *model.tokenize(answers, special=False)])
+            questions.append([model.read(prompt).ids, *model.tokenize(answers, special=False)])
     lengths = [sum(map(len, question)) for question in questions]
     outputs = run_in_shards(
         model,
@@ -358,16 +365,14 @@ def _tokenize(model: Model, pair: Pair, template: int, pool: str = "last") -> li
     else:
         contents = pair.texts[template]
         if pool == "last":
-            return [Reading.whole(ids) for ids in model.tokenize(pair.texts[template])]
+            return [Reading.whole(model.read(text).ids) for text in contents]
     try:
-        return [model.read(content) for content in contents]
+        return [model.read(content, pool) for content in contents]
     except ProbebookError as error:
         raise ProbebookError(f"Row {pair.row + 1}: {error}") from None
 
 
-def _texts_with_tokens(
-    model: Model, pairs: Sequence[Pair]
-) -> Iterator[tuple[str, str | Chat, Sequence[int]]]:
+def _texts_with_tokens(model: Model, pairs: Sequence[Pair]) -> Inputs:
     """Yield the row, the text or chat, and the token ids of every statement of the pairs."""
     for pair in pairs:
         for template, texts in enumerate(pair.texts):
@@ -383,26 +388,25 @@ def _as_chats(pair: Pair, template: int) -> list[Chat]:
     if not all(turn.strip() for turn in (prompt, *answers)):
         speaker = "assistant" if prompt.strip() else "user"
         if pair.parts:
-            advice = "Give a prompt and answers that are not blank"
+            advice = "Give a prompt and answers that are not blank, or --no-chat-template"
         else:
             advice = (
                 f"Its statements share no opening words, or differ in none: {_PROMPT_COLUMN_ADVICE}"
             )
         raise ProbebookError(
-            f"Row {pair.row + 1}: under --chat-template the {speaker}'s turn would be empty. "
-            f"{advice}."
+            f"Row {pair.row + 1}: in the chat format the {speaker}'s turn would be empty. {advice}."
         )
     question = {"role": "user", "content": prompt}
     return [[question, {"role": "assistant", "content": answer}] for answer in answers]
 
 
 class LengthFilter:
-    """Tests whether a pair is short enough for `max_tokens` and for every one of the models.
+    """Tests whether a pair is short enough for every one of the models, and any `max_tokens`.
 
     Call it with a pair. It remembers what it refused, so that `advice` can say what to do.
     """
 
-    def __init__(self, models: Sequence[Model], max_tokens: int) -> None:
+    def __init__(self, models: Sequence[Model], max_tokens: int | None) -> None:
         self._models = models
         self._max_tokens = max_tokens
         # The lengths of the pairs that only `max_tokens` kept out.
@@ -419,7 +423,7 @@ class LengthFilter:
             if length > model.max_tokens:
                 return False
             longest = max(longest, length)
-        if longest > self._max_tokens:
+        if self._max_tokens and longest > self._max_tokens:
             self._refused_lengths.add(longest)
             return False
         return True
@@ -470,10 +474,12 @@ def model_from_provenance(
     if location is None and was_folder and not Path(name).is_dir():
         raise ProbebookError(f"{name} was a local folder. Say where it is with --model.")
     keys = ("revision", "base_revision", "dtype", "chat_template")
-    settings = {key: provenance[key] for key in keys if key in provenance}
-    model = Model(location or name, **options.for_model() | settings)
+    settings = {"chat_template": False} | {
+        key: provenance[key] for key in keys if key in provenance
+    }
+    model = Model(location or name, legacy=is_legacy(provenance), **options.for_model() | settings)
     if not has_revisions(model, provenance):
-        if model.revision == provenance["revision"]:
+        if model.files.is_at(provenance["revision"]):
             cause = f"its base model, {model.base.path}, has other files"
         else:
             cause = f"its revision is {model.revision[:12]}, not {provenance['revision'][:12]}"
@@ -482,26 +488,3 @@ def model_from_provenance(
             f"Name the {name} that gave the states with --model, or extract them again."
         )
     return model
-
-
-def warn_if_answers_are_unlikely(
-    model: Model, pairs: Sequence[Pair], answers: NDArray[np.float32]
-) -> None:
-    """Warn if a chat model was asked without its template, and would give neither answer.
-
-    `answers` are log-probabilities, `(pairs, templates, 2)`, with NaN where it was not asked.
-    """
-    if model.chat_template or not model.tokenizer.chat_template or pairs[0].is_statement:
-        return
-    probabilities = []
-    for pair, by_template in zip(pairs, answers, strict=True):
-        for template, both in enumerate(by_template):
-            words = max(len(answer.split()) for answer in pair.turns(template).answers)
-            if words <= _SHORT_ANSWER and not np.isnan(both).any():
-                probabilities.append(np.exp(both).sum())
-    if probabilities and np.median(probabilities) < _LEAST_PROBABILITY:
-        notify(
-            f"{model.name} is a chat model, but was asked without its chat template. The two "
-            f"answers together typically get {np.median(probabilities):.1g} of its probability, so "
-            "its zero-shot accuracy says little of what it knows. Try --chat-template."
-        )

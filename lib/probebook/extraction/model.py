@@ -21,6 +21,7 @@ import transformers
 from probebook.errors import ProbebookError, first_line
 from probebook.extraction import architecture
 from probebook.extraction.batching import Batcher, release_memory
+from probebook.extraction.chats import check_chat, is_text_part, split_reply, text_of, with_mark
 from probebook.extraction.checkpoint import Checkpoint, refuse_prompt_adapter
 
 # The date that a chat template is always told. Llama 3's templates fall back on this one.
@@ -42,7 +43,7 @@ class Reading(NamedTuple):
     Attributes:
         ids: Every token that the model is given.
         start: With `stop`, `ids[start:stop]` are a text's own tokens, without those that the
-            tokenizer adds, or the tokens of the content of a chat's last message.
+            tokenizer adds, or those of the text of a chat's last message, after any <think> block.
         last: The index of the token that the pooling "last" reads.
     """
 
@@ -88,7 +89,9 @@ class Model(Checkpoint):
 
     Args:
         name: A hub name or a local folder.
-        chat_template: Whether statements go through the tokenizer's chat template.
+        chat_template: Whether statements go through the tokenizer's chat template. With None, they
+            do if the model is a decoder that has one.
+        legacy: Whether to read inputs as for an earlier extractor's file. See `is_legacy`.
         options: Those of `Checkpoint`.
 
     Attributes:
@@ -98,7 +101,14 @@ class Model(Checkpoint):
         start_token: The token that an encoder-decoder's decoder reads first, if it is fixed.
     """
 
-    def __init__(self, name: str | Path, *, chat_template: bool = False, **options: Any) -> None:
+    def __init__(
+        self,
+        name: str | Path,
+        *,
+        chat_template: bool | None = False,
+        legacy: bool = False,
+        **options: Any,
+    ) -> None:
         super().__init__(name, **options)
         with self.loading():
             self.kind = architecture.kind_of(self.config)
@@ -110,7 +120,10 @@ class Model(Checkpoint):
         self.tokenizer = self._load_tokenizer()
         if chat_template and not self.tokenizer.chat_template:
             raise ProbebookError(f"{self.name} has no chat template. Leave out --chat-template.")
+        if chat_template is None:
+            chat_template = self.kind == "decoder" and bool(self.tokenizer.chat_template)
         self.chat_template = chat_template
+        self.legacy = legacy
         self._options = options
         # The threads of a Dask worker share one model, and take turns to run it.
         self.lock = threading.Lock()
@@ -229,16 +242,31 @@ class Model(Checkpoint):
         texts = self._render(chats, "a question and its answer", continue_final_message=True)
         return self.tokenize(texts, special=False)
 
-    def read(self, content: str | Chat) -> Reading:
-        """Tokenize a text or a chat, and find its own tokens among those that are added to it."""
-        if not isinstance(content, str):
-            return self._read_chat(content)
-        encoded = self._encode([content], return_special_tokens_mask=True)
+    def read(self, content: str | Chat, pool: str | None = None) -> Reading:
+        """Tokenize a text or a chat, and find its own tokens among those that are added to it.
+
+        For the pooling "mean", a causal model's position 0 is left out, unless it is all there is.
+        Its state can be a hundred times as long as the others, so a mean would measure the length.
+        """
+        reading = self._read_text(content) if isinstance(content, str) else self._read_chat(content)
+        if pool == "mean" and self.kind == "decoder" and reading.stop > 1 and not self.legacy:
+            return reading._replace(start=max(reading.start, 1))
+        return reading
+
+    def _read_text(self, text: str) -> Reading:
+        """Tokenize a text. If it already has the tokenizer's special tokens, it gets them once."""
+        encoded = self._encode([text], return_special_tokens_mask=True)
         ids, is_added = encoded["input_ids"][0], encoded["special_tokens_mask"][0]
-        own = [index for index, added in enumerate(is_added) if not added]
-        if not own:
+        places = [index for index, added in enumerate(is_added) if not added]
+        if not places:
             return Reading(ids, 0, 0)
-        return Reading(ids, own[0], own[-1] + 1)
+        start, stop = places[0], places[-1] + 1
+        opening, own, closing = ids[:start], ids[start:stop], ids[stop:]
+        if not self.legacy and own[:start] == opening:
+            own = own[start:]
+        if not self.legacy and own[-len(closing) :] == closing:
+            own = own[: -len(closing)]
+        return Reading([*opening, *own, *closing], start, start + len(own))
 
     def _read_chat(self, messages: Chat) -> Reading:
         """Put a chat through the template, and find the tokens of its last message's content.
@@ -255,7 +283,15 @@ class Model(Checkpoint):
                 f"The tokenizer of {self.name} does not say where in a text its tokens are, so a "
                 "message cannot be found. Use a fast tokenizer, or write the chat as a text."
             )
-        text, begin, end = self._find_last_content(messages)
+        chat = check_chat(messages, legacy=self.legacy)
+        try:
+            text, begin, end = self._find_last_content(chat)
+        except ProbebookError:
+            # Many templates take only text as a content, and neither a list of parts nor null.
+            as_texts = [message | {"content": text_of(message)} for message in chat]
+            if as_texts == chat:
+                raise
+            text, begin, end = self._find_last_content(as_texts)
         encoded = self._encode([text], add_special_tokens=False, return_offsets_mapping=True)
         own = []
         for index, (left, right) in enumerate(encoded["offset_mapping"][0]):
@@ -273,8 +309,15 @@ class Model(Checkpoint):
         A search for the content could find the same words elsewhere, or miss them if the template
         trims them. So the chat is also written with a placeholder, to see what stands around it.
         """
+        if not self.legacy:
+            self._check_messages_are_written(messages)
         *earlier, last = messages
-        with_placeholder = [*earlier, {**last, "content": _PLACEHOLDER}]
+        reasoning, reply = split_reply(last, legacy=self.legacy)
+        stand_in: Any = reasoning + _PLACEHOLDER
+        if isinstance(last["content"], list):
+            other_parts = [part for part in last["content"] if not is_text_part(part)]
+            stand_in = [*other_parts, {"type": "text", "text": stand_in}]
+        with_placeholder = [*earlier, {**last, "content": stand_in}]
         text, outline = self._render([list(messages), with_placeholder], "this chat")
         before, placeholder, after = outline.rpartition(_PLACEHOLDER)
         if placeholder and text.endswith(after):
@@ -282,13 +325,31 @@ class Model(Checkpoint):
             if text.startswith(before):
                 return text, len(before), end
             # What comes before depends on the content, as where a template sets reasoning apart.
-            for content in (last["content"], last["content"].strip()):
+            for content in (reply, reply.strip()):
                 if text[:end].endswith(content):
                     return text, end - len(content), end
         raise ProbebookError(
             f"The chat template of {self.name} leaves out or rewrites the last message, so its "
             "tokens cannot be found. End the chat on another message, or write it as a text."
         )
+
+    def _check_messages_are_written(self, messages: Chat) -> None:
+        """Refuse a chat if the template leaves out a message. A mark in each one shows that."""
+        marks = []
+        for number, message in enumerate(messages):
+            # Where a template prints parts as a Python list, the placeholder does not survive.
+            content = message["content"]
+            has_parts = isinstance(content, list) and any(map(is_text_part, content))
+            marks.append(f"@@{number}{_PLACEHOLDER if has_parts else ''}@@")
+        marked = list(map(with_mark, messages, marks))
+        (text,) = self._render([marked], "this chat")
+        for index, message in enumerate(messages):
+            if marked[index] != message and marks[index] not in text:
+                raise ProbebookError(
+                    f"message {index + 1} ({message['role']}) never reaches the model, since the "
+                    f"chat template of {self.name} leaves it out. Write it into a message that the "
+                    "template keeps, or use another model."
+                )
 
     def _render(self, chats: Sequence[Chat], what: str, **options: Any) -> list[str]:
         """Write each chat as one text, by the chat template. `what` names them in an error."""
@@ -419,7 +480,7 @@ class LoadedModel(Model):
         # Offloaded weights are on no device, and accelerate moves the inputs to where they run.
         is_offloaded = self.network.device.type == "meta"
         self.device = torch.device("cpu") if is_offloaded else self.network.device
-        self.chat_template = False
+        self.chat_template = self.legacy = False
         self.causal = None
         self.shortcuts = {}
 
@@ -484,4 +545,4 @@ def _model_on_worker(location: str, options_json: str) -> Model:
 def has_revisions(model: Model, expected: dict[str, Any]) -> bool:
     """Tell whether a model is at the expected "revision" and, if there is one, "base_revision"."""
     base_revision = expected.get("base_revision", model.base.revision)
-    return model.revision == expected["revision"] and model.base.revision == base_revision
+    return model.files.is_at(expected["revision"]) and model.base.is_at(base_revision)

@@ -30,8 +30,9 @@ from probebook.extraction.arguments import (
 from probebook.extraction.batching import Outputs
 from probebook.extraction.chats import check_chat
 from probebook.extraction.images import extract_images
-from probebook.extraction.model import Model, Reading, Shortcuts
-from probebook.extraction.text_checks import check_tokens
+from probebook.extraction.model import LoadedModel, Model, Reading, Shortcuts
+from probebook.extraction.text_checks import check_chats_differ, check_tokens
+from probebook.extraction.user_hooks import run_with_user_hooks
 
 # The layers that are wanted from each part of a model, such as {"encoder": [6, 12]}.
 Layers = Mapping[str, Sequence[int]]
@@ -71,8 +72,9 @@ def extract(
             The last layer is the model's output, after its final norm. A language model runs only
             as far as the deepest.
         pool: "last" reads a text's last token, the tokenizer's special tokens included, or the last
-            token of the content of a chat's last message. "mean" averages over a text's own tokens,
-            without those that the tokenizer adds, or over that content's. None keeps them apart.
+            token of a chat's last reply, which is what follows any <think> block. "mean" averages
+            over a text's own tokens, without those that the tokenizer adds, or over that reply's,
+            but not over a causal model's position 0 unless it is alone. None keeps them all apart.
         part: For an encoder-decoder, whose encoder is given the text. Under "last" the default is
             the decoder, at its start token. Only the encoder can be pooled otherwise.
         tokenizer: The tokenizer of a loaded language model.
@@ -138,7 +140,7 @@ def tokenize(model: Model, items: Sequence[Any], pool: str | None) -> list[Readi
         where = f"inputs[{index}]"
         try:
             content = item if isinstance(item, str) else check_chat(item)
-            reading = model.read(content)
+            reading = model.read(content, pool)
         except ProbebookError as error:
             raise ProbebookError(f"{where}: {error}") from None
         if not 0 < len(reading.ids) <= model.max_tokens:
@@ -149,6 +151,7 @@ def tokenize(model: Model, items: Sequence[Any], pool: str | None) -> list[Readi
             raise ProbebookError(f"{where} has no tokens of its own to read. Leave it out.")
         readings.append(reading)
         named.append((where, content, reading.ids))
+    check_chats_differ(model, named)
     check_tokens(model, named)
     return readings
 
@@ -231,7 +234,7 @@ def forward_pass(
         return {part: run_to_layers(model, part, run_stack, layers[part], early_stop)}
 
     # The decoder attends to the encoder's last layer, so the whole encoder runs.
-    encoded = run_stack()
+    encoded = _run_to_end(model, "encoder", run_stack)
     states = {}
     if "encoder" in layers:
         states["encoder"] = select_layers(model, "encoder", encoded, layers["encoder"])
@@ -264,7 +267,7 @@ def run_to_layers(
     # One block always runs, because a model learns the length of its cache from the first.
     blocks_needed = max(1, *layers)
     if not early_stop or blocks_needed == model.depths[part]:
-        return select_layers(model, part, run(), layers)
+        return select_layers(model, part, _run_to_end(model, part, run), layers)
 
     captured = {}
 
@@ -280,6 +283,14 @@ def run_to_layers(
             hooks.enter_context(blocks[layer].register_forward_pre_hook(hook, with_kwargs=True))
         run()
     return [(layer, _main_stream(model, part, captured[layer])) for layer in layers]
+
+
+def _run_to_end(model: Model, part: str, run: Callable[[], Any]) -> Any:
+    """Call `run`, a forward pass, and return its output. A loaded model may have a user's hooks."""
+    if not isinstance(model, LoadedModel):
+        return run()
+    blocks = architecture.blocks_of(model.network, model.kind, part, model.depths[part])
+    return run_with_user_hooks(blocks, run)
 
 
 def select_layers(model: Model, part: str, output: Any, layers: Sequence[int]) -> LayerStates:

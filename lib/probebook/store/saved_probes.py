@@ -16,6 +16,7 @@ from probebook.probes.estimators import PairProbe
 from probebook.probes.loss_probe import LossProbe
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.probes.protocol import METHOD_TABLE
+from probebook.store.activations import EXTRACTOR_VERSION
 from probebook.store.tensorfile import PROBE, Tensors
 
 _ESTIMATORS = [method.estimator for method in METHOD_TABLE] + list(BASELINES.values())
@@ -66,6 +67,9 @@ def save_probe(
         about = getattr(probe, "about_", {})
     about = _as_json(dict(about), "about")
     header = {"kind": type(probe).__name__, "settings": settings, "fitted": scalars, "about": about}
+    # `about` may not say which release extracted the states. A loaded probe keeps its own.
+    loaded = vars(probe) if hasattr(probe, "about_") else {}
+    header["extractor_version"] = loaded.get("_extractor_version", EXTRACTOR_VERSION)
     PROBE.check_destination(Path(path))
     if isinstance(probe, GPP):
         header["settings"] = settings | {"device": None}  # The reader may not have that device.
@@ -124,6 +128,7 @@ def load_probe(path: str | Path) -> Any:
     probe.direction_ = tensors["direction"]
     probe.classes_ = np.array([0, 1])
     probe.about_ = header["about"]
+    probe._extractor_version = header.get("extractor_version", 2)
     if "answers" in tensors:
         probe._answer_means = AnswerMeans(tensors["answers"], tensors["answer_means"])
     if "class_difference" in tensors:

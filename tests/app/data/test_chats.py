@@ -33,6 +33,34 @@ def test_chats_are_read_from_every_kind_of_file(printed, run, tmp_path):
     assert check_chat(pd.read_parquet(tmp_path / "a.parquet")["messages"][0]) == chat("It is.")
 
 
+@pytest.mark.parametrize("column", ["conversations", "dialogue"])
+def test_chats_are_read_as_people_save_them(printed, run, tmp_path, column):
+    speakers = {"system": " SYSTEM ", "user": "human", "assistant": "gpt"}
+    rows = [
+        {column: [{"from": speakers[m["role"]], "value": m["content"]} for m in messages]}
+        | {"label": label}
+        for messages, label in EXPECTED
+    ]
+    frame = pd.DataFrame(rows)
+    frame[column] = frame[column].map(json.dumps)
+    assert printed(rows) == printed(frame.to_csv(index=False), name="a.csv") == EXPECTED
+    assert printed(rows[:1]) == EXPECTED[:1]
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    lines = run("pairs", "--data", tmp_path / "a.xlsx")[1].splitlines()
+    assert [json.loads(line) for line in lines] == ROWS
+
+
+def test_of_several_columns_of_chats_one_is_named(printed):
+    rows = [{"chosen": chat("It is."), "rejected": chat("No."), "label": 0}] * 2
+    assert "['chosen', 'rejected'] all hold chats" in printed(rows)
+    assert printed(rows, "--statement-column", "rejected") == [EXPECTED[1]] * 2
+
+
+def test_the_limit_for_a_row_counts_every_message(printed):
+    messages = [{"role": "user", "content": "a " * 450_000}] * 5
+    assert "limit of 4,000,000 characters" in printed([ROWS[0], {"messages": messages}])
+
+
 def test_one_unlabelled_chat_is_not_taken_for_a_column_of_rows(printed):
     assert printed([{"messages": chat("No.")}]) == [(chat("No."), None)]
 
@@ -44,12 +72,12 @@ def test_a_statement_column_comes_before_chats(printed):
 @pytest.mark.parametrize(
     ("messages", "cause"),
     [
-        (chat("Hi.", role="robot"), "message 3 has the unknown role 'robot'"),
         (chat(" "), "the last message is empty"),
-        (chat(None), "message 3 has no 'content'"),
-        (chat([{"type": "text"}]), "the content of message 3 must be text"),
+        (chat(None), "the last message is empty"),
+        ([{"role": "user", "text": "Hi."}], "message 1 has no 'content'"),
+        (chat([{"type": "image_url"}]), "message 3 holds 'image_url'"),
         (chat("a\0"), "message 3 holds a NUL"),
-        ([{"from": "human", "value": "Hi."}], "message 1 has no 'role'"),
+        ([{"speaker": "human", "value": "Hi."}], "message 1 has no 'role'"),
         (["Hi."], "message 1 must be like"),
         ([], "the chat has no messages"),
         (chat("Hi.")[0], "a chat must be a list"),

@@ -123,12 +123,37 @@ def test_the_tokens_of_a_file_are_checked(model, extract, tmp_path, caplog):
     data.write_text("statement\nthe cat sat\nthe zebra sat\n<s> a dog ran\n")
     extract(model, data)
     assert re.search("1 of 3 texts .* unknown .* row 2", caplog.text)
-    assert re.search("1 of 3 texts already have the start token .* row 3", caplog.text)
     data.write_text("statement\nthe zebra sat\nthe okapi sat\n")
     assert "Different texts are the same tokens" in extract(model, data, "--pool", "mean")
-    data.write_text("negative,positive\nis it no very bad,is it yes not good\n")
-    extract(model, data)
-    assert "Try --chat-template" in caplog.text
+
+
+def test_a_prompt_goes_through_the_chat_template_by_default(model, extract, run, tmp_path):
+    data = tmp_path / "rows.csv"
+    data.write_text("statement,label\nthe cat sat,1\na dog ran,0\n")
+    prompt = ["--template", "{statement} is it", "--answers", "no", "yes"]
+    for flags, text, special in [
+        (prompt, "cat the cat sat is it tree dog yes", False),
+        ([*prompt, "--no-chat-template"], "the cat sat is it yes", True),
+        ([], "the cat sat", True),
+    ]:
+        stored = extract(model, data, *flags)
+        expected = token_states(model, text, special=special)[-1]
+        np.testing.assert_allclose(stored.select()[0, 0, -1], expected, atol=1e-4)
+        assert stored.provenance["chat_template"] is not special
+        assert run("audit", tmp_path / "out", "--model", model, "--data", data)[0] == 0
+
+
+def test_rows_are_limited_by_the_model_and_labels_counted_after(model, extract, tmp_path, caplog):
+    transformers.AutoTokenizer.from_pretrained(model, model_max_length=700).save_pretrained(model)
+    texts = ["cat " * 600, "dog " * 800, "bird " * 800, "the mat"]
+    data = tmp_path / "rows.csv"
+    data.write_text("statement,label\n" + "".join(map("{},{}\n".format, texts, [1, 1, 1, 0])))
+    stored = extract(model, data)
+    assert stored.rows.tolist() == [0, 3]
+    expected = token_states(model, texts[0], special=True)[-1]
+    np.testing.assert_allclose(stored.select()[0, 0, 0], expected, atol=1e-4)
+    assert "2 rows left out as too long" in caplog.text
+    assert "the label '1' means true (1 row)" in caplog.text
 
 
 def test_the_page_on_chats_runs(model, run, tmp_path, monkeypatch):

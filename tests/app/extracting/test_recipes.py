@@ -154,7 +154,7 @@ def test_a_ready_pair_shows_its_turns_and_none_is_empty(extract, chat, caplog):
     assert "the user's turn ends 'is it bad', and the assistant's begins 'no'" in caplog.text
     rows.append({"negative": "cat sat", "positive": "dog sat"})
     refusal = extract(rows, "--chat-template", model=chat)
-    assert "Row 2: under --chat-template the user's turn would be empty" in refusal
+    assert "Row 2: in the chat format the user's turn would be empty" in refusal
 
 
 def test_an_encoder_decoder_is_asked_for_the_whole_answer(extract, tiny):

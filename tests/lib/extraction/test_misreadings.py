@@ -41,17 +41,17 @@ def test_unknown_tokens_are_counted_and_texts_that_become_one_are_refused(tiny, 
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "side"),
-    [("llama", "<s> a cat", "start"), ("bert", "a cat </s>", "end"), ("gpt2", "<s> a cat", None)],
+    ("name", "text"), [("llama", "<s> a cat"), ("bert", "a cat </s>"), ("bert", "<s> a cat </s>")]
 )
-def test_a_doubled_special_token_gets_a_warning(tiny, tmp_path, caplog, name, text, side):
+@torch.no_grad()
+def test_a_special_token_that_a_text_has_is_not_added_again(tiny, tmp_path, name, text):
     special = {"bos_token": "<s>", "eos_token": "</s>"}
     model = with_tokenizer(tiny(name), tiny(name), tmp_path / "model", **special)
-    pb.extract(model, ["a dog", text])
-    if side is None:
-        assert not caplog.text
-    else:
-        assert f"1 of 2 texts already have the {side} token" in caplog.text
+    ids = transformers.AutoTokenizer.from_pretrained(model)("a cat", return_tensors="pt").input_ids
+    (expected,) = transformers.AutoModel.from_pretrained(model)(ids).last_hidden_state
+    np.testing.assert_allclose(pb.extract(model, [text])[0], expected[-1], atol=1e-4)
+    mean = pb.extract(model, [text], pool="mean")[0]
+    np.testing.assert_allclose(mean, expected[1:3].mean(0), atol=1e-4)
 
 
 @pytest.mark.parametrize("tokens", ["gpt2", "llama", "bert"])  # Adds nothing, a start, or both.
@@ -75,27 +75,6 @@ def test_a_likelihood_is_that_of_the_texts_own_tokens(tiny, tmp_path, name, toke
     np.testing.assert_allclose(found["zero_shot"][:, 0], expected, rtol=1e-4)
     states = pb.extract(model.location, [text for pair in pairs for text in pair.texts[0]])
     np.testing.assert_allclose(found["decoder"].reshape(states.shape), states, atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("template", "flag", "pair", "probability", "warns"),
-    [
-        ("a", False, pair_of("is it no", "is it yes"), 1e-4, True),
-        ("a", False, pair_of("is it no", "is it yes"), 0.2, False),
-        ("a", True, pair_of("is it no", "is it yes"), 1e-4, False),
-        (None, False, pair_of("is it no", "is it yes"), 1e-4, False),
-        ("a", False, pair_of("it is not", "it is", is_statement=True), 1e-4, False),
-        ("a", False, pair_of("is it no", "is it yes it is very good"), 1e-4, False),
-    ],
-)
-def test_a_chat_model_that_would_give_neither_answer_gets_a_warning(
-    tiny, tmp_path, caplog, template, flag, pair, probability, warns
-):
-    folder = with_tokenizer(tiny("gpt2"), tiny("gpt2"), tmp_path / "model", chat_template=template)
-    answers = np.log([[[probability, probability]], [[np.nan, np.nan]]])
-    warn_if_answers_are_unlikely(Model(folder, chat_template=flag), [pair, pair], answers)
-    assert ("0.0002 of its probability" in caplog.text) == warns
-    assert ("--chat-template" in caplog.text) == warns
 
 
 @torch.no_grad()

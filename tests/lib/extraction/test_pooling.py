@@ -45,10 +45,11 @@ def plain(network, ids):
     return torch.stack(states, dim=2)[0].float().numpy()
 
 
-def check_every_pooling(extract, own_tokens, last_tokens):
+def check_every_pooling(extract, own_tokens, last_tokens, averaged=None):
     for found, expected in zip(extract(pool=None), own_tokens, strict=True):
         np.testing.assert_allclose(found, expected, **CLOSE)
-    np.testing.assert_allclose(extract(pool="mean"), [own.mean(0) for own in own_tokens], **CLOSE)
+    means = [tokens.mean(0) for tokens in averaged or own_tokens]
+    np.testing.assert_allclose(extract(pool="mean"), means, **CLOSE)
     np.testing.assert_allclose(extract(), last_tokens, **CLOSE)
 
 
@@ -66,7 +67,10 @@ def test_a_text_is_pooled_over_its_own_tokens(tiny, name, part, own, layer, inde
     network, tokenizer = load(tiny(name))
     states = [plain(network, tokenizer(text).input_ids)[:, index] for text in TEXTS]
     extract = functools.partial(pb.extract, tiny(name), TEXTS, layer=layer, part=part)
-    check_every_pooling(extract, [one[own] for one in states], [one[-1] for one in states])
+    # GPT-2's own tokens begin at position 0, which is averaged only in the text of one token.
+    averaged = [one[1:] if len(one) > 1 else one for one in states] if name == "gpt2" else None
+    last = [one[-1] for one in states]
+    check_every_pooling(extract, [one[own] for one in states], last, averaged)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +171,7 @@ def test_a_model_in_training_runs_without_dropout_and_stays_as_it_was(tiny, dtyp
     network, tokenizer = load(tiny("gpt2"))
     network.to(dtype).h[0].register_forward_hook(lambda _, __, states: 2 * states)
     ids = tokenizer(TEXTS[1]).input_ids
-    expected = plain(network, ids)[:, 1].mean(0)
+    expected = plain(network, ids)[1:, 1].mean(0)
     network.train().h[1].eval()
     modes = [module.training for module in network.modules()]
     weights = copy.deepcopy(network.state_dict())
@@ -176,7 +180,38 @@ def test_a_model_in_training_runs_without_dropout_and_stays_as_it_was(tiny, dtyp
     np.testing.assert_allclose(found, expected, **CLOSE)
     assert [module.training for module in network.modules()] == modes
     torch.testing.assert_close(network.state_dict(), weights, rtol=0, atol=0)
-    np.testing.assert_array_equal(plain(network.eval(), ids)[:, 1].mean(0), expected)
+    np.testing.assert_array_equal(plain(network.eval(), ids)[1:, 1].mean(0), expected)
+
+
+@pytest.mark.parametrize("on_input", [False, True])
+@pytest.mark.parametrize(
+    ("name", "part", "path"),
+    [
+        ("llama", "decoder", "layers"),
+        ("gpt2", "decoder", "h"),
+        ("bert", "encoder", "encoder.layer"),
+        ("t5", "encoder", "encoder.block"),
+    ],
+)
+def test_a_hook_added_after_a_first_pass_is_seen(tiny, name, part, path, on_input):
+    network, tokenizer = load(tiny(name))
+    extract = functools.partial(pb.extract, network, TEXTS[:1], tokenizer=tokenizer, part=part)
+    before = extract(layer=1)
+
+    def doubled(value):
+        return (2 * value[0], *value[1:]) if isinstance(value, tuple) else 2 * value
+
+    first, second = network.get_submodule(path)
+    if on_input:
+        second.register_forward_pre_hook(lambda _, inputs: doubled(inputs))
+    else:
+        first.register_forward_hook(lambda _, __, output: doubled(output))
+    received = []
+    with second.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0])):
+        plain(network, tokenizer(TEXTS[0]).input_ids)
+    np.testing.assert_allclose(received[0][:, -1], 2 * before, **CLOSE)
+    np.testing.assert_allclose(extract(layer=1), 2 * before, **CLOSE)
+    np.testing.assert_allclose(extract(layer="all")[:, 1], 2 * before, **CLOSE)
 
 
 def test_a_model_wrapped_by_peft_gives_the_adapted_states(tiny):
@@ -217,7 +252,9 @@ def test_inside_steer_the_states_are_the_steered_ones(tiny, name, part, tokens):
     [
         (CHATS[0], {}, r"pass \[chat\]"),
         ([CHATS[0], []], {}, r"inputs\[1\]: the chat has no messages"),
-        ([[{"role": "robot", "content": "a"}]], {}, r"inputs\[0\].*unknown role"),
+        ([[{"content": "a"}]], {}, r"inputs\[0\].*has no 'role'"),
+        ([chat("a cat", "<think>a</think> ")], {}, r"inputs\[0\].*only reasoning"),
+        ([chat("a" * 900_000) * 5], {}, r"inputs\[0\].*limit of 4,000,000 characters"),
         ([chat("a cat", " ")], {}, r"inputs\[0\].*last message is empty"),
         ([chat("cat " * 70, "yes")], {}, r"inputs\[0\] has 77 tokens"),
         (["a cat", None], {}, r"inputs\[1\] is None"),
@@ -240,7 +277,7 @@ def test_bad_input_is_refused_with_its_place_and_cause(tiny, inputs, options, me
     ("template", "message"),
     [
         (None, "has no chat template"),
-        ("{{ messages[0].content }}", "leaves out or rewrites the last message"),
+        ("{{ messages[0].content }}", r"message 2 \(assistant\) never reaches the model"),
         ("{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
     ],
 )
