@@ -112,7 +112,10 @@ def test_a_pickled_estimator_answers_as_it_did(name):
 
 
 @pytest.mark.parametrize("name", program.ACTIVATIONS)
-def test_the_program_extracts_the_same_states(name):
+def test_the_program_extracts_the_same_states(name, monkeypatch):
+    flags = program.ACTIVATIONS[name]
+    if "--template" in flags and "--chat-template" not in flags:  # The changelog's restoring step.
+        monkeypatch.setitem(program.ACTIVATIONS, name, [*flags, "--no-chat-template"])
     Path(f"{name}.safetensors").unlink()
     program.extract(name)
     assert_same(program.read_activations(name), EXPECTED["activations"][name], FLOAT32)

@@ -58,7 +58,8 @@ def model(tmp_path):
     folder = tmp_path / "model"
     transformers.PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(folder)
     (folder / "chat_template.jinja").write_text(AGENT)
-    config = transformers.GPT2Config(100, n_embd=8, n_layer=1, n_head=2, initializer_range=0.5)
+    sizes = {"vocab_size": 100, "n_embd": 8, "n_layer": 1, "n_head": 2}
+    config = transformers.GPT2Config(**sizes, initializer_range=0.5)
     torch.manual_seed(0)
     transformers.GPT2Model(config).save_pretrained(folder)
     return folder

@@ -14,7 +14,6 @@ from probebook_app.data.pairs import Pair
 from probebook_app.extracting.jobs import (
     extract_states,
     model_from_provenance,
-    warn_if_answers_are_unlikely,
 )
 from probebook_app.options import ExtractionOptions
 
