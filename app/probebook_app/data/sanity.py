@@ -72,8 +72,14 @@ def note_word_counts(sample: Sample) -> None:
     rows = score["test_rows"]
     counts = Counter(pair.label for pair in itertools.compress(sample.pairs, ~sample.train))
     chance = max(counts[0], counts[1]) / (counts[0] + counts[1])
-    if intervals.share(np.arange(rows) < round(score["accuracy"] * rows)).low > chance:
+    accuracy = intervals.share(np.arange(rows) < round(score["accuracy"] * rows))
+    if accuracy.low > chance:
         meaning = "A probe that does no better may be reading only the wording."
+    elif accuracy.high < 1 - chance and not sample.source.group:
+        meaning = (
+            "So low a score usually means that rows on one subject have opposite labels. "
+            "--group keeps them on one side of the split."
+        )
     else:
         meaning = "That is not clearly above chance."
     notify(

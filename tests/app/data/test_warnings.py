@@ -45,6 +45,12 @@ def test_word_counts_at_chance_bring_no_warning(saved, run, caplog):
     path = saved({"statement": f"Row {k}.", "label": int(k % 4 > 0)} for k in range(200))
     run("pairs", "--data", path)
     assert "accuracy of 0.75" in caplog.text
+    assert "not clearly above chance" in caplog.text
+    path = saved(
+        {"statement": f"Box{k // 2} holds {k}.", "label": k % 2} for k in range(1000, 1400)
+    )
+    run("pairs", "--data", path)
+    assert "rows on one subject have opposite labels" in caplog.text
     assert "wording" not in caplog.text
 
 
