@@ -114,9 +114,7 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], warnings: li
 
         for chapter, reason in left_out.items():
             store(out, chapter, title_only(chapter, reason), _NO_KEY)
-        for chapter in chapters:  # Those that did not have to run again have not yet warned.
-            for warning in _stored_notebook(out, chapter).metadata["probebook"].get("notes", ()):
-                notify(warning)
+        _repeat_stored_warnings(out, chapters)
         published = not left_out and not any(changes.values())
         about["notes"] = [inputs.without_paths(warning) for warning in warnings]
         _record_build(out, chapters[0], None if published else about)
@@ -309,6 +307,13 @@ def _execute_outdated(
             outdated[chapter] = parameters
     for chapter, notebook in execute_all(outdated, out / "jupyter"):
         store(out, chapter, notebook, keys[chapter])
+
+
+def _repeat_stored_warnings(out: Path, chapters: list[Chapter]) -> None:
+    """Give the warnings of the chapters that did not have to run again."""
+    for chapter in chapters:
+        for warning in _stored_notebook(out, chapter).metadata["probebook"].get("notes", ()):
+            notify(warning)
 
 
 def _record_build(out: Path, chapter: Chapter, about: Values | None) -> None:

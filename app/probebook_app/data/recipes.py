@@ -103,6 +103,7 @@ class Recipe:
         negations: The name of the file whose statements are their negative halves, if any.
         messages: The column of chats, which are read like single statements.
         legacy_chats: Only a message's role and content are kept, as in an earlier release's files.
+        legacy_accents: A file's separate accents are not joined to their letters, likewise.
     """
 
     templates: tuple[str, ...] = ()
@@ -121,6 +122,7 @@ class Recipe:
     negations: str = ""
     messages: str = ""
     legacy_chats: bool = False
+    legacy_accents: bool = False
 
     def __post_init__(self) -> None:
         """Refuse settings that do not go together."""
@@ -167,6 +169,7 @@ class Recipe:
         names = [field.name for field in fields(cls) if field.name in about]
         values = {name: as_tuples(about[name]) for name in names}
         values["legacy_chats"] = "messages" in about and is_legacy(about)
+        values["legacy_accents"] = is_legacy(about)
         if "verbatim" not in about:
             # The earliest files had no placeholders in their answers, so a brace there is text.
             values["verbatim"] = True
@@ -178,7 +181,7 @@ class Recipe:
     def as_provenance(self) -> dict[str, Any]:
         """Return the entries that `stored_in` reads. Only a recipe for chats has "messages"."""
         about = asdict(self)
-        del about["legacy_chats"]  # The extractor's version says that.
+        del about["legacy_chats"], about["legacy_accents"]  # The extractor's version says those.
         if not self.messages:
             del about["messages"]
         return about

@@ -206,6 +206,18 @@ def stripped(value: Any) -> Any:
     return value.strip() if type(value) is str else value
 
 
+def join_accents(rows: Sequence[Row]) -> None:
+    """Put all the rows' texts in Unicode's form NFC, in place. macOS may store an accent apart."""
+    waiting: list[Any] = list(rows)
+    while waiting:
+        outer = waiting.pop()
+        for key, value in outer.items() if isinstance(outer, dict) else enumerate(outer):
+            if type(value) is str:
+                outer[key] = unicodedata.normalize("NFC", value)
+            elif isinstance(value, list | dict):
+                waiting.append(value)
+
+
 def arrow_rows(table: Any) -> list[dict[str, Any]]:
     """Convert an Arrow table to rows, in which a value that Python cannot hold is `Unreadable`."""
     try:

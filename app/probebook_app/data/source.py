@@ -24,6 +24,7 @@ from probebook_app.data.rows import (
     column_names,
     find_value,
     is_chat,
+    join_accents,
     plain_name,
     required_text,
     why_missing,
@@ -166,6 +167,8 @@ def open_source(data: str, options: DataOptions, stored: Recipe | None = None) -
             alternatives=(STATEMENT, MESSAGES) if may_be_statements else alternatives,
         )
         rows = read_file(path, columns, options.encoding, options.sheet)
+        if not recipe.legacy_accents:
+            join_accents(rows)
     elif data.count("/") == 1 and not path.parent.exists() and not _FILE_SUFFIX.search(data):
         origin = "hub"
         rows = HubRows(read_hub(data, options.subset, options.split))

@@ -5,6 +5,7 @@ Messages go whole to the model's chat template, which decides what roles and key
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -82,7 +83,7 @@ def _check_message(given: Any, number: int) -> Message:
         )
     if re.search("[\x00\ud800-\udfff]", text_of(message) + _as_json(message)):
         raise ProbebookError(f"message {number} holds a NUL or half of a surrogate pair.")
-    role = role.strip().lower()
+    role = unicodedata.normalize("NFKC", role).strip().rstrip(".:").lower()
     return message | {"role": _ROLES.get(role, role)}
 
 

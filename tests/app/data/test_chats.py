@@ -35,7 +35,7 @@ def test_chats_are_read_from_every_kind_of_file(printed, run, tmp_path):
 
 @pytest.mark.parametrize("column", ["conversations", "dialogue"])
 def test_chats_are_read_as_people_save_them(printed, run, tmp_path, column):
-    speakers = {"system": " SYSTEM ", "user": "human", "assistant": "gpt"}
+    speakers = {"system": " SYSTEM ", "user": "\uff48uman:", "assistant": "gpt"}
     rows = [
         {column: [{"from": speakers[m["role"]], "value": m["content"]} for m in messages]}
         | {"label": label}

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+import unicodedata
 import zipfile
 
 import openpyxl
@@ -12,6 +13,7 @@ import pytest
 
 from probebook import ProbebookError
 from probebook_app.data import files, rows
+from probebook_app.data.recipes import Recipe
 from probebook_app.data.sanity import check_pairs
 from probebook_app.data.source import open_source
 from probebook_app.options import DataOptions
@@ -48,6 +50,7 @@ def workbook(**sheets):
 FRAME = pd.DataFrame(ROWS, columns=HEADER)
 SAVED = {
     "plain.csv": table(),
+    "macos.csv": unicodedata.normalize("NFD", table()),
     "bom.csv": table().encode("utf-8-sig"),
     "utf16.txt": table(delimiter="\t").encode("utf-16"),
     "utf16-unmarked.csv": table().encode("utf-16-be"),
@@ -185,6 +188,15 @@ STATEMENTS = ["Paris, France is a city.", '"Emma" is a novel.', "2 is odd."]
 )
 def test_typed_statements_are_read_without_their_markdown(read, name, layout):
     assert read(name, layout.format(*STATEMENTS)) == [[text, None] for text in STATEMENTS]
+
+
+@pytest.mark.parametrize(("version", "word"), [(2, "Cafe\u0301"), (3, "Caf\u00e9")])
+def test_accents_are_joined_unless_an_earlier_extractor_kept_them_apart(tmp_path, version, word):
+    chat = [{"role": "user", "content": "Cafe\u0301"}]
+    (tmp_path / "a.jsonl").write_text(json.dumps({"messages": chat}))
+    about = Recipe(messages="messages").as_provenance() | {"extractor_version": version}
+    source = open_source(str(tmp_path / "a.jsonl"), DataOptions(), Recipe.stored_in(about))
+    assert source.pair(0, 0).chat == [{"role": "user", "content": word}]
 
 
 def test_a_fence_within_a_field_is_text(read):

@@ -98,7 +98,7 @@ def test_a_parameters_file_gives_each_template_its_answers(run, tiny, write, tmp
     monkeypatch.setattr(
         build, "_execute_outdated", lambda changes, *_: given.extend(changes.values())
     )
-    for step in ("_repeat_stored_warnings", "_store_description", "render"):
+    for step in ("_repeat_stored_warnings", "_record_build", "render"):
         monkeypatch.setattr(build, step, lambda *_, **__: None)
     flags = ["--model", tiny("gpt2"), "--data", write(ROWS), "--out", tmp_path / "book"]
     status, _, errors = run("build", "-f", tmp_path / "p.yml", *flags)
