@@ -86,9 +86,9 @@ def _decode(content: bytes, encoding: str | None) -> str:
         except LookupError:
             raise ProbebookError(f"there is no encoding called {encoding!r}.") from None
         except UnicodeDecodeError as error:
-            line = content[: error.start].count(b"\n") + 1
+            number = content[: error.start].count(b"\n") + 1
             raise ProbebookError(
-                f"line {line} is not {encoding}. Save it as UTF-8, or pass another --encoding."
+                f"line {number} is not {encoding}. Save it as UTF-8, or pass another --encoding."
             ) from None
     if b"\0" not in content:  # With NULs, it may be UTF-16 that passes for UTF-8.
         with suppress(UnicodeDecodeError):
