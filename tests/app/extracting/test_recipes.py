@@ -10,6 +10,8 @@ import probebook as pb
 from probebook import ProbebookError
 from probebook.store.activations import Activations
 from probebook_app.book import build
+from probebook_app.book.chapters import all_chapters
+from probebook_app.book.parameters import check_parameters
 from probebook_app.data.pairs import score_line
 from probebook_app.data.recipes import Recipe
 from probebook_app.data.stored import stored_pairs
@@ -209,3 +211,10 @@ def test_recorded_rows_are_found_wherever_they_stand(extract, write, tmp_path, d
     assert [pair.row for pair in after] == [len(rows) - pair.row for pair in before]
     with pytest.raises(ProbebookError, match="lacks 1 of those rows"):
         stored_pairs(stored, data, DataOptions(data_dir=str(tmp_path / "fewer")))
+
+
+def test_the_paper_preset_names_its_settings_and_a_users_book_gets_the_defaults():
+    chapters = all_chapters()
+    *_, of_the_paper = check_parameters({"preset": "paper"}, chapters)
+    *_, of_a_user = check_parameters({"preset": "paper", "model": "mine"}, chapters)
+    assert (of_the_paper, of_a_user) == ({"max_tokens": 512, "chat_template": False}, {})
