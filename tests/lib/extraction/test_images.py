@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import probebook as pb
-from probebook.extraction.images import open_image
+from probebook.extraction.image_files import open_image
 from probebook.extraction.model import Model
 
 PIXELS = np.random.RandomState(0).randint(256, size=(3, 20, 30, 3)).astype(np.uint8)
