@@ -35,6 +35,7 @@ parts:
   - caption: Your own run
     chapters:
       - file: book/manual/tutorial
+      - file: notebooks/pictures
       - file: notebooks/result
       - file: notebooks/layers
       - file: notebooks/checks

@@ -53,7 +53,7 @@ def chapter(tmp_path_factory):
                 if cell.cell_type == "code":
                     exec(cell.source, names)
                 if "parameters" in cell.metadata.get("tags", ()):
-                    names |= source.changes(SMALL | parameters)
+                    names |= source.changes(SMALL | parameters) if source.parameters else parameters
         return SimpleNamespace(**names)
 
     return run

@@ -58,7 +58,12 @@ class Chapter:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        """The type and default of each name that the notebook cell tagged "parameters" assigns."""
+        """The type and default of each name that the notebook cell tagged "parameters" assigns.
+
+        If that cell is also tagged "not-for-build", it is for papermill alone, and there are none.
+        """
+        if self._tagged("not-for-build"):
+            return {}
         defaults = self._run("parameters", {})
         declared = {}
         for line in ast.parse(self._tagged("parameters")).body:
