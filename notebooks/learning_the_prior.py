@@ -1,14 +1,16 @@
 # %% [markdown]
 # # Learning the prior
 #
-# [GPP](beta_gp.ipynb) leaves two numbers to the researcher: $\varepsilon$, the count that each label
-# has before any observation, and the strength $s$ that one observation adds. The slides of
+# A [Gaussian Process Probe](beta_gp.ipynb) (GPP) learns a concept from a few labelled inputs, its
+# **observations**. It leaves two numbers to the researcher, which we call its **prior**:
+# $\varepsilon$, the count that each label has before any observation, and the strength $s$ that one
+# observation adds. Their defaults are $\varepsilon = 0.1$ and $s = 5$. The slides of
 # {cite:t}`shin2024` end by asking whether such numbers could be learnt. Can they, and from how many
 # observations? This experiment is ours.
 
 # %% [markdown] tags=["published", "summary"]
-# **They can, from a few dozen observations, and it matters most when labels are noisy.** With eight
-# it gains nothing on average.
+# > **In the published run:** they can, from a few dozen observations, and it matters most when labels
+# > are noisy. With eight it gains nothing on average.
 
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
@@ -25,7 +27,6 @@ import pandas as pd
 from sklearn.metrics import log_loss
 
 import probebook as pb
-from probebook.evaluation import intervals
 from probebook_app.chapter import plots
 from probebook_app.chapter.display import finding, show
 from probebook_app.chapter.needs import image_needs
@@ -36,16 +37,24 @@ needs = image_needs(embeddings)
 # %% [markdown]
 # A Gaussian process is usually tuned by the probability that it gives to its targets, the values that
 # it regresses on. That will not do here: GPP's targets change with $\varepsilon$ and $s$. The labels do not.
-# So `learn_prior` maximises the probability of each label given all the others, with a weak pull
-# towards the starting values.
+# So `learn_prior` maximises the probability of each label $y_i$ given all the others, $y_{-i}$:
+#
+# $$
+# \sum_i \log p\,(y_i \mid y_{-i};\, \varepsilon, s) ,
+# $$ (learning_the_prior-objective)
+#
+# with a weak pull towards the starting values.
 
 # %%
 given = pb.GPP(eps, strength)
 learnt = pb.GPP(eps, strength, learn_prior="symmetric")  # One ε for both labels.
 
 # %% [markdown]
-# On each of [our two image models](uncertainty.ipynb) we try a balanced concept, a rare one, and the
-# balanced one with a fifth of its labels flipped. We score held-out images by **log loss**, the mean
+# We use two image models: our small network [M1](representations.ipynb) on rendered scenes, and the
+# pretrained vision model DINOv2 on Fashion-MNIST, a set of small grey pictures of clothes. On each we try
+# a balanced concept, a rare one, and the balanced one with a fifth of its labels flipped.
+#
+# We score held-out images by **log loss**, the mean
 # of minus the logarithm of the probability given to their labels. The **gain** is how far learning
 # lowers it.
 
@@ -73,10 +82,10 @@ for (model, concept, y), count, repeat in itertools.product(problems, [8, 32, 12
 
 columns = ["images", "concept", "observations", "repeat", "given", "learnt", "s"]
 results = pd.DataFrame(rows, columns=columns).eval("gain = given - learnt")
-gains = intervals.over_repeats(results, ["images", "concept", "observations"], "gain")
-overall = intervals.over_repeats(results, ["observations"], "gain").set_index("observations")
+gains = pb.intervals.over_repeats(results, ["images", "concept", "observations"], "gain")
+overall = pb.intervals.over_repeats(results, ["observations"], "gain").set_index("observations")
 most = results.query("observations == 128")
-by_concept = intervals.over_repeats(most, ["concept"], "gain").set_index("concept")
+by_concept = pb.intervals.over_repeats(most, ["concept"], "gain").set_index("concept")
 strengths = most.groupby("concept")["s"].median()
 
 # %% tags=["hide-input"]
@@ -94,9 +103,9 @@ show(
 # %% tags=["hide-input"]
 finding(
     "prior-noisy",
-    "With 128 observations the gain is {noisy:.3f} on noisy labels, {balanced:.3f} on the same labels "
-    "without noise, and {rare:.3f} on the rare concepts. The median learnt strength is {s_noisy:.1f} "
-    "with noise and {s_balanced:.1f} without.",
+    "With 128 observations the gain is {noisy:.3f} on noisy labels, and {balanced:.3f} on the same "
+    "labels without noise. On the rare concepts it is {rare:.3f}. The median learnt strength is "
+    "{s_noisy:.1f} with noise and {s_balanced:.1f} without.",
     noisy=by_concept.loc["noisy"],
     balanced=by_concept.loc["balanced"],
     rare=by_concept.loc["rare"],
@@ -105,15 +114,16 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# So GPP meets noise as it should, by trusting each label less. On Fashion-MNIST, learning helps only
-# with the noisy labels. With eight observations of a rare concept, it does harm.
+# > **In the published run:** GPP meets noise as it should, by trusting each label less. On
+# > Fashion-MNIST, learning helps only with the noisy labels. With eight observations of a rare concept,
+# > it does harm.
 
 # %% tags=["summary", "hide-input"]
 finding(
     "prior-gain",
-    "Over six concepts, the gain in held-out log loss from learning ε and s is {few:.3f} with eight "
-    "observations, {some:.3f} with 32, and {many:.3f} with 128. For scale, the given prior's log loss "
-    "with 128 is {given:.2f}.",
+    "Log loss is the error of held-out probabilities. Over six concepts, learning ε and s lowers it by "
+    "{few:.3f} with eight observations. With 32 the gain is {some:.3f}. With 128 it is {many:.3f}, "
+    "from a log loss of {given:.2f}.",
     few=overall.loc[8],
     some=overall.loc[32],
     many=overall.loc[128],
@@ -125,6 +135,19 @@ finding(
 #
 # The intervals cover the draw of the observations, and not the choice of concepts. A change in
 # $\varepsilon$ can make up for one in $s$, so neither learnt value says much by itself.
+
+# %% [markdown]
+# ## Exercise
 #
-# **Try it.** Change `"symmetric"` to `"asymmetric"`, which gives each label its own $\varepsilon$. Does
-# that help the rare concepts?
+# `learn_prior="asymmetric"` gives each label its own $\varepsilon$. For the rare concept "shirt", which
+# label should get the smaller one? Does it lower the log loss, on one draw of 128 observations?
+
+# %% tags=["solution"]
+model, y = images.fashion, images.fashion.concepts["shirt"]
+observed = np.random.RandomState(seed).permutation(np.flatnonzero(model.pool))[:128]
+for how in (None, "symmetric", "asymmetric"):
+    gpp = pb.GPP(eps, strength, learn_prior=how).fit(model.X[observed], y[observed])
+    loss = log_loss(y[model.test], gpp.predict_proba(model.X[model.test]))
+    print(
+        f"{how}: ε is {gpp.eps_[0]:.2f} for shirts, {gpp.eps_[1]:.2f} for others; loss {loss:.3f}"
+    )

@@ -6,10 +6,6 @@
 # was taught. So we teach one network only colours, another only shapes and sizes, and a third both,
 # and then probe each for what it was taught and for what it was not.
 
-# %% [markdown] tags=["published", "summary"]
-# **Yes: eight labelled pictures show what a network was taught.** But that is not special to GPP.
-# Logistic regression shows it as well.
-
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
 eps: float = 0.1  # the prior is about Beta(eps, eps)
@@ -22,11 +18,11 @@ import itertools
 
 import numpy as np
 import pandas as pd
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import probebook as pb
-from probebook.evaluation import intervals
 from probebook_app.chapter import plots
 from probebook_app.chapter.display import card, finding, show, table
 from probebook_app.chapter.needs import image_needs
@@ -65,7 +61,7 @@ show(
 )
 
 # %% [markdown]
-# Call five of the ten hues warm, and half of the sizes large. Three small convolutional networks of
+# Call five of the ten hues warm, and half of the sizes large. Three small convolutional networks, the usual kind for pictures, of
 # one design were trained to classify the scenes. **M3** had to say which surfaces are warm, **M2**
 # the object's shape and whether it is large, and **M1** all of that. (The slides call M1's task a
 # colour task. In the replication it includes geometry too.) A probe reads a network's last hidden
@@ -80,10 +76,55 @@ table(
 )
 
 # %% [markdown]
+# To see what teaching did, draw each embedding in its first two **principal components**, the
+# directions in which it varies most. They use no label.
+
+# %%
+planes = {
+    name: PCA(2, svd_solver="full").fit_transform(images.networks[name].X[:300])
+    for name in ("M3", "M2")
+}
+
+# %% tags=["summary", "hide-input"]
+SHOWN = ["warm floor", "large"]
+TAUGHT = {"M3": "colour", "M2": "shape and size"}
+flags = {concept: images.networks["M2"].concepts[concept][:300].astype(int) for concept in SHOWN}
+with plots.styled():
+    figure, axes = plots.panels(2, 2, height=5.4)
+    for panel, (concept, name) in zip(axes, itertools.product(SHOWN, planes), strict=True):
+        plots.scatter_by_label(panel, *planes[name].T, flags[concept], size=14, names=("no", "yes"))
+        panel.set(
+            title=f"Taught {TAUGHT[name]} ({name}).\n{concept.capitalize()}?", xticks=[], yticks=[]
+        )
+        panel.set(xlabel="first component", ylabel="second component")
+    plots.legend(figure)
+points = {f"{name} {axis}": planes[name][:, k] for name in planes for k, axis in enumerate("xy")}
+show(
+    "taught-planes",
+    pd.DataFrame(points | flags),
+    figure,
+    caption="The same 300 held-out scenes, as two networks embed them. Each column is one network, and "
+    "each row colours the scenes by one question. Where the colours lie apart, a few labels can find "
+    "the answer. The plane shows two of the embedding's 64 dimensions.",
+    alt="Four scatter plots of the embeddings of the networks M3 and M2, coloured by whether the "
+    "floor is warm and by whether the object is large.",
+)
+
+# %% [markdown] tags=["summary"]
+# **The rule to remember.** Give a probe a few labels, and compare networks on one concept. If teaching
+# made the concept easy to read, the network that was taught it should lead, and on another concept the
+# lead should change sides.
+
+# %% [markdown] tags=["published", "summary"]
+# > **In the published run:** yes, eight labelled pictures show what a network was taught. But that is
+# > not special to GPP. Logistic regression, the ordinary linear probe, shows it as well.
+
+# %% [markdown]
 # ## Probing them
 #
 # A **concept** is a question about a scene, with the answer yes or no. We ask three about colour and
-# two about geometry (spheres and capsules are round-topped). The probes are GPP and, to see whether GPP matters, logistic regression.
+# two about geometry (spheres and capsules are round-topped). The probes are GPP and, to see whether
+# GPP matters, **logistic regression**, which fits the one linear probe that best suits the labels.
 
 # %%
 CONCEPTS = {
@@ -97,7 +138,7 @@ probes = {"GPP": pb.GPP(eps, strength), "logistic regression": LogisticRegressio
 # half of them have the concept. The probe is then scored on other scenes by **AUROC**: the chance
 # that it ranks a scene with the concept above one without, so that 0.5 is guessing and 1 is
 # perfect. We repeat this with new observations, taking the concepts in turn. Every network and
-# probe gets the same scenes.
+# probe gets the same scenes: `balanced` draws them, and `test` marks those that it never draws.
 
 
 # %%
@@ -116,7 +157,7 @@ def probe_networks(images: Images, counts: list[int]) -> pd.DataFrame:
 
 
 scores = probe_networks(images, [2, 4, 8, 16, 32, 64, 128])
-curves = intervals.over_repeats(scores, ["method", "task", "network", "observations"], "AUROC")
+curves = pb.intervals.over_repeats(scores, ["method", "task", "network", "observations"], "AUROC")
 
 # %% tags=["hide-input"]
 show(
@@ -131,24 +172,35 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# Where a network was taught the concept, eight observations take either probe most of the way to a
-# perfect score. Where it was not, they leave the probe near guessing.
+# > **In the published run:** where a network was taught the concept, eight observations take either
+# > probe most of the way to a perfect score. Where it was not, they leave the probe near guessing.
 
 # %% [markdown]
 # ## How large is the gap?
 #
 # M2 and M3 are each other's control. If one network were simply better, it would lead on both
 # tasks. So we take M3's lead over M2 on colour, and M2's lead over M3 on geometry, and call the
-# smaller of the two the **gap**.
+# smaller of the two the **gap**. In AUROCs,
+#
+# $$
+# \begin{aligned}
+# \text{gap} = \min\big(&\text{colour}_\text{M3} - \text{colour}_\text{M2}, \\
+# &\text{geometry}_\text{M2} - \text{geometry}_\text{M3}\big) .
+# \end{aligned}
+# $$ (representations-gap)
+#
+# It is about 0.5 if each network holds only what it was taught, and at most 0 if one leads on both.
+# `resampled_means` gives each mean many times over, from resampled repeats, and their spread gives the
+# 95% interval.
 
 
 # %%
-def gap(scores: pd.DataFrame, method: str, count: int) -> intervals.Estimate:
+def gap(scores: pd.DataFrame, method: str, count: int) -> pb.intervals.Estimate:
     chosen = scores[(scores["method"] == method) & (scores["observations"] == count)]
-    auroc = intervals.resampled_means(chosen, ["task", "network"], "AUROC")
+    auroc = pb.intervals.resampled_means(chosen, ["task", "network"], "AUROC")
     on_colour = auroc["colour", "M3"] - auroc["colour", "M2"]
     on_geometry = auroc["geometry", "M2"] - auroc["geometry", "M3"]
-    return intervals.Estimate.from_resamples(np.minimum(on_colour, on_geometry))
+    return pb.intervals.Estimate.from_resamples(np.minimum(on_colour, on_geometry))
 
 
 few = {method: gap(scores, method, 8) for method in probes}
@@ -173,13 +225,13 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# More labels narrow the gap. M3 was never asked about geometry, but its embedding keeps some of it, and
-# with enough labels logistic regression finds that. GPP finds less, so its wider gap comes from
-# overlooking what is there. A high score from many labels shows that a concept can be
-# read from a network. It does not show that the network was taught it.
-#
-# Could all this be the luck of one training run? We trained the three networks again, from another
-# seed and on other scenes.
+# > **In the published run:** more labels narrow the gap. M3 was never asked about geometry, but its
+# > embedding keeps some of it, and with enough labels logistic regression finds that. GPP finds less,
+# > so its wider gap comes from overlooking what is there. A high score from many labels shows that a
+# > concept can be read from a network. It does not show that the network was taught it.
+# >
+# > Could all this be the luck of one training run? We trained the three networks again, from another
+# > seed and on other scenes.
 
 # %% tags=["published"]
 second = probe_networks(load_images(SECOND_CNNS), [8])
@@ -214,6 +266,17 @@ finding(
 #
 # What GPP adds to logistic regression is a measure of its own uncertainty, which
 # [the next chapter](uncertainty.ipynb) tests.
+
+# %% [markdown]
+# ## Exercise
 #
-# **Try it.** Set `strength` to 100, so that GPP trusts each label more. Does it find more of M3's
-# geometry?
+# M3 was taught no geometry. Does GPP find more of it there if it trusts each label more? Give it 128
+# observations of "large", raise its `strength`, and compare it with logistic regression.
+
+# %% tags=["solution"]
+m3 = images.networks["M3"]
+A, y = m3.balanced("large", 128, np.random.RandomState(seed))
+rivals = {f"GPP, strength {s}": pb.GPP(eps, s) for s in (5, 100, 10_000)}
+for method, probe in (rivals | {"logistic regression": LogisticRegression(max_iter=1000)}).items():
+    p = probe.fit(A, y).predict_proba(m3.X[m3.test])[:, 1]
+    print(f"{method}: AUROC {roc_auc_score(m3.concepts['large'][m3.test], p):.2f}")

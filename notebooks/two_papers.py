@@ -1,14 +1,16 @@
 # %% [markdown]
 # # The two papers meet
 #
-# CCS needs no labels, but [its outputs need not be good probabilities](miscalibration.ipynb).
-# [GPP](beta_gp.ipynb) is built to give probabilities, but needs a few labels. On CCS's own contrast
-# pairs, do a few labels buy better probabilities, and does it take GPP to get them? This experiment is
-# ours.
+# [CCS](contrast_pairs.ipynb) finds a probe with no labels, from **contrast pairs**: two texts that
+# answer one question in opposite ways. But [its outputs need not be good
+# probabilities](miscalibration.ipynb). A [Gaussian Process Probe](beta_gp.ipynb) (GPP) is built to give
+# probabilities, but needs a few labels. On CCS's own pairs, do a few labels buy better probabilities,
+# and does it take GPP to get them? This experiment is ours.
 
 # %% [markdown] tags=["published", "summary"]
-# **For most of our models and data sets, a few dozen labels give better probabilities than CCS.** The
-# size of the lead is uncertain, and it does not take GPP: logistic regression does as well.
+# > **In the published run:** for most of our models and data sets, a few dozen labels give better
+# > probabilities than CCS. The size of the lead is uncertain, and it does not take GPP: logistic
+# > regression, the ordinary linear probe, does as well.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -41,9 +43,14 @@ from probebook_app.chapter.needs import Needs
 needs = Needs(models, datasets, layer, extraction, normalise)
 
 # %% [markdown]
-# A cell is one model's states on one data set. We score its test pairs by the **Brier score**, the
-# mean squared gap between a probability and the label. Lower is better, and answering 0.5 to
-# everything scores 0.25.
+# A **cell** is one model's states on one data set. We score its $n$ test pairs by the **Brier score**,
+# the mean squared gap between a probability $p_i$ and the label $y_i$:
+#
+# $$
+# \frac1n \sum_i (p_i - y_i)^2 .
+# $$ (two_papers-brier)
+#
+# Lower is better, and answering 0.5 to everything scores 0.25.
 
 # %%
 cells = pb.load_cells(models, datasets, layer=layer, **extraction)
@@ -55,21 +62,24 @@ counts = [count for count in (8, 32, 128) if count <= fewest]
 require(bool(counts), "it needs eight labelled training pairs, and the data has fewer")
 
 # %% [markdown]
-# CCS trains on all the training pairs, and takes only its sign from their labels. No two cells share a
-# seed, so an interval over cells includes the seeds.
+# CCS trains on all the training pairs, and takes only its sign from their labels. Cells differ far more
+# than seeds do, so each cell gets one seed, unless there are fewer than three cells.
 
 # %%
-rows, seeds = [], seed + np.arange(max(len(cells), 3))
-for cell, own_seeds in zip(cells, np.array_split(seeds, len(cells)), strict=True):
-    fits = [cell.fit(pb.CCS(epochs=epochs, random_state=int(s))) for s in own_seeds]
-    brier = np.mean([(ccs.predict_proba(cell.X_test)[:, 1] - cell.y_test) ** 2 for ccs in fits])
+seeds = range(seed, seed + math.ceil(3 / len(cells)))
+fits = pb.compare_cells(cells, {"CCS": pb.CCS()}, epochs=epochs, seed=seeds, arrays=True)
+
+rows = []
+for (cell, _), ccs in zip(itertools.product(cells, seeds), fits["probe"], strict=True):
+    brier = np.mean((ccs.predict_proba(cell.X_test)[:, 1] - cell.y_test) ** 2)
     rows += [(cell.model_title, cell.data_title, "CCS", count, brier) for count in counts]
 
 # %% [markdown]
-# The others observe a few labelled pairs' displacements: the positive half's normalised state minus
+# The others observe a few labelled pairs' **displacements**: the positive half's normalised state minus
 # the negative half's. Swapping the halves negates the displacement and flips the label. So logistic
 # regression is given **no intercept**, and we can swap pairs until half of the labels are 1. Its tuned
-# form chooses the penalty by cross-validation on those same few labels.
+# form chooses the penalty on large weights by **cross-validation**: it fits three quarters of those same
+# few labels, and scores the rest, in turn.
 
 # %%
 logistic = LogisticRegression(fit_intercept=False)
@@ -127,10 +137,10 @@ show(
 # %% tags=["summary", "hide-input"]
 finding(
     "brier-leads",
-    "With {labels:.0f} labels, GPP's probabilities have a mean squared error of {gpp:.3f}, and beat "
-    "CCS's in {wins:.0f} of {cells:.0f} cells (a model on a data set). Each rival's error minus GPP's is "
-    "{ccs:.3f} for CCS, {logistic:.3f} for logistic regression, and {tuned:.3f} for that with a tuned "
-    "penalty.",
+    "With {labels:.0f} labels, GPP's probabilities have a mean squared error of {gpp:.3f}. They beat "
+    "CCS's in {wins:.0f} of {cells:.0f} cells (a model on a data set). CCS's error minus GPP's is "
+    "{ccs:.3f}. For logistic regression that difference is {logistic:.3f}, and with a tuned penalty "
+    "{tuned:.3f}.",
     labels=labels,
     gpp=against_gpp.loc["GPP", "Brier"],
     wins=(by_cell["GPP"] < by_cell["CCS"]).sum(),
@@ -141,18 +151,31 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# CCS is a weak rival: in the mean it does no better than answering 0.5. But on flan-t5's reviews it
-# matches GPP, and over half of GPP's lead comes from AG News, where
-# [the answer word](answer_word.ipynb) gets in CCS's way. So the lead's interval includes zero.
-#
-# Where the states hold little signal, GPP too is overconfident, and tuned logistic regression is not.
-# We added that form after seeing that a stronger penalty helps on these test pairs.
+# > **In the published run:** CCS is a weak rival. In the mean it does no better than answering 0.5. But
+# > on the model flan-t5's states of film and product reviews it matches GPP. Over half of GPP's lead
+# > comes from AG News, a data set of news topics, where [the answer word](answer_word.ipynb) gets in
+# > CCS's way. So the lead's interval includes zero.
+# >
+# > Where the states hold little signal, GPP too is overconfident, and tuned logistic regression is not.
+# > We added that form after seeing that a stronger penalty helps on these test pairs.
 
 # %% [markdown]
 # ## Limits
 #
 # GPP keeps its given prior, and CCS's outputs are taken as they come, though the same labels could
-# recalibrate them. The Brier score also rewards accuracy, so a lead need not mean better calibration.
+# recalibrate them. The Brier score also rewards accuracy, so a lead need not mean better
+# **calibration**, which is being right as often as one says.
+
+# %% [markdown]
+# ## Exercise
 #
-# **Try it.** Give `pb.GPP` the argument `learn_prior="symmetric"`, so that
-# [it is tuned too](learning_the_prior.ipynb).
+# Logistic regression was tuned, and GPP was not. [Let it learn its prior](learning_the_prior.ipynb) on
+# the cell where it did worst. Does its Brier score fall below 0.25?
+
+# %% tags=["solution"]
+cell = cells[by_cell["GPP"].argmax()]
+observed = np.random.RandomState(seed).permutation(np.flatnonzero(cell.labelled_train))[:labels]
+for how in (None, "symmetric"):
+    gpp = pb.GPP(eps, strength, learn_prior=how).fit(cell.displacements[observed], cell.y[observed])
+    p = gpp.predict_proba(cell.displacements[cell.test])[:, 1]
+    print(f"{cell.title}, learn_prior={how}: {np.mean((p - cell.y_test) ** 2):.3f}")

@@ -53,6 +53,28 @@ def test_episteme_tells_a_fuzzy_query_from_an_unknown_one(chapter):
     assert said["mixed_episteme"] > said["far_episteme"] + 1
 
 
+def test_the_two_doubts_share_a_probability_and_differ_in_variance(chapter):
+    run = chapter("beta_gp")
+    said = found(run, "two-doubts")
+    assert [said["fuzzy"], said["unknown"]] == pytest.approx([0.5, 0.5], abs=0.1)
+    assert said["ratio"] > 5
+    labels = ("judged probability", "latent variance")
+    Marks("judged_probability", "latent_variance", labels, 0, "shape").check(
+        *run.shown["two-doubts"]
+    )
+
+
+def test_each_grey_line_is_where_a_drawn_probe_says_one_half(chapter):
+    run = chapter("beta_gp")
+    frame, figure = run.shown["prior-to-posterior"]
+    for panel, gpp in zip(figure.axes, run.after.values(), strict=True):
+        for k in (0, 19):
+            on_line = gpp.sample(panel.lines[k].get_xydata(), draws=20, random_state=0)[k]
+            np.testing.assert_allclose(on_line, 0.5, atol=1e-6)
+    assert frame["latent variance"].is_monotonic_decreasing
+    assert frame["latent variance"].iloc[0] == pytest.approx(2 * np.log(11))
+
+
 def test_the_observation_slider_draws_each_posterior(chapter):
     run = chapter("beta_gp")
     (control,) = run.observation_slider(run.measures)[interactive.MIME]["layout"]["sliders"]
@@ -108,6 +130,19 @@ def test_the_gallery_draws_the_recorded_scenes(chapter):
     _, figure = chapter("representations").shown["gallery"]
     stored = EMBEDDINGS.read(recorded.FOLDER / recorded.SCENES)[1]["gallery"]
     np.testing.assert_array_equal(figure.axes[0].images[0].get_array()[:64, 64:128], stored[1])
+
+
+def test_the_planes_show_the_taught_concept_and_not_the_other(chapter):
+    frame, figure = chapter("representations").shown["taught-planes"]
+    panels = [("warm floor", "M3"), ("warm floor", "M2"), ("large", "M3"), ("large", "M2")]
+    for panel, (concept, name) in enumerate(panels):
+        axes = [f"{name} x", f"{name} y"]
+        answer = functools.partial(lambda concept, row: ["no", "yes"][row[concept]], concept)
+        Marks(*axes, ("first", "second"), panel, answer).check(frame, figure)
+        right = (
+            LogisticRegression().fit(frame[axes], frame[concept]).score(frame[axes], frame[concept])
+        )
+        assert (right > 0.7) == (panel in (0, 3))
 
 
 def test_a_network_that_is_better_at_everything_makes_no_gap(chapter):
@@ -219,13 +254,13 @@ def test_the_brier_scores_are_those_of_plain_fits(chapter):
     rows = np.random.RandomState([0, 32, 0]).permutation(np.flatnonzero(cell.train))[:32]
     u = pb.Displacements().fit(cell.X_train).transform(cell.X)
     logistic = LogisticRegression(fit_intercept=False).fit(u[rows], cell.y[rows])
-    ccs = pb.CCS(epochs=5, random_state=2).fit(cell.X_train, cell.y_train)
+    ccs = [pb.CCS(epochs=5, random_state=s).fit(cell.X_train, cell.y_train) for s in (0, 1)]
     stated = {
         "logistic": logistic.predict_proba(u[cell.test]),
-        "CCS": ccs.predict_proba(cell.X_test),
+        "CCS": np.array([one.predict_proba(cell.X_test) for one in ccs]),
     }
     for method, p in stated.items():
-        assert drawn[method] == pytest.approx(np.mean((p[:, 1] - cell.y_test) ** 2), abs=1e-4)
+        assert drawn[method] == pytest.approx(np.mean((p[..., 1] - cell.y_test) ** 2), abs=1e-4)
 
     for panel, rival in enumerate(["CCS", "logistic, tuned"]):
         Marks(rival, "GPP", (rival, "GPP"), panel).check(*run.shown["brier-cells"])
