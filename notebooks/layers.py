@@ -12,7 +12,7 @@ models: list[str] = []  # several, in place of `model`
 datasets: list[str] = []  # several, in place of `data`
 layer: int = -1  # the layer to compare the chosen one with
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
-normalise: str = "side"  # or "answer", to centre each half by its answer word first
+normalise: str = "side"  # or "answer", to centre by answer word first; "auto" where the words vary
 
 # %% tags=["needs", "hide-input"]
 import pandas as pd
@@ -87,7 +87,7 @@ def by_layer(sweep: pd.DataFrame, levels: dict[str, float]) -> Figure:
                 )
         rings = lines[lines["chosen"]]
         panel.plot(rings["layer"], rings[measure], "ko", ms=11, fillstyle="none", label="chosen")
-        level = "chance" if labelled else "unrelated halves"
+        level = "commoner label" if labelled else "unrelated halves"
         panel.axhline(levels[title], color=plots.GREY, linestyle=":", label=level)
         panel.set(title=f"{title}\n{part}", ylim=(min(0.4, sweep[measure].min() - 0.04), 1.04))
         panel.locator_params(axis="x", integer=True)

@@ -13,7 +13,7 @@ models: list[str] = ["google/flan-t5-base"]  # hub names or local folders; [""] 
 datasets: list[str] = ["imdb", "rte"]  # benchmarks, hub datasets or files
 layer: int = -1  # an index into the hidden states
 extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
-normalise: str = "side"  # or "answer", to centre each half by its answer word first
+normalise: str = "side"  # or "answer", to centre by answer word first; "auto" where the words vary
 methods: list[str] = []  # your own, each as "FILE.py:NAME"
 epochs: int = 1000
 seed: int = 0
@@ -49,9 +49,10 @@ needs = Needs(
 # which end of its direction is "true". A **cell** is one model's states on one data set. If it holds
 # several layers, each probe chooses one on the training rows. It is tested there, and at `layer`.
 #
-# **Chance** is the score of always giving the commoner test label. A probe **beats chance** if luck
-# would get so many rows right with a probability below 2.5% divided by the number of such tests. The
-# build calls the same function, `score_readers`, to decide which chapters to run.
+# A probe **beats chance** if its answers follow the test labels more closely than luck would have
+# them: by Fisher's exact test, at 2.5% divided by the number of such tests. `probebook fit` uses that
+# test too, and the build decides by it which chapters to run. Beside an accuracy stands the share of
+# the **commoner label**, which is the score of always giving that label.
 
 # %%
 cells = load_with_all_layers(models, datasets, layer, extraction)
@@ -82,7 +83,8 @@ def beside_chance(frame: pd.DataFrame, label: str) -> Figure:
     figure, axes = plots.panels(1, groups.ngroups, height=height, sharex=True)
     for panel, (title, rows) in zip(axes, groups, strict=True):
         y = range(len(rows))
-        level, name = (rows["chance"].iloc[0], "chance") if labelled else (0.5, "unrelated")
+        level = rows["chance"].iloc[0] if labelled else 0.5
+        name = "commoner label" if labelled else "unrelated"
         panel.axvline(level, color=plots.GREY, linestyle=":")
         panel.text(level + 0.006, len(rows) - 0.55, name, color=plots.GREY, size=9)
         panel.hlines(y, rows["low"], rows["high"], plots.BLUE)

@@ -6,6 +6,7 @@ from typing import Any
 
 from probebook import recorded
 from probebook.errors import ProbebookError
+from probebook.evaluation.cells import NORMALISATIONS
 from probebook.probes.inputs import check_choice, check_count, check_positive
 from probebook.probes.protocol import Protocol
 from probebook_app.book.chapters import RESULT, Chapter
@@ -112,6 +113,8 @@ def check_parameters(
         given |= {"model": FROM_FILES, "data": files[0], "datasets": files}
 
     if is_own_book(given):
+        if preset != "paper":
+            given.setdefault("normalise", "auto")
         for singular, plural in _PLURALS.items():
             if plural in given:
                 given.setdefault(singular, given[plural][0])
@@ -130,7 +133,7 @@ def _with_template_list(values: Values) -> Values:
 def _check_ranges(given: Values) -> None:
     """Refuse now the values that a chapter would refuse after minutes of work."""
     Protocol(**{name: given[name] for name in Protocol.__annotations__ if name in given})
-    check_choice("normalise", given.get("normalise", "side"), ("side", "answer"))
+    check_choice("normalise", given.get("normalise", "side"), NORMALISATIONS)
     check_count("repeats", given.get("repeats", 1))
     check_positive("eps", given.get("eps", 1))
     check_positive("strength", given.get("strength", 1))

@@ -26,7 +26,7 @@ class Needs:
         datasets: The data sets' names or files.
         layer: One layer, or "all".
         extraction: The options of `probebook extract`.
-        normalise: "side", or "answer" to centre each half by its answer word first.
+        normalise: "side"; "answer", to centre by answer word first; or "auto", where those vary.
         method_files: The user's methods, each as FILE.py:NAME.
         example: One more (model, data).
         folders: Folders of the user's whose safetensors files the chapter reads.

@@ -153,7 +153,7 @@ def _compare_flags(command: ArgumentParser) -> None:
     )
     add("--epochs", type=int, default=1000)
     _add_own_methods(command)
-    _add_normalise(command, default="side")
+    _add_normalise(command, default="auto")
     _add_scheduler(command)
 
 
@@ -178,7 +178,7 @@ def _fit_flags(command: ArgumentParser) -> None:
         help="md, ccs, ma, smr, pca, vinc, supervised, mass-mean, lda, logistic, gpp or "
         "FILE.py:NAME (default: md for pairs, logistic for single statements)",
     )
-    _add_normalise(command, default="side")
+    _add_normalise(command, default="auto")
     add("--lam", type=float, help="lambda; for md that of equation 6 (default: automatic)")
     add("--out", required=True, type=Path, metavar="PROBE")
 
@@ -305,9 +305,10 @@ def _add_own_methods(command: ArgumentParser) -> None:
 def _add_normalise(command: ArgumentParser, default: str | None) -> None:
     command.add_argument(
         "--normalise",
-        choices=("side", "answer"),
+        choices=("auto", "side", "answer"),
         default=default,
-        help="answer centres each half by its answer word first (default: side)",
+        help="side centres each side of the pairs, as the paper does; answer first centres each "
+        "half by its answer word (default: auto, which is answer where the words vary)",
     )
 
 

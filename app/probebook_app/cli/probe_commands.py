@@ -72,7 +72,6 @@ def _check_named_once(paths: Sequence[Path]) -> None:
 
 def _cells_to_compare(arguments: Namespace) -> list["Cell"]:
     """Read a cell from each file. If two data sets have one name, all take their files' names."""
-    from probebook.evaluation.arrays import note_answer_words
     from probebook.evaluation.cells import check_same_model
     from probebook_app.loading import read_files
 
@@ -81,7 +80,6 @@ def _cells_to_compare(arguments: Namespace) -> list["Cell"]:
     cells = read_files(paths, arguments.part, arguments.layer)
     check_same_model(cells, paths)
     for cell, path in zip(cells, paths, strict=True):
-        note_answer_words(cell, arguments.normalise)
         if len(paths) > 1 and not cell.labelled:
             notify(f"{path} lacks the labels for an accuracy, so it takes no part in the transfer.")
     cells = [cell.normalised_by(arguments.normalise) for cell in cells]
@@ -150,7 +148,6 @@ def _transfer_table(frame: "pd.DataFrame", *, single: bool) -> str:
 
 def fit(arguments: Namespace) -> None:
     """Fit one probe on the training rows of one or more activation files, and save it."""
-    from probebook.evaluation.arrays import note_answer_words
     from probebook.store.saved_probes import save_probe
     from probebook.store.tensorfile import PROBE
     from probebook_app.loading import read_files
@@ -171,7 +168,6 @@ def fit(arguments: Namespace) -> None:
     cell = merge(sources)
     with printing_to_stderr():
         probe = fitting.estimator_for(cell, arguments.method, arguments.lam, arguments.seed)
-        note_answer_words(cell, normalise)
         order = cell.answer_order_for(normalise)
         if len(layers) > 1:
             choice = choose_layer(sources, layers, probe, normalise)

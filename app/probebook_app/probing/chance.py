@@ -5,7 +5,8 @@ from scipy.stats import fisher_exact
 
 from probebook.probes.inputs import Labels
 
-SIGNIFICANCE_LEVEL = 0.05
+# The test is one-sided, so this level goes with the 95% intervals beside it.
+SIGNIFICANCE_LEVEL = 0.025
 
 
 def chance_p_value(y: Labels, predicted: Labels, groups: Labels | None = None) -> float:

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from probebook.errors import ProbebookError, notify
-from probebook.evaluation.arrays import note_answer_words
 from probebook.evaluation.cells import Cell
 from probebook_app.data.sanity import ENOUGH_ROWS, FEWEST_FOR_A_BOOK, IMBALANCED
 from probebook_app.loading import FROM_FILES, load_cells
@@ -151,7 +150,6 @@ def check_files(files: Sequence[str], layer: int, normalise: str) -> list[str]:
             )
         # This raises if the file cannot be normalised in that way.
         cell.answer_order_for(normalise)
-        note_answer_words(cell, normalise)
         for warning in _data_warnings(cell):
             notify(f"{file}: {warning}.")
 

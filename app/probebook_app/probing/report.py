@@ -107,9 +107,8 @@ def _accuracies(cell: Cell, frame: pd.DataFrame) -> Paragraph:
         if row["chosen"] and has_signal:
             score += f" at {_layer_in_words(cell, row['part'], row['layer'])}"
         clauses.append(f"{subject} {score}")
-    said.sentences.append(f"For {{cell}}, {_listed(clauses)}, where chance is {{chance:.0%}}.")
-    if f"{cell.chance:.0%}" != "50%":
-        said.sentences.append("Chance is what always giving the commoner label gets.")
+    said.sentences.append(f"For {{cell}}, {_listed(clauses)}.")
+    said.sentences.append("The commoner label's share is {chance:.0%}.")
 
     if rows["chosen"].any() and has_signal:
         said.sentences.append(f"Layers were chosen on the training {cell.noun}.")

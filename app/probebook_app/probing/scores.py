@@ -10,18 +10,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.stats
 from numpy.typing import NDArray
 from sklearn.base import clone
 
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import intervals
-from probebook.evaluation.cells import Cell
+from probebook.evaluation.cells import Cell, Mask, select_rows
 from probebook.evaluation.experiments import compare_cells
 from probebook.evaluation.intervals import Estimate
 from probebook.probes.baselines import Baseline, Logistic
 from probebook.probes.estimators import CCS, MD, PairProbe
+from probebook.probes.inputs import Labels
 from probebook_app.data.word_counts import stored_word_counts
+from probebook_app.probing.chance import SIGNIFICANCE_LEVEL, chance_p_value
 from probebook_app.probing.layers import at_layer, cross_validate, has_layers
 
 SUPERVISED, LABEL_FREE = "supervised", "label-free"
@@ -32,8 +33,6 @@ ON_TRAINING = "on training pairs"
 
 # The probes that the build decides by. The chapters `result` and `layers` show the same two.
 PROBES: Mapping[str, PairProbe] = {SUPERVISED: Logistic(), LABEL_FREE: MD("auto")}
-# States that say nothing of the labels pass the test in at most this share of runs.
-FALSE_ALARMS = 0.025
 
 # What a row of scores holds unless it says otherwise, in the order of the columns.
 _DEFAULTS: dict[str, Any] = {
@@ -75,21 +74,11 @@ def wilson(share: float, rows: int) -> Estimate:
     return Estimate(float(share), low, high)
 
 
-def _against_chance(accuracy: float, rows: int, cell: Cell) -> dict[str, Any]:
-    """Return an accuracy with its interval, and the binomial p of so many right answers by luck."""
-    independent = max(round(rows / _rows_worth_one(cell)), 1)
-    right = round(accuracy * independent)
-    p = scipy.stats.binomtest(right, independent, cell.chance, alternative="greater").pvalue
-    return wilson(accuracy, rows)._asdict() | {"chance": cell.chance, "rows": rows, "p": p}
-
-
-def _rows_worth_one(cell: Cell) -> float:
-    """Return 1 for independent test rows, and up to a group's size if its rows share a label."""
-    centred = cell.y_test - cell.y_test.mean()
-    if cell.groups is None or not centred.any():
-        return 1
-    group_sums = pd.Series(centred).groupby(cell.groups[cell.test]).sum()
-    return max(float((group_sums**2).sum() / (centred**2).sum()), 1)
+def _against_chance(cell: Cell, rows: Mask, answers: Labels) -> dict[str, Any]:
+    """Return the accuracy of the answers to these rows, with its interval and Fisher's p."""
+    y = cell.y[rows]
+    p = chance_p_value(y, answers, select_rows(cell.groups, rows))
+    return intervals.share(answers == y)._asdict() | {"rows": len(y), "p": p}
 
 
 def score_readers(
@@ -98,9 +87,9 @@ def score_readers(
     """Score the probes, the model's own answers and word counts on each cell that has labels.
 
     A probe has a row for the layer that the training rows chose, and one for the cell's own layer.
-    A row "beats chance" if its p is below `FALSE_ALARMS` divided by the number of probes' rows,
-    which is Bonferroni's correction. The layers that were not chosen need none, because they never
-    meet the test rows.
+    A row "beats chance" if its p is below `SIGNIFICANCE_LEVEL` divided by the number of probes'
+    rows, which is Bonferroni's correction. The layers that were not chosen need none, because they
+    never meet the test rows. The column "chance" is the commoner test label's share.
     """
     rows = []
     for cell in cells:
@@ -111,10 +100,10 @@ def score_readers(
             if can_read(probe, cell):
                 scored += _score_probe(cell, name, probe, normalise)
         scored += _score_model(cell) + _score_word_counts(cell)
-        rows += [_DEFAULTS | {"cell": title(cell)} | row for row in scored]
+        rows += [_DEFAULTS | {"cell": title(cell), "chance": cell.chance} | row for row in scored]
     frame = _as_frame(rows)
     tests = max(frame["probe"].sum(), 1)
-    frame["beats chance"] = frame.pop("p") < FALSE_ALARMS / tests
+    frame["beats chance"] = frame.pop("p") < SIGNIFICANCE_LEVEL / tests
     return frame
 
 
@@ -142,8 +131,8 @@ def _score_probe(cell: Cell, name: str, probe: PairProbe, normalise: str) -> lis
         if states.layer is not None:
             row["layer"] = states.layer
         try:
-            accuracy = states.fit(clone(probe)).score(states.X_test, states.y_test)
-            row |= _against_chance(accuracy, len(cell.y_test), cell)
+            answers = states.fit(clone(probe)).predict(states.X_test)
+            row |= _against_chance(cell, cell.test, answers)
         except ProbebookError as error:
             notify(f"{cell.data_title}: {error}")
         rows.append(row)
@@ -156,17 +145,19 @@ def _score_model(cell: Cell) -> list[dict[str, Any]]:
     rows, note = _rows_to_score(cell, answered=(cell.y >= 0) & (answers >= 0))
     if not rows.any():
         return []
-    accuracy = (answers == cell.y)[rows].mean()
-    return [{"reader": ZERO_SHOT, "note": note} | _against_chance(accuracy, rows.sum(), cell)]
+    return [{"reader": ZERO_SHOT, "note": note} | _against_chance(cell, rows, answers[rows])]
 
 
 def _score_word_counts(cell: Cell) -> list[dict[str, Any]]:
-    """Return what word counts alone scored on the cell's split, if its file has kept that."""
+    """Return what word counts alone scored on the cell's split, if its file has kept that.
+
+    The file does not keep their answers, so they cannot take the test.
+    """
     stored = stored_word_counts(cell.activations)
     if not stored:
         return []
-    scores = _against_chance(stored["accuracy"], stored["test_rows"], cell)
-    return [{"reader": WORD_COUNTS} | scores]
+    accuracy = wilson(stored["accuracy"], stored["test_rows"])
+    return [{"reader": WORD_COUNTS, "rows": stored["test_rows"]} | accuracy._asdict()]
 
 
 def _rows_to_score(cell: Cell, answered: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], str]:
@@ -190,11 +181,11 @@ def headlines(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def given_away_by_words(frame: pd.DataFrame) -> list[str]:
-    """Return the cells in which word counts beat chance, and reach every probe's interval."""
+    """Return the cells in which word counts beat the commoner label, and reach every probe."""
     titles = []
     for counts in frame[frame["reader"] == WORD_COUNTS].to_dict("records"):
         probes = frame[frame["probe"] & (frame["cell"] == counts["cell"])]
-        if counts["beats chance"] and counts["value"] >= probes["low"].max():
+        if counts["low"] > counts["chance"] and counts["value"] >= probes["low"].max():
             titles.append(counts["cell"])
     return titles
 

@@ -168,15 +168,6 @@ def _baselines_for(cell: Cell, taken: Collection[str]) -> Methods:
     return {f"{name} (baseline)" if name in taken else name: name for name in BASELINES}
 
 
-def note_answer_words(cell: Cell, normalise: str) -> None:
-    """Tell the user if the answer words vary, and this normalisation leaves them in the states."""
-    if cell.mixes_answers and normalise == "side":
-        notify(
-            "Each side has several answer words, and a label-free probe can read the word in place "
-            "of the truth. --normalise answer removes it."
-        )
-
-
 # Reading files.
 
 

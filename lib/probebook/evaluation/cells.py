@@ -25,6 +25,10 @@ from probebook.store.activations import Activations, is_legacy
 AnyProbe = TypeVar("AnyProbe", bound=PairProbe)
 Mask = NDArray[np.bool_]
 
+NORMALISATIONS = ("auto", "side", "answer")
+# The mean of fewer halves than this would take much of their truth away with the answer word.
+_FEWEST_PER_ANSWER = 4
+
 
 @dataclass(frozen=True, repr=False)
 class Cell:
@@ -255,13 +259,22 @@ class Cell:
         """Whether a side has several answer words, which normalising by side would leave in."""
         return self.answer_order is not None and bool(np.ptp(self.answer_order, axis=0).any())
 
+    @property
+    def _answers_recur(self) -> bool:
+        """Whether the usual answer ends enough training halves for its mean to be measured."""
+        if self.answer_order is None:
+            return False
+        _, counts = np.unique(self.answer_order[self.train], return_counts=True)
+        return bool(np.median(counts) >= _FEWEST_PER_ANSWER)
+
     def answer_order_for(self, normalise: str) -> Labels | None:
         """Return the answer order to centre the halves by, or None to centre them by side.
 
-        With one answer word to a side, the two are the same, and the result is None.
+        With one answer word to a side, the two are the same, and the result is None. "auto"
+        centres by answer wherever the words vary and recur.
         """
-        check_choice("normalise", normalise, ("side", "answer"))
-        if normalise == "side":
+        check_choice("normalise", normalise, NORMALISATIONS)
+        if normalise == "side" or (normalise == "auto" and not self._answers_recur):
             return None
         if self.answer_order is None:
             raise ProbebookError(
@@ -270,7 +283,7 @@ class Cell:
         return self.answer_order if self.mixes_answers else None
 
     def normalised_by(self, normalise: str) -> "Cell":
-        """Prepare the cell for normalising by "side" or by "answer".
+        """Prepare the cell for normalising by "side", by "answer", or by "auto": as it needs.
 
         By "answer", each half is centred on its answer word's mean over the training pairs.
         """

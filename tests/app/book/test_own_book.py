@@ -84,8 +84,7 @@ def test_always_giving_the_commoner_label_is_chance():
     said, frame = read(cell_of(rng.normal(size=(300, 3)), y))
     assert frame["low"].item() > 0.7
     assert said.startswith("The probe is not clearly above chance")
-    assert f"where chance is {y[180:].mean():.0%}" in said
-    assert "Chance is what always giving the commoner label gets" in said
+    assert f"label's share is {y[180:].mean():.0%}" in said
     assert "Balance the labels" in advice(frame)
 
 
