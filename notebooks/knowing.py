@@ -16,7 +16,6 @@
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from safetensors.numpy import load_file
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import cosine_similarity
@@ -26,16 +25,17 @@ import probebook as pb
 from probebook.evaluation import intervals
 from probebook.evaluation.intervals import Estimate
 from probebook.gpp.posterior import Measures
+from probebook.gpp.probe import GPPProbe
 from probebook.recorded import truth
 from probebook.store.tensorfile import KNOWING
 from probebook_app.chapter import interactive, plots
 from probebook_app.chapter.display import finding, show, table
 from probebook_app.chapter.needs import Needs
 
-needs = Needs(larger=[truth.KNOWING, truth.PROBE, *truth.TOPIC_FILES])
+needs = Needs(larger=[truth.KNOWING, *truth.TOPIC_FILES])
 
 # %% tags=["hide-input"]
-recording_file, probe_file, *topic_files = needs.larger_paths()
+recording_file, *topic_files = needs.larger_paths()
 
 # %% [markdown]
 # ## The test
@@ -46,11 +46,10 @@ recording_file, probe_file, *topic_files = needs.larger_paths()
 # statements are true. The other 200 are invented: 100 in an invented country, and 100 that we put in
 # a real one.
 #
-# The probe is [the ready-made one](../book/manual/truth-probe.md): GPP, fitted on the
-# [six topics](negation.ipynb) of statements and negations. None of the 600 cities is in the topic
-# about cities. We apply it as `probebook score` does, which centres each pair on the nearest
-# topic's mean. Its **confidence** is its judged probability of the answer that it gives, from
-# ½ to 1.
+# The probe is GPP, fitted on the [six topics](negation.ipynb) of statements and negations, each
+# centred on its own mean. None of the 600 cities is in the topic about cities. As `probebook score`
+# does, we centre each new pair on the nearest topic's mean. The probe's **confidence** is its judged
+# probability of the answer that it gives, from ½ to 1.
 
 # %%
 about, stored = KNOWING.read(recording_file)
@@ -58,9 +57,13 @@ cities = pd.DataFrame(about["cities"])
 y, real = cities["label"].to_numpy(), (cities["kind"] == "real").to_numpy()
 X = stored["states"][:, None].astype(float)  # (city, template, negation or statement, feature)
 
-probe = pb.load_probe(probe_file)
-means = np.array([topic["training_mean"] for topic in probe.about_["files"]])
-gain = load_file(probe_file)["gain"]  # One over each feature's standard deviation.
+topics = pb.load_cells(datasets=topic_files, layer=14)
+means = np.array([topic.X_train.mean(0) for topic in topics])
+X_topics = np.concatenate([t.X_train - t.X_train.mean(0) + means.mean(0) for t in topics])
+y_topics = np.concatenate([t.y_train for t in topics])
+probe = GPPProbe().fit(X_topics, y_topics)  # pb.GPP, on the pairs' normalised differences
+
+gain = 1 / X_topics.std(0)
 distances = [np.square((X - mean) * gain).sum((1, 2, 3)) for mean in means]
 X = X - means[np.argmin(distances, axis=0)] + means.mean(0)
 
@@ -93,7 +96,7 @@ show(
     "knowing-judged",
     by_city,
     figure,
-    caption="Invented cities do not gather at ½, but spread out and lean to false. The ready-made "
+    caption="Invented cities do not gather at ½, but spread out and lean to false. The GPP "
     "probe on SmolLM2-1.7B-Instruct, layer 14, with a dot for each of the 600 cities.",
     alt="Judged probabilities in four rows: true and false statements about real cities, and two "
     "kinds of invented city.",
@@ -170,7 +173,7 @@ chosen = at_threshold(threshold, test)
 # %% tags=["hide-input"]
 with plots.styled():
     figure, (axes,) = plots.panels()
-    axes.plot(curve["coverage"], curve["accuracy"], "o-", markersize=4, label="ready-made probe")
+    axes.plot(curve["coverage"], curve["accuracy"], "o-", markersize=4, label="GPP")
     axes.plot(chosen["coverage"], chosen["accuracy"], "D", label="chosen threshold")
     axes.axhline(1 - TARGET, color=plots.INK, linestyle="--", linewidth=1, label="target")
     axes.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
@@ -211,7 +214,7 @@ show(
     "knowing-coverage",
     curve,
     figure,
-    caption="The fewer answers the probe gives, the more of them are right. The ready-made probe on "
+    caption="The fewer answers the probe gives, the more of them are right. The GPP probe on "
     "SmolLM2-1.7B-Instruct, on the 200 real test cities.",
     alt="Accuracy against coverage, with lines at chance and at the target.",
     slider=interactive.slider(moving, "threshold", positions, guide),
@@ -272,13 +275,10 @@ table(
 # [latent variance](uncertainty.ipynb), which is high far from the training pairs. Logistic regression and
 # [MD](md_loss.ipynb), which takes only its sign from labels, offer the size of their **margin**: the
 # score whose sign is the answer. We fit them
-# on the ready-made probe's training pairs, and then GPP and logistic regression on 32 pairs about
+# on the GPP probe's training pairs, and then GPP and logistic regression on 32 pairs about
 # cities, drawn 20 times.
 
 # %%
-topics = pb.load_cells(datasets=topic_files, layer=14)
-X_topics = np.concatenate([t.X_train - t.X_train.mean(0) + means.mean(0) for t in topics])
-y_topics = np.concatenate([t.y_train for t in topics])
 displacements = pb.Displacements().fit(X_topics)
 U_topics, U = displacements.transform(X_topics), displacements.transform(X)
 logistic = LogisticRegression(max_iter=1000).fit(U_topics, y_topics)
@@ -492,7 +492,7 @@ show(
 # %% tags=["hide-input"]
 finding(
     "knowing-lies",
-    "The ready-made probe's direction tells honest replies from lies with an AUROC of {gpp:.2f}, over "
+    "The GPP probe's direction tells honest replies from lies with an AUROC of {gpp:.2f}, over "
     "{scenarios} scenarios. Of the random directions {luckier:.1%} do as well, and of the random "
     "mixtures {luckier_mixtures:.0%}. Word counts get "
     "{words:.2f}, and {no_reply:.2f} without reading the reply. The probe's lead over word counts is "

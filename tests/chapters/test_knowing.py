@@ -9,13 +9,12 @@ import probebook as pb
 from probebook.evaluation import intervals
 from probebook.recorded import truth
 from probebook_app.chapter import interactive
-from probebook_app.probing import applying, merging
 from probebook_site import provenance
 
 
 @pytest.fixture(scope="module")
 def knowing(chapter):
-    """The chapter on all the features, since the saved probe reads them all."""
+    """The chapter on all the features, since a saved probe reads them all."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(intervals, "RESAMPLES", 100)
         return chapter("knowing", states=lambda cell: cell)
@@ -25,15 +24,14 @@ def found(knowing, name):
     return knowing.shown[f"finding-{name}"][0].set_index("quantity")["value"]
 
 
-def test_the_probe_is_applied_as_score_applies_it(knowing):
-    probe = pb.load_probe(knowing.probe_file)
-    states = merging.centre_on_nearest_file(probe, probe.about_, knowing.stored["states"][:, None])
-    _, measures = applying.margins_and_measures(probe, states, None)
+def test_the_probe_is_the_one_that_fit_saves(knowing, run, tmp_path):
+    run("fit", *knowing.topic_files, "--method", "gpp", "--layer", 14, "--out", tmp_path / "probe")
+    measures = pb.load_probe(tmp_path / "probe").measures(knowing.stored["states"][:, None])
     shown = knowing.shown["knowing-judged"][0]["judged probability"]
-    np.testing.assert_allclose(shown, measures["judged_probability"], atol=1e-6)
+    np.testing.assert_allclose(shown, measures.judged_probability, atol=2e-3)
 
 
-def test_the_other_probes_get_the_ready_made_ones_training_rows(knowing):
+def test_the_other_probes_get_the_same_training_rows(knowing):
     again = pb.GPP().fit(knowing.U_topics, knowing.y_topics).predict_proba(knowing.U)[:, 1]
     np.testing.assert_allclose(again, knowing.judged, atol=2e-3)
     assert knowing.topics[0].data == "cities.csv"

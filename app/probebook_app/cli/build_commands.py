@@ -107,6 +107,7 @@ def record(arguments: Namespace) -> None:
     from probebook_app.recording import knowing as knowing_recording
     from probebook_app.recording import texts as text_recording
     from probebook_app.recording import topics as truth_recording
+    from probebook_app.recording import truth_probe
     from probebook_app.recording.embeddings import record_fashion, record_scenes
     from probebook_app.vision.image_datasets import read_fashion
 
@@ -138,6 +139,10 @@ def record(arguments: Namespace) -> None:
         print(path, flush=True)
     for path in truth_recording.record(chosen, topics, arguments.out):
         print(path, flush=True)
+    if truth.PROBE in chosen:
+        has_topics = all((arguments.out / name).exists() for name in truth.TOPIC_FILES)
+        folder = arguments.out if has_topics else recorded.larger_folder()
+        print(truth_probe.record(folder, arguments.out), flush=True)
     if truth.KNOWING in chosen:
         print(knowing_recording.record(cities_and_replies, arguments.out / truth.KNOWING))
 

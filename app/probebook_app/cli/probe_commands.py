@@ -153,16 +153,22 @@ def fit(arguments: Namespace) -> None:
     from probebook_app.loading import read_files
     from probebook_app.probing import fitting
     from probebook_app.probing.layers import at_layer, choose_layer, shared_layers
-    from probebook_app.probing.merging import check_can_merge, merge
+    from probebook_app.probing.merging import (
+        check_can_merge,
+        merge,
+        shared_normalisation,
+        with_raw_states,
+    )
 
     PROBE.check_destination(arguments.out)
-    paths, normalise = arguments.files, arguments.normalise
+    paths = arguments.files
     _check_named_once(paths)
     is_choosing = arguments.layer == "all"
     sources = read_files(paths, arguments.part, -1 if is_choosing else arguments.layer)
     layers = shared_layers(sources, paths) if is_choosing else []
     if layers:
         sources = [at_layer(source, source.part, layers[-1]) for source in sources]
+    normalise = shared_normalisation(sources, arguments.normalise)
     if len(sources) > 1:
         check_can_merge(sources, paths, normalise)
     cell = merge(sources)
@@ -179,14 +185,18 @@ def fit(arguments: Namespace) -> None:
         elif is_choosing:
             holds = f"{paths[0]} holds" if len(paths) == 1 else "The files share"
             notify(f"{holds} one layer. For a choice, extract with --layer all.")
-        fitting.fit_for_saving(cell, probe, order, sources)
+        has_sign = fitting.fit_for_saving(cell, probe, order, sources)
 
     if cell.labelled:
         lines = []
         if len(sources) > 1:
+            cell = with_raw_states(cell, sources)
             lines = fitting.report_on_each_file(cell, probe, order, sources, paths)
         elif fitting.word_count_score(cell):
             lines = [fitting.word_count_score(cell)]
         for line in lines + fitting.report_on_test(cell, probe, order):
             print(line, file=sys.stderr)
-    save_probe(probe, arguments.out, fitting.probe_metadata(cell, probe, sources, paths))
+    about = fitting.probe_metadata(cell, probe, sources, paths)
+    if not has_sign:
+        about["sign"] = "unknown"
+    save_probe(probe, arguments.out, about)

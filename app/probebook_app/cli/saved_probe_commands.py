@@ -44,14 +44,14 @@ def _scored_rows(arguments: Namespace) -> tuple[list[dict[str, Any]], list[str]]
     """Return what `score` prints for each row, and its notes on them all."""
     import numpy as np
 
-    from probebook.gpp.probe import GPPProbe
+    from probebook.store.saved_probes import merged_files
     from probebook_app.data.pairs import score_line
     from probebook_app.data.sanity import report_label_meanings
     from probebook_app.extracting.jobs import LengthFilter, check_read_position, extract_states
-    from probebook_app.probing import applying, merging
+    from probebook_app.probing import applying
 
     probe, about, options = _load_probe(arguments)
-    if arguments.centre == "own" and not merging.merged_files(about):
+    if arguments.centre == "own" and not (merged_files(about) and probe._file_means):
         raise ProbebookError("--centre own is for a probe that was fitted on several files.")
     source = _open_rows(arguments.data, about, options)
     applying.check_probe_can_read(probe, source)
@@ -66,27 +66,22 @@ def _scored_rows(arguments: Namespace) -> tuple[list[dict[str, Any]], list[str]]
     too_long = len(rows) - len(short_rows)
     if too_long:
         notify(f"{too_long} rows are too long, and get null. {is_short.advice()}")
-    if arguments.centre == "own" and len(short_rows) < merging.FEWEST_FOR_A_MEAN:
+    if arguments.centre == "own" and len(short_rows) < applying.FEWEST_FOR_A_MEAN:
         raise ProbebookError(
-            f"--centre own takes {merging.FEWEST_FOR_A_MEAN} rows or more, true and false alike, "
+            f"--centre own takes {applying.FEWEST_FOR_A_MEAN} rows or more, true and false alike, "
             f"and {source.name} has {len(short_rows)}. Leave it out."
         )
 
     pairs = [pair for row in short_rows for pair in row]
     margin_by_pair, notes = {}, []
-    measures_by_pair: dict[str, dict[Any, float]] = {}
-    if isinstance(probe, GPPProbe):
-        measures_by_pair = {name: {} for name in applying.GPP_MEASURES}
+    measures_by_pair: dict[str, Any] = {name: {} for name in applying.measure_names(probe)}
     if pairs:
         by_part = extract_states(model, pairs, {part: [layer]}, cache=True, pool=options.pool)
-        raw_states = by_part[part][..., 0, :]
-        applying.check_shape(probe, raw_states)
-        by_nearest = merging.centre_on_nearest_file(probe, about, raw_states)
-        states = by_nearest
-        if arguments.centre == "own":
-            states = merging.centre_on_own_mean(about, raw_states)
+        states = by_part[part][..., 0, :]
+        applying.check_shape(probe, states)
+        centred = applying.centred_on(probe, states) if arguments.centre == "own" else probe
         order = np.array([pair.order for pair in pairs])
-        margins, measures = applying.margins_and_measures(probe, states, order)
+        margins, measures = applying.margins_and_measures(centred, states, order)
         margin_by_pair = dict(zip(pairs, margins.tolist(), strict=True))
         for name, values in measures.items():
             measures_by_pair[name] = dict(zip(pairs, values.tolist(), strict=True))
@@ -96,7 +91,7 @@ def _scored_rows(arguments: Namespace) -> tuple[list[dict[str, Any]], list[str]]
         if notes and doubt:
             notes.append(doubt)
         # Centring on their own mean would hide how far the rows are from the training data.
-        notes += applying.shift_warnings(probe, by_nearest, order, margins)
+        notes += applying.shift_warnings(probe, states, order, margins)
 
     many = source.recipe.classes > 2
     return [score_line(row, margin_by_pair, measures_by_pair, many=many) for row in rows], notes
@@ -108,17 +103,10 @@ def export(arguments: Namespace) -> None:
 
     from probebook.disk import write_atomically
     from probebook_app.probing.export import export_arrays
-    from probebook_app.probing.merging import merged_files
 
     if arguments.out.exists():
         raise ProbebookError(f"{arguments.out} exists. Choose another --out.")
-    probe = _read_probe(arguments)
-    arrays = export_arrays(probe)
-    if merged_files(probe.about_):
-        arrays["readme"] += (
-            "\nThe probe was fitted on several files. These arrays centre a state on the mean of "
-            "the files' means, and `probebook score` on the nearest file's, so the margins differ."
-        )
+    arrays = export_arrays(_read_probe(arguments))
     content = io.BytesIO()
     np.savez(content, **arrays)
     write_atomically(arguments.out, content.getvalue())
@@ -282,10 +270,10 @@ def _open_rows(data: str, about: dict[str, Any], options: ExtractionOptions) -> 
     A probe of several files has a recipe from each. That of a file with this name is tried first,
     and then the others in order, until one finds its columns.
     """
+    from probebook.store.saved_probes import merged_files
     from probebook_app.data.sanity import check_new_labels
     from probebook_app.data.source import open_source
     from probebook_app.data.stored import open_with_stored_recipe
-    from probebook_app.probing.merging import merged_files
 
     records = [record for record in merged_files(about) or [about] if "templates" in record]
     if not records:

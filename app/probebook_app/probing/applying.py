@@ -1,5 +1,6 @@
 """The steps of `probebook score`: apply a saved probe to new rows, and check its answers there."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,11 +15,12 @@ from probebook.evaluation.cells import Mask, was_trained_on
 from probebook.gpp.probe import GPPProbe
 from probebook.probes.baselines import contrasts
 from probebook.probes.estimators import PairProbe
+from probebook.probes.file_means import exchange_halves
 from probebook.probes.inputs import Floats, Labels
+from probebook.store.saved_probes import merged_files
 from probebook_app.data.pairs import Pair
 from probebook_app.data.sampling import group_numbers
 from probebook_app.data.source import Source
-from probebook_app.probing.merging import merged_files
 
 # What a GPP reports for each row, beside its margin.
 GPP_MEASURES = ("judged_probability", "alea", "episteme")
@@ -30,6 +32,8 @@ FAR_ROW = 2.0
 FAR_MEAN = 0.5
 # Fewer rows than this may all get one answer, or have an odd mean, by luck.
 FEWEST_ROWS_TO_WARN = 8
+# New rows are not centred on their own mean if there are fewer than this.
+FEWEST_FOR_A_MEAN = 8
 
 
 def check_probe_can_read(probe: PairProbe, source: Source) -> None:
@@ -38,8 +42,9 @@ def check_probe_can_read(probe: PairProbe, source: Source) -> None:
         if not source.recipe.single:
             raise ProbebookError("This probe reads single statements. Leave out --negations.")
     elif source.recipe.single:
-        if isinstance(probe, GPPProbe):
-            raise ProbebookError("This GPP reads pairs. Give the rows' --negations.")
+        if measure_names(probe):
+            kind = "GPP" if isinstance(probe, GPPProbe) else "probe"
+            raise ProbebookError(f"This {kind} reads pairs. Give the rows' --negations.")
         notify("The probe was fitted on pairs. With no --negations, it reads each statement alone.")
 
 
@@ -62,19 +67,47 @@ def _was_fitted_on_pairs(probe: PairProbe) -> bool:
     return probe._normalisation.mean.shape[1] == 2
 
 
+def centred_on(probe: PairProbe, states: NDArray[Any]) -> PairProbe:
+    """Return a copy of a probe of several files, for which these rows are the only file."""
+    files = probe._file_means
+    assert files is not None
+    mean = exchange_halves(states, files.reversed(states)).mean(0, np.float64)
+    centred = copy.copy(probe)
+    centred._file_means = replace(files, means=mean[None])
+    return centred
+
+
+def measure_names(probe: PairProbe) -> tuple[str, ...]:
+    """Name what the probe reports for each row, beside its margin."""
+    if isinstance(probe, GPPProbe):
+        return GPP_MEASURES
+    return ("judged_probability",) if hasattr(probe, "slope_") else ()
+
+
 def margins_and_measures(
-    probe: PairProbe, states: NDArray[Any], order: Labels
+    probe: Any, states: NDArray[Any], order: Labels
 ) -> tuple[Floats, dict[str, Floats]]:
-    """Return the margins of `states`, `(n, templates, halves, d)`, and a GPP's measures by name."""
+    """Return the margins of `states`, `(n, templates, halves, d)`, and other measures by name."""
     if states.shape[2] == 1 and _was_fitted_on_pairs(probe):
         # Each statement is read as the positive half of a pair.
-        projections = probe.project(states.repeat(2, axis=2), order)
-        return projections[:, 0, 1], {}
+        weights, offsets = probe.raw_weights()
+        return (_centred(probe, states, order)[:, 0, 0] * weights[0, 1]).sum(1) + offsets[0, 1], {}
     margins = probe.decision_function(states, order)
-    if not isinstance(probe, GPPProbe):
-        return margins, {}
-    measures = probe.measures(states, order)
-    return margins, {name: getattr(measures, name) for name in GPP_MEASURES}
+    if isinstance(probe, GPPProbe):
+        measures = probe.measures(states, order)
+        return margins, {name: getattr(measures, name) for name in GPP_MEASURES}
+    if hasattr(probe, "slope_"):
+        return margins, {"judged_probability": probe.predict_proba(states, order)[:, 1]}
+    return margins, {}
+
+
+def _centred(probe: PairProbe, states: NDArray[Any], order: Labels) -> Floats:
+    """Centre pairs, or positive halves alone, by file and by answer as the probe does."""
+    if probe._file_means is not None:
+        states = probe._file_means(states)
+    if probe._answer_means is not None:
+        states = probe._answer_means(states, order[:, -states.shape[2] :])
+    return states
 
 
 def difference_of_means(probe: PairProbe, states: NDArray[Any], labels: Labels) -> Floats:
@@ -224,8 +257,7 @@ def shift_warnings(
 
 def _describe_distance(probe: PairProbe, states: NDArray[Any], order: Labels) -> str:
     """Say in what way the states are far from the probe's training data, or return ""."""
-    if probe._answer_means is not None:
-        states = probe._answer_means(states, order)
+    states = _centred(probe, states, order)
     halves = slice(-states.shape[2], None)  # Both, or for a statement the positive one.
     mean, gain = probe._normalisation.mean[:, halves], probe._normalisation.gain[:, halves]
     z = ((states - mean) * gain)[:, gain > 0]
@@ -233,7 +265,8 @@ def _describe_distance(probe: PairProbe, states: NDArray[Any], order: Labels) ->
     far = (np.sqrt((z**2).mean(1)) > FAR_ROW).sum()
     if far > len(z) / 4:
         return f"{far:,} of {len(z):,} are over {FAR_ROW:g} times as far from its mean as is usual"
-    if len(z) < FEWEST_ROWS_TO_WARN:
+    # A calibrated probe's probabilities already allow for the shift to a new topic.
+    if len(z) < FEWEST_ROWS_TO_WARN or hasattr(probe, "slope_"):
         return ""
     # Sampling alone adds the variance of the mean to its square, so that is taken off.
     squared_shift = (z.mean(0) ** 2 - z.var(0, ddof=1) / len(z)).mean()

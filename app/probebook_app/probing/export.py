@@ -31,9 +31,28 @@ def export_arrays(probe: PairProbe) -> dict[str, Any]:
         "For steering: add `steering_direction` to the states. Both point to what the probe calls "
         "true.",
     ]
+    files = probe._file_means
+    if files:
+        arrays |= {"format_version": 4, "file_means": files.means, "gain": files.gain}
+        arrays["either_order"] = files.either_order
+        lines.append(
+            "Before reading a state X, find the m of `file_means` with the least "
+            "(((X - m) * gain) ** 2).sum(), and take X - m + file_means.mean(0)."
+        )
+    if files and files.either_order:
+        lines.append(
+            "If that distance is less with the halves exchanged, read them so, and negate the "
+            "margin."
+        )
+    if hasattr(probe, "slope_"):
+        arrays["slope"] = probe.slope_
+        lines.append("The probability of true is 1 / (1 + exp(-slope * margin)).")
+    if about.get("sign") == "unknown":
+        arrays |= {"format_version": 4, "sign": "unknown"}
+        lines.append("The sign is unknown: what the probe calls true may be the false statements.")
     if hasattr(probe, "class_difference_"):
         arrays["class_gap"] = steering_vector(probe).gap
-        lines[-1] += (
+        lines[1] += (
             f" The classes' means lie `class_gap` apart along it: {arrays['class_gap']:.4g}."
         )
     for name in ("model", "revision", "part"):

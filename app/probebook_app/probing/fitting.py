@@ -17,13 +17,14 @@ from probebook.gpp.probe import GPPProbe
 from probebook.probes import custom
 from probebook.probes.baselines import BASELINES, Baseline
 from probebook.probes.estimators import PairProbe
+from probebook.probes.file_means import FileMeans
 from probebook.probes.inputs import Labels
 from probebook.probes.protocol import METHOD_TABLE, Protocol
 from probebook.probes.steering_vector import class_difference
 from probebook.store.saved_probes import check_savable
 from probebook_app.data.word_counts import stored_word_counts
 from probebook_app.probing.chance import SIGNIFICANCE_LEVEL, chance_p_value
-from probebook_app.probing.merging import rows_of_each
+from probebook_app.probing.merging import file_means, rows_of_each
 from probebook_app.probing.methods import load_methods
 
 # The methods that can read single statements, by their names after --method.
@@ -65,29 +66,50 @@ def estimator_for(cell: Cell, method: str | None, lam: float | None, seed: int) 
 
 def fit_for_saving(
     cell: Cell, probe: PairProbe, order: Labels | None, sources: Sequence[Cell]
-) -> None:
-    """Fit the probe, set its sign, and measure the class difference that steering needs.
+) -> bool:
+    """Fit the probe, and give it its sign, its class difference for steering and its files' means.
 
-    The labels set the sign. Without any, the model's own answers do, if the files have them.
-    `sources` are the files' cells, which `cell` was merged from.
+    `sources` are the files' cells, which `cell` was merged from. Returns whether the sign is known.
     """
     cell.fit(probe, order)
     if isinstance(probe, GPPProbe) and len(sources) > 1:
         _round_observations(probe)
-    model_answers = np.concatenate([source.model_answers(calibrated=True) for source in sources])
-    answered = cell.train & (model_answers >= 0)
-    if (cell.y >= 0).any():
-        if not cell.labelled:
-            notify("The probe has used all the labels, so there is no test accuracy.")
-    elif answered.any():
-        probe.orient(cell.X[answered], model_answers[answered], select_rows(order, answered))
-        notify("There are no labels, so the model's own answers chose the probe's sign.")
-    else:
-        notify("There are no labels, so the sign is arbitrary: the probe may answer the opposite.")
+    has_labels = bool((cell.y >= 0).any())
+    if has_labels and not cell.labelled:
+        notify("The probe has used all the labels, so there is no test accuracy.")
+    has_sign = has_labels or _orient_by_model(cell, probe, order, sources)
 
     rows = cell.training_rows_for(probe)
     y = cell.y[rows] if probe.needs_labels() else None
     probe.class_difference_ = class_difference(probe, cell.X[rows], y, select_rows(order, rows))
+
+    either_order = all(
+        source.activations and source.activations.provenance.get("negations") for source in sources
+    )
+    if len(sources) > 1 or either_order:
+        gain = probe._normalisation.gain
+        probe._file_means = FileMeans.of(file_means(sources), gain, either_order=either_order)
+    return has_sign
+
+
+def _orient_by_model(
+    cell: Cell, probe: PairProbe, order: Labels | None, sources: Sequence[Cell]
+) -> bool:
+    """Give the probe the sign of the model's own answers, if they agree with it beyond chance."""
+    answers = np.concatenate([source.model_answers(calibrated=True) for source in sources])
+    rows = cell.train & (answers >= 0)
+    reason = "no answers of the model's own"
+    if rows.any():
+        X, order, groups = cell.X[rows], select_rows(order, rows), select_rows(cell.groups, rows)
+        predicted = probe.predict(X, order)
+        p = min(chance_p_value(answers[rows], one, groups) for one in (predicted, 1 - predicted))
+        if p < SIGNIFICANCE_LEVEL:
+            probe.orient(X, answers[rows], order)
+            notify("There are no labels, so the model's own answers chose the probe's sign.")
+            return True
+        reason = "the model's own answers agree with the probe no more than luck would"
+    notify(f"The sign is unknown: there are no labels, and {reason}. A few labels would set it.")
+    return False
 
 
 def _round_observations(probe: GPPProbe) -> None:
@@ -139,6 +161,7 @@ def report_on_test(cell: Cell, probe: PairProbe, order: Labels | None) -> list[s
     lines = []
     if len(np.unique(y)) == 2:
         lines.append(f"Test AUROC: {roc_auc_score(y == 1, margins):.3f}")
+    lines.append(f"Commoner label's share: {cell.chance:.3f}")
     lines.append(f"Test accuracy: {(predicted == y).mean():.3f}")
     if chance_p_value(y, predicted, select_rows(cell.groups, cell.test)) >= SIGNIFICANCE_LEVEL:
         lines.append(f"Warning: on {len(y):,} test {cell.noun}, that is not clearly above chance.")
@@ -158,7 +181,7 @@ def probe_metadata(
 ) -> dict[str, Any]:
     """Return what is saved with a probe: which states it reads, and which rows it has seen.
 
-    With several files, each has such a record under "files", with its name and its mean.
+    With several files, each has such a record under "files", with its name.
     """
     trained = cell.train | cell.training_rows_for(probe)
     records = [
@@ -176,8 +199,7 @@ def probe_metadata(
         if lists:
             about[name] = list(itertools.chain(*lists))
     about["files"] = [
-        record | {"file": path.name, "training_mean": source.normalisation.mean.tolist()}
-        for record, source, path in zip(records, sources, paths, strict=True)
+        record | {"file": path.name} for record, path in zip(records, paths, strict=True)
     ]
     return about
 

@@ -1,34 +1,24 @@
-"""One probe on several files: centre each on its own mean, and new rows on the nearest of those.
+"""One probe on several files: join their rows, with each file centred on its own mean.
 
 States differ more between topics than between true and false. Joined as they are, the files would
 lead a label-free probe to read the topic.
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from probebook.errors import ProbebookError, notify
+from probebook.errors import ProbebookError
 from probebook.evaluation.cells import Cell, Mask, check_same_model, shared_with_training
-from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, Labels
-
-# A file gets a warning if one label has more than this share of its training rows.
-LOPSIDED = 0.8
-# New rows are not centred on their own mean if there are fewer than this.
-FEWEST_FOR_A_MEAN = 8
-
-
-# Fitting.
 
 
 def check_can_merge(cells: Sequence[Cell], paths: Sequence[Path], normalise: str) -> None:
-    """Refuse files that one probe cannot read, and warn of those that centring would spoil."""
+    """Refuse files that one probe cannot read."""
     check_same_model(cells, paths)
     first = cells[0]
     for cell, path in zip(cells, paths, strict=True):
@@ -40,7 +30,6 @@ def check_can_merge(cells: Sequence[Cell], paths: Sequence[Path], normalise: str
                 f"{both} have {first.X.shape[1]} and {cell.X.shape[1]} templates. Extract both "
                 "with the same number."
             )
-        cell.answer_order_for(normalise)  # This raises if the file cannot be centred by answer.
 
     # An .npz file does not say how it was made.
     provenances = {
@@ -50,31 +39,79 @@ def check_can_merge(cells: Sequence[Cell], paths: Sequence[Path], normalise: str
     }
     for (path, one), (other_path, other) in itertools.pairwise(provenances.items()):
         both = f"{path} and {other_path}"
+        if ("messages" in one) != ("messages" in other):
+            raise ProbebookError(f"Of {both}, only one holds chats. Fit like with like.")
         if one.get("chat_template") != other.get("chat_template"):
             raise ProbebookError(f"Of {both}, only one has --chat-template. Extract both alike.")
-        if normalise == "answer" and one.get("answers") != other.get("answers"):
-            raise ProbebookError(f"{both} have different answers. Leave out --normalise answer.")
-
-    for cell, path in zip(cells, paths, strict=True):
-        counts = np.bincount(cell.y[cell.train & (cell.y >= 0)], minlength=2)
-        if counts.max() > LOPSIDED * counts.sum():
-            notify(
-                f"Warning: {counts.max():,} of the {counts.sum():,} training labels of {path} are "
-                f"{counts.argmax()}, so centring the file on its own mean removes the truth along "
-                "with the topic. Give each file rows of both labels."
+        if one.get("dtype") != other.get("dtype"):
+            raise ProbebookError(
+                f"{both} were computed in {one.get('dtype')} and {other.get('dtype')}. Extract "
+                "both with one --dtype."
+            )
+        numbering = [file.get("answers_by_word") or file.get("answers") for file in (one, other)]
+        if normalise == "answer" and numbering[0] != numbering[1]:
+            raise ProbebookError(
+                f"{both} have different answers, and one probe centres by one list of them. "
+                "Extract both with the same --answers, or fit each alone."
             )
 
 
-def merge(cells: Sequence[Cell]) -> Cell:
-    """Join the cells' rows in order, each cell shifted so that all have one training mean.
+def shared_normalisation(cells: Sequence[Cell], normalise: str) -> str:
+    """Return "answer" if any of the cells is to be centred by answer, and otherwise "side"."""
+    orders = [cell.answer_order_for(normalise) for cell in cells]
+    return "side" if all(order is None for order in orders) else "answer"
 
-    That is the mean of their means, and not zero, so the probe reads raw states like any other.
+
+def file_means(cells: Sequence[Cell]) -> Floats:
+    """Return the training mean that each file would have if all had the same share of true rows.
+
+    A file's plain mean holds its labels as well as its topic, and centring would remove both.
+    """
+    means = np.array([cell.normalisation.mean for cell in cells])
+    labels = [cell.y[cell.train & (cell.y >= 0)] for cell in cells]
+    if len(cells) == 1 or len(np.unique(np.concatenate(labels))) < 2:
+        return means
+    share = np.concatenate(labels).mean()
+    excess = [(y - share).sum() / cell.train.sum() for cell, y in zip(cells, labels, strict=True)]
+    return means - np.multiply.outer(excess, _label_effect(cells, share))
+
+
+def _label_effect(cells: Sequence[Cell], share: float) -> Floats:
+    """Estimate the mean true state minus the mean false one, by regression on the label.
+
+    Across all the rows, the estimate takes in whatever else tells the files apart. Within files it
+    does not, but is noisy if each has mostly one label. So the first is moved towards the second
+    as far as they differ by more than that noise, which is James and Stein's shrinkage.
+    """
+    across = within = np.zeros(cells[0].X.shape[1:])
+    across_weight = within_weight = 0.0
+    for cell in cells:
+        rows = cell.train & (cell.y >= 0)
+        X, y = cell.X[rows], cell.y[rows]
+        if len(y):
+            across = across + np.tensordot(y - share, X, 1)
+            within = within + np.tensordot(y - y.mean(), X, 1)
+            across_weight += np.square(y - share).sum()
+            within_weight += np.square(y - y.mean()).sum()
+    across = across / across_weight
+    if not within_weight:
+        return across
+    difference = within / within_weight - across
+    gain = np.min([cell.normalisation.gain for cell in cells], axis=0)
+    size, noise = np.square(difference * gain).mean(), 1 / within_weight - 1 / across_weight
+    return across + (1 - noise / size) * difference if size > noise > 0 else across
+
+
+def merge(cells: Sequence[Cell]) -> Cell:
+    """Join the cells' rows in order, each cell shifted so that their `file_means` coincide.
+
+    They meet at the mean of those means, and not at zero, so a single file is left as it is.
     A row that one cell trains on, itself or through its group, is no test row of another.
     """
     if len(cells) == 1:
         return cells[0]
-    means = [cell.normalisation.mean for cell in cells]
-    centre = np.mean(means, axis=0)
+    means = file_means(cells)
+    centre = means.mean(0)
     X = np.concatenate([cell.X - mean + centre for cell, mean in zip(cells, means, strict=True)])
     train = np.concatenate([cell.train for cell in cells])
     seen = np.concatenate(
@@ -94,6 +131,11 @@ def merge(cells: Sequence[Cell]) -> Cell:
     )
 
 
+def with_raw_states(merged: Cell, cells: Sequence[Cell]) -> Cell:
+    """Undo the shifts of `merge`, so that the rows are as a saved probe will meet them."""
+    return replace(merged, X=np.concatenate([cell.X for cell in cells]))
+
+
 def rows_of_each(cells: Sequence[Cell]) -> list[Mask]:
     """Return, for each cell, a mask of its rows in the merged cell."""
     cell_of_row = np.repeat(np.arange(len(cells)), [len(cell.y) for cell in cells])
@@ -110,41 +152,3 @@ def _groups(cells: Sequence[Cell]) -> Labels:
         names += [f"{scope} {group}" for group in groups]
     numbers, _ = pd.factorize(np.array(names))
     return numbers.astype(np.int64)
-
-
-# Scoring.
-
-
-def merged_files(about: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """Return the record of each file that a probe was fitted on, or nothing if there was one."""
-    files = about.get("files")
-    if not isinstance(files, list):
-        return []
-    # The key may also be a user's own, from `save_probe`.
-    return [file for file in files if isinstance(file, dict) and "training_mean" in file]
-
-
-def centre_on_nearest_file(
-    probe: PairProbe, about: Mapping[str, Any], states: NDArray[Any]
-) -> NDArray[Any]:
-    """Shift each row as `merge` shifted the file whose mean is nearest, in training deviations.
-
-    No row depends on another. A probe of one file needs no shift.
-    """
-    if not merged_files(about):
-        return states
-    means = _file_means(about, states)
-    gain = probe._normalisation.gain[:, -states.shape[2] :]
-    distances = [np.square((states - mean) * gain).sum((1, 2, 3)) for mean in means]
-    return states - means[np.argmin(distances, axis=0)] + means.mean(0)
-
-
-def centre_on_own_mean(about: Mapping[str, Any], states: NDArray[Any]) -> NDArray[Any]:
-    """Shift the rows together, as `merge` would if they were one more file."""
-    return states - states.mean(0, np.float64) + _file_means(about, states).mean(0)
-
-
-def _file_means(about: Mapping[str, Any], states: NDArray[Any]) -> Floats:
-    """Return the files' means of the halves that `states` has: both, or the positive one."""
-    means = np.array([file["training_mean"] for file in merged_files(about)])
-    return means[:, :, -states.shape[2] :]

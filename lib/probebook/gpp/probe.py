@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from probebook.gpp.estimator import GPP
 from probebook.gpp.posterior import Measures
 from probebook.probes.baselines import Baseline, length
@@ -21,7 +23,16 @@ class GPPProbe(Baseline):
 
     def measures(self, X: Any, answer_order: Any = None) -> Measures:
         """Compute what the posterior says of each pair or statement, as `GPP.measures` does."""
-        return self._gpp.measures(self._rows(self._centred(X, answer_order)))
+        states = self._checked(X)
+        said = self._gpp.measures(self._rows(self._check_and_centre(states, answer_order)))
+        if self._file_means is None:
+            return said
+        opposite = self._file_means.reversed(states)
+        judged, mean = said.judged_probability, said.latent_mean
+        return said._replace(
+            judged_probability=np.where(opposite, 1 - judged, judged),
+            latent_mean=np.where(opposite, -mean, mean),
+        )
 
     def observe(self, rows: Floats, y: Labels) -> GPP:
         """Fit the GPP to normalised rows, and keep them: a saved probe is restored from those."""

@@ -7,8 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.linalg
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from probebook.errors import ProbebookError
@@ -72,6 +74,8 @@ class Baseline(PairProbe):
     Its margin is θᵀ(φ⁺ − φ⁻) + `bias_`, or θᵀφ + `bias_`.
     """
 
+    slope_: float  # The log-odds per unit of margin. Only the ready-made truth probe has it.
+
     def fit(self, X: Any, y: Any = None, answer_order: Any = None) -> Self:
         """Learn the normalisation, the direction and the threshold."""
         states = as_states(X)
@@ -115,15 +119,19 @@ class Baseline(PairProbe):
 
     def project(self, X: Any, answer_order: Any = None) -> Floats:
         """Return every statement's projection, in the shape of `X` without its last axis."""
-        weights, offsets = self.raw_weights()
-        projections = np.einsum("...d,...d->...", self._centred(X, answer_order), weights)
-        return (projections + offsets).reshape(np.shape(X)[:-1])
+        return self._project(self._checked(X), answer_order).reshape(np.shape(X)[:-1])
 
     def decision_function(self, X: Any, answer_order: Any = None) -> Floats:
         """Return the margins, `(n,)`. Above zero, the (positive) statement is called true."""
         projections = self.project(X, answer_order)
         templates, halves, _ = self._normalisation.mean.shape
         return contrasts(projections.reshape(-1, templates, halves)).mean(1)
+
+    @available_if(lambda probe: hasattr(probe, "slope_"))
+    def predict_proba(self, X: Any, answer_order: Any = None) -> Floats:
+        """Return the calibrated probabilities of the labels 0 and 1, `(n, 2)`."""
+        true = expit(self.slope_ * self.decision_function(X, answer_order))
+        return np.column_stack([1 - true, true])
 
     def raw_weights(self) -> tuple[Floats, Floats]:
         """Return the weights and offsets for activations that are not normalised.
@@ -153,13 +161,14 @@ class Baseline(PairProbe):
         """The map from raw activations to the space that `direction_` is in."""
         return self._normalisation
 
-    def _centred(self, X: Any, answer_order: Any) -> Floats:
-        """Check that `X` is like the training states, and centre it by answer if they were."""
+    def _checked(self, X: Any) -> Floats:
+        """Check that `X` is of the kind that the probe was fitted on, and give it four axes."""
+        check_is_fitted(self)
         states = as_states(X)
         if (states.shape[2] == 1) != self._reads_statements:
             fitted = "single statements, (n, d)" if self._reads_statements else "pairs, (n, 2, d)"
             raise ProbebookError(f"The probe was fitted on {fitted}, but X is {np.shape(X)}.")
-        return self._check_and_centre(states, answer_order)
+        return states
 
     def _rows(self, states: Floats) -> Floats:
         """Return what the classifier sees: one row for each statement or pair, `(n, d)`."""

@@ -21,6 +21,7 @@ from torch import Tensor
 from probebook.errors import ProbebookError
 from probebook.probes import losses
 from probebook.probes.exact import solve_vinc
+from probebook.probes.file_means import FileMeans, exchange_halves
 from probebook.probes.inputs import (
     Floats,
     Labels,
@@ -38,7 +39,7 @@ from probebook.probes.training import Probes, Trainer
 # The parameters that an estimator passes on to its `Trainer`, if it has them.
 _TRAINER_OPTIONS = ("epochs", "learning_rate", "random_state", "device")
 # What a fit, or a saved file, leaves on a probe.
-_FITTED = ("direction_", "norm_", "bias_", "classes_", "about_", "class_difference_")
+_FITTED = ("direction_", "norm_", "bias_", "classes_", "about_", "class_difference_", "slope_")
 # Fewer pairs than this, given to `orient`, say little about the layout of the training pairs.
 _MANY_PAIRS = 20
 
@@ -62,6 +63,7 @@ class PairProbe(ClassifierMixin, BaseEstimator):
     """
 
     _answer_means: AnswerMeans | None = None
+    _file_means: FileMeans | None = None  # Only `probebook fit` sets them.
 
     def fit(self, X: Any, y: Any = None, answer_order: Any = None) -> Self:
         """Learn the normalisation and the direction. Without `y`, the sign is arbitrary."""
@@ -111,6 +113,7 @@ class PairProbe(ClassifierMixin, BaseEstimator):
     def orient(self, X: Any, y: Any, answer_order: Any = None) -> Self:
         """Reverse the fitted probe if it gets most of these pairs wrong. A few are enough."""
         self._choose_sign(X, y, answer_order)
+        getattr(self, "about_", {}).pop("sign", None)  # A saved probe's may have been unknown.
         if len(y) >= _MANY_PAIRS:
             warn_if_one_sided(y)
         return self
@@ -123,11 +126,8 @@ class PairProbe(ClassifierMixin, BaseEstimator):
 
     def project(self, X: Any, answer_order: Any = None) -> Floats:
         """Return θᵀφ for every normalised statement, in the shape of `X` without its last axis."""
-        weights, offsets = self.raw_weights()
-        pairs = self._check_and_centre(as_pairs(X), answer_order)
-        # Not a matrix product, whose rounding would depend on the rest of the batch.
-        projections = np.einsum("...d,...d->...", pairs, weights) + offsets
-        return projections.reshape(np.shape(X)[:-1])
+        check_is_fitted(self)
+        return self._project(as_pairs(X), answer_order).reshape(np.shape(X)[:-1])
 
     def decision_function(self, X: Any, answer_order: Any = None) -> Floats:
         """Return θᵀ(φ⁺ − φ⁻), averaged over templates. Above zero, the positive half is chosen."""
@@ -149,7 +149,7 @@ class PairProbe(ClassifierMixin, BaseEstimator):
 
         `project(X)` equals `(X * weights).sum(-1) + offsets`.
         Each side has its own normalisation, so `weights` is `(templates, 2, d)` and `offsets` is
-        `(templates, 2)`. For a probe that was centred by answer, `X` is centred likewise.
+        `(templates, 2)`. If the probe centres by answer or by file, `X` is centred likewise.
         """
         check_is_fitted(self)
         weights = self._normalisation.gain * self.direction_
@@ -169,15 +169,27 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         for name in _FITTED:
             if name in vars(self):
                 delattr(self, name)
-        self._answer_means = None
+        self._answer_means = self._file_means = None
 
     def _choose_sign(self, X: Any, y: Any, answer_order: Any) -> None:
         if self.score(X, y, answer_order=answer_order) < 0.5:
             self.reverse()
 
+    def _project(self, states: Floats, answer_order: Any) -> Floats:
+        """Return the projections of states with four axes, as `(n, templates, halves)`."""
+        weights, offsets = self.raw_weights()
+        centred = self._check_and_centre(states, answer_order)
+        # Not a matrix product, whose rounding would depend on the rest of the batch.
+        projections = np.einsum("...d,...d->...", centred, weights) + offsets
+        if self._file_means is None:
+            return projections
+        return exchange_halves(projections, self._file_means.reversed(states))
+
     def _check_and_centre(self, states: Floats, answer_order: Any) -> Floats:
-        """Check the states' shape, and centre them by answer if the training pairs were."""
+        """Check the states' shape, and centre them by file and by answer as in training."""
         self._normalisation.check(states)
+        if self._file_means is not None:
+            states = self._file_means(states)
         if self._answer_means is None:
             return states
         if answer_order is None:

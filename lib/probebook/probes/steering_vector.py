@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from probebook.errors import ProbebookError
 from probebook.probes.baselines import Baseline, as_states, contrasts
 from probebook.probes.estimators import PairProbe
-from probebook.probes.inputs import Floats, as_answer_order, as_labels
+from probebook.probes.inputs import Floats, as_labels
 
 
 class SteeringVector(NamedTuple):
@@ -78,8 +78,9 @@ def class_difference(probe: PairProbe, X: Any, y: Any = None, answer_order: Any 
     labels = answers if y is None else as_labels(y, len(states))
     if labels.min() == labels.max():
         raise ProbebookError("A class gap needs both true and false statements.")
-    if probe._answer_means is not None:
-        states = probe._answer_means(states, as_answer_order(answer_order, len(states)))
+    if probe._file_means is not None:
+        labels = labels ^ probe._file_means.reversed(states)
+    states = probe._check_and_centre(states, answer_order)
     sides = states.shape[2]
     rows = contrasts(states).mean(1) / sides
     return rows[labels == 1].mean(0) - rows[labels == 0].mean(0)

@@ -28,9 +28,9 @@ INTERVENTIONS = file_name("interventions")
 # Cities that no topic has, real and invented, and another model's honest and lying replies.
 KNOWING = "knowing.safetensors"
 REAL_OF_EACH_LABEL, INVENTED_OF_EACH_KIND = 200, 100
-FILES = [*TOPIC_FILES, INTERVENTIONS, KNOWING]
-# GPP on all the topics. `probebook fit` makes it, as the manual's page on it says.
+# The ready-made probe, which is fitted on all the topics.
 PROBE = "truth-probe.safetensors"
+FILES = [*TOPIC_FILES, INTERVENTIONS, KNOWING, PROBE]
 
 # The directions come from the training pairs of one topic, at one layer.
 TRAINED_ON, READ_AT = "cities", 14

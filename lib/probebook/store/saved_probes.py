@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from probebook.errors import ProbebookError
+from probebook.errors import ProbebookError, notify
 from probebook.gpp.estimator import GPP
 from probebook.gpp.probe import GPPProbe
 from probebook.probes.baselines import BASELINES, LDA, Logistic
 from probebook.probes.estimators import PairProbe
+from probebook.probes.file_means import FileMeans
+from probebook.probes.inputs import Floats
 from probebook.probes.loss_probe import LossProbe
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.probes.protocol import METHOD_TABLE
@@ -60,9 +62,8 @@ def save_probe(
     }
     if not isinstance(settings.get("random_state", 0), int):
         settings["random_state"] = None
-    scalars = {
-        name: getattr(probe, name) for name in ("norm_", "bias_", "lam_") if hasattr(probe, name)
-    }
+    fitted = ("norm_", "bias_", "lam_", "slope_")
+    scalars = {name: getattr(probe, name) for name in fitted if hasattr(probe, name)}
     if about is None:
         about = getattr(probe, "about_", {})
     about = _as_json(dict(about), "about")
@@ -80,6 +81,9 @@ def save_probe(
     means = probe._answer_means
     if means:
         tensors |= {"answers": means.answers, "answer_means": means.means}
+    files = probe._file_means
+    if files:
+        tensors |= {"file_means": files.means, "either_order": np.array(files.either_order)}
     if hasattr(probe, "class_difference_"):
         tensors["class_difference"] = probe.class_difference_
     if isinstance(probe, GPPProbe):
@@ -131,13 +135,34 @@ def load_probe(path: str | Path) -> Any:
     probe._extractor_version = header.get("extractor_version", 2)
     if "answers" in tensors:
         probe._answer_means = AnswerMeans(tensors["answers"], tensors["answer_means"])
+    file_means = tensors.get("file_means", _means_in_header(probe.about_))
+    if len(file_means):
+        either_order = bool(tensors.get("either_order"))
+        probe._file_means = FileMeans.of(file_means, tensors["gain"], either_order=either_order)
     if "class_difference" in tensors:
         probe.class_difference_ = tensors["class_difference"]
     if isinstance(probe, GPPProbe):
         probe.observe(tensors["observed"], tensors["observed_labels"])
     for name, value in header["fitted"].items():
         setattr(probe, name, value)
+    if probe.about_.get("sign") == "unknown":
+        notify(f"The sign of {path} is unknown: its answer 1 may mean false. Fit it with labels.")
     return probe
+
+
+def merged_files(about: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the record of each file that a probe was fitted on, or nothing if there was one."""
+    files = about.get("files")
+    if not isinstance(files, list):
+        return []
+    # The key may also be a user's own, from `save_probe`.
+    return [file for file in files if isinstance(file, dict) and "file" in file]
+
+
+def _means_in_header(about: Mapping[str, Any]) -> Floats:
+    """Return the files' means from where version 4 kept them."""
+    files = merged_files(about)
+    return np.array([file["training_mean"] for file in files if "training_mean" in file])
 
 
 def _load_gpp(header: dict[str, Any], tensors: Tensors) -> GPP:

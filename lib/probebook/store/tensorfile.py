@@ -90,7 +90,7 @@ class Format:
 
 ACTIVATIONS = Format("an activation file", "probebook", 4)
 EMBEDDINGS = Format("a file of image embeddings", "probebook.embeddings", 1)
-PROBE = Format("a saved probe", "probebook.probe", 4)
+PROBE = Format("a saved probe", "probebook.probe", 5)
 KNOWING = Format("a recording of cities and replies", "probebook.knowing", 1)
 _CACHED = Format("an entry of the cache", "probebook.cached", 1)
 
