@@ -252,10 +252,11 @@ def _extraction_options(extraction: Mapping[str, Any]) -> ExtractionOptions:
 # From files
 
 
-def read_files(paths: Sequence[Path], part: str | None, layer: int) -> list[Cell]:
+def read_files(paths: Sequence[Path], part: str | None, layer: int, *, alone: bool = False) -> list[Cell]:
     """Read a cell from each file. With several, an error says which file it is about.
 
-    An `.npz` holds one layer, so beside activation files, `part` and `layer` are for those alone.
+    An `.npz` holds one layer, so beside activation files, `part` and `layer` are for those only.
+    With `alone`, their other layers are not kept.
     """
     has_layers = not all(map(is_npz, paths))
     cells = []
@@ -264,7 +265,7 @@ def read_files(paths: Sequence[Path], part: str | None, layer: int) -> list[Cell
             if has_layers and is_npz(path):
                 cells.append(read_cell(path, None, -1))
             else:
-                cells.append(read_cell(path, part, layer))
+                cells.append(read_cell(path, part, layer, alone=alone))
         except ProbebookError as error:
             if len(paths) == 1 or str(path) in str(error).split():
                 raise

@@ -77,7 +77,7 @@ def _cells_to_compare(arguments: Namespace) -> list["Cell"]:
 
     paths = arguments.files
     _check_named_once(paths)
-    cells = read_files(paths, arguments.part, arguments.layer)
+    cells = read_files(paths, arguments.part, arguments.layer, alone=True)
     check_same_model(cells, paths)
     for cell, path in zip(cells, paths, strict=True):
         if len(paths) > 1 and not cell.labelled:
@@ -164,7 +164,8 @@ def fit(arguments: Namespace) -> None:
     paths = arguments.files
     _check_named_once(paths)
     is_choosing = arguments.layer == "all"
-    sources = read_files(paths, arguments.part, -1 if is_choosing else arguments.layer)
+    layer = -1 if is_choosing else arguments.layer
+    sources = read_files(paths, arguments.part, layer, alone=not is_choosing)
     layers = shared_layers(sources, paths) if is_choosing else []
     if layers:
         sources = [at_layer(source, source.part, layers[-1]) for source in sources]

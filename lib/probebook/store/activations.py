@@ -81,17 +81,7 @@ class Activations:
     def select(self, part: str | None = None, layer: int = -1) -> NDArray[np.float32]:
         """Return one layer as `(pairs, templates, 2, d)`. A negative `layer` counts stored ones."""
         part = part or self.default_part
-        if part not in self.states:
-            raise ProbebookError(f"There are no {part} states, only {list(self.states)}.")
-        stored = self.layers[part]
-        if isinstance(layer, bool) or not isinstance(layer, int | np.integer):
-            raise ProbebookError(
-                f"One layer is read at a time, so the layer must be a whole number, not {layer!r}. "
-                f"The {part} has {stored}."
-            )
-        if layer not in stored and not -len(stored) <= layer < 0:
-            raise ProbebookError(f"There is no layer {layer} of the {part}, only {stored}.")
-        index = layer if layer < 0 else stored.index(layer)
+        index = _layer_index(self.layers, part, layer)
         return self.states[part][..., index, :]
 
     def layer_number(self, part: str | None = None, layer: int = -1) -> int:
@@ -132,10 +122,19 @@ class Activations:
         ACTIVATIONS.write(path, {"layers": self.layers, **self.provenance}, tensors)
 
     @classmethod
-    def load(cls, path: Path) -> "Activations":
-        """Read an activation file. The states come back as float32."""
-        header, tensors = ACTIVATIONS.read(path)
-        layers = header.pop("layers")
+    def load(cls, path: Path, part: str | None = None, layer: int | None = None) -> "Activations":
+        """Read an activation file as float32: all of it, or only the given layer of one part."""
+        layers = ACTIVATIONS.header(path).get("layers", {})
+        kept: dict[str, list[int]] = {}
+        if layer is not None:
+            part = part or ("decoder" if "decoder" in layers else "encoder")
+            index = _layer_index(layers, part, layer)
+            kept = {name: [] for name in layers} | {part: [index]}
+            layers = {part: [layers[part][index]]}
+        header, tensors = ACTIVATIONS.read(path, kept)
+        del header["layers"]
+        if layer is not None:
+            tensors[f"{part}_scale"] = tensors[f"{part}_scale"][index]
         content_keys = None
         if "content_keys" in tensors:
             content_keys = [tuple(_hashes_as_text(row)) for row in tensors["content_keys"]]
@@ -152,6 +151,21 @@ class Activations:
             groups=tensors.get("groups"),
             content_keys=content_keys,
         )
+
+
+def _layer_index(layers: Mapping[str, list[int]], part: str, layer: int) -> int:
+    """Find a layer among those that a file holds of this part."""
+    if part not in layers:
+        raise ProbebookError(f"There are no {part} states, only {list(layers)}.")
+    stored = layers[part]
+    if isinstance(layer, bool) or not isinstance(layer, int | np.integer):
+        raise ProbebookError(
+            f"One layer is read at a time, so the layer must be a whole number, not {layer!r}. "
+            f"The {part} has {stored}."
+        )
+    if layer not in stored and not -len(stored) <= layer < 0:
+        raise ProbebookError(f"There is no layer {layer} of the {part}, only {stored}.")
+    return len(stored) + layer if layer < 0 else stored.index(layer)
 
 
 def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,9 @@ from probebook.disk import atomic_file, cache_folder, check_writable, digest
 from probebook.errors import ProbebookError, first_line
 
 Tensors = dict[str, NDArray[Any]]
+
+# A tensor of which only a part is kept is read in blocks of about this many numbers.
+_BLOCK = 2**21
 
 
 @dataclass(frozen=True)
@@ -46,13 +50,32 @@ class Format:
             except safetensors.SafetensorError as error:  # This is how it reports a full disk.
                 raise OSError(first_line(error)) from error
 
-    def read(self, path: Path) -> tuple[dict[str, Any], Tensors]:
-        """Return the header and the tensors, and refuse a file whose checksum does not match."""
+    def read(
+        self, path: Path, layers: Mapping[str, list[int]] | None = None
+    ) -> tuple[dict[str, Any], Tensors]:
+        """Return the header and the tensors, and refuse a file whose checksum does not match.
+
+        Of a tensor that `layers` names, only those indices of its last axis but one are kept, and
+        the whole is never in memory.
+        """
         header = self.header(path)
-        tensors = safetensors.numpy.load_file(path)
-        checksum = header.pop("checksum", None)
+        expected = header.pop("checksum", None)
         # The keys stay in the file's order: some releases sorted integer keys as numbers.
-        if checksum != _checksum(json.dumps(header), tensors):
+        checksum = hashlib.sha256(json.dumps(header).encode())
+        tensors = {}
+        with safetensors.safe_open(path, "numpy") as file:
+            for name in sorted(file.keys()):
+                shape = tuple(file.get_slice(name).get_shape())
+                indices = (layers or {}).get(name)
+                blocks = [file.get_tensor(name)] if indices is None else _blocks(path, name, shape)
+                kept: list[NDArray[Any]] = []
+                for block in blocks:
+                    if not kept:
+                        checksum.update(_signature(name, block.dtype, shape))
+                    checksum.update(block.data)
+                    kept.append(block if indices is None else block.take(indices, -2))
+                tensors[name] = kept[0] if len(kept) == 1 else np.concatenate(kept)
+        if checksum.hexdigest() != expected:
             raise ProbebookError(f"{path} is damaged: its checksum does not match its contents.")
         del header["format_version"]
         return header, tensors
@@ -122,6 +145,18 @@ def _checksum(header_json: str, tensors: Tensors) -> str:
     """Return the SHA-256 of the header and of each contiguous array's name, type, shape, bytes."""
     total = hashlib.sha256(header_json.encode())
     for name, values in sorted(tensors.items()):
-        total.update(f"{name} {values.dtype} {values.shape}".encode())
+        total.update(_signature(name, values.dtype, values.shape))
         total.update(values.data)
     return total.hexdigest()
+
+
+def _signature(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    return f"{name} {dtype} {shape}".encode()
+
+
+def _blocks(path: Path, name: str, shape: tuple[int, ...]) -> Iterator[NDArray[Any]]:
+    """Yield a tensor's rows in blocks. The file is opened for each, which frees its pages."""
+    step = max(_BLOCK // math.prod(shape[1:]), 1)
+    for start in range(0, shape[0], step):
+        with safetensors.safe_open(path, "numpy") as file:
+            yield file.get_slice(name)[start : min(start + step, shape[0])]
