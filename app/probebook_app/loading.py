@@ -252,7 +252,9 @@ def _extraction_options(extraction: Mapping[str, Any]) -> ExtractionOptions:
 # From files
 
 
-def read_files(paths: Sequence[Path], part: str | None, layer: int, *, alone: bool = False) -> list[Cell]:
+def read_files(
+    paths: Sequence[Path], part: str | None, layer: int, *, alone: bool = False
+) -> list[Cell]:
     """Read a cell from each file. With several, an error says which file it is about.
 
     An `.npz` holds one layer, so beside activation files, `part` and `layer` are for those only.

@@ -7,6 +7,10 @@ class ProbebookError(ValueError):
     """Something that the user can mend. The message says what, where, and what to do."""
 
 
+class EmptyText(ProbebookError):
+    """A row has no text to read. `probebook score` gives it null, and goes on."""
+
+
 class NotApplicable(ProbebookError):
     """A chapter has nothing to say about these inputs. A build leaves it out and says why."""
 

@@ -45,6 +45,26 @@ def assert_same(found, expected, tolerance):
         np.testing.assert_allclose(found[name], values, tolerance, tolerance, err_msg=name)
 
 
+def read_probe(name):
+    """Return the program's reading of a probe, which is now centred by file as `score` always was.
+
+    The changelog's restoring step for one linear function of raw states is `raw_weights`.
+    """
+    found = program.read_probe(name)
+    if name.startswith("several"):
+        X = pb.load_activations("pairs-plain.safetensors", layer=1).X[:4]
+        projections = (X * found["weights"]).sum(-1) + found["offsets"]
+        margins = projections[:, 0, 1] - projections[:, 0, 0]
+        found |= {"project": projections, "decision_function": margins, "predict": margins > 0}
+    return found
+
+
+def expected_of(name):
+    """Return the stored reading, without a GPP's measures if it has several files."""
+    left_out = program.MEASURES if name == "several-gpp" else ()
+    return {key: value for key, value in EXPECTED["probes"][name].items() if key not in left_out}
+
+
 def assert_same_scores(name):
     found = program.score(name)
     for centre, lines in EXPECTED["scores"][name].items():
@@ -73,7 +93,7 @@ def test_a_stored_probe_opens_whole_and_can_be_saved_again(name):
     for _ in ("as stored", "saved again"):
         probe = pb.load_probe(path)
         assert {key: probe.about_[key] for key in about} == about
-        assert_same(program.read_probe(name), EXPECTED["probes"][name], STORED_STATES)
+        assert_same(read_probe(name), expected_of(name), STORED_STATES)
         path.unlink()
         pb.save_probe(probe, path)
 
@@ -88,9 +108,21 @@ def test_a_stored_probe_exports_as_it_did(name):
     program.export(name, "now.npz")
     with np.load("now.npz") as now, np.load(f"{name}.npz") as before:
         texts = {key for key in before if before[key].dtype.kind == "U"}
-        assert_same(now, {key: before[key] for key in set(before) - texts}, STORED_STATES)
+        expected = {key: before[key] for key in set(before) - texts}
+        if name.startswith("several"):  # It now holds the files' means too.
+            expected["format_version"] = 4
+        assert_same(now, expected, STORED_STATES)
         for key in texts - {"readme"}:
             assert now[key] == before[key], key
+
+
+@pytest.mark.parametrize("name", ["several-md", "several-gpp"])
+def test_a_stored_probe_of_several_files_answers_in_python_as_score_did(name):
+    lines = EXPECTED["scores"][name]["default"]
+    texts = [line[half] for line in lines for half in ("negative", "positive")]
+    X = pb.extract("model", texts, layer=1).reshape(len(lines), 2, -1)
+    margins = pb.load_probe(f"{name}.probe.safetensors").decision_function(X)
+    np.testing.assert_allclose(margins, [line["margin"] for line in lines], atol=FLOAT32)
 
 
 def test_a_probe_saved_from_python_answers_as_it_did():
@@ -122,10 +154,13 @@ def test_the_program_extracts_the_same_states(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", program.PROBES)
-def test_the_program_fits_the_same_probe(name):
+def test_the_program_fits_the_same_probe(name, monkeypatch):
+    files, flags = program.PROBES[name]
+    if name == "three-answers":  # The changelog's restoring step.
+        monkeypatch.setitem(program.PROBES, name, (files, [*flags, "--normalise", "side"]))
     Path(f"{name}.probe.safetensors").unlink()
     program.fit(name)
-    assert_same(program.read_probe(name), EXPECTED["probes"][name], FLOAT32)
+    assert_same(read_probe(name), expected_of(name), FLOAT32)
     assert_same_scores(name)
 
 

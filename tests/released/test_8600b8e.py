@@ -114,7 +114,9 @@ def test_every_flag_keeps_its_values_and_default(command):
         assert now[flag]["nargs"] == before["nargs"], flag
         if now[flag]["choices"]:
             assert set(before["choices"]) <= set(now[flag]["choices"]), flag
-        if before["default"] is not None:  # None leaves the default to the command.
+        if flag == "--normalise":  # The changelog's restoring step is to name the old default.
+            assert before["default"] in (None, *now[flag]["choices"])
+        elif before["default"] is not None:  # None leaves the default to the command.
             assert now[flag]["default"] == before["default"], flag
     for flag in now:
         if now[flag]["required"]:

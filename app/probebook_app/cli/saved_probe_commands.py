@@ -45,10 +45,11 @@ def _scored_rows(arguments: Namespace) -> tuple[list[dict[str, Any]], list[str]]
     import numpy as np
 
     from probebook.store.saved_probes import merged_files
-    from probebook_app.data.pairs import score_line
+    from probebook_app.data.pairs import answer_order
     from probebook_app.data.sanity import report_label_meanings
     from probebook_app.extracting.jobs import LengthFilter, check_read_position, extract_states
     from probebook_app.probing import applying
+    from probebook_app.probing.lines import score_line
 
     probe, about, options = _load_probe(arguments)
     if arguments.centre == "own" and not (merged_files(about) and probe._file_means):
@@ -57,13 +58,19 @@ def _scored_rows(arguments: Namespace) -> tuple[list[dict[str, Any]], list[str]]
     applying.check_probe_can_read(probe, source)
     # A row is a list of pairs. It has several if it has more than two answers to choose from.
     rows = [source.pairs_to_score(index, about["seed"]) for index in range(len(source.rows))]
+    filled = [row for row in rows if row]
+    if not filled:
+        raise ProbebookError(f"Every row of {source.name} has an empty text.")
+    if len(filled) < len(rows):
+        empty = len(rows) - len(filled)
+        notify(f"{empty} rows have an empty text, and get null: first row {rows.index([]) + 1}.")
 
     model, part, layer = _open_model(arguments.model, about, options, source)
     is_short = LengthFilter([model], options.max_tokens)
-    short_rows = [row for row in rows if all(is_short(pair) for pair in row)]
-    check_read_position(model, source, rows[0][0])
-    report_label_meanings(source, [row[0] for row in rows])
-    too_long = len(rows) - len(short_rows)
+    short_rows = [row for row in filled if all(is_short(pair) for pair in row)]
+    check_read_position(model, source, filled[0][0])
+    report_label_meanings(source, [row[0] for row in filled])
+    too_long = len(filled) - len(short_rows)
     if too_long:
         notify(f"{too_long} rows are too long, and get null. {is_short.advice()}")
     if arguments.centre == "own" and len(short_rows) < applying.FEWEST_FOR_A_MEAN:
@@ -80,7 +87,7 @@ def _scored_rows(arguments: Namespace) -> tuple[list[dict[str, Any]], list[str]]
         states = by_part[part][..., 0, :]
         applying.check_shape(probe, states)
         centred = applying.centred_on(probe, states) if arguments.centre == "own" else probe
-        order = np.array([pair.order for pair in pairs])
+        order = np.array(answer_order(pairs, by_word=about.get("answers_by_word", False)))
         margins, measures = applying.margins_and_measures(centred, states, order)
         margin_by_pair = dict(zip(pairs, margins.tolist(), strict=True))
         for name, values in measures.items():
@@ -93,8 +100,13 @@ def _scored_rows(arguments: Namespace) -> tuple[list[dict[str, Any]], list[str]]
         # Centring on their own mean would hide how far the rows are from the training data.
         notes += applying.shift_warnings(probe, states, order, margins)
 
-    many = source.recipe.classes > 2
-    return [score_line(row, margin_by_pair, measures_by_pair, many=many) for row in rows], notes
+    lines = [
+        score_line(source, index, row, margin_by_pair, measures_by_pair)
+        for index, row in enumerate(rows)
+    ]
+    if about.get("sign") == "unknown":
+        lines = [line | {"sign_known": False} for line in lines]
+    return lines, notes
 
 
 def export(arguments: Namespace) -> None:

@@ -3,8 +3,8 @@
 import json
 import os
 import random
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -103,36 +103,28 @@ def distractor(index: int, seed: int) -> int:
     return int(random.Random(f"{seed}/{index}/word").random() < 0.5)
 
 
-def score_line(
-    pairs: Sequence[Pair],
-    margins: Mapping[Pair, float],
-    measures: Mapping[str, Mapping[Pair, float]],
-    *,
-    many: bool,
-) -> dict[str, Any]:
-    """Return what `score` prints for one row, given a probe's margins on the row's pairs.
+def are_known_by_word(pairs: Sequence[Pair]) -> bool:
+    """Tell whether the rows' own answers are a few words that come on either side.
 
-    A row that was too long has no margins, nor other `measures`. With `many` answers (more than
-    two) and no label, the `answer` is the one with the largest sum of margins over the others,
-    and the pair shown sets it against the next best.
+    A probe can then read the word in place of the truth, unless it is centred by word. That would
+    remove the label as well if the word alone told it, in three halves of four or more.
     """
-    shown = pairs[0]
-    needs_answer = many and shown.label is None
-    answer = None
-    if needs_answer and shown in margins:
-        totals: dict[int, float] = defaultdict(float)
-        for pair in pairs:
-            negative, positive = pair.order
-            totals[negative] -= margins[pair]
-            totals[positive] += margins[pair]
-        best, second, *_ = sorted(totals, key=lambda index: -totals[index])
-        shown = next(pair for pair in pairs if set(pair.order) == {best, second})
-        answer = shown.turns(0).answers[shown.order.index(best)]
-    margin = margins.get(shown)
-    prediction = None if margin is None else int(margin > 0)
-    line: dict[str, Any] = {**shown.shown(), "prediction": prediction, "margin": margin}
-    for name, values in measures.items():
-        line[name] = values.get(shown)
-    if needs_answer:
-        line["answer"] = answer
-    return line
+    answers = [pair.turns(0).answers for pair in pairs if not pair.is_statement]
+    words = {word for both in answers for word in both}
+    if len(set(answers)) < 2 or len(words) > len(pairs) / 4:
+        return False
+    counts = Counter(
+        (word, half == pair.label)
+        for pair, both in zip(pairs, answers, strict=True)
+        for half, word in enumerate(both)
+        if pair.label is not None
+    )
+    told = sum(max(counts[word, True], counts[word, False]) for word in words)
+    return told < 0.75 * counts.total() or counts.total() < len(pairs)
+
+
+def answer_order(pairs: Sequence[Pair], *, by_word: bool) -> list[tuple[int, ...]]:
+    """Number the answers that end each pair's halves: by their places, or by a hash of the word."""
+    if not by_word:
+        return [pair.order for pair in pairs]
+    return [tuple(int(digest(word), 16) % 2**15 for word in one.turns(0).answers) for one in pairs]

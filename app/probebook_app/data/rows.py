@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from numbers import Number
 from typing import Any
 
-from probebook.errors import ProbebookError, first_line
+from probebook.errors import EmptyText, ProbebookError, first_line
 
 Row = Mapping[str, Any]
 
@@ -173,7 +173,7 @@ def required_text(row: Row, name: str) -> str:
     column, value = found
     text = _as_text(column, value)
     if not text.strip():
-        raise ProbebookError(f"the column {column!r} is empty.")
+        raise EmptyText(f"the column {column!r} is empty.")
     if len(text) > MAX_FIELD:
         raise ProbebookError(f"the column {column!r} passes the limit of {MAX_FIELD:,} characters.")
     if re.search("[\x00\ud800-\udfff]", text):

@@ -115,7 +115,8 @@ def check_new_labels(source: Source, seed: int) -> None:
                 f"{others[:_MOST_LABELS_SHOWN]} holds labels, name it with --label-column."
             )
         return
-    pairs = [source.pairs_to_score(index, seed)[0] for index in range(len(source.rows))]
+    rows = [source.pairs_to_score(index, seed) for index in range(len(source.rows))]
+    pairs = [row[0] for row in rows if row]
     _refuse_inverted_labels(source, pairs)
     unlabelled = [pair.row for pair in pairs if pair.label is None]
     if unlabelled:
@@ -183,26 +184,10 @@ def _notes_on_balance(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
 
 
 def _notes_on_answers(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
-    """Note answers that could mislead a probe.
-
-    Normalising each side removes the answer word only where a side always has the same one.
-    """
-    recipe = source.recipe
-    if not recipe.templates:
+    """Note answers whose last token is the same punctuation."""
+    if not source.recipe.templates:
         return
-    answer_pairs = {pair.turns(0).answers for pair in pairs}
-    words = sorted({word for answers in answer_pairs for word in answers})
-    if recipe.classes > 2 and not recipe.answer_columns:
-        yield (
-            "with more than two answers, label-free probes can read the answer word in place of "
-            "the truth. --normalise answer removes it"
-        )
-    elif len(answer_pairs) > 1 and len(words) <= min(_FEW_WORDS, len(pairs) / 2):
-        yield (
-            f"the rows' own answers are only {words}, on either side, so label-free probes can "
-            "read the answer word in place of the truth. To remove it, list them in --answers and "
-            "give the right one's column as --label-column"
-        )
+    words = sorted({word for pair in pairs for word in pair.turns(0).answers})
     if all(re.fullmatch(r"[(\[]?\w[)\].:]", word) for word in words):  # Such as (A) or B.
         yield (
             f"the state is read at the end of {words[0]!r}. In a decoder, --read-at letter reads "

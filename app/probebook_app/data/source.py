@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from probebook.errors import ProbebookError
+from probebook.errors import EmptyText, ProbebookError
 from probebook_app.data import reviews
 from probebook_app.data.benchmarks import BENCHMARKS
 from probebook_app.data.files import read_file
@@ -83,10 +83,12 @@ class Source:
         return (self.pair(index, seed) for index in range(len(self.rows)))
 
     def pairs_to_score(self, index: int, seed: int) -> list[Pair]:
-        """Make the pairs that the row at `index` is scored on."""
+        """Make the pairs that the row at `index` is scored on: none, if its text is empty."""
         row = self.rows[index]
         try:
             return self.recipe.pairs_to_score(row, index, seed)
+        except EmptyText:
+            return []
         except ProbebookError as error:
             raise ProbebookError(f"{self.place(index)}: {error}") from None
 

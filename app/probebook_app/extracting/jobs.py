@@ -27,7 +27,7 @@ from probebook.settings import SCHEDULER
 from probebook.splits import UNLABELLED
 from probebook.store.activations import EXTRACTOR_VERSION, Activations, is_legacy
 from probebook_app.data.benchmarks import BENCHMARKS
-from probebook_app.data.pairs import Pair
+from probebook_app.data.pairs import Pair, answer_order, are_known_by_word
 from probebook_app.data.rows import count_rows
 from probebook_app.data.sampling import Sample, draw
 from probebook_app.data.sanity import check_pairs, note_word_counts
@@ -210,6 +210,10 @@ def extract_pairs(
         answers = np.full((len(pairs), len(pairs[0].texts), 2), np.nan, np.float32)
         answers[asked] = extract_answers(model, [pairs[k] for k in asked], cache=cache)
     labels = [UNLABELLED if pair.label is None else pair.label for pair in pairs]
+    provenance = _provenance(model, sample, max_tokens, pool)
+    by_word = bool(sample.source.recipe.answer_columns) and are_known_by_word(pairs)
+    if by_word:
+        provenance["answers_by_word"] = True
     return Activations(
         states=states,
         layers=layers,
@@ -217,11 +221,11 @@ def extract_pairs(
         train=sample.train,
         rows=np.array([pair.row for pair in pairs], np.int64),
         hashes=[pair.hash for pair in pairs],
-        answer_order=np.array([pair.order for pair in pairs], np.int16),
+        answer_order=np.array(answer_order(pairs, by_word=by_word), np.int16),
         zero_shot=answers,
         groups=sample.groups,
         content_keys=[pair.content_keys for pair in pairs],
-        provenance=_provenance(model, sample, max_tokens, pool),
+        provenance=provenance,
     )
 
 

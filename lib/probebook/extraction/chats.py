@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
-from probebook.errors import ProbebookError
+from probebook.errors import EmptyText, ProbebookError
 
 Message = dict[str, Any]
 
@@ -47,7 +47,7 @@ def check_chat(messages: Any, *, legacy: bool = False) -> list[Message]:
         chat = [{"role": message["role"], "content": text_of(message)} for message in chat]
     _, reply = split_reply(chat[-1], legacy=legacy)
     if not reply.strip():
-        raise ProbebookError(
+        raise EmptyText(
             "the last message is empty, or has only reasoning or tool calls, and its text is what "
             "is read."
         )

@@ -102,6 +102,9 @@ def test_a_row_is_centred_on_the_nearest_file_whatever_else_is_scored(run, topic
         rows, errors = score(f"{name}.csv")
         margins = [row["margin"] for row in rows]
         np.testing.assert_allclose(margins, plain.decision_function(X), atol=1e-3)
+        np.testing.assert_allclose(
+            margins, pb.load_probe("probe").decision_function(file.X), atol=1e-3
+        )
         assert f"trained on {file.train.sum()} of them" in errors
         assert "far from" not in errors
     Path("one.csv").write_text(f"statement\n{rows[3]['statement']}\n")
@@ -149,16 +152,7 @@ def test_files_that_differ_are_refused_by_name(run, topics):
     assert not Path("probe").exists()
 
 
-def test_a_file_of_one_label_is_warned_of(run, planted, tmp_path, caplog):
-    X, y = planted()
-    np.savez(tmp_path / "even.npz", X=X[:, 1], y=y)
-    np.savez(tmp_path / "true.npz", X=X[y == 1, 1], y=y[y == 1])
-    run("fit", tmp_path / "even.npz", tmp_path / "true.npz", "--out", tmp_path / "probe")
-    assert "true.npz are 1" in caplog.text
-    assert "even.npz" not in caplog.text
-
-
-def test_a_layer_can_be_named_beside_an_npz_and_the_export_says_how_it_centres(run, topics):
+def test_a_layer_can_be_named_beside_an_npz(run, topics):
     topics()
     stored = Activations.load(Path("a"))
     np.savez("a.npz", X=stored.select(layer=1), y=stored.labels, train=stored.train)
@@ -168,4 +162,3 @@ def test_a_layer_can_be_named_beside_an_npz_and_the_export_says_how_it_centres(r
     assert mixed.about_["layer"] == 1
     np.testing.assert_allclose(mixed.direction_, plain.direction_)
     assert "leave out" in run("fit", "a.npz", "--layer", 1, "--out", "alone")[2]
-    assert "the margins differ" in run("export", "mixed", "--out", "mixed.npz")[2]

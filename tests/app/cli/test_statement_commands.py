@@ -76,7 +76,7 @@ def test_gpp_is_fitted_saved_and_scored_with_its_measures(run, tiny, files, tmp_
     errors = run("fit", "states", "--layer", "all", "--method", "gpp", "--out", "probe")[2]
     layer = pb.load_probe("probe").about_["layer"]
     assert f"Layer {layer} is the best of the 3" in errors
-    assert PROBE.header(tmp_path / "probe")["format_version"] == 4
+    assert PROBE.header(tmp_path / "probe")["format_version"] == 5
     A, y, train, _ = pb.load_activations("states", layer=layer)
     z = (A - A[train].mean(0)) / A[train].std(0)
     expected = pb.GPP().fit(z[train], y[train]).measures(z)

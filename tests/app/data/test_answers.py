@@ -77,10 +77,8 @@ def test_a_steering_set_can_end_on_its_letter(printed, caplog):
     assert "--read-at letter" not in caplog.text
     assert printed(rows, *flags)[0] == ("q0 (A)", "q0 (B)", 0)
     assert "--read-at letter" in caplog.text
-    assert "answer word" not in caplog.text
     found = printed(rows, "--template", "{q}", "--right", "fits", "--wrong", "not")
     assert true_ones(found)[:2] == ["q0 (A)", "q1 (B)"]
-    assert "own answers are only ['(A)', '(B)']" in caplog.text
 
 
 @pytest.mark.parametrize("header", ["first,second", "First,SECOND"])

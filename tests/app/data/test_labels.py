@@ -159,10 +159,3 @@ def test_one_class_is_not_told_to_draw_a_balanced_sample(picks, caplog):
     assert "--pairs" not in caplog.text
     picks([1, 1, 1, 0], ["No", "Yes"])
     assert "--pairs 2 draws them" in caplog.text
-
-
-def test_more_than_two_answers_bring_a_warning(picks, caplog):
-    picks([0, 1], ["a", "b"])
-    assert "--normalise answer" not in caplog.text
-    picks([0, 1, 2], ["a", "b", "c"])
-    assert "can read the answer word in place of the truth. --normalise answer" in caplog.text

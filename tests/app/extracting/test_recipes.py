@@ -12,10 +12,11 @@ from probebook.store.activations import Activations
 from probebook_app.book import build
 from probebook_app.book.chapters import all_chapters
 from probebook_app.book.parameters import check_parameters
-from probebook_app.data.pairs import score_line
 from probebook_app.data.recipes import Recipe
+from probebook_app.data.source import Source
 from probebook_app.data.stored import stored_pairs
 from probebook_app.options import DataOptions
+from probebook_app.probing.lines import score_line
 
 NOUNS = ["cat", "dog", "bird", "mat", "tree"]
 ROWS = [
@@ -127,13 +128,14 @@ def test_rows_without_labels_are_scored(extract, score):
 
 @pytest.mark.parametrize("best", range(3))
 def test_among_many_answers_the_one_that_beats_the_others_wins(best):
-    pairs = Recipe(("{q}",), ("a", "b", "c")).pairs_to_score({"q": "Q"}, 0, 0)
+    source = Source("rows", "file", [{"q": "Q"}], Recipe(("{q}",), ("a", "b", "c")))
+    pairs = source.pairs_to_score(0, 0)
     worth = np.roll([5.0, 1.0, 0.0], best)
     margins = {pair: worth[pair.order[1]] - worth[pair.order[0]] for pair in pairs}
-    line = score_line(pairs, margins, {}, many=True)
+    line = score_line(source, 0, pairs, margins, {})
     assert (line["answer"], abs(line["margin"])) == ("abc"[best], 4)
     assert line[("negative", "positive")[line["prediction"]]] == f"Q {'abc'[best]}"
-    assert score_line(pairs, {}, {}, many=True)["answer"] is None
+    assert score_line(source, 0, pairs, {}, {})["answer"] is None
 
 
 @pytest.fixture

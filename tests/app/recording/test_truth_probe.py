@@ -1,35 +1,47 @@
-"""The ready-made probe is what the manual's command makes."""
-
-import re
-import subprocess
+"""The ready-made probe is what `record` makes, and holds on topics that it has not seen."""
 
 import numpy as np
+import pytest
 
 import probebook as pb
 from probebook.recorded import truth
 from probebook_app.book.chapters import SOURCES
+from probebook_app.recording import truth_probe
 
 COMMITTED = SOURCES / "recordings" / truth.PROBE
 
 
-def test_the_manuals_command_makes_the_committed_probe(run, tmp_path, monkeypatch):
-    page = (SOURCES / "book/manual/truth-probe.md").read_text("utf-8")
-    (command,) = re.findall(r"^probebook (fit .*)$", page, re.M)
-    # The shell expands the braces.
-    *arguments, out = subprocess.check_output(["bash", "-c", f"echo {command}"], text=True).split()
-    monkeypatch.chdir(SOURCES)
-    assert out == f"recordings/{truth.PROBE}"
-    assert run(*arguments, tmp_path / "again")[0] == 0
-
-    committed, again = pb.load_probe(COMMITTED), pb.load_probe(tmp_path / "again")
-    assert [file["file"] for file in committed.about_["files"]] == truth.TOPIC_FILES
+def test_record_makes_the_committed_probe(run, tmp_path, monkeypatch):
+    # The other methods take seconds to lose.
+    monkeypatch.setattr(truth_probe, "STATEMENT_METHODS", {"mass-mean": pb.MassMean()})
+    assert run("record", "--larger", "truth-probe", "--out", tmp_path)[0] == 0
+    committed, again = pb.load_probe(COMMITTED), pb.load_probe(tmp_path / truth.PROBE)
     assert committed.about_["trained_on"] == again.about_["trained_on"]
-    means = [[file["training_mean"] for file in one.about_["files"]] for one in (committed, again)]
-    np.testing.assert_allclose(*means, atol=1e-4)
-    # Another processor may round some of the float16 observations the other way.
     X = np.concatenate([cell.X_test for cell in pb.load_cells(truth.MODEL)])
-    judged = [one.measures(X).judged_probability for one in (committed, again)]
-    np.testing.assert_allclose(*judged, atol=1e-3)
+    np.testing.assert_allclose(committed.predict_proba(X), again.predict_proba(X), atol=1e-3)
+
+
+def test_on_a_left_out_topic_it_is_as_often_right_as_it_says():
+    probe, topics = pb.load_probe(COMMITTED), pb.load_cells(truth.MODEL)
+    margins = []
+    for topic in topics:
+        others = [other for other in topics if other is not topic]
+        X = np.concatenate([other.X_train for other in others])
+        y = np.concatenate([other.y_train for other in others])
+        margins += list(pb.MassMean().fit(X, y).decision_function(topic.X))
+    right = (np.array(margins) > 0) == np.concatenate([topic.y for topic in topics])
+    stated = max(probe.about_["left_out_accuracy"].values())
+    assert right.mean() == pytest.approx(stated, abs=0.005)
+    confidence = 1 / (1 + np.exp(-probe.slope_ * np.abs(margins)))
+    for rows in np.array_split(np.argsort(confidence), 3):
+        assert right[rows].mean() == pytest.approx(confidence[rows].mean(), abs=0.05)
+
+
+def test_the_negated_sentence_may_come_in_either_file():
+    probe, topics = pb.load_probe(COMMITTED), pb.load_cells(truth.MODEL)
+    X = np.concatenate([topic.X_test for topic in topics])
+    y = np.concatenate([topic.y_test for topic in topics])
+    assert probe.score(X[:, :, ::-1], 1 - y) == probe.score(X, y) > 0.9
 
 
 def test_it_reads_the_negation_as_well_as_the_statement():

@@ -75,11 +75,11 @@ def test_the_commands_keep_it(worded, run, tmp_path, monkeypatch, caplog):
         ]
 
     assert (pca("--normalise", "answer") > 0.8, caplog.text) == (True, "")
-    assert (pca() < 0.65, "--normalise answer removes it" in caplog.text) == (True, True)
+    assert pca("--normalise", "side") < 0.65 < 0.8 < pca()
     assert pb.compare(X, y, answer_order=order, epochs=2)["accuracy"][5] > 0.8
     for way in ("side", "answer"):
         assert run("fit", "a.npz", "--normalise", way, "--out", "p")[0] == 0
-        assert PROBE.header(tmp_path / "p")["format_version"] == 4
+        assert PROBE.header(tmp_path / "p")["format_version"] == 5
     expected = pb.MD("auto").fit(X[:240], y[:240], order[:240]).project(X, order)
     np.testing.assert_allclose(pb.load_probe("p").project(X, order), expected)
     run("export", "p", "--out", "raw.npz")

@@ -89,7 +89,7 @@ def test_a_file_whose_keys_were_sorted_as_numbers_opens(keys, probe, tmp_path):
 )
 def test_every_probe_is_written_as_version_4(about, probe, tmp_path):
     pb.save_probe(probe, tmp_path / "p", about)
-    assert PROBE.header(tmp_path / "p")["format_version"] == 4
+    assert PROBE.header(tmp_path / "p")["format_version"] == 5
     loaded = pb.load_probe(tmp_path / "p")
     assert loaded.about_ == about
     assert export_arrays(loaded).get("pool") == about.get("pool")
