@@ -104,6 +104,8 @@ def score_readers(
     frame = _as_frame(rows)
     tests = max(frame["probe"].sum(), 1)
     frame["beats chance"] = frame.pop("p") < SIGNIFICANCE_LEVEL / tests
+    # A file keeps the word counts' accuracy and not their answers, so their interval decides.
+    frame["beats chance"] |= (frame["reader"] == WORD_COUNTS) & (frame["low"] > frame["chance"])
     return frame
 
 
@@ -149,10 +151,7 @@ def _score_model(cell: Cell) -> list[dict[str, Any]]:
 
 
 def _score_word_counts(cell: Cell) -> list[dict[str, Any]]:
-    """Return what word counts alone scored on the cell's split, if its file has kept that.
-
-    The file does not keep their answers, so they cannot take the test.
-    """
+    """Return what word counts alone scored on the cell's split, if its file has kept that."""
     stored = stored_word_counts(cell.activations)
     if not stored:
         return []
@@ -181,11 +180,11 @@ def headlines(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def given_away_by_words(frame: pd.DataFrame) -> list[str]:
-    """Return the cells in which word counts beat the commoner label, and reach every probe."""
+    """Return the cells in which word counts beat chance, and reach every probe's interval."""
     titles = []
     for counts in frame[frame["reader"] == WORD_COUNTS].to_dict("records"):
         probes = frame[frame["probe"] & (frame["cell"] == counts["cell"])]
-        if counts["low"] > counts["chance"] and counts["value"] >= probes["low"].max():
+        if counts["beats chance"] and counts["value"] >= probes["low"].max():
             titles.append(counts["cell"])
     return titles
 
