@@ -10,7 +10,7 @@ execute:
 bibtex_bibfiles: [book/references.bib]
 
 parse:
-  myst_enable_extensions: [colon_fence, deflist, dollarmath]
+  myst_enable_extensions: [attrs_block, colon_fence, deflist, dollarmath]
 
 sphinx:
   local_extensions:
@@ -28,6 +28,7 @@ sphinx:
       - sphinx_codeautolink
       - sphinx_comments
       - sphinx_copybutton
+      - sphinx_design
       - sphinx_external_toc
       - sphinx_togglebutton
       - sphinxcontrib.bibtex
@@ -36,6 +37,7 @@ sphinx:
     html_context: {default_mode: auto}
     include_patterns: ["index.md", "book/**", "notebooks/*.ipynb"]
     nitpicky: true
+    numfig: true
     bibtex_reference_style: round
     autodoc_typehints: none
     default_role: code
@@ -44,12 +46,21 @@ sphinx:
     strip_signature_backslash: true  # Or direction_ would lose its underscore.
     myst_heading_anchors: 3
     html_static_path: [book/_static]
-    html_css_files: [book.css]
+    html_css_files: [theme.css, book.css]
     html_js_files: [book.js]
     # A name in a cell may have been imported in an earlier one.
     codeautolink_concat_default: true
     codeautolink_global_preface: import probebook as pb
     codeautolink_custom_blocks: {python: probebook_site.hide_transformers}
+    # A search for one of these words gives its page first.
+    probebook_search_words:
+      notebooks/contrast_pairs: [contrast pair, Contrast-Consistent Search, normalisation]
+      notebooks/hyperplane: [Figure 1]
+      notebooks/miscalibration: [calibration, calibrated, reliability diagram, Figure 2]
+      notebooks/md_loss: [eigenvector, eigenvalue, midpoint, displacement]
+      notebooks/comparison: [MD-CCS, MD-Acc]
+      notebooks/beta_gp: [Gaussian process, posterior, alea, episteme]
+      notebooks/uncertainty: [out of distribution]
     # Any other warning fails the build.
     suppress_warnings:
       - myst.domains  # Jupyter Book's own default.

@@ -1,4 +1,4 @@
-// A table or a figure that is wider than the screen says so, and a table keeps its rows' names in view.
+// A table that is wider than the screen says so, and keeps its rows' names in view.
 addEventListener("DOMContentLoaded", () => {
   // The first columns, as many as tell the rows apart, stay put while they leave room for the rest.
   const pin = (box, wide) => {
@@ -18,7 +18,7 @@ addEventListener("DOMContentLoaded", () => {
   };
   for (const box of document.querySelectorAll("article :is(.scroll, .pst-scrollable-table-container)")) {
     const cue = Object.assign(document.createElement("p"), { className: "cue", hidden: true, ariaHidden: true });
-    cue.textContent = `Swipe or scroll for ${box.querySelector("table") ? "more columns" : "the rest"} →`;
+    cue.textContent = "Swipe or scroll for more columns →";
     box.before(cue);
     const fade = () => box.classList.toggle("more", box.scrollLeft + box.clientWidth < box.scrollWidth - 2);
     box.addEventListener("scroll", fade);
@@ -31,4 +31,21 @@ addEventListener("DOMContentLoaded", () => {
   }
   // Or a browser would show a notebook's JSON.
   for (const link of document.querySelectorAll(".btn-download-source-button")) link.download = "";
+});
+
+// A search result quotes its page's source. Give it the prose alone, with θ in place of \(\theta\).
+addEventListener("DOMContentLoaded", () => {
+  if (typeof Search === "undefined") return;
+  const parse = (html) => new DOMParser().parseFromString(html, "text/html");
+  // HTML has an entity of the same name for each Greek letter. Any other command is dropped.
+  const symbol = (_, name) => parse(`&${name};`).body.textContent.replace(/.*;/, "");
+  const quote = Search.htmlToText;
+  Search.htmlToText = (html, anchor) => {
+    const page = parse(html);
+    for (const part of page.querySelectorAll("div.math, details, p.run, .bd-header-article, .onlyprint, .prev-next-footer")) part.remove();
+    for (const math of page.querySelectorAll("span.math")) {
+      math.textContent = math.textContent.replace(/\\(?:var)?([a-zA-Z]+)/g, symbol).replace(/\\.|[{}^]/g, "");
+    }
+    return quote(page.documentElement.outerHTML, anchor);
+  };
 });

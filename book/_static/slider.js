@@ -1,4 +1,4 @@
-// Draws each figure that book/interactive.py left on the page. Its picture stays if that fails.
+// Draws each figure that chapter/interactive.py left on the page. Its picture stays if that fails.
 // The browser's own slider replaces Plotly's, which a keyboard cannot move and a thumb often misses.
 for (const box of document.querySelectorAll(".slider[hidden]")) {
   if (!window.Plotly) break;
@@ -8,6 +8,8 @@ for (const box of document.querySelectorAll(".slider[hidden]")) {
   const picture = box.closest(".cell_output").querySelector("img");
   const plot = add("div", { className: "plot", role: "img", ariaLabel: picture.alt });
   const range = add("input", { type: "range", min: 0, max: steps.length - 1, value: 0, ariaLabel: name });
+  // Or, after Back, the browser would put the slider where it was, and not the figure.
+  range.autocomplete = "off";
   const reading = add("output");
   add("p", { className: "legend", textContent: layout.meta.guide });
   const move = () => {

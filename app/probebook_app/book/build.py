@@ -47,20 +47,19 @@ from probebook_app.probing.description import collect_notes, describe_cell
 _NO_KEY = ""
 
 
-def build_book(out: Path, parameters: Values, helps: Mapping[str, str]) -> Path:
+def build_book(out: Path, parameters: Values) -> Path:
     """Build the book, and return the path of its landing page.
 
     Args:
         out: The folder to build in.
         parameters: The chapters' parameters, the extraction options, the "preset", and files of
             "activations".
-        helps: Each command's help text, for the manual.
     """
     with collect_notes() as warnings:
-        return _build(out, parameters, helps, warnings)
+        return _build(out, parameters, warnings)
 
 
-def _build(out: Path, parameters: Values, helps: Mapping[str, str], warnings: list[str]) -> Path:
+def _build(out: Path, parameters: Values, warnings: list[str]) -> Path:
     # Everything that can be refused is checked before anything is written.
     chapters = all_chapters()
     preset, given, extraction = check_parameters(parameters, chapters)
@@ -118,7 +117,7 @@ def _build(out: Path, parameters: Values, helps: Mapping[str, str], warnings: li
         published = not left_out and not any(changes.values())
         about["notes"] = [inputs.without_paths(warning) for warning in warnings]
         _record_build(out, chapters[0], None if published else about)
-        return render(out / "notebooks", out, helps, published=published)
+        return render(out / "notebooks", out, published=published)
 
 
 def _check_embedding_folders(needs: Iterable[Needs]) -> None:

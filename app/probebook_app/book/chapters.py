@@ -134,9 +134,10 @@ def title_of(notebook: NotebookNode) -> str:
 def all_chapters() -> list[Chapter]:
     """Return the notebooks of the table of contents, in order."""
     contents = yaml.safe_load((SOURCES / "_toc.yml").read_text("utf-8"))
-    return [
-        Chapter(entry["file"].removeprefix("notebooks/"), part["caption"])
-        for part in contents["parts"]
-        for entry in part["chapters"]
-        if entry["file"].startswith("notebooks/")
-    ]
+    found = []
+    for part in contents["parts"]:
+        for entry in part["chapters"]:
+            for page in [entry, *entry.get("sections", ())]:
+                if page["file"].startswith("notebooks/"):
+                    found.append(Chapter(page["file"].removeprefix("notebooks/"), part["caption"]))
+    return found

@@ -23,20 +23,20 @@ from probebook_app.book import chapters, folder
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
-def render_published(out: Path, helps: Mapping[str, str]) -> Path:
+def render_published(out: Path) -> Path:
     """Render the committed notebooks into `out`, and return the path of the landing page."""
     with folder.claim(out):
-        return render(chapters.SOURCES / "notebooks", out, helps, published=True)
+        return render(chapters.SOURCES / "notebooks", out, published=True)
 
 
-def render(notebooks: Path, out: Path, helps: Mapping[str, str], *, published: bool) -> Path:
+def render(notebooks: Path, out: Path, *, published: bool) -> Path:
     """Write `out/html` and `out/results`, and return the path of the landing page.
 
-    A failure leaves the previous ones as they were. `helps` is each command's help text, for the
-    manual. `published` says that the notebooks ran with the book's own parameters.
+    A failure leaves the previous ones as they were. `published` says that the notebooks ran with
+    the book's own parameters.
     """
     stage = out.resolve() / "stage"
-    settings = {"probebook_published": published, "probebook_command_helps": dict(helps)}
+    settings = {"probebook_published": published}
     shutil.rmtree(stage, ignore_errors=True)
     try:
         with writing(out):

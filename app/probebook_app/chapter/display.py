@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from probebook.errors import NotApplicable
 from probebook.evaluation.intervals import Estimate
 from probebook_app.chapter import markup, numbers
+from probebook_app.chapter.phone import narrowed
 from probebook_app.chapter.plots import pdf, png
 from probebook_app.chapter.tables import Table
 
@@ -65,12 +66,12 @@ def show(
 
     `frame` holds what the figure plots, and the book offers it as results/NAME.csv, beside NAME.png
     and NAME.pdf. A `slider`, from `interactive.slider`, takes the figure's place wherever Plotly
-    can draw it.
+    can draw it. A phone gets the same figure with its panels stacked.
     """
     output = {
         "image/png": base64.b64encode(png(figure)).decode(),
         "text/plain": alt,
-        numbers.MIME: numbers.pack(name, frame, pdf=pdf(figure)),
+        numbers.MIME: numbers.pack(name, frame, pdf=pdf(figure), narrow_png=png(narrowed(figure))),
     }
     if slider:
         output.update(slider)

@@ -16,18 +16,18 @@ FORMAT_VERSION = 1
 
 
 def pack(
-    name: str, frame: pd.DataFrame, latex: str | None = None, pdf: bytes | None = None
+    name: str, frame: pd.DataFrame, latex: str | None = None, **pictures: bytes
 ) -> dict[str, Any]:
-    """Return what an output stores under `MIME`: a named frame, and its LaTeX or its PDF.
+    """Return what an output stores under `MIME`: a named frame, and its LaTeX or its pictures.
 
     The frame is one JSON string, because a notebook file would spend a line on each bare number.
-    The PDF has no MIME type of its own, or Jupyter would open a viewer in place of the picture.
+    A figure's `pdf` and `narrow_png` have no MIME types of their own, or Jupyter would show them.
     """
     packed = {"format_version": FORMAT_VERSION, "name": name, "table": _to_json(frame)}
     if latex is not None:
         packed["latex"] = latex
-    if pdf is not None:
-        packed["pdf"] = base64.b64encode(pdf).decode()
+    for key, picture in pictures.items():
+        packed[key] = base64.b64encode(picture).decode()
     return packed
 
 

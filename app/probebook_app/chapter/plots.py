@@ -192,8 +192,8 @@ def _wrap_long_names(figure: Figure) -> None:
     Lengths are in pixels. A figure whose texts fit is left as it is.
     """
     visible = [axes for axes in figure.axes if axes.get_visible()]
-    wrapped_x = [axes for axes in visible if _wrap_tick_labels(axes.xaxis, figure)]
-    wrapped_y = [axes for axes in visible if _wrap_tick_labels(axes.yaxis, figure)]
+    wrapped_x = [axes for axes in visible if wrap_tick_labels(axes.xaxis, figure)]
+    wrapped_y = [axes for axes in visible if wrap_tick_labels(axes.yaxis, figure)]
     figure.draw_without_rendering()  # This lays the panels out.
     columns = len({round(axes.bbox.x0) for axes in visible})
     rows = len({round(axes.bbox.y0) for axes in visible})
@@ -208,7 +208,7 @@ def _wrap_long_names(figure: Figure) -> None:
         lacking_height.append(1.25 * max(heights) * len(heights) - axes.bbox.height)
     for axes in visible:
         before = axes.title.get_window_extent().height
-        _wrap(axes.title, axes.bbox.width)
+        wrap(axes.title, axes.bbox.width)
         title_growth.append(axes.title.get_window_extent().height - before)
     extra_width = columns * max(lacking_width)
     extra_height = rows * (max(lacking_height) + max(title_growth))
@@ -220,21 +220,21 @@ def _wrap_long_names(figure: Figure) -> None:
             across = len({round(entry.get_window_extent().x0) for entry in entries})
             for entry in entries:
                 # An entry's marker and spacing take half an inch.
-                _wrap(entry, figure.bbox.width / across - 0.5 * figure.dpi)
+                wrap(entry, figure.bbox.width / across - 0.5 * figure.dpi)
             extra_height += box.get_window_extent().height - extent.height
 
     figure.set_figwidth(figure.get_figwidth() + extra_width / figure.dpi)
     figure.set_figheight(figure.get_figheight() + extra_height / figure.dpi)
 
 
-def _wrap_tick_labels(axis: Axis, figure: Figure) -> bool:
+def wrap_tick_labels(axis: Axis, figure: Figure) -> bool:
     """Wrap the labels that would squeeze the panel, and return whether any changed."""
     labels = axis.get_ticklabels()
     before = [label.get_text() for label in labels]
     for label in labels:
         share_of_width = 0.22 if label.get_rotation() == 90 else 0.44
         label.set_text(_escape_missing_glyphs(label.get_text()))
-        _wrap(label, share_of_width * figure.bbox.width)
+        wrap(label, share_of_width * figure.bbox.width)
     after = [label.get_text() for label in labels]
     if after == before:
         return False
@@ -242,7 +242,7 @@ def _wrap_tick_labels(axis: Axis, figure: Figure) -> bool:
     return True
 
 
-def _wrap(text: Text, pixels: float) -> None:
+def wrap(text: Text, pixels: float) -> None:
     """Break a text into ever shorter lines, until none is longer than this."""
 
     def length() -> float:

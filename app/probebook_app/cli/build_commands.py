@@ -31,7 +31,7 @@ def build(arguments: Namespace) -> None:
     from probebook_app.book.build import build_book
 
     with environment(**variables):
-        print(f"The book is at {build_book(arguments.out, parameters, arguments.helps())}")
+        print(f"The book is at {build_book(arguments.out, parameters)}")
 
 
 def _chapter_parameters(arguments: Namespace) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def render(arguments: Namespace) -> None:
     """Render the published results without executing anything."""
     from probebook_app.book.render import render_published
 
-    print(f"The book is at {render_published(arguments.out, arguments.helps())}")
+    print(f"The book is at {render_published(arguments.out)}")
 
 
 def pairs(arguments: Namespace) -> None:

@@ -7,14 +7,15 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from probebook.settings import environment
 from probebook_app.cli import build_commands, probe_commands, saved_probe_commands
 from probebook_app.options import DataOptions, ExtractionOptions, flag
 
 _DATA_HELP = "a benchmark's name, 'reviews', a hub dataset or a file"
 _MODEL_HELP = "a hub name or a local folder"
 _LOCAL_MODEL_HELP = "where the model is, if it is a local folder"
-_ACTIVATIONS_HELP = "from `probebook extract`, or an .npz of X and y"
+_PART_HELP = "which half of an encoder-decoder to read (default: the decoder)"
+_PROBE_HELP = "a saved probe, from `probebook fit`"
+_ACTIVATIONS_HELP = "activations from `probebook extract`, or an .npz of X and y"
 
 # The options that a saved probe or an activation file does not settle, so the user may give them.
 _UNSTORED_OPTIONS = (
@@ -60,17 +61,20 @@ def parsers() -> tuple[ArgumentParser, Mapping[str, ArgumentParser]]:
     return parser, subparsers.choices
 
 
-def helps() -> dict[str, str]:
-    """Return each command's help text, as the manual shows it."""
-    with environment(COLUMNS="84", NO_COLOR="1"):
-        _, commands = parsers()
-        return {name: command.format_help() for name, command in commands.items()}
-
-
 def _build_flags(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("--preset", choices=("full", "quick", "paper"), help="default: full")
-    add("-f", "--parameters-file", type=Path, metavar="FILE", help="YAML, as for papermill")
+    add(
+        "--preset",
+        choices=("full", "quick", "paper"),
+        help="the book's own run, a small and quick one, or the paper's models (default: full)",
+    )
+    add(
+        "-f",
+        "--parameters-file",
+        type=Path,
+        metavar="FILE",
+        help="parameters in YAML, as for papermill",
+    )
     add("--model", metavar="M", help=_MODEL_HELP)
     add("--data", metavar="D", help=_DATA_HELP)
     add(
@@ -103,8 +107,13 @@ def _build_flags(command: ArgumentParser) -> None:
 
 
 def _render_flags(command: ArgumentParser) -> None:
-    command.add_argument("--out", type=Path, default=Path("_build"), metavar="DIR")
-    command.set_defaults(helps=helps)  # The book's manual shows the help texts.
+    command.add_argument(
+        "--out",
+        type=Path,
+        default=Path("_build"),
+        metavar="DIR",
+        help="the folder for the book, whose first page is html/index.html (default: _build)",
+    )
 
 
 def _pairs_flags(command: ArgumentParser) -> None:
@@ -116,14 +125,18 @@ def _extract_flags(command: ArgumentParser) -> None:
     add = command.add_argument
     add("--model", required=True, metavar="M", help=_MODEL_HELP)
     add("--data", required=True, metavar="D", help=_DATA_HELP)
-    add("--out", required=True, type=Path, metavar="FILE")
+    add("--out", required=True, type=Path, metavar="FILE", help="the activation file to write")
     add(
         "--layer",
         type=_layer_or_all,
         default=-1,
-        help="0 is the embeddings; or 'all' (default: the last)",
+        help="the layer to keep, where 0 is the embeddings; or 'all' (default: the last)",
     )
-    add("--part", choices=("encoder", "decoder"), help="default: both")
+    add(
+        "--part",
+        choices=("encoder", "decoder"),
+        help="which half of an encoder-decoder to keep (default: both)",
+    )
     add(
         "--no-zero-shot",
         dest="zero_shot",
@@ -145,13 +158,13 @@ def _compare_flags(command: ArgumentParser) -> None:
     )
     add("--layer", type=_layer_or_all, default=-1, help="one layer (default: the last in the file)")
     _add_training_flags(command)
-    add("--json", action="store_true", help="print a list of objects")
+    add("--json", action="store_true", help="print the table as JSON, a list of objects")
     add(
         "--baselines",
         action="store_true",
         help="add mass-mean, LDA and logistic regression, as single statements or several files do",
     )
-    add("--epochs", type=int, default=1000)
+    add("--epochs", type=int, default=1000, help="steps of gradient descent (default: 1000)")
     _add_own_methods(command)
     _add_normalise(command, default="auto")
     _add_scheduler(command)
@@ -170,7 +183,8 @@ def _fit_flags(command: ArgumentParser) -> None:
         "--layer",
         type=_layer_or_all,
         default=-1,
-        help="or 'all', to choose one on the training rows (default: the last in the file)",
+        help="the layer to read; or 'all', to choose one on the training rows "
+        "(default: the last in the file)",
     )
     _add_training_flags(command)
     add(
@@ -180,7 +194,7 @@ def _fit_flags(command: ArgumentParser) -> None:
     )
     _add_normalise(command, default="auto")
     add("--lam", type=float, help="lambda; for md that of equation 6 (default: automatic)")
-    add("--out", required=True, type=Path, metavar="PROBE")
+    add("--out", required=True, type=Path, metavar="PROBE", help="the probe file to write")
 
 
 def _score_flags(command: ArgumentParser) -> None:
@@ -197,8 +211,10 @@ def _score_flags(command: ArgumentParser) -> None:
 
 
 def _export_flags(command: ArgumentParser) -> None:
-    command.add_argument("probe", type=Path, help="from `probebook fit`")
-    command.add_argument("--out", required=True, type=Path, metavar="FILE")
+    command.add_argument("probe", type=Path, help=_PROBE_HELP)
+    command.add_argument(
+        "--out", required=True, type=Path, metavar="FILE", help="the .npz file to write"
+    )
 
 
 def _steer_flags(command: ArgumentParser) -> None:
@@ -218,7 +234,7 @@ def _steer_flags(command: ArgumentParser) -> None:
         nargs="+",
         default=[0.25, 0.5, 1.0],
         metavar="GAPS",
-        help="in class gaps, at each layer (default: 0.25 0.5 1)",
+        help="how far to push at each layer, in class gaps (default: 0.25 0.5 1)",
     )
     add(
         "--tokens",
@@ -242,25 +258,31 @@ def _steer_flags(command: ArgumentParser) -> None:
     )
     add("--rows", type=int, default=40, metavar="N", help="the most rows to try (default: 40)")
     add("--seed", type=int, default=0, help="seeds the rows and the controls")
-    add("--json", action="store_true", help="print a list of objects")
+    add("--json", action="store_true", help="print the table as JSON, a list of objects")
     _add_options(command, ExtractionOptions, only=[*_UNSTORED_OPTIONS, "max_tokens"])
     _add_what_a_probe_may_lack(command)
 
 
 def _record_flags(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("--out", required=True, type=Path, metavar="FOLDER")
+    add("--out", required=True, type=Path, metavar="FOLDER", help="where to write the files")
     add("names", nargs="*", metavar="NAME", help="only the files that contain NAME")
-    add("--larger", action="store_true", help="those that are not in the wheel")
-    add("--shapes", type=Path, metavar="FILE", help="the real 3dshapes.h5")
+    add("--larger", action="store_true", help="record the larger files, which are not in the wheel")
+    add("--shapes", type=Path, metavar="FILE", help="the real 3dshapes.h5, in place of our scenes")
     _add_options(command, DataOptions, only=["data_dir"])
     _add_scheduler(command)
 
 
 def _audit_flags(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("files", nargs="*", type=Path, metavar="FILE", help="default: the recordings")
-    add("--rows", type=int, default=8, metavar="N", help="rows to extract again")
+    add(
+        "files",
+        nargs="*",
+        type=Path,
+        metavar="FILE",
+        help="the activation files to check (default: the recordings)",
+    )
+    add("--rows", type=int, default=8, metavar="N", help="rows to extract again (default: 8)")
     add("--seed", type=int, help="chooses the rows (default: anew each time)")
     add("--model", metavar="M", help=_LOCAL_MODEL_HELP)
     add("--data", metavar="D", help="where the data is, if it is a file")
@@ -271,13 +293,13 @@ def _audit_flags(command: ArgumentParser) -> None:
 
 
 def _add_training_flags(command: ArgumentParser) -> None:
-    command.add_argument("--part", choices=("encoder", "decoder"), help="default: the decoder")
+    command.add_argument("--part", choices=("encoder", "decoder"), help=_PART_HELP)
     command.add_argument("--seed", type=int, default=0, help="seeds the probes")
     command.add_argument("--device", help="where to train, such as cpu (default: CUDA, else CPU)")
 
 
 def _add_probe_and_data(command: ArgumentParser) -> None:
-    command.add_argument("probe", type=Path, help="from `probebook fit`")
+    command.add_argument("probe", type=Path, help=_PROBE_HELP)
     command.add_argument("--data", required=True, metavar="D", help=_DATA_HELP)
     command.add_argument(
         "--model", metavar="M", help=f"{_LOCAL_MODEL_HELP}; or which, if the probe does not say"
@@ -286,8 +308,10 @@ def _add_probe_and_data(command: ArgumentParser) -> None:
 
 def _add_what_a_probe_may_lack(command: ArgumentParser) -> None:
     group = command.add_argument_group("if the probe does not say, as one fitted on an .npz")
-    group.add_argument("--layer", type=int, metavar="N", help="the layer that it reads")
-    group.add_argument("--part", choices=("encoder", "decoder"), help="default: the decoder")
+    group.add_argument(
+        "--layer", type=int, metavar="N", help="the layer to read, if the probe does not say"
+    )
+    group.add_argument("--part", choices=("encoder", "decoder"), help=_PART_HELP)
     recipe = ("template", "answers", "right", "wrong", "read_at")
     _add_options(group, ExtractionOptions, only=[*recipe, *saved_probe_commands.READING_OPTIONS])
 

@@ -5,7 +5,8 @@ _config.yml names it. It changes each page as Sphinx reads it, and never writes 
     executed      the notebooks of one run, and what they record about it
     pages         a chapter's page: folded code, figures, tables and claims
     summaries     the scorecard and the other parts that fill a page's `<!-- NAME -->` lines
-    provenance    one such part: where the recordings came from
+    commands      one such part: the reference of the command line
+    provenance    another: where the recordings came from
     own_landing   the landing page of a book about the user's own model or data
     attachments   the files that a reader can download
 """
@@ -19,6 +20,7 @@ from typing import Any
 
 import nbformat
 import yaml
+from docutils import nodes
 from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.config import Config
@@ -29,8 +31,8 @@ from sphinxcontrib.bibtex.style.referencing.author_year import AuthorYearReferen
 
 from probebook.errors import ProbebookError
 from probebook_app.book.chapters import RESULT
-from probebook_app.chapter import interactive
-from probebook_site import attachments, own_landing, pages, summaries
+from probebook_app.chapter import interactive, markup, numbers
+from probebook_site import attachments, commands, own_landing, pages, summaries
 from probebook_site.executed import Run
 
 REPOSITORY_VARIABLE = "PROBEBOOK_REPOSITORY"
@@ -50,34 +52,38 @@ _NOT_THE_USERS_PAGE = (
 _NOT_THE_USERS_CHAPTER = "This chapter does not read this run's model or data."
 # Sphinx warns of a page that no table of contents lists, unless it is marked as an orphan.
 _UNLISTED_METADATA = {"orphan": True, "nosearch": True}
+_LIST_OF_PAGES = "```{tableofcontents}\n```"
+_COMMANDS_PAGE = "book/manual/commands"
 
 
 def setup(app: Sphinx) -> None:
-    """Register the extension. `probebook_app.book.render` gives its two settings their values."""
+    """Register the extension. `probebook_app.book.render` and _config.yml give its settings."""
     app.add_config_value("probebook_published", True, "env")
-    app.add_config_value("probebook_command_helps", {}, "env")
+    app.add_config_value("probebook_search_words", {}, "env")
     register_plugin("sphinxcontrib.bibtex.style.referencing", "round", RoundCitations, force=True)
     # After sphinx-external-toc, which reads _toc.yml at priority 900.
     app.connect("config-inited", _start, priority=950)
     app.connect("object-description-transform", _index_short_name)
+    app.connect("html-page-context", _fill_in_chapter_number)
 
 
 def _start(app: Sphinx, config: Config) -> None:
     """Read the executed notebooks, and fit the sidebar, the buttons and the pages to them."""
     run = Run.read(Path(app.srcdir, "notebooks"), published=config.probebook_published)
-    site = Site(run, config.probebook_command_helps)
+    site = Site(run)
     site.arrange_sidebar(config.external_site_map)
     config.html_theme_options.update(repository_buttons(published=run.published))
     app.connect("source-read", site.rewrite_page)
+    app.connect("doctree-read", site.add_index_entries)
     app.connect("build-finished", site.write_files)
 
 
 class Site:
     """The site of one run. Sphinx names a page by its path without a suffix, its docname."""
 
-    def __init__(self, run: Run, command_helps: dict[str, str]) -> None:
+    def __init__(self, run: Run) -> None:
         self.run = run
-        self.parts = summaries.all_parts(run, command_helps)
+        self.parts = summaries.all_parts(run)
         # These stay out of the sidebar. They keep their pages, for a reader who has the address.
         self.unlisted = [f"notebooks/{name}" for name in run.left_out]
         if run.is_users_own:
@@ -86,14 +92,19 @@ class Site:
 
     def arrange_sidebar(self, contents: SiteMap) -> None:
         """Remove the unlisted pages. In a user's own book, put the part with its result first."""
-        for part in contents.root.subtrees:
-            part.items = [page for page in part.items if page not in self.unlisted]
-        for page in self.unlisted:
-            contents.pop(page, None)
-        parts = [part for part in contents.root.subtrees if part.items]
+        for docname, page in contents.items():
+            # A page that only lists others, as that of the appendices does, goes when they all do.
+            listed = page.child_files()
+            if listed and page is not contents.root and set(listed) <= set(self.unlisted):
+                self.unlisted.append(docname)
+        for page in contents.values():
+            for part in page.subtrees:
+                part.items = [item for item in part.items if item not in self.unlisted]
+            page.subtrees = [part for part in page.subtrees if part.items]
+        for docname in self.unlisted:
+            contents.pop(docname, None)
         if self.run.is_users_own:
-            parts.sort(key=lambda part: f"notebooks/{RESULT}" not in part.items)
-        contents.root.subtrees = parts
+            contents.root.subtrees.sort(key=lambda part: f"notebooks/{RESULT}" not in part.items)
 
     def rewrite_page(self, app: Sphinx, docname: str, source: list[str]) -> None:
         """Replace the text that Sphinx has just read, which is the one item of `source`."""
@@ -103,12 +114,28 @@ class Site:
             source[0] = without_links_to(self.run.left_out, self._prose(docname, source[0]))
             self.prose_pages[docname] = source[0]
 
+    def add_index_entries(self, app: Sphinx, doctree: nodes.document) -> None:
+        """Put a page first in a search for its words in _config.yml, its tables or its flags."""
+        docname = app.env.docname
+        anchors = dict.fromkeys(app.config.probebook_search_words.get(docname, ()), "")
+        if docname == _COMMANDS_PAGE:
+            anchors |= commands.flags()
+        if docname.startswith("notebooks/"):
+            notebook = self.run.notebooks[docname.removeprefix("notebooks/")]
+            for data in numbers.outputs_with_numbers(notebook):
+                name = data[numbers.MIME]["name"]
+                if number := pages.number_in_paper(name):
+                    anchors[f"Table {number}"] = markup.anchor(name)
+        entries = [("single", words, anchor, "main", None) for words, anchor in anchors.items()]
+        doctree += addnodes.index(entries=entries)
+
     def write_files(self, app: Sphinx, failure: Exception | None) -> None:
         """Add the figures, the downloads and the sliders' script to the finished site."""
         if failure:
             return
         html = Path(app.outdir)
         attachments.write_results(self.run, html / "results")
+        attachments.write_narrow_figures(self.run, html / pages.NARROW_FOLDER)
         interactive.copy_plotly_script(self.run.notebooks.values(), html / "_static")
         # A page's download button serves the file in _sources, which Sphinx copied unchanged.
         bibliography = Path(app.srcdir, "book", "references.bib")
@@ -136,6 +163,7 @@ class Site:
             heading, _, body = text.partition("\n")
             text = f"{heading}\n\n{_note(_NOT_THE_USERS_PAGE)}\n\n{body}"
         if docname in self.unlisted:
+            text = text.replace(_LIST_OF_PAGES, "")
             return f"---\n{yaml.safe_dump(_UNLISTED_METADATA)}---\n{text}"
         return text
 
@@ -197,6 +225,17 @@ def _index_short_name(app: Sphinx, domain: str, kind: str, content: addnodes.des
     if signature.get("module") == "probebook":
         entry = ("single", f"pb.{signature['fullname']}", signature["ids"][0], "main", None)
         content += addnodes.index(entries=[entry])
+
+
+def _fill_in_chapter_number(
+    app: Sphinx, docname: str, template: str, context: dict[str, Any], doctree: Any
+) -> None:
+    """Begin the numbers of a page's figures and tables as Sphinx begins those of its equations."""
+    if "body" in context:
+        chapter = "".join(
+            f"{part}." for part in app.env.toc_secnumbers.get(docname, {}).get("", ())
+        )
+        context["body"] = context["body"].replace(pages.CHAPTER_NUMBER, chapter)
 
 
 def _round_brackets() -> BracketStyle:

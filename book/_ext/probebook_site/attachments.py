@@ -15,6 +15,7 @@ from probebook_site.executed import Run
 from probebook_site.pages import tags
 
 _CITATION = re.compile(r"\{cite:(?P<style>[pt])\}`(?P<keys>[^`]+)`")
+_EQUATION = re.compile(r"\{eq\}`(?P<label>[^`]+)`")
 _LINK_TO_PROSE_PAGE = re.compile(r"\[(?P<words>[^\[\]]+)\]\((?!\w+:)[^()\s]+\.md(?:#[\w-]*)?\)")
 # The BibTeX fields that give a work's address, best first, with what goes before their values.
 _ADDRESS_PREFIXES = {"eprint": "https://arxiv.org/abs/", "doi": "https://doi.org/", "url": ""}
@@ -36,6 +37,17 @@ def write_results(run: Run, folder: Path) -> None:
                 path.with_suffix(".png").write_bytes(base64.b64decode(data["image/png"]))
 
 
+def write_narrow_figures(run: Run, folder: Path) -> None:
+    """Write NAME.png for every figure that is also laid out for a phone."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for notebook in run.notebooks.values():
+        for data in numbers.outputs_with_numbers(notebook):
+            packed = data[numbers.MIME]
+            if "narrow_png" in packed:
+                path = folder / f"{packed['name']}.png"
+                path.write_bytes(base64.b64decode(packed["narrow_png"]))
+
+
 def write_notebooks(run: Run, bibliography: Path, folder: Path) -> None:
     """Write the standalone notebook of every chapter."""
     references = read_references(bibliography)
@@ -54,7 +66,8 @@ def standalone_notebook(
 ) -> NotebookNode:
     """Return a copy of a chapter that reads well without Sphinx, with its cells in running order.
 
-    Citations become plain links. Links to the manual, which does not come along, become text.
+    Citations become plain links. Links to the manual, which does not come along, become text. An
+    equation is cited by the label that stands beside it.
     """
     notebook = copy.deepcopy(executed)
     if not published:
@@ -66,6 +79,7 @@ def standalone_notebook(
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
             prose = _LINK_TO_PROSE_PAGE.sub(r"\g<words>", cell.source)
+            prose = _EQUATION.sub(r"(\g<label>)", prose)
             cell.source = _CITATION.sub(lambda role: _plain_citation(role, references), prose)
     return notebook
 

@@ -70,6 +70,11 @@ def larger_headers() -> dict[str, Facts]:
             "too_long": too_long,
             "examined": examined,
         }
+        if recording.first:
+            headers[recording.file_name] = {
+                **headers[recording.file_name],
+                "kept": sum(recording.first),
+            }
     for topic in truth.TOPICS:
         headers[truth.file_name(topic)] = machine | {
             "model": truth.MODEL,
@@ -108,12 +113,10 @@ def _file_tables(headers: Iterable[Facts]) -> str:
         data = header["data"].replace("_", " ").replace("+", " + ")  # So that it can wrap.
         if header.get("chat_template"):
             data += ", as a chat"
-        too_long = ""
-        if "examined" in header:
-            too_long = f"{header['too_long']:,} of {header['examined']:,}"
-        rows_by_caption.setdefault(caption, []).append((model, data, header["seed"], too_long))
+        row = (model, data, header["seed"], *_row_counts(header))
+        rows_by_caption.setdefault(caption, []).append(row)
 
-    columns = ["model", "data", "seed", "rows too long"]
+    columns = ["model", "data", "seed", "rows kept", "rows too long"]
     tables = []
     for caption, rows in rows_by_caption.items():
         frame = pd.DataFrame(rows, columns=columns)
@@ -121,6 +124,16 @@ def _file_tables(headers: Iterable[Facts]) -> str:
             frame = frame.groupby(columns, sort=False).size().reset_index(name="files")
         tables.append(markup.paragraph(caption, "legend above") + markup.frame_html(frame))
     return "\n\n".join(tables)
+
+
+def _row_counts(header: Facts) -> tuple[str, str]:
+    """Say how many rows a file holds, and how many were passed over for their length."""
+    if "examined" not in header:
+        return "", ""
+    drawn = header["examined"] - header["too_long"]
+    if "kept" in header:  # Its header counts the rows of the whole sample, which has its own line.
+        return f"{header['kept']:,} of the {drawn:,}", ""
+    return f"{drawn:,}", f"{header['too_long']:,} of {header['examined']:,}"
 
 
 def _source_lines(source: Facts) -> list[str]:

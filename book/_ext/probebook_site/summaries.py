@@ -4,31 +4,37 @@ A page of prose asks for a part with a line `<!-- NAME -->`. Each part is Markdo
 """
 
 import re
+import shutil
+import subprocess
 from collections.abc import Mapping
+from importlib.metadata import version
 
 import pandas as pd
 
 from probebook.errors import ProbebookError
-from probebook_app.chapter import markup
-from probebook_site import provenance
+from probebook_app.book.chapters import SOURCES
+from probebook_app.chapter import markup, numbers
+from probebook_site import commands, pages, provenance
 from probebook_site.executed import Run
 
 # As in {{md-lead.lead:.2f}}: a finding's name, the key of one of its values, and a format.
 _QUOTED_VALUE = re.compile(r"\{\{(?P<finding>[a-z\d-]+)\.(?P<key>\w+):(?P<format>[^{}]+)\}\}")
+_QUOTED_FIGURE = re.compile(r"(?m)^<!-- figure (?P<name>[\w-]+)(?P<narrow> narrow)? -->$")
 # If more chapters than this are left out, their reasons are folded away.
 _MOST_REASONS_ON_VIEW = 4
 
 
-def all_parts(run: Run, command_helps: Mapping[str, str]) -> dict[str, str]:
+def all_parts(run: Run) -> dict[str, str]:
     """Return every part, by the name with which a page asks for it."""
     return {
         "inputs": _note_on_inputs(run),
         "scorecard": scorecard(run),
         "this_run": _input_tables(run),
+        "commit": commit(),
         "environment": _environment_table(run),
         "chapters": _chapter_table(run) + reasons_left_out(run),
         "recordings": provenance.recordings(),
-        "commands": _commands(command_helps),
+        "commands": commands.reference(),
     }
 
 
@@ -37,12 +43,13 @@ def fill_in(page: str, parts: Mapping[str, str], run: Run) -> str:
 
     A `<!-- published -->` block appears only in our own run. An `<!-- ours -->` block appears
     unless the book is about the user's own model or data. Any other comment stays a comment.
-    A finding's value is quoted as {{NAME.KEY:FORMAT}}.
+    A finding's value is quoted as {{NAME.KEY:FORMAT}}, and a figure as `<!-- figure NAME -->`.
     """
     for marker, applies in {"published": run.published, "ours": not run.is_users_own}.items():
         block = re.compile(rf"<!-- {marker} -->(.*?)<!-- /{marker} -->", re.DOTALL)
         page = block.sub(r"\1" if applies else "", page)
     page = _QUOTED_VALUE.sub(lambda quoted: _value_of_finding(quoted, run), page)
+    page = _QUOTED_FIGURE.sub(lambda quoted: _figure_of_chapter(quoted, run), page)
     return re.sub(r"(?m)^<!-- (\w+) -->$", lambda line: parts.get(line[1], line[0]), page)
 
 
@@ -56,6 +63,21 @@ def _value_of_finding(quoted: re.Match[str], run: Run) -> str:
     if quoted["key"] not in values:
         raise ProbebookError(f"A page quotes {quoted[0]}, which no chapter's finding has.")
     return format(values[quoted["key"]], quoted["format"]).replace("-", "−")
+
+
+def _figure_of_chapter(quoted: re.Match[str], run: Run) -> str:
+    """Show a chapter's figure, as a link to its place. Only the published run must have it."""
+    for chapter, notebook in run.notebooks.items():
+        for cell in notebook.cells:
+            for output in cell.get("outputs", ()):
+                packed = output.get("data", {}).get(numbers.MIME, {})
+                if packed.get("name") == quoted["name"] and "image/png" in output.data:
+                    link = f"notebooks/{chapter}.html#{markup.anchor(quoted['name'])}"
+                    narrow = bool(quoted["narrow"])
+                    return pages.picture(output, root="", link=link, always_narrow=narrow)
+    if run.published:
+        raise ProbebookError(f"A page shows the figure {quoted['name']}, which no chapter draws.")
+    return ""
 
 
 def _note_on_inputs(run: Run) -> str:
@@ -106,7 +128,7 @@ def scorecard(run: Run) -> str:
     return f'<ul class="scorecard">{lines}</ul>' if lines else ""
 
 
-# The Status page and the manual
+# The Status page
 
 
 def _input_tables(run: Run) -> str:
@@ -118,6 +140,20 @@ def _input_tables(run: Run) -> str:
         return ""
     html = "".join(markup.frame_html(table) for table in tables)
     return f'## Inputs\n\n<div style="overflow-wrap: anywhere">{html}</div>'
+
+
+def commit() -> str:
+    """Say which version of probebook made the site and, in a clone, from which commit."""
+    words = f"probebook {version('probebook')} rendered this site"
+    if (SOURCES / ".git").exists() and shutil.which("git"):
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+        described = subprocess.run(command, cwd=SOURCES, capture_output=True, text=True)
+        commit, edited, _ = described.stdout.strip().partition("-dirty")
+        if commit:
+            words += f", from commit `{commit}`"
+        if edited:
+            words += " with changes that were not committed"
+    return f"{words}."
 
 
 def _environment_table(run: Run) -> str:
@@ -139,8 +175,3 @@ def _chapter_table(run: Run) -> str:
             seed = record["parameters"].get("seed")
             rows.append((run.title(name), "" if seed is None else str(seed), record["seconds"]))
     return markup.frame_html(pd.DataFrame(rows, columns=["chapter", "seed", "seconds"]))
-
-
-def _commands(helps: Mapping[str, str]) -> str:
-    """Return a section for each command, with its help text."""
-    return "\n\n".join(f"## {name}\n\n```text\n{text}```" for name, text in helps.items())

@@ -449,7 +449,7 @@ def test_csv_keeps_text_as_text():
 
 def test_a_parameter_file_stands_in_for_flags(run, tmp_path, monkeypatch):
     seen = []
-    monkeypatch.setattr(build, "build_book", lambda out, values, helps: seen.append(values))
+    monkeypatch.setattr(build, "build_book", lambda out, values: seen.append(values))
     (tmp_path / "p.yaml").write_text(
         'model: "007"\nepochs: 5\nseed: 1\neps: 1e-3\ntemplate: "{a}\\nB:"\nanswers: [No, Yes]\n'
         "extraction: {chat_template: true, pairs: 40}\n"

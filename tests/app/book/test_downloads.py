@@ -24,12 +24,12 @@ def downloaded(*cells, published=True):
 def test_prose_reads_without_sphinx():
     prose = (
         "{cite:t}`fry2023` {cite:p}`ledoit2004, shin2024` [a](../book/manual/data.md#x) "
-        "[b](tables.ipynb) [c](https://example.org/c.md)"
+        "[b](tables.ipynb) [c](https://example.org/c.md) {eq}`md-loss`"
     )
     assert downloaded(new_markdown_cell(prose), new_code_cell(prose)) == [
         "[Fry et al. (2023)](<https://arxiv.org/abs/2311.00488>) "
         "([Ledoit and Wolf, 2004](<https://doi.org/10.1016/S0047-259X(03)00096-4>); Shin, 2024) a "
-        "[b](tables.ipynb) [c](https://example.org/c.md)",
+        "[b](tables.ipynb) [c](https://example.org/c.md) (md-loss)",
         prose,
     ]
 

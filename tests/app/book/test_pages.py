@@ -16,7 +16,6 @@ from selenium.webdriver.support.wait import WebDriverWait
 from probebook_app.book import chapters
 from probebook_app.book.render import render_published
 from probebook_app.chapter import numbers
-from probebook_app.cli.parser import helps
 
 pytestmark = pytest.mark.journey
 
@@ -29,7 +28,12 @@ const done = arguments[0], all = selector => [...document.querySelectorAll(selec
   images: all("article img").map(i => [i.naturalWidth, i.alt]),
   links: all("a[href]").map(a => a.href),
   ids: all("[id]").map(e => e.id),
-  codeless: all(".cell:has(.picture):not(:has(.cell_input))").length,
+  codeless: all(".cell:has(.picture):not(.tag_summary, :has(.cell_input))").length,
+  unlinked: all(".cell:not(.tag_hide-input) .cell_input pre").flatMap(code => {
+    const copy = code.cloneNode(true);
+    copy.querySelectorAll("a, .c1, .sd").forEach(linkOrComment => linkOrComment.remove());
+    return copy.textContent.match(/\\bpb\\.[\\w.]+/g) ?? [];
+  }),
   sources: all("article a.sphinx-codeautolink-a").length,
   overflow: document.documentElement.scrollWidth - document.documentElement.clientWidth,
 }));
@@ -45,7 +49,7 @@ return [box.scrollLeft, name.getBoundingClientRect().left - before];
 
 @pytest.fixture(scope="module")
 def html(tmp_path_factory):
-    return render_published(tmp_path_factory.mktemp("book") / "out", helps()).parent
+    return render_published(tmp_path_factory.mktemp("book") / "out").parent
 
 
 @pytest.fixture
@@ -91,6 +95,7 @@ def test_every_page_loads_whole_and_asks_nothing_of_the_network(browser, html):
     assert sum(page["formulas"] for page in pages.values()) > 100
     assert sum(len(page["images"]) for page in pages.values()) > 30
     assert [path for path, page in pages.items() if page["codeless"]] == []
+    assert {path: page["unlinked"] for path, page in pages.items() if page["unlinked"]} == {}
     assert pages[str(html / "notebooks/md_loss.html")]["sources"] > 0
     for path in html.glob("_modules/**/*.html"):
         pages[str(path)] = {"ids": re.findall(r' id="(.*?)"', path.read_text("utf-8")), "links": []}
@@ -108,15 +113,27 @@ def test_a_wide_table_says_so_and_keeps_its_row_names(browser, html):
     assert (swiped > 100, abs(name_moved) < 1) == (True, True)
 
 
-def test_a_phone_scrolls_a_figure_at_a_legible_size_or_opens_it(browser, html):
+def test_a_phone_gets_a_figure_stacked_and_a_tap_opens_it(browser, html):
     browser.get((html / "notebooks/hyperplane.html").as_uri())
-    cue = browser.find_element("css selector", ".result:has(.picture) .cue")
-    WebDriverWait(browser, 30).until(lambda _: cue.is_displayed())
     image = browser.find_element("css selector", ".picture img")
-    assert image.size["width"] >= 560
+    assert "/narrow/" in image.get_property("currentSrc")
+    assert 300 < image.size["width"] < 390
     address = image.get_attribute("src")
     browser.execute_script("arguments[0].click()", image)
     WebDriverWait(browser, 30).until(lambda _: browser.current_url == address)
+
+
+def test_a_chapters_answer_stands_before_its_code(html):
+    page = (html / "notebooks/md_loss.html").read_text("utf-8")
+    assert page.index('id="result-finding-') < page.index('class="cell_input')
+
+
+def test_the_sidebar_is_short_and_numbers_a_chapter_as_its_figures_are(html):
+    landing = (html / "index.html").read_text("utf-8")
+    assert 20 < landing.count('class="toctree-l1') < 28
+    for name, number in [("hyperplane", "2"), ("tables", "A")]:
+        assert f'href="notebooks/{name}.html">{number}. ' in landing
+        assert f">Figure {number}.1.<" in (html / f"notebooks/{name}.html").read_text("utf-8")
 
 
 def test_a_name_in_a_chapter_leads_to_its_entry_and_on_to_its_source(browser, html):
@@ -135,6 +152,13 @@ def test_a_name_in_a_chapter_leads_to_its_entry_and_on_to_its_source(browser, ht
         ("MD", "library.html#probebook.MD"),
         ("pb.extract", "library.html#probebook.extract"),
         ("miscalibration", "miscalibration.html"),
+        ("calibration", "miscalibration.html"),
+        ("eigenvector", "md_loss.html"),
+        ("Table 1", "#result-table-01"),
+        ("Table 12", "#result-table-12"),
+        ("--label-map", "commands.html#data-options"),
+        ("--out", "commands.html#build"),
+        ("--strengths", "commands.html#steer"),
     ],
 )
 def test_the_entry_or_the_chapter_is_among_the_first_results(browser, html, query, wanted):
@@ -143,6 +167,13 @@ def test_the_entry_or_the_chapter_is_among_the_first_results(browser, html, quer
     WebDriverWait(browser, 30).until(lambda _: browser.execute_script(finished))
     links = browser.find_elements("css selector", "#search-results li a")[:3]
     assert any(wanted in link.get_attribute("href") for link in links)
+
+
+def test_a_search_quotes_prose_and_no_tex(browser, html):
+    browser.get((html / "search.html").as_uri())
+    page = (html / "notebooks/md_loss.html").read_text("utf-8")
+    quoted = browser.execute_script("return Search.htmlToText(arguments[0])", page)
+    assert ("\\lambda" in page, "λ" in quoted, "\\" in quoted) == (True, True, False)
 
 
 def code_of(notebook):
@@ -195,6 +226,13 @@ def test_a_slider_redraws_its_figure_and_the_picture_stands_in(browser, html, na
     find(".slider input").send_keys(webdriver.Keys.END)
     WebDriverWait(browser, 30).until(lambda _: all(map(str.__ne__, drawn(), before)))
     assert not picture.is_displayed()
+    moved = drawn()
+    browser.execute_script("addEventListener('unload', () => {})")  # Back must load it anew.
+    browser.get((html / "index.html").as_uri())
+    browser.back()
+    WebDriverWait(browser, 60).until(lambda _: find(".stand-in"))
+    at_start = find(".slider input").get_property("value") == "0"
+    assert drawn()[1] == (before if at_start else moved)[1]
     assert "plotly" not in (html / "notebooks/agreement.html").read_text()
 
     browser.execute_cdp_cmd("Network.setBlockedURLs", {"urls": ["*plotly*"]})

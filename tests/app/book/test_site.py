@@ -2,10 +2,12 @@
 
 import html
 import re
+import subprocess
 
 import pandas as pd
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+from safetensors import safe_open
 
 import probebook_site
 from probebook import recorded
@@ -13,8 +15,9 @@ from probebook.errors import ProbebookError
 from probebook.evaluation.intervals import Estimate
 from probebook.store.tensorfile import ACTIVATIONS
 from probebook_app.book import chapters
-from probebook_app.chapter import display, numbers
-from probebook_site import pages, provenance, summaries
+from probebook_app.chapter import display, numbers, plots
+from probebook_app.cli.parser import parsers
+from probebook_site import commands, pages, provenance, summaries
 from probebook_site.executed import Run
 
 
@@ -24,9 +27,11 @@ def run_of(monkeypatch):
 
     def make(cell):
         outputs = []
-        monkeypatch.setattr(
-            display, "display", lambda data, **_: outputs.append(new_output("display_data", data))
-        )
+
+        def keep(data, metadata=None, **_):
+            outputs.append(new_output("display_data", data, metadata=metadata or {}))
+
+        monkeypatch.setattr(display, "display", keep)
         cell()
         cells = [new_markdown_cell("# A"), new_code_cell(outputs=outputs)]
         notebook = new_notebook(cells=cells, metadata={"probebook": {"left_out": None}})
@@ -92,6 +97,90 @@ def test_folded_code_that_shows_nothing_shares_the_next_fold():
     assert page[1].outputs == [said]
 
 
+def test_the_summary_shows_first_and_its_code_stays_where_it_runs():
+    def cell(source, *tags):
+        said = new_output("stream", text=source)
+        return new_code_cell(source, outputs=[said], metadata={"tags": list(tags)})
+
+    cells = [cell("x"), cell("answer", "summary", "hide-input"), cell("worked", "solution")]
+    cells = [new_markdown_cell("# A"), *cells]
+    notebook = new_notebook(cells=cells, metadata={"probebook": {"left_out": None}})
+    _, *page = pages.chapter_page(notebook, published=True).cells
+    shown = [(one.source, [output.text for output in one.outputs]) for one in page]
+    assert shown == [("...", ["answer"]), ("x", ["x"]), ("answer", []), ("worked", ["worked"])]
+    assert "hide-cell" in page[-1].metadata.tags
+    assert page[-1].metadata.mystnb["code_prompt_show"] == "Solution"
+
+
+def draw(name):
+    frame = pd.DataFrame({"x": [1], "y": ["a"]})
+    display.show(name, frame, plots.dot_plot(frame, "x", "y"), caption="Dots.", alt="A <dot>.")
+
+
+def test_results_are_numbered_in_order_and_the_papers_tables_keep_their_numbers(run_of):
+    def cell():
+        frame = pd.DataFrame({"x": [1]})
+        display.table("first", frame, "One.")
+        display.table("table-03", frame, "Table 3. Theirs.")
+        draw("dots")
+        display.table("second", frame, "Two.")
+
+    page = pages.chapter_page(run_of(cell).notebooks["a"], published=True, name="a")
+    written = "".join(output.data["text/html"] for output in page.cells[-1].outputs)
+    written = written.replace(pages.CHAPTER_NUMBER, "4.")
+    assert re.findall(r'"label">(.*?)</b> (\w+)', written) == [
+        ("Table 4.1.", "One"),
+        ("Our version of the paper's Table 3.", "Theirs"),
+        ("Figure 4.1.", "Dots"),
+        ("Table 4.2.", "Two"),
+    ]
+
+
+def test_a_page_shows_a_chapters_figure_by_name(run_of):
+    run = run_of(lambda: draw("dots"))
+    written = summaries.fill_in("<!-- figure dots -->", {}, run)
+    addresses = re.findall(r'(?:href|src|srcset)="(.*?)"', written)
+    assert addresses == [
+        "notebooks/a.html#result-dots",
+        "_images/narrow/dots.png",
+        "results/dots.png",
+    ]
+    assert 'alt="A &lt;dot&gt;."' in written
+    with pytest.raises(ProbebookError, match="no chapter draws"):
+        summaries.fill_in("<!-- figure other -->", {}, run)
+    another_run = Run(run.notebooks, published=False)
+    assert summaries.fill_in("<!-- figure other -->", {}, another_run) == ""
+
+
+def test_the_commands_page_describes_every_flag_under_its_command():
+    sections = dict(part.split("\n", 1) for part in commands.reference().split("## ")[1:])
+    assert not re.search(r"(?m)^: (None|default.*)$", "".join(sections.values()))
+    for name, command in parsers()[1].items():
+        section = sections[name]
+        for title in ("Data options", "Model options"):
+            if f"all the [{title.lower()}]" in section:
+                section += sections[title]
+        flags = set(re.findall(r"--[a-z-]+", command.format_usage()))
+        assert flags <= set(re.findall(r"--[a-z-]+", section)), name
+
+
+def test_status_names_the_commit_of_a_clone_and_of_no_folder_inside_one(monkeypatch, tmp_path):
+    def git(*words):
+        author = ["-c", "user.name=A", "-c", "user.email=a@example.org"]
+        return subprocess.check_output(["git", *author, *words], cwd=tmp_path, text=True).strip()
+
+    (tmp_path / "page").write_text("One.")
+    git("init")
+    git("add", "page")
+    git("commit", "-m", "First")
+    monkeypatch.setattr(summaries, "SOURCES", tmp_path)
+    assert summaries.commit().endswith(f"`{git('rev-parse', 'HEAD')}`.")
+    (tmp_path / "page").write_text("Two more.")
+    assert "not committed" in summaries.commit()
+    monkeypatch.setattr(summaries, "SOURCES", tmp_path / "installed")
+    assert "commit" not in summaries.commit()
+
+
 def test_no_two_published_results_share_a_name():
     run = Run.read(chapters.SOURCES / "notebooks", published=True)
     names = [
@@ -130,6 +219,10 @@ def test_status_says_of_the_larger_recordings_what_their_headers_do():
     assert at_hand
     for name in at_hand:
         header = ACTIVATIONS.header(folder / name)
+        with safe_open(folder / name, "np") as stored:
+            header["kept"] = len(stored.get_tensor("rows"))
+        drawn = header["examined"] - header["too_long"]
+        assert facts[name].get("kept", drawn) == header["kept"], name
         header["versions"] = {n: header["versions"][n] for n in facts[name]["versions"]}
         assert {key: header[key] for key in facts[name]} == facts[name], name
 
