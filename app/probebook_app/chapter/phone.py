@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.offsetbox import OffsetImage
 
 from probebook_app.chapter import plots
@@ -32,7 +33,9 @@ def narrowed(wide: Figure) -> Figure:
     for axes in figure.axes:
         if place := axes.get_subplotspec():
             places.setdefault(place, []).append(axes)
-    if len({place.get_gridspec() for place in places}) != 1 or not figure.get_constrained_layout():
+    engine = figure.get_layout_engine()
+    grids = {place.get_gridspec() for place in places}
+    if len(grids) != 1 or not isinstance(engine, ConstrainedLayoutEngine):
         return figure  # It was not made by `plots.panels`, so it can only be scaled down.
     panels = [twins[0] for twins in places.values()]
     sizes = [panel.bbox.size / figure.dpi for panel in panels]
@@ -50,7 +53,8 @@ def narrowed(wide: Figure) -> Figure:
     figure.set_size_inches(WIDTH, rows * (tallest + _DECORATIONS))
     for panel in panels:
         plots.wrap_tick_labels(panel.yaxis, figure)
-    figure.draw_without_rendering()  # This lays the panels out, and so gives their new widths.
+    engine.set(h_pad=0.08, hspace=0)
+    engine.execute(figure)  # This gives the panels their new widths.
 
     rooms = [panel.get_position(original=True).size * figure.get_size_inches() for panel in panels]
     heights = [_fit_panel(*each) for each in zip(panels, sizes, rooms, strict=True)]

@@ -165,7 +165,7 @@ def png(figure: Figure) -> bytes:
             _set_subscripts(axes.xaxis.label)
             _set_subscripts(axes.yaxis.label)
         _wrap_long_names(figure)
-        figure.savefig(drawing, format="png", dpi=figure.dpi, facecolor="white")
+        _save_as_laid_out(figure, drawing, format="png", dpi=figure.dpi, facecolor="white")
 
     # With a palette of 256 colours it takes a third of the room in a notebook.
     image = PIL.Image.open(drawing).convert("RGB")
@@ -182,8 +182,16 @@ def pdf(figure: Figure) -> bytes:
     """
     drawing = io.BytesIO()
     with styled():
-        figure.savefig(drawing, format="pdf", metadata={"CreationDate": None})
+        _save_as_laid_out(figure, drawing, format="pdf", metadata={"CreationDate": None})
     return drawing.getvalue()
+
+
+def _save_as_laid_out(figure: Figure, file: io.BytesIO, **settings: Any) -> None:
+    """Save a figure without laying its panels out again, which takes longer than drawing them."""
+    engine = figure.get_layout_engine()
+    figure.set_layout_engine("none")
+    figure.savefig(file, **settings)
+    figure.set_layout_engine(engine)
 
 
 def _wrap_long_names(figure: Figure) -> None:
@@ -223,8 +231,10 @@ def _wrap_long_names(figure: Figure) -> None:
                 wrap(entry, figure.bbox.width / across - 0.5 * figure.dpi)
             extra_height += box.get_window_extent().height - extent.height
 
-    figure.set_figwidth(figure.get_figwidth() + extra_width / figure.dpi)
-    figure.set_figheight(figure.get_figheight() + extra_height / figure.dpi)
+    if extra_width or extra_height:
+        figure.set_figwidth(figure.get_figwidth() + extra_width / figure.dpi)
+        figure.set_figheight(figure.get_figheight() + extra_height / figure.dpi)
+        figure.draw_without_rendering()
 
 
 def wrap_tick_labels(axis: Axis, figure: Figure) -> bool:
