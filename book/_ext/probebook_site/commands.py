@@ -84,4 +84,4 @@ def _anchor(title: str) -> str:
 
 
 def _name(action: Action) -> str:
-    return action.option_strings[-1] if action.option_strings else action.dest
+    return action.option_strings[0] if action.option_strings else action.dest
