@@ -107,4 +107,4 @@ def test_the_slider_moves_along_the_curve(knowing):
 def test_status_says_of_the_recording_what_its_header_does(knowing):
     facts = provenance.knowing_header()
     assert {key: knowing.about[key] for key in facts} == facts
-    assert knowing.about["layer"] == knowing.probe.about_["layer"] == truth.READ_AT
+    assert knowing.about["layer"] == knowing.topics[0].layer == truth.READ_AT

@@ -247,3 +247,28 @@ def test_a_line_has_its_row_and_unread_columns_and_an_empty_row_gets_null(run, c
     assert {line["data_margin"] for line in holed} == {"wide"}
     assert (holed[1]["prediction"], holed[1]["margin"]) == (None, None)
     assert holed[2]["margin"] == pytest.approx(whole[2]["margin"], abs=1e-4)
+
+
+def test_a_calibrated_probe_gives_one_probability_in_either_order(run, tiny):
+    texts = [f"the {one} {verb}" for one in ("cat", "dog", "bird") for verb in ("sat", "ran", "on")]
+    for name, verb, labels in (("a", "is", "01"), ("b", "is not", "10")):
+        rows = [
+            f"{text} {verb} {word},{label}"
+            for text in texts
+            for word, label in zip(("bad", "good"), labels, strict=True)
+        ]
+        Path(name).write_text("\n".join(["statement,label", *rows]))
+    model = ["--model", tiny("llama")]
+    run("extract", *model, "--data", "a", "--negations", "b", "--out", "x")
+    run("fit", "x", "--method", "mass-mean", "--out", "probe")
+    probe = pb.load_probe("probe")
+    probe.slope_ = 0.3
+    pb.save_probe(probe, "probe")
+
+    def judged(data, negations):
+        out = run("score", "probe", *model, "--data", data, "--negations", negations)[1]
+        return np.array([line["judged_probability"] for line in lines(out)])
+
+    margins = probe.decision_function(pb.load_activations("x").X)
+    np.testing.assert_allclose(judged("a", "b"), 1 / (1 + np.exp(-0.3 * margins)), atol=1e-3)
+    np.testing.assert_allclose(judged("b", "a"), 1 - judged("a", "b"), atol=1e-3)
