@@ -150,7 +150,7 @@ def load_probe(path: str | Path) -> Any:
     return probe
 
 
-def merged_files(about: Mapping[str, Any]) -> list[dict[str, Any]]:
+def merged_files(about: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     """Return the record of each file that a probe was fitted on, or nothing if there was one."""
     files = about.get("files")
     if not isinstance(files, list):
