@@ -87,9 +87,9 @@ conditions = {"no word": plain, "with the word": worded, "word and cure": cured}
 # %%
 def resampled_accuracy(right: np.ndarray) -> np.ndarray:
     """Score `right`, (seeds, test pairs), and then its resamples over both seeds and pairs."""
-    seeds = np.array(list(intervals.resamples(len(right), "seeds")))
-    by_seed = np.array([right[:, rows].mean(1) for rows in intervals.resamples(right.shape[1])])
-    return np.take_along_axis(np.maximum(by_seed, 1 - by_seed), seeds, axis=1).mean(1)
+    # max(a, 1 − a) is chosen once. Choosing in each resample would lift a probe at chance.
+    right = np.where(right.mean(1, keepdims=True) < 0.5, 1 - right, right)
+    return intervals.over_seeds(intervals.resample(right))
 
 
 rivals, draws = {"MD, auto": pb.MD("auto"), **yours}, {}

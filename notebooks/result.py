@@ -216,7 +216,7 @@ for cell in best:
 
 # %% tags=["methods", "hide-input"]
 for number, (cell, runs) in enumerate(compared, 1):
-    estimates = [scores.wilson(share, cell.test.sum()) for share in runs["signed accuracy"]]
+    estimates = [pb.intervals.wilson(share, cell.test.sum()) for share in runs["signed accuracy"]]
     rows = pd.DataFrame(estimates).assign(method=list(runs["method"]), auroc=list(runs["auroc"]))
     rows = rows.groupby("method", sort=False, as_index=False).agg(
         accuracy=("value", "mean"),

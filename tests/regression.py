@@ -9,7 +9,7 @@ import math
 import re
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Any
@@ -22,6 +22,8 @@ DECIMAL = re.compile(r"[-−]?\d+(?:(?:\.\d+)?e[-−+]\d+|\.\d+)")
 # A resample can hold one test pair five times. So a pair that changes sides moves the end of an
 # interval several times as far as it moves the estimate.
 END_ALLOWANCE = 0.02
+# What float32's rounding may do to a difference that should be zero.
+ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,9 @@ def _text_changes(old_text, new_text, rules):
     for old, new in zip(DECIMAL.findall(old_text), DECIMAL.findall(new_text), strict=True):
         # Rounding can move the last digit by one.
         last_digit = 10.0 ** Decimal(old.replace("−", "-")).as_tuple().exponent
-        yield Change(where, _to_float(old), _to_float(new), rule, allowance=last_digit)
+        # Many digits are printed to show that two computations agree, so they are held to those.
+        as_printed = replace(rule, tolerance=min(rule.tolerance, max(10 * last_digit, ROUNDING)))
+        yield Change(where, _to_float(old), _to_float(new), as_printed, allowance=last_digit)
 
 
 def _to_float(decimal):

@@ -55,16 +55,27 @@ def load_cells(
         datasets: Benchmarks, hub data sets or files of rows. By default those that the model was
             recorded on, or else the book's five. Without `models`, they may be activation files
             or `.npz` files.
-        layer: By default the layer that the book reads, or else the last.
+        layer: By default the layer that the book reads, or else the last. A negative one counts
+            from the model's last. In a file of your own, −1 is the last that it holds.
         options: The options of `probebook extract`, such as `pairs=200`. They rule out a recording
             that was made with others.
     """
     if layer is not None:
         check_layer(layer)
+    if _is_array(models) or _is_array(datasets):
+        raise ProbebookError(
+            "load_cells takes names and paths. For an array of states, call pb.compare(X, y), or "
+            'numpy.savez("mine.npz", X=X, y=y) and then pb.load_cells(datasets="mine.npz").'
+        )
     data_names = [] if datasets is None else _as_names("datasets", datasets)
     files = [name for name in data_names if holds_states(Path(name))]
-    named_as_files = models in (FROM_FILES, [FROM_FILES])  # As a build names files of states.
-    if files and not named_as_files and (models is not None or options or files != data_names):
+    # That is how a build names files of states.
+    named_as_files = isinstance(models, str | list) and models in (FROM_FILES, [FROM_FILES])
+    if (
+        files
+        and not named_as_files
+        and (models is not None or set(options) - set(LOADING_OPTIONS) or files != data_names)
+    ):
         raise ProbebookError(
             f"{files[0]} holds activations, so it takes no model, rows or options. Load such "
             "files in a call of their own, and add the lists."
@@ -104,6 +115,12 @@ def load_with_all_layers(
 
 
 # From names
+
+
+def _is_array(given: Any) -> bool:
+    """Tell whether this is states in place of names: an array or a tensor, or a list of those."""
+    parts = given if isinstance(given, list | tuple) else [given]
+    return any(getattr(part, "ndim", 0) > 1 for part in parts)
 
 
 def _as_names(argument: str, given: Names) -> list[str]:
@@ -174,10 +191,17 @@ def _load_subject(
     if model == truth.MODEL and data in truth.TOPICS:
         paths = [recorded.larger_folder() / truth.file_name(data)]
         layer = truth.READ_AT if layer is None else layer
+    inner = [recording.layer for recording in recordings if recording.layer != -1]
+    misses_last = layer == -1 and inner
     layer = -1 if layer is None else layer
-    if extraction or not paths:
+    if set(extraction) - set(LOADING_OPTIONS) or not paths:
         return _cell_for_each_part(_find_activations(model, data, layer, extraction), layer)
 
+    if misses_last:
+        raise ProbebookError(
+            f"There is no layer -1 in the recording of {model} on {data}, only layer {inner[0]}. "
+            "Ask for that, or get the last from `probebook extract`."
+        )
     for path in paths:
         if not path.exists():
             raise ProbebookError(

@@ -3,8 +3,13 @@
 import functools
 import itertools
 import os
+import pickle
+import sys
+import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import joblib
@@ -89,13 +94,15 @@ def _on_cluster(
     with client:
         if not client.nthreads():
             notify(f"Waiting for a worker to join {address}.")
+        modules = _users_modules()
         running = distributed.as_completed(loop=client.loop)
         while True:
             # Keep two tasks submitted for each thread. Workers may join or leave meanwhile.
             threads = max(sum(client.nthreads().values()), 1)
             room = max(2 * threads - running.count(), 0)
             for call in itertools.islice(calls, room):
-                running.add(client.submit(functools.partial(task, *call), pure=False))
+                pickled = _pickle_with_code(functools.partial(task, *call), modules)
+                running.add(client.submit(_call_pickled, pickled, pure=False))
             if running.is_empty():
                 return
             try:
@@ -104,3 +111,41 @@ def _on_cluster(
                 raise ProbebookError(
                     "One task killed several workers. Give them more memory."
                 ) from None
+
+
+def _users_modules() -> list[ModuleType]:
+    """List the imported modules that are not Python's, an installed package's or probebook's."""
+    found = []
+    standard_library = sysconfig.get_path("stdlib")
+    for name, module in list(sys.modules.items()):
+        about = vars(module) if isinstance(module, ModuleType) else {}
+        path = Path(about.get("__file__") or "")
+        is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+        is_pythons = path.is_relative_to(standard_library)
+        is_ours = name.partition(".")[0] in ("probebook", "probebook_app")
+        is_source = path.is_absolute() and path.suffix == ".py" and about["__name__"] == name
+        if is_source and not (is_installed or is_pythons or is_ours):
+            found.append(module)
+    return found
+
+
+def _pickle_with_code(value: Any, modules: Sequence[ModuleType]) -> bytes:
+    """Pickle a value with the code that it uses from these modules, and not only their names.
+
+    A worker that imported such a module would keep its first version, however it was edited.
+    """
+    import cloudpickle  # It comes with Dask.
+
+    registered = cloudpickle.list_registry_pickle_by_value()
+    added = [module for module in modules if module.__name__ not in registered]
+    for module in added:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(value)
+    finally:
+        for module in added:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _call_pickled(pickled: bytes) -> Any:
+    return pickle.loads(pickled)()

@@ -4,7 +4,7 @@ Stored files depend on the splits, so a seed must always give the same one.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,45 @@ TRAIN_SHARE = 0.6
 def shuffled_indices(count: int, seed: int) -> list[int]:
     """Return the numbers below `count` in random order. NumPy has frozen this random stream."""
     return np.random.RandomState(seed).permutation(count).tolist()
+
+
+def split_rows(
+    keys: Sequence[Hashable], strata: Sequence[Hashable], seed: int
+) -> NDArray[np.bool_]:
+    """Mark a random 60% of each stratum for training. Rows with one key stay on the same side."""
+    stratum_of = dict(zip(keys, strata, strict=True))
+    sizes = Counter(stratum_of.values())
+    room = {stratum: round(TRAIN_SHARE * size) for stratum, size in sizes.items()}
+    distinct = list(stratum_of)
+    is_training = {}
+    for index in shuffled_indices(len(distinct), seed):
+        key = distinct[index]
+        is_training[key] = room[stratum_of[key]] > 0
+        room[stratum_of[key]] -= 1
+    return np.array([is_training[key] for key in keys])
+
+
+def join_groups(
+    groups: Sequence[int], keys: Sequence[Hashable], links: Iterable[tuple[int, int]] = ()
+) -> NDArray[np.int64]:
+    """Merge the groups of rows that have the same key, and those of each two rows in `links`.
+
+    A merged group takes the lowest of its numbers. This is the algorithm known as union-find.
+    """
+    first_row: dict[Hashable, int] = {}
+    same_key = [(first_row.setdefault(key, row), row) for row, key in enumerate(keys)]
+    merged_into: dict[int, int] = {}
+
+    def root(number: int) -> int:
+        while number in merged_into:
+            number = merged_into[number]
+        return number
+
+    for one, other in [*same_key, *links]:
+        low, high = sorted([root(groups[one]), root(groups[other])])
+        if low != high:
+            merged_into[high] = low
+    return np.array([root(number) for number in groups], np.int64)
 
 
 def split_groups(

@@ -171,5 +171,6 @@ def test_the_program_fits_the_same_estimator(name, fitted):
 
 
 @pytest.mark.parametrize("name", program.EXPERIMENTS)
+@pytest.mark.usefixtures("earlier_split_and_scores")
 def test_the_programs_experiment_gives_the_same_numbers(name):
     assert_same(program.EXPERIMENTS[name](), EXPECTED["experiments"][name], FLOAT32)

@@ -182,6 +182,7 @@ def test_a_saved_probe_exports_as_it_did(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", program.FITS)
+@pytest.mark.usefixtures("earlier_split_and_scores")
 def test_the_fit_command_finds_the_same_direction(name, tmp_path):
     probe = pb.load_probe(program.fit(name, tmp_path))
     is_trained = name.split(".")[1] in ("ccs", "ma", "smr", "supervised")
@@ -189,6 +190,7 @@ def test_the_fit_command_finds_the_same_direction(name, tmp_path):
     assert_same(program.answers(name, probe), expected, TRAINED if is_trained else FLOAT32)
 
 
+@pytest.mark.usefixtures("earlier_split_and_scores")
 def test_the_comparison_gives_the_same_accuracies():
     assert_same(program.comparison(), EXPECTED["comparison"], FLOAT32)
 

@@ -3,6 +3,7 @@
 A command's docstring is its help text. Each imports its heavy modules only when it runs.
 """
 
+import itertools
 import math
 import sys
 from argparse import Namespace
@@ -122,7 +123,7 @@ def _cell_table(cell: "Cell", frame: "pd.DataFrame") -> str:
     if word_count_score(cell):
         heading += f". {word_count_score(cell)}"
     if cell.single:
-        frame = frame.drop(columns=["lambda", "cosine"])
+        frame = frame.drop(columns=["lambda", "cosine", "sign_free_accuracy"])
     table = frame.to_string(index=False, na_rep="", float_format="{:.4f}".format)
     return f"{heading}\n{table}"
 
@@ -136,8 +137,12 @@ def _transfer_table(frame: "pd.DataFrame", *, single: bool) -> str:
         f"{accuracy:.3f}" if math.isnan(auroc) else f"{accuracy:.3f} ({auroc:.3f})"
         for accuracy, auroc in zip(frame["accuracy"], frame["auroc"], strict=True)
     ]
-    grouped = frame.assign(text=texts).groupby(["method", "trained on", "tested on"], sort=False)
-    matrices = grouped["text"].first().unstack(sort=False).loc[frame["method"].unique()]
+    # Rows and columns are picked by name: pandas 3's unstack(sort=False) mislabels its values.
+    keys = ["method", "trained on"]
+    by_name = frame.assign(text=texts).pivot(index=keys, columns="tested on", values="text")
+    methods, files = frame["method"].unique(), frame["trained on"].unique()
+    rows = [row for row in itertools.product(methods, files) if row in by_name.index]
+    matrices = by_name.loc[rows, frame["tested on"].unique()]
     treated = "centred" if single else "normalised"
     return (
         "Transfer: accuracy (AUROC), with the sign that the training labels chose. Chance is 0.5,\n"

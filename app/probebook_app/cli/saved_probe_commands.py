@@ -54,7 +54,7 @@ def _scored_rows(arguments: Namespace) -> tuple[list[dict[str, Any]], list[str]]
     probe, about, options = _load_probe(arguments)
     if arguments.centre == "own" and not (merged_files(about) and probe._file_means):
         raise ProbebookError("--centre own is for a probe that was fitted on several files.")
-    source = _open_rows(arguments.data, about, options)
+    source = _open_rows(arguments.data, about, options).in_given_order()
     applying.check_probe_can_read(probe, source)
     # A row is a list of pairs. It has several if it has more than two answers to choose from.
     rows = [source.pairs_to_score(index, about["seed"]) for index in range(len(source.rows))]

@@ -96,6 +96,7 @@ class Recipe:
         label_map: Entries LABEL=ANSWER.
         label_names: The data set's own words for the labels 0, 1, …
         right, wrong: In place of answers and labels: a row's two answers, put in random order.
+        shuffled: A row's own two answers, or ready halves, are put in random order likewise.
         read_at: "letter" drops the punctuation that closes each statement.
         shadowed: Those of `ANSWER_PLACEHOLDERS` that are columns of the data.
         verbatim: A space is added before the answer whatever is there, as in the earliest files.
@@ -123,6 +124,7 @@ class Recipe:
     messages: str = ""
     legacy_chats: bool = False
     legacy_accents: bool = False
+    shuffled: bool = False
 
     def __post_init__(self) -> None:
         """Refuse settings that do not go together."""
@@ -184,6 +186,8 @@ class Recipe:
         del about["legacy_chats"], about["legacy_accents"]  # The extractor's version says those.
         if not self.messages:
             del about["messages"]
+        if not self.shuffled:
+            del about["shuffled"]
         return about
 
     @cached_property
@@ -250,6 +254,9 @@ class Recipe:
             right_index = 0 if choices.right_first else 1
             return self._answer_pair(row, index, sets, (0, 1), right_index, choices.ending)
         truth = self._right_answer(row, sets)
+        if self.shuffled and choices.right_first:
+            sets = tuple((second, first) for first, second in sets)
+            truth = None if truth is None else 1 - truth
         if self.classes == 2:
             order = (1, 0) if self.swap else (0, 1)
             return self._answer_pair(row, index, sets, order, truth, choices.ending)
@@ -284,7 +291,7 @@ class Recipe:
     def random_choices(self, index: int, seed: int) -> RandomChoices:
         """Draw the random choices for the row at `index`. They depend on nothing in the row."""
         ending = f". {DISTRACTORS[distractor(index, seed)]}" if self.banana else ""
-        if self.classes == 2 and not self.right:
+        if self.classes == 2 and not (self.right or self.shuffled):
             return RandomChoices(ending=ending)
         # Of the generator's methods, only random() is promised to be stable across Pythons.
         rng = random.Random(f"{seed}/{index}")

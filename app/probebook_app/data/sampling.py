@@ -5,7 +5,7 @@ why the random numbers come from `RandomState`, whose stream NumPy has frozen.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from probebook.disk import digest
 from probebook.errors import ProbebookError
-from probebook.splits import TRAIN_SHARE, shuffled_indices, split_groups
+from probebook.splits import join_groups, shuffled_indices, split_groups, split_rows
 from probebook_app.data.labels import TRUTHS
+from probebook_app.data.negations import likely_negations
 from probebook_app.data.pairs import Pair
 from probebook_app.data.source import Source
 from probebook_app.data.word_counts import WordCountScore, score_word_counts
@@ -70,14 +71,18 @@ def draw(
 
 
 def split(source: Source, pairs: list[Pair], seed: int, too_long: int = 0) -> Sample:
-    """Split pairs into training and test pairs, keeping groups and duplicates together."""
+    """Split pairs into training and test pairs. Groups, duplicates and negations stay together."""
     examined = len(pairs) + too_long
-    groups = group_numbers(pairs)
-    if source.group:
-        strata = [_stratum(pair) for pair in pairs]
-        train = split_groups(groups, strata, seed, f"--group {source.group}")
+    strata = [_stratum(pair) for pair in pairs]
+    negations = likely_negations(source, pairs)
+    groups = group_numbers(pairs, negations)
+    if len(set(groups)) == 1:  # The user's groups are the statements and the negations, say.
+        negations, groups = [], group_numbers(pairs)
+    if source.group or negations:
+        name = f"--group {source.group}" if source.group else "Keeping negations together"
+        train = split_groups(groups, strata, seed, name)
         return Sample(source, seed, pairs, train, examined, too_long, groups)
-    train = _split_pairs(pairs, seed)
+    train = split_rows([pair.question for pair in pairs], strata, seed)
     has_duplicates = len(set(groups)) < len(groups)
     return Sample(
         source, seed, pairs, train, examined, too_long, groups if has_duplicates else None
@@ -153,41 +158,16 @@ def _answers_never_right(source: Source, seed: int) -> str:
     return " or ".join(repr(answer) for k, answer in enumerate(answers) if k not in picked)
 
 
-# Splits
+# Groups
 
 
-def _split_pairs(pairs: Sequence[Pair], seed: int) -> NDArray[np.bool_]:
-    """Mark a random 60% of each stratum for training. Duplicates stay on the same side."""
-    strata = {pair.question: _stratum(pair) for pair in pairs}
-    sizes = Counter(strata.values())
-    room = {stratum: round(TRAIN_SHARE * size) for stratum, size in sizes.items()}
-    questions = list(strata)
-    is_training = {}
-    for index in shuffled_indices(len(questions), seed):
-        question = questions[index]
-        is_training[question] = room[strata[question]] > 0
-        room[strata[question]] -= 1
-    return np.array([is_training[pair.question] for pair in pairs])
-
-
-def group_numbers(pairs: Sequence[Pair]) -> NDArray[np.int64]:
+def group_numbers(
+    pairs: Sequence[Pair], negations: Iterable[tuple[int, int]] = ()
+) -> NDArray[np.int64]:
     """Number the pairs, so that those which must stay on one side of a split share a number.
 
-    Those are duplicates, and rows with the same value for `--group`. The number is a hash, and so
-    the same in every file. Two groups that hold the same pair are merged, by union-find.
+    Those are duplicates, rows with the same value for `--group`, and each two indices in
+    `negations`. The number is a hash, and so the same in every file.
     """
     numbers = [int(digest(pair.group or pair.question)[:15], 16) for pair in pairs]
-    merged_into: dict[int, int] = {}
-    first_number: dict[tuple[str, ...], int] = {}
-
-    def root(number: int) -> int:
-        while number in merged_into:
-            number = merged_into[number]
-        return number
-
-    for pair, number in zip(pairs, numbers, strict=True):
-        earlier = first_number.setdefault(pair.question, number)
-        low, high = sorted([root(number), root(earlier)])
-        if low != high:
-            merged_into[high] = low
-    return np.array([root(number) for number in numbers], np.int64)
+    return join_groups(numbers, [pair.question for pair in pairs], negations)

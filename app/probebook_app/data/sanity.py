@@ -22,25 +22,16 @@ from probebook_app.data.labels import (
 from probebook_app.data.pairs import Pair
 from probebook_app.data.rows import column_names, count_rows, find_value, plain_name
 from probebook_app.data.sampling import Sample, group_numbers, split
-from probebook_app.data.source import BANANA, Source, has_column
+from probebook_app.data.source import BANANA, IMBALANCED, Source, has_column
 
 # With fewer pairs than these, a book is refused, and results get a warning.
 FEWEST_FOR_A_BOOK = 20
 ENOUGH_ROWS = 100
-# Labels are imbalanced if one of them has more than this share.
-IMBALANCED = 0.65
 
 # Up to this many different texts are a fixed set of words, and neither own answers nor subjects.
 _FEW_WORDS = 10
 _MOST_LABELS_SHOWN = 20
 _LONGEST_EXAMPLE = 160
-
-# Negations are looked for among this many rows, and noted if this share of them has one.
-_ROWS_SEARCHED = 50_000
-_MANY_NEGATED = 0.1
-_NEGATING_WORDS = {"not", "no", "never"}
-# Words that come and go with a negation, as in "Bees do not make glass."
-_AUXILIARIES = {"do", "does", "did"}
 
 
 def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
@@ -51,7 +42,6 @@ def check_pairs(source: Source, pairs: Sequence[Pair]) -> None:
         *_notes_on_balance(source, pairs),
         *_notes_on_answers(source, pairs),
         *_notes_on_subjects(source, pairs),
-        *_notes_on_negations(source, pairs),
         *_notes_on_duplicates(pairs),
     ]
     if len(pairs) < ENOUGH_ROWS:
@@ -174,7 +164,7 @@ def _notes_on_balance(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
         note += "An accuracy is easier to read with even shares"
     else:
         note += "Normalising assumes even shares"
-    if recipe.classes > 2 or recipe.right:
+    if recipe.classes > 2 or recipe.right or recipe.shuffled:
         note += ", which chance gives to more rows"
     elif smaller:
         note += f"; --pairs {2 * smaller} draws them"
@@ -215,61 +205,6 @@ def _notes_on_subjects(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
             f"rows share their {subject!r}, so a probe may be tested on one that it trained on. "
             f"--group {shlex.quote(subject)} prevents that"
         )
-
-
-def _notes_on_negations(source: Source, pairs: Sequence[Pair]) -> Iterator[str]:
-    """Note rows that look like each other's negations, unless `--group` keeps them together.
-
-    A probe that has trained on one of two such rows tends to give the other the same label.
-    """
-    recipe = source.recipe
-    has_one_text = recipe.single or (recipe.templates and not recipe.answer_columns)
-    if not has_one_text:
-        return
-    pairs = pairs[:_ROWS_SEARCHED]
-    negations = [
-        (one, other)
-        for one, other in _likely_negations(pairs)
-        if not source.group or one.group != other.group
-    ]
-    rows = {pair.row for both in negations for pair in both}
-    if not rows or len(rows) < _MANY_NEGATED * len(pairs):
-        return
-    one, other = negations[0]
-    which = "neighbouring rows" if abs(one.row - other.row) == 1 else "rows"
-    note = (
-        f"{which} look like negations of each other ({len(rows):,} rows, such as {one.row + 1} and "
-        f"{other.row + 1}). The split can part them, which misleads a probe on its test rows. "
-        "Give both the same value in a column, and name that with --group"
-    )
-    if recipe.statement:
-        note += "; or move the negations to a file of their own, for --negations"
-    yield note
-
-
-def _likely_negations(pairs: Sequence[Pair]) -> Iterator[tuple[Pair, Pair]]:
-    """Yield two rows at a time that have nearly the same words, and not the same label."""
-    words = [_plain_words(pair) for pair in pairs]
-    # Next to each other, in any language: one row is the other with a word or two added.
-    for k, (one, other) in enumerate(itertools.pairwise(pairs)):
-        shorter, longer = sorted(words[k : k + 2], key=len)
-        adds_few_words = shorter < longer and len(longer - shorter) <= 2
-        if adds_few_words and {one.label, other.label} == {0, 1}:
-            yield one, other
-    # Anywhere in the file, in English: one row is the other with a word such as "not".
-    affirmative = dict(zip(words, pairs, strict=True))
-    for pair, own_words in zip(pairs, words, strict=True):
-        plain = affirmative.get(own_words - _NEGATING_WORDS)
-        is_negated = not own_words.isdisjoint(_NEGATING_WORDS)
-        if is_negated and plain and (pair.label is None or pair.label != plain.label):
-            yield plain, pair
-
-
-def _plain_words(pair: Pair) -> frozenset[str]:
-    """Return a row's words, so that "It does not sing" and "It sings" differ only in "not"."""
-    text = re.sub(r"n['’]t\b", " not", " ".join(pair.question).casefold())
-    words = set(re.findall(r"\w+", text)) - _AUXILIARIES
-    return frozenset(word.removesuffix("s") for word in words)
 
 
 def _notes_on_duplicates(pairs: Sequence[Pair]) -> Iterator[str]:
@@ -319,6 +254,8 @@ def report_label_meanings(source: Source, pairs: Sequence[Pair]) -> None:
         return
     if recipe.right:
         notify(f"{source.name}: {recipe.right} is true and {recipe.wrong} false, in random order.")
+    elif recipe.shuffled:
+        notify(f"{source.name}: the true half keeps to one side, so the halves go in random order.")
     else:
         # A pick is a label as the data has it, and the index of the answer that it picked.
         counts = Counter(

@@ -1,13 +1,14 @@
 """Open what `--data` names, as its rows and the recipe that makes pairs of them."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from probebook.errors import EmptyText, ProbebookError
+from probebook.splits import shuffled_indices
 from probebook_app.data import reviews
 from probebook_app.data.benchmarks import BENCHMARKS
 from probebook_app.data.files import read_file
@@ -40,6 +41,10 @@ _FILE_SUFFIX = re.compile(r"\.(csv|tsv|jsonl?|parquet|xlsx)$", re.IGNORECASE)
 _NEGATIONS_RULE = "Each row of --negations must negate the same row of --data."
 # This many misplaced negations, one after another, show that the file has slipped there.
 _MISPLACED_IN_A_ROW = 5
+# Labels are imbalanced if one of them has more than this share.
+IMBALANCED = 0.65
+# So many rows, drawn at random, tell whether the truth keeps to one side.
+_ROWS_LOOKED_AT = 1000
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,10 @@ class Source:
             return []
         except ProbebookError as error:
             raise ProbebookError(f"{self.place(index)}: {error}") from None
+
+    def in_given_order(self) -> "Source":
+        """Return the source with each row's halves as it has them. Only training needs another."""
+        return replace(self, recipe=replace(self.recipe, shuffled=False))
 
     def find(self, wanted: Iterable[tuple[int, str]], seed: int) -> dict[str, Pair]:
         """Find stored pairs again, given the row index and the hash of each. The keys are hashes.
@@ -204,7 +213,41 @@ def open_source(data: str, options: DataOptions, stored: Recipe | None = None) -
     )
     source = Source(name, origin, rows, replace(recipe, shadowed=shadowed), options.group or "")
     _check_columns(source, options)
+    if stored is None and _truth_keeps_to_one_side(source):
+        return replace(source, recipe=replace(source.recipe, shuffled=True))
     return source
+
+
+def _truth_keeps_to_one_side(source: Source) -> bool:
+    """Tell whether rows that bring their own two halves need them put in random order.
+
+    Each side is centred on its own mean, which removes whatever keeps to one side. Where that is
+    the truth, no probe can find it. Where it is a word such as "Yes", the order is worth keeping,
+    unless the word is all that the labels say.
+    """
+    recipe = source.recipe
+    if recipe.classes != 2 or not recipe.answer_columns or recipe.right or recipe.whole_column:
+        return False
+    count = len(source.rows)
+    try:
+        pairs = [source.pair(k, 0) for k in shuffled_indices(count, 0)[:_ROWS_LOOKED_AT]]
+    except ProbebookError:  # It is raised again where that row is needed.
+        return False
+    labels = [pair.label for pair in pairs if pair.label is not None]
+    commoner = max(labels.count(0), labels.count(1))
+    # Fair coins would give a lead of this many standard deviations in one file of 200.
+    if (
+        commoner <= IMBALANCED * len(labels)
+        or 2 * commoner - len(labels) < 2.8 * len(labels) ** 0.5
+    ):
+        return False
+    lean: Counter[str] = Counter()
+    for pair in pairs:
+        negative, positive = (set(re.findall(r"\w+", text)) for text in pair.texts[0])
+        lean.update(positive - negative)
+        lean.subtract(negative - positive)
+    has_word_on_one_side = max(map(abs, lean.values()), default=0) > len(pairs) / 3
+    return commoner == len(labels) or not has_word_on_one_side
 
 
 def _follows_names(recipe: Recipe, stored: Recipe | None) -> bool:
@@ -258,6 +301,8 @@ def _apply_options(recipe: Recipe, options: DataOptions) -> Recipe:
         changes["read_at"] = options.read_at
     if options.statement_column:  # A probe of chats can then read plain statements.
         changes["messages"] = ""
+    if changes.get("answers", recipe.answers) != recipe.answers or options.statement_column:
+        changes["shuffled"] = False
     if options.right:  # --right and --wrong take the place of the recipe's own answers.
         changes.setdefault("answers", ())
         changes["swap"] = False

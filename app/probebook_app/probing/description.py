@@ -8,7 +8,8 @@ from typing import Any
 
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation.cells import Cell
-from probebook_app.data.sanity import ENOUGH_ROWS, FEWEST_FOR_A_BOOK, IMBALANCED
+from probebook_app.data.sanity import ENOUGH_ROWS, FEWEST_FOR_A_BOOK
+from probebook_app.data.source import IMBALANCED
 from probebook_app.loading import FROM_FILES, load_cells
 from probebook_app.probing.layers import has_layers
 

@@ -68,12 +68,6 @@ def can_read(probe: PairProbe, cell: Cell) -> bool:
 # The test
 
 
-def wilson(share: float, rows: int) -> Estimate:
-    """Return a share of this many rows, with Wilson's 95% interval."""
-    _, low, high = intervals.share(np.arange(rows) < round(share * rows))
-    return Estimate(float(share), low, high)
-
-
 def _against_chance(cell: Cell, rows: Mask, answers: Labels) -> dict[str, Any]:
     """Return the accuracy of the answers to these rows, with its interval and Fisher's p."""
     y = cell.y[rows]
@@ -155,7 +149,7 @@ def _score_word_counts(cell: Cell) -> list[dict[str, Any]]:
     stored = stored_word_counts(cell.activations)
     if not stored:
         return []
-    accuracy = wilson(stored["accuracy"], stored["test_rows"])
+    accuracy = intervals.wilson(stored["accuracy"], stored["test_rows"])
     return [{"reader": WORD_COUNTS, "rows": stored["test_rows"]} | accuracy._asdict()]
 
 

@@ -6,6 +6,7 @@ its own training rows, without their labels; single statements are only centred.
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
@@ -35,6 +36,7 @@ def table(results: Sequence[Result]) -> pd.DataFrame:
             "accuracy": result.signed_accuracy.value,
             "cosine": result.cosine,
             "auroc": result.auroc,
+            "sign_free_accuracy": np.nan if result.target.single else result.accuracy.value,
             "test rows": result.test.sum(),
         }
         for result in results

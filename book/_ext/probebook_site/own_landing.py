@@ -11,7 +11,7 @@ from nbformat import NotebookNode
 from probebook_app.book.chapters import RESULT
 from probebook_app.book.parameters import LAYERS
 from probebook_app.chapter import markup
-from probebook_app.data.sanity import IMBALANCED
+from probebook_app.data.source import IMBALANCED
 from probebook_app.probing import scores
 from probebook_site import pages, summaries
 from probebook_site.executed import Run

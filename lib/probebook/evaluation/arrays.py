@@ -3,7 +3,6 @@
 The public `load_activations` and `compare` are here.
 """
 
-import math
 import re
 import zipfile
 from collections.abc import Collection, Mapping, Sequence
@@ -13,21 +12,31 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.stats import fisher_exact
 
 from probebook.errors import ProbebookError, first_line, notify
-from probebook.evaluation.cells import Cell, Mask, check_layer, check_same_model, check_seed
+from probebook.evaluation.cells import (
+    Cell,
+    Mask,
+    check_layer,
+    check_same_model,
+    check_seed,
+    state_keys,
+)
 from probebook.evaluation.comparison import Methods, Result, train_and_score
 from probebook.probes import custom
 from probebook.probes.baselines import BASELINES, as_states
-from probebook.probes.inputs import Labels, as_answer_order, as_labels
+from probebook.probes.inputs import Floats, Labels, as_answer_order, as_labels
 from probebook.probes.protocol import Protocol, listed_methods
-from probebook.splits import TRAIN_SHARE, UNLABELLED, split_groups
+from probebook.splits import UNLABELLED, join_groups, split_groups, split_rows
 from probebook.store.activations import Activations
 
 _NPZ_ARRAYS = ("X", "y", "train", "answer_order", "groups")
-# The names under which users are likely to have saved what we call y.
-_LABEL_NAMES = re.compile(r"ys?|y_.*|.*(label|target|truth).*|class(es)?|gold", re.IGNORECASE)
+# The names under which users are likely to have saved these. Left unread, they change the result.
+_LIKELY_NAMES = {
+    "y": r"ys?|y_.*|.*(label|target|truth).*|class(es)?|gold",
+    "train": r"(is_|in_)?(train|training|test)(_mask|_idx|_indices)?|splits?",
+    "groups": r"groups?(_ids?)?",
+}
 
 
 class PairArrays(NamedTuple):
@@ -54,7 +63,10 @@ def load_activations(path: str | Path, *, part: str | None = None, layer: int = 
     """
     cell = read_cell(Path(path), part, layer, alone=True)
     X = cell.X[:, 0, 0] if cell.single else cell.X
-    return PairArrays(X, cell.y, cell.train, cell.model_answers(calibrated=True))
+    # A cell's own arrays are read-only.
+    return PairArrays(
+        X.copy(), cell.y.copy(), cell.train.copy(), cell.model_answers(calibrated=True)
+    )
 
 
 def compare(
@@ -77,17 +89,19 @@ def compare(
         y: 1 where the positive statement is true, 0 where it is false, and −1 where unknown.
             Without labels, the methods that need them are left out.
         methods: More estimators of pairs, or losses for a `LossProbe`, by name. They are cloned.
-        train: Booleans that mark the training pairs. By default the first 60%.
-        groups: Rows that share a value here stay on one side. About 60% train, drawn at random.
+        train: Booleans that mark the training pairs. By default 60% of each label train, always
+            by the same random draw, and identical rows stay on one side.
+        groups: Rows that share a value here stay on one side too.
         answer_order: Which answer ends each half, `(n, 2)`, to centre the halves by answer.
         baselines: Add mass-mean, LDA and logistic regression.
         epochs: The length of training, also for your probes that leave it at its default.
         seed: Seeds the probes, also yours where `random_state` is None.
 
     Returns:
-        A row for each `method`, with its `lambda`, its `accuracy` on the test rows, its mean
-        `cosine` to twenty CCS probes, and its `auroc`. On pairs the accuracy is the paper's
-        max(a, 1 − a). The AUROC's sign is the training labels'. What does not apply is NaN.
+        A row for each `method`, with its `lambda`, its `accuracy` and `auroc` on the test rows, and
+        its mean `cosine` to twenty CCS probes. The training labels give each probe its sign.
+        `sign_free_accuracy` is the paper's max(a, 1 − a), for pairs. It lets the test labels choose
+        the sign, so even noise scores above 0.5. What does not apply is NaN.
     """
     if not isinstance(methods or {}, Mapping):
         raise ProbebookError('methods must map names to estimators, as in {"Mine": mine}.')
@@ -130,9 +144,10 @@ def compare_table(results: Sequence[Result]) -> pd.DataFrame:
         {
             "method": result.method,
             "lambda": result.predictions.lam,
-            "accuracy": result.accuracy.value,
+            "accuracy": result.signed_accuracy.value,
             "cosine": result.cosine,
             "auroc": result.auroc,
+            "sign_free_accuracy": np.nan if result.target.single else result.accuracy.value,
         }
         for result in results
     )
@@ -186,9 +201,13 @@ def read_cell(path: Path, part: str | None, layer: int, *, alone: bool = False) 
     arrays, unread = _read_npz(path)
     if "X" not in arrays:
         raise ProbebookError(f"{path} must hold an array X, but holds {[*arrays, *unread]}.")
-    likely_labels = [name for name in unread if _LABEL_NAMES.fullmatch(name)]
-    if likely_labels and "y" not in arrays:
-        raise ProbebookError(f"{path} holds {likely_labels[0]!r} but no y. Call the labels y.")
+    for ours, pattern in _LIKELY_NAMES.items():
+        likely = [name for name in unread if re.fullmatch(pattern, name, re.IGNORECASE)]
+        if likely and ours not in arrays:
+            raise ProbebookError(
+                f"{path} holds {likely[0]!r} but no {ours}. The labels are called y, the booleans "
+                "that mark training rows train, and the groups that stay together groups."
+            )
     cell = _cell_from_arrays(path.stem, path.name, **arrays)
     if unread:
         notify(f"These arrays of {path} are not read: {', '.join(unread)}.")
@@ -251,7 +270,10 @@ def _cell_from_arrays(
     y = checked_labels(y, len(X))
     if groups is not None:
         groups = _group_numbers(groups, len(X))
-    train = _checked_split(train, y, groups)
+    if train is None:
+        train, groups = _split(X, y, groups)
+    else:
+        train = _checked_split(train, X, groups)
     if answer_order is not None:
         if X.shape[2] == 1:
             raise ProbebookError("answer_order is for pairs, and X holds single statements.")
@@ -282,36 +304,31 @@ def _group_numbers(groups: Any, count: int) -> Labels:
     return numbers.astype(np.int64)
 
 
-def _checked_split(train: Any, y: Labels, groups: Labels | None) -> Mask:
-    """Return the training rows: the user's, else a random choice of groups, else the first rows."""
-    if train is None and groups is not None:
-        train = split_groups(groups, y.tolist(), 0, "groups")
-    elif train is None:
-        train = np.arange(len(y)) < round(TRAIN_SHARE * len(y))
-        _check_shuffled(y, train)
+def _split(X: Floats, y: Labels, groups: Labels | None) -> tuple[Mask, Labels | None]:
+    """Split as rows of text are split. Also return the groups, in which identical rows are one."""
+    keys = state_keys(X)
+    if len(set(keys)) == 1:  # As in layer 0. A probe will say that there is nothing to learn.
+        keys = [str(row) for row in range(len(X))]
+    if groups is not None:
+        groups = join_groups(groups.tolist(), keys)
+        return split_groups(groups, y.tolist(), 0, "groups"), groups
+    if len(set(keys)) < len(keys):
+        groups = join_groups(range(len(keys)), keys)
+    return split_rows(keys, y.tolist(), 0), groups
+
+
+def _checked_split(train: Any, X: Floats, groups: Labels | None) -> Mask:
+    """Check the training rows that the user has marked."""
     train = np.asarray(train)
-    if train.dtype != bool or train.shape != y.shape:
-        raise ProbebookError(f"train must be a boolean array of the shape {y.shape}.")
+    if train.dtype != bool or train.shape != (len(X),):
+        raise ProbebookError(f"train must be a boolean array of the shape {(len(X),)}.")
     if groups is not None and np.isin(groups[train], groups[~train]).any():
         raise ProbebookError("train puts rows of one of the groups on both sides. Leave one out.")
-    return train
-
-
-def _check_shuffled(y: Labels, train: Mask) -> None:
-    """Refuse rows whose first labels differ from the rest by more than chance would give."""
-    labels, in_training = y[y >= 0], train[y >= 0]
-    if 2 * len(labels) < len(y) or in_training.all() or not in_training.any():
-        return
-    # Two of all the possible orders are sorted, so with over 200 the chance is under 1%.
-    possible_orders = math.comb(len(labels), int(labels.sum()))
-    is_sorted = np.count_nonzero(np.diff(labels)) == 1 and possible_orders > 200
-
-    first, rest = labels[in_training], labels[~in_training]
-    counts = [np.bincount(first, minlength=2), np.bincount(rest, minlength=2)]
-    is_lopsided = abs(first.mean() - rest.mean()) > 0.25 and fisher_exact(counts).pvalue < 1e-6
-    if is_sorted or is_lopsided:
-        raise ProbebookError(
-            f"The pairs are sorted by label: y is 1 in {first.mean():.0%} of the first "
-            f"{TRAIN_SHARE:.0%}, which train, and in {rest.mean():.0%} of the rest. Shuffle them, "
-            "or mark the training pairs in a boolean array called train."
+    keys = np.array(state_keys(X))
+    copies = np.isin(keys[~train], keys[train]).sum()
+    if copies:
+        notify(
+            f"Under the train that you gave, {copies:,} test rows are copies of training rows, "
+            "which flatters every score. Leave it out for a split that keeps copies together."
         )
+    return train

@@ -3,6 +3,7 @@
 The name comes from the paper's tables, which have a cell for each model and data set.
 """
 
+import hashlib
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from probebook.errors import ProbebookError
 from probebook.probes.baselines import contrasts
 from probebook.probes.estimators import PairProbe
-from probebook.probes.inputs import Floats, Labels, check_choice
+from probebook.probes.inputs import Floats, Labels, check_both_labels, check_choice
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.recorded import TITLES
 from probebook.splits import UNLABELLED
@@ -35,7 +36,7 @@ class Cell:
     """One model's states on one data set, with their labels and their split.
 
     `dataclasses.replace(cell, X=other)` gives a cell with other states for the same rows. A copy
-    keeps its test rows, even if it is given another `train`.
+    keeps its test rows, even if it is given another `train`. A cell's own arrays are read-only.
 
     Attributes:
         model: The model's name. An encoder-decoder's has its part added, as in "t5-base encoder".
@@ -85,6 +86,11 @@ class Cell:
             )
         if self.train.sum() < 2 or not self.held_out.any():
             raise ProbebookError(f"{rows} {self.noun} are too few to split into training and test.")
+        self.__setstate__(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Keep the arrays read-only, in a copy too: an edit would not reach `normalisation`."""
+        vars(self).update({name: _read_only(value) for name, value in state.items()})
 
     @classmethod
     def from_activations(
@@ -247,12 +253,12 @@ class Cell:
     @cached_property
     def by_template(self) -> Floats:
         """Each pair's normalised φ⁺ − φ⁻, or each statement's φ, as `(n, templates, d)`."""
-        return contrasts(self.normalisation(self.X))
+        return _read_only(contrasts(self.normalisation(self.X)))
 
     @cached_property
     def displacements(self) -> Floats:
         """`by_template` averaged over the templates, `(n, d)`."""
-        return self.by_template.mean(1)
+        return _read_only(self.by_template.mean(1))
 
     @property
     def mixes_answers(self) -> bool:
@@ -323,6 +329,8 @@ class Cell:
         """Fit a probe on the training rows. A label-free one takes only its sign from labels."""
         rows = self.training_rows_for(probe)
         y = self.y[rows] if probe.needs_labels() else None
+        if not probe.needs_labels():
+            check_both_labels(self.y_train)
         probe.fit(self.X[rows], y, select_rows(order, rows))
         return self.orient(probe, order)
 
@@ -332,6 +340,14 @@ class Cell:
         if not rows.any():
             return probe
         return probe.orient(self.X[rows], self.y[rows], select_rows(order, rows))
+
+
+def _read_only(value: Any) -> Any:
+    """Return an array that nobody else can write to. Any other value stays as it is."""
+    if isinstance(value, np.ndarray) and (value.flags.writeable or not value.flags.owndata):
+        value = np.array(value)
+        value.flags.writeable = False
+    return value
 
 
 def _check_mask(name: str, mask: Any, rows: int) -> None:
@@ -430,9 +446,9 @@ def was_trained_on(rows: Iterable[Iterable[Hashable]], trained_keys: Iterable[Ha
 
 
 def _row_keys(cell: Cell) -> list[list[Hashable]]:
-    """List the keys by which each row is known in other files. Bare arrays have none."""
+    """List the keys by which each row is known in other files."""
     if cell.activations is None:
-        return [[] for _ in cell.y]
+        return [[key] for key in state_keys(cell.X)]
     rows: list[list[Hashable]] = [[row_hash] for row_hash in cell.activations.hashes]
     for row, keys in enumerate(rows):
         if cell.activations.content_keys:
@@ -440,6 +456,15 @@ def _row_keys(cell: Cell) -> list[list[Hashable]]:
         if cell.groups is not None:
             keys.append(int(cell.groups[row]))
     return rows
+
+
+def state_keys(X: NDArray[Any]) -> list[str]:
+    """Return a key that identical rows of `X` share, whichever way round a pair's halves are."""
+
+    def key(half: NDArray[Any]) -> str:
+        return hashlib.sha256((half + 0.0).tobytes()).hexdigest()[:32]  # −0.0 + 0.0 is 0.0.
+
+    return ["".join(sorted(map(key, row.swapaxes(0, 1)))) for row in X]
 
 
 def select_rows(values: Labels | None, rows: Mask) -> Labels | None:

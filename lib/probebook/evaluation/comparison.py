@@ -18,8 +18,9 @@ from probebook.evaluation import intervals
 from probebook.evaluation.cells import Cell, Mask, aligned_states, shared_with_training
 from probebook.evaluation.intervals import Estimate
 from probebook.probes import custom
-from probebook.probes.baselines import BASELINES
-from probebook.probes.inputs import Floats, warn_if_one_sided
+from probebook.probes.baselines import BASELINES, Baseline
+from probebook.probes.estimators import PairProbe
+from probebook.probes.inputs import Floats, check_both_labels
 from probebook.probes.metrics import cosines
 from probebook.probes.protocol import Protocol, method_named, train_group, training_rounds
 from probebook.store.cache import Place, cached_map
@@ -72,12 +73,12 @@ class Result:
     @property
     def signed_accuracy(self) -> Estimate:
         """The accuracy with the sign that fits the training labels."""
-        return Estimate.from_resamples(self.resampled.mean(1))
+        return intervals.wilson(self.resampled[0].mean(), self.test.sum())
 
     @property
     def accuracy(self) -> Estimate:
         """The paper's max(a, 1 − a) on pairs, and the signed accuracy on single statements."""
-        return Estimate.from_resamples(self.resampled_accuracy)
+        return intervals.wilson(self.resampled_accuracy[0], self.test.sum())
 
     @property
     def resampled_accuracy(self) -> Floats:
@@ -124,9 +125,9 @@ def train_and_score(
     Returns:
         For each cell, a result for each of its methods on each cell that it is tested on.
     """
-    for cell in cells:
-        if not cell.single:  # A warning in a worker, or from a cached call, would not be seen.
-            warn_if_one_sided(cell.y_train)
+    for cell, given in zip(cells, methods, strict=True):
+        if not cell.single and any(map(_needs_even_labels, given.values())):
+            check_both_labels(cell.y_train)
     methods = [_trainable(given, cell) for given, cell in zip(methods, cells, strict=True)]
     targets = [cells if across else [cell] for cell in cells]
 
@@ -168,6 +169,13 @@ def _is_papers(method: Any) -> bool:
 
 def _estimator(method: Any) -> Any:
     return BASELINES[method] if isinstance(method, str) else method
+
+
+def _needs_even_labels(method: Any) -> bool:
+    """Tell whether this is a probe of ours that, unlike a baseline, has no threshold to move."""
+    return _is_papers(method) or (
+        isinstance(method, PairProbe) and not isinstance(method, Baseline)
+    )
 
 
 def _trainable(methods: Methods, cell: Cell) -> Methods:

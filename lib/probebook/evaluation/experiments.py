@@ -19,6 +19,9 @@ from probebook.probes.inputs import Floats, as_numbers, check_choice
 from probebook.probes.losses import SmrMean
 from probebook.probes.protocol import Protocol, listed_methods
 
+# The columns of `compare_cells` that lie from 0 to 1.
+_SHARES = ("accuracy", "signed accuracy", "auroc", "cosine")
+
 # Comparing.
 
 
@@ -60,7 +63,7 @@ def compare_cells(
 
     Returns:
         A row for each `model`, `data` and `method`. On pairs, `accuracy` is the paper's
-        max(a, 1 − a), and `low` and `high` are its 95% interval over the test rows. The `signed
+        max(a, 1 − a), and `low` and `high` are Wilson's 95% interval for it. The `signed
         accuracy` and the `auroc` take the probe's sign from the training labels. There are also
         `lambda`, `training rows`, and the `cell`'s title. What does not apply is NaN.
     """
@@ -214,6 +217,10 @@ def mean_over_cells(
         else:
             estimate, note = _over_grid(values.dropna())
             notes.append(note)
+        if column in _SHARES:
+            estimate = Estimate(*np.clip(estimate, 0 if against is None else -1, 1))
+        if against is None and column == "accuracy" and estimate.low == estimate.high:
+            estimate = _typical_interval(table[table["method"] == method], estimate)
         row = {column: scores[method].mean()}
         if against is not None:
             row["lead"] = estimate.value
@@ -270,6 +277,13 @@ def _over_rows(draws: dict[Any, Floats], rival: dict[Any, Floats] | None) -> Est
     return Estimate.from_resamples(np.mean(list(draws.values()), axis=0))
 
 
+def _typical_interval(rows: pd.DataFrame, estimate: Estimate) -> Estimate:
+    """Use the cells' own intervals where nothing varies, as when every answer is right."""
+    if not {"low", "high"} <= set(rows.columns):
+        return estimate
+    return Estimate(estimate.value, rows["low"].mean(), rows["high"].mean())
+
+
 def _over_grid(values: pd.Series) -> tuple[Estimate, str]:
     """Estimate the mean of one value for each (model, data), and say what limits the interval."""
     no_interval = Estimate(values.mean(), np.nan, np.nan)
@@ -291,4 +305,7 @@ def _over_grid(values: pd.Series) -> tuple[Estimate, str]:
         note = f"There is one model, so the interval speaks of {grid.index[0]} alone."
     if len(grid.columns) == 1:
         note = f"There is one data set, so the interval speaks of {grid.columns[0]} alone."
+    for count, noun in zip(grid.shape, ("models", "data sets"), strict=True):
+        if count == 2:
+            note = f"{note} Two {noun} are too few to speak of other {noun}.".lstrip()
     return intervals.over_grid(grid.to_numpy(np.float64)), note

@@ -133,9 +133,21 @@ def bootstrap(statistic: Callable[..., float], *columns: NDArray[Any]) -> Estima
 
 def share(flags: Any) -> Estimate:
     """Estimate the share of flags that are true, with Wilson's interval."""
-    test = scipy.stats.binomtest(int(np.sum(flags)), len(flags))
-    low, high = test.proportion_ci(method="wilson")
-    return Estimate(float(test.statistic), float(low), float(high))
+    if len(flags) == 0:
+        raise ProbebookError("A share needs at least one row.")
+    return wilson(np.mean(flags), len(flags))
+
+
+def wilson(value: float, rows: int) -> Estimate:
+    """Give a share of so many rows Wilson's interval."""
+    if rows == 0:
+        return NO_ESTIMATE
+    pull = scipy.stats.norm.ppf(0.975) ** 2 / rows
+    centre = (value + pull / 2) / (1 + pull)
+    half_width = np.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
+    low = 0 if value == 0 else centre - half_width  # Rounding would miss the ends.
+    high = 1 if value == 1 else centre + half_width
+    return Estimate(float(value), float(low), float(high))
 
 
 def over_grid(grid: Floats) -> Estimate:

@@ -23,7 +23,6 @@ from probebook.probes.inputs import (
     as_labels,
     as_numbers,
     as_pairs,
-    warn_if_one_sided,
 )
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.probes.shrinkage import solve_within_class_covariance
@@ -86,8 +85,6 @@ class Baseline(PairProbe):
         if labels.min() == labels.max():
             message = f"Every training label is {labels[0]}, and a probe needs both."
             raise ProbebookError(f"{message} {FLIP_HALF}" if are_pairs else message)
-        if are_pairs:
-            warn_if_one_sided(labels)
         answer_means = None
         if answer_order is not None:
             order = as_answer_order(answer_order, len(as_pairs(X)))

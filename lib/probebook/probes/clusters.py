@@ -8,7 +8,7 @@ from sklearn.cluster import HDBSCAN
 from sklearn.metrics import pairwise_distances, pairwise_distances_argmin
 from sklearn.utils.validation import check_is_fitted
 
-from probebook.probes.inputs import Floats, Labels, as_pairs, check_count, warn_if_one_sided
+from probebook.probes.inputs import Floats, Labels, as_pairs, check_both_labels, check_count
 from probebook.probes.normalisation import Normalisation
 
 _OUTLIER = -1  # HDBSCAN's label for a pair in no cluster.
@@ -35,7 +35,7 @@ class ClusterNormalisation(TransformerMixin, BaseEstimator):
         """Find the clusters and their statistics."""
         check_count("min_cluster_size", self.min_cluster_size)
         pairs = as_pairs(X)
-        warn_if_one_sided(y)
+        check_both_labels(y)
         # The statistics of all the pairs serve for the outliers, and for finding the clusters.
         self._normalisations = {_OUTLIER: Normalisation.of(pairs)}
         self._midpoints = self._midpoints_of(pairs)

@@ -6,7 +6,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from probebook.probes.inputs import Floats, as_pairs, warn_if_one_sided
+from probebook.probes.inputs import Floats, as_pairs, check_both_labels
 from probebook.probes.normalisation import Normalisation
 
 
@@ -21,7 +21,7 @@ class Displacements(TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each side's mean and deviation."""
         self.normalisation_ = Normalisation.of(as_pairs(X))
-        warn_if_one_sided(y)
+        check_both_labels(y, most=1)  # A classifier with a threshold copes with uneven shares.
         return self
 
     def transform(self, X: Any) -> Floats:

@@ -28,10 +28,10 @@ from probebook.probes.inputs import (
     as_answer_order,
     as_labels,
     as_pairs,
+    check_both_labels,
     check_choice,
     check_count,
     check_lambda,
-    warn_if_one_sided,
 )
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.probes.training import Probes, Trainer
@@ -42,6 +42,8 @@ _TRAINER_OPTIONS = ("epochs", "learning_rate", "random_state", "device")
 _FITTED = ("direction_", "norm_", "bias_", "classes_", "about_", "class_difference_", "slope_")
 # Fewer pairs than this, given to `orient`, say little about the layout of the training pairs.
 _MANY_PAIRS = 20
+# A probe that gets this share of them right was not spoilt by that layout.
+_CLEAR_SIGN = 0.75
 
 
 class PairProbe(ClassifierMixin, BaseEstimator):
@@ -69,7 +71,7 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         """Learn the normalisation and the direction. Without `y`, the sign is arbitrary."""
         pairs = as_pairs(X)
         labels = None if y is None else as_labels(y, len(pairs))
-        warn_if_one_sided(labels)
+        check_both_labels(labels)
         settings = self.get_params()
         check_count("restarts", settings.get("restarts", 1))
         answer_means = None
@@ -114,8 +116,8 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         """Reverse the fitted probe if it gets most of these pairs wrong. A few are enough."""
         self._choose_sign(X, y, answer_order)
         getattr(self, "about_", {}).pop("sign", None)  # A saved probe's may have been unknown.
-        if len(y) >= _MANY_PAIRS:
-            warn_if_one_sided(y)
+        if len(y) >= _MANY_PAIRS and self.score(X, y, answer_order=answer_order) < _CLEAR_SIGN:
+            check_both_labels(y)
         return self
 
     def reverse(self) -> Self:

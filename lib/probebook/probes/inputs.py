@@ -8,16 +8,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from probebook.errors import ProbebookError, first_line, notify
+from probebook.errors import NotApplicable, ProbebookError, first_line, notify
 
 Floats = NDArray[np.float64]
 Labels = NDArray[np.int64]
 
 # When this share of the pairs has one label, centring removes most of what the labels mean.
 _NEARLY_ALL = 0.9
+# A small draw from balanced pairs may be one-sided by luck. So many of one label are not.
+_BEYOND_LUCK = 15
 FLIP_HALF = (
     "Flip half of the pairs, and their labels: X[::2] = X[::2, ..., ::-1, :] and "
-    "y[::2] = 1 - y[::2], in NumPy."
+    "y[::2] = 1 - y[::2], in NumPy. `probebook extract` does so for ready pairs. If each side "
+    "always ends in one word, draw as many pairs of each label instead."
 )
 
 
@@ -61,18 +64,22 @@ def as_labels(y: Any, count: int, allowed: Collection[int] = (0, 1)) -> Labels:
     return labels.astype(np.int64)
 
 
-def warn_if_one_sided(y: Any) -> None:
-    """Warn if all the pairs, or nearly all, have the same label. The label −1 does not count."""
+def check_both_labels(y: Any, most: float = _NEARLY_ALL) -> None:
+    """Refuse pairs of which the share `most`, or more, have one label. −1 does not count."""
     if y is None:
         return
     labels = np.asarray(y.cpu() if isinstance(y, torch.Tensor) else y)
     values, counts = np.unique(labels[labels != -1], return_counts=True)
-    if counts.size and counts.max() >= _NEARLY_ALL * counts.sum():
-        notify(
-            f"Warning: {counts.max():,} of the {counts.sum():,} labelled pairs have the same "
-            f"label, {values[counts.argmax()]}. Each side is centred on its own mean, which "
-            f"removes a concept that keeps to one side, so the probe cannot learn it. {FLIP_HALF}"
-        )
+    if not counts.size or counts.max() < most * counts.sum():
+        return
+    message = (
+        f"{counts.max():,} of the {counts.sum():,} labelled pairs have the same label, "
+        f"{values[counts.argmax()]}. Each side is centred on its own mean, which removes a concept "
+        f"that keeps to one side, so the probe cannot learn it. {FLIP_HALF}"
+    )
+    if 2 * counts.max() - counts.sum() >= _BEYOND_LUCK:
+        raise NotApplicable(message)
+    notify(f"Warning: {message}")
 
 
 def as_answer_order(order: Any, count: int) -> Labels:

@@ -79,15 +79,19 @@ class Activations:
         )
 
     def select(self, part: str | None = None, layer: int = -1) -> NDArray[np.float32]:
-        """Return one layer as `(pairs, templates, 2, d)`. A negative `layer` counts stored ones."""
+        """Return one layer as `(pairs, templates, 2, d)`. `layer_number` says which."""
         part = part or self.default_part
-        index = _layer_index(self.layers, part, layer)
+        index = _layer_index(self.layers, self.provenance, part, layer)
         return self.states[part][..., index, :]
 
     def layer_number(self, part: str | None = None, layer: int = -1) -> int:
-        """Return the model's own number for the layer that `select` gives."""
-        self.select(part, layer)  # Refuses a layer that is not stored.
-        return self.layers[part or self.default_part][layer] if layer < 0 else layer
+        """Return the model's own number for a layer, and refuse one that is not stored.
+
+        The default, −1, is the last in the file. Other negative layers count from the model's last.
+        """
+        part = part or self.default_part
+        index = _layer_index(self.layers, self.provenance, part, layer)
+        return self.layers[part][index]
 
     def from_layer(self, layer: int) -> "Activations":
         """Return a copy without the layers that `select(part, layer)` does not need."""
@@ -124,11 +128,12 @@ class Activations:
     @classmethod
     def load(cls, path: Path, part: str | None = None, layer: int | None = None) -> "Activations":
         """Read an activation file as float32: all of it, or only the given layer of one part."""
-        layers = ACTIVATIONS.header(path).get("layers", {})
+        header = ACTIVATIONS.header(path)
+        layers = header.get("layers", {})
         kept: dict[str, list[int]] = {}
         if layer is not None:
             part = part or ("decoder" if "decoder" in layers else "encoder")
-            index = _layer_index(layers, part, layer)
+            index = _layer_index(layers, header, part, layer)
             kept = {name: [] for name in layers} | {part: [index]}
             layers = {part: [layers[part][index]]}
         header, tensors = ACTIVATIONS.read(path, kept)
@@ -153,7 +158,9 @@ class Activations:
         )
 
 
-def _layer_index(layers: Mapping[str, list[int]], part: str, layer: int) -> int:
+def _layer_index(
+    layers: Mapping[str, list[int]], provenance: Mapping[str, Any], part: str, layer: int
+) -> int:
     """Find a layer among those that a file holds of this part."""
     if part not in layers:
         raise ProbebookError(f"There are no {part} states, only {list(layers)}.")
@@ -163,9 +170,13 @@ def _layer_index(layers: Mapping[str, list[int]], part: str, layer: int) -> int:
             f"One layer is read at a time, so the layer must be a whole number, not {layer!r}. "
             f"The {part} has {stored}."
         )
-    if layer not in stored and not -len(stored) <= layer < 0:
+    if layer == -1:
+        return len(stored) - 1
+    last = provenance.get("depths", {}).get(part, stored[-1])
+    number = last + 1 + layer if layer < 0 else layer
+    if number not in stored:
         raise ProbebookError(f"There is no layer {layer} of the {part}, only {stored}.")
-    return len(stored) + layer if layer < 0 else stored.index(layer)
+    return stored.index(number)
 
 
 def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:

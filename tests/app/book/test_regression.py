@@ -80,6 +80,19 @@ def test_text_is_judged_by_its_words_and_numbers(now, passes):
     assert (moved({"text": "holds at 0.500, 20"}, {"text": now}) == []) == passes
 
 
+@pytest.mark.parametrize(
+    ("then", "now", "passes"),
+    [
+        ("cosine 1.000000", "cosine 0.999999", True),
+        ("cosine 1.000000", "cosine 0.999500", False),
+        ("gap 2.2e-16", "gap 8.9e-15", True),
+        ("gap 2.2e-16", "gap 1.0e-03", False),
+    ],
+)
+def test_a_printed_check_is_held_to_its_digits(then, now, passes):
+    assert (moved({"text": then}, {"text": now}) == []) == passes
+
+
 def test_each_notebook_is_a_chapter_and_matches_its_source():
     listed = chapters.all_chapters()
     assert {path.stem for path in NOTEBOOKS.glob("*.ipynb")} == {c.name for c in listed}

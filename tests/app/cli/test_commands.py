@@ -23,13 +23,14 @@ def test_pairs_prints_what_it_read(run, tmp_path):
     ]
 
 
-def test_compare_trains_on_the_first_60_percent_of_an_npz(run, planted, tmp_path):
+def test_compare_scores_an_npz_as_each_probe_does_alone(run, planted, tmp_path):
     X, y = planted(200, signal=0.5)
     np.savez(tmp_path / "a.npz", X=X, y=y)
     _, out, _ = run("compare", tmp_path / "a.npz", "--json", "--epochs", 50)
     rows = {row.pop("method"): row for row in json.loads(out)}
     assert tuple(rows) == METHODS
-    assert all(list(row) == ["lambda", "accuracy", "cosine", "auroc"] for row in rows.values())
+    assert list(rows["CCS"]) == ["lambda", "accuracy", "cosine", "auroc", "sign_free_accuracy"]
+    train = pb.load_activations(tmp_path / "a.npz").train
     assert [m for m in rows if rows[m]["lambda"] is not None] == ["MD-CCS", "MD-Acc", "MA", "SMR"]
     lam = rows["MD-Acc"]["lambda"]
     probes = {
@@ -38,15 +39,16 @@ def test_compare_trains_on_the_first_60_percent_of_an_npz(run, planted, tmp_path
         "CCS": pb.CCS(epochs=50, random_state=0),
     }
     for method, probe in probes.items():
-        predicted = probe.fit(X[:120]).predict(X[120:])
-        assert rows[method]["accuracy"] == pytest.approx(pb.sign_free_accuracy(y[120:], predicted))
+        accuracy = probe.fit(X[train], y[train]).score(X[~train], y[~train])
+        assert rows[method]["accuracy"] == pytest.approx(accuracy)
+        assert rows[method]["sign_free_accuracy"] == pytest.approx(max(accuracy, 1 - accuracy))
 
 
 def test_test_pairs_change_no_lambda_and_no_direction(run, planted, tmp_path):
     X, y = planted(signal=0.5)
     reports = []
     for _ in range(2):
-        np.savez(tmp_path / "a.npz", X=X, y=y)
+        np.savez(tmp_path / "a.npz", X=X, y=y, train=np.arange(120) < 72)
         reports.append(json.loads(run("compare", tmp_path / "a.npz", "--json", "--epochs", 9)[1]))
         X[72:], y[72:] = 5 * X[72:], np.roll(y[72:], 1)
     first, second = ([(row["lambda"], row["cosine"]) for row in rows] for rows in reports)
@@ -107,14 +109,16 @@ def test_what_a_method_prints_goes_to_standard_error(planted, tmp_path, capfd):
 
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty])
 def test_running_out_of_memory_gives_one_line(run, monkeypatch, allocate):
-    monkeypatch.setattr("probebook_app.loading.read_cell", lambda *_: allocate(2**58))
+    monkeypatch.setattr("probebook_app.loading.read_cell", lambda *_, **__: allocate(2**58))
     status, out, errors = run("compare", "a.npz")
     assert (status, out, errors.count("\n")) == (1, "", 1)
     assert "out of memory" in errors
 
 
 def test_another_runtime_error_is_not_taken_for_a_lack_of_memory(run, monkeypatch):
-    monkeypatch.setattr("probebook_app.loading.read_cell", lambda *_: torch.ones(2) @ torch.ones(3))
+    monkeypatch.setattr(
+        "probebook_app.loading.read_cell", lambda *_, **__: torch.ones(2) @ torch.ones(3)
+    )
     with pytest.raises(RuntimeError):
         run("compare", "a.npz")
 

@@ -101,7 +101,9 @@ def test_gives_the_same_pairs(read, name):
 def test_any_text_survives_any_dialect(read, seed):
     rng = random.Random(seed)
     pieces = [",", ";", "\t", "|", '"', '" ', ' "', "\n", "\\", " ", "é", "語", "{", "a", "label"]
-    lines = [[f"<{k}{''.join(rng.choices(pieces, k=8))}>" for k in "np"] + [1] for _ in range(20)]
+    lines = [
+        [f"<{k}{''.join(rng.choices(pieces, k=8))}>" for k in "np"] + [row % 2] for row in range(20)
+    ]
     dialect = {"delimiter": rng.choice(",;\t|"), "quoting": rng.choice([0, 1])}
     assert read("a.csv", table([HEADER, *lines], **dialect)) == lines
 

@@ -126,27 +126,70 @@ def test_word_counts_are_bounded_and_need_labels(saved, monkeypatch):
         ("Die Kiste {} ist rot.", "Die Kiste {} ist nicht rot.", False),
     ],
 )
-def test_negations_in_one_file_are_noted_until_they_are_grouped(
-    saved, run, caplog, plain, negated, shuffled
-):
+def test_negations_in_one_file_stay_on_one_side(saved, plain, negated, shuffled):
     rows = [
-        {"statement": text.format(k), "label": (k + half) % 2, "id": k}
+        {"statement": text.format(k), "label": (k + half) % 2, "id": k, "half": half}
         for k in range(50)
         for half, text in enumerate([plain, negated])
     ]
-
-    def notes(rows, *flags):
-        caplog.clear()
-        assert run("pairs", "--data", saved(rows), *flags)[0] == 0
-        return caplog.text
-
-    assert "negations" not in notes(rows[::2])
+    assert sample_of(saved(rows[::2])).groups is None
     if shuffled:
         np.random.default_rng(0).shuffle(rows)
-    errors = notes(rows)
-    assert "look like negations of each other (100 rows" in errors
-    assert "--group; or move the negations" in errors
-    assert "negations" not in notes(rows, "--group", "id")
+    for options in ({}, {"group": "statement"}):
+        train = sample_of(saved(rows), **options).train
+        assert len({(row["id"], side) for row, side in zip(rows, train, strict=True)}) == 50
+        assert train.sum() == 60
+    train = sample_of(saved(rows), group="half").train
+    assert len({(row["half"], side) for row, side in zip(rows, train, strict=True)}) == 2
+
+
+# Ready pairs
+
+
+def ready_pairs(labels):
+    rows = []
+    for k, label in enumerate(labels):
+        halves = [f"Town{k} is in land{k + 1}.", f"Town{k} is in land{k}."]
+        rows.append({"negative": halves[1 - label], "positive": halves[label], "label": label})
+    return rows
+
+
+@pytest.mark.parametrize("labels", [[1] * 100, [0] * 100, [1] * 85 + [0] * 15])
+@pytest.mark.parametrize(
+    "options", [{}, {"template": ("Say:",), "answers": ("{negative}", "{positive}")}]
+)
+def test_a_truth_that_keeps_to_one_side_is_put_in_random_order(saved, labels, options):
+    pairs = sample_of(saved(ready_pairs(labels)), **options).pairs
+    assert 35 < sum(pair.label for pair in pairs) < 65
+    assert all(pair.texts[0][pair.label].endswith(f"land{pair.row}.") for pair in pairs)
+    assert {pair.order for pair in pairs} == {(0, 1)}  # It must not give the label away.
+
+
+def test_other_ready_pairs_and_stored_recipes_keep_their_order(saved):
+    yes_no = [
+        {"negative": f"Is {k} big? No", "positive": f"Is {k} big? Yes", "label": int(k > 20)}
+        for k in range(100)
+    ]
+    unlabelled = [row | {"label": None} for row in ready_pairs([1] * 100)]
+    for rows in (ready_pairs([0, 1] * 50), yes_no, unlabelled):
+        texts = [pair.texts[0] for pair in sample_of(saved(rows)).pairs]
+        assert texts == [(row["negative"], row["positive"]) for row in rows]
+    earlier = Recipe().as_provenance()
+    source = open_with_stored_recipe(earlier, saved(ready_pairs([1] * 100)), DataOptions())
+    assert {pair.label for pair in source.pairs(0)} == {1}
+
+
+def test_a_probe_of_one_sided_pairs_scores_them_as_they_are_given(run, saved, tiny, tmp_path):
+    texts = [" ".join(words) for words in itertools.permutations(["the", "cat", "dog", "sat"])]
+    rows = [{"negative": f"{text} bad", "positive": f"{text} good", "label": 1} for text in texts]
+    data = ["--model", tiny("gpt2"), "--data", saved(rows)]
+    assert run("extract", *data, "--out", tmp_path / "a")[0] == 0
+    assert run("audit", tmp_path / "a", *data)[0] == 0
+    assert run("fit", tmp_path / "a", "--out", tmp_path / "p")[0] == 0
+    lines = [json.loads(line) for line in run("score", tmp_path / "p", *data)[1].splitlines()]
+    assert [(line["positive"], line["prediction"]) for line in lines] == [
+        (row["positive"], 1) for row in rows
+    ]
 
 
 # The real cause of a missing column

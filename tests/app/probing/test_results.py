@@ -44,7 +44,9 @@ def choice_in(file, probe):
 
 def test_baselines_join_the_eight_and_auroc_is_scikit_learns(planted):
     X, y = planted(signal=0.5)
-    frame = pb.compare(X, y, baselines=True, epochs=5).set_index("method")
+    frame = pb.compare(X, y, train=np.arange(120) < 72, baselines=True, epochs=5).set_index(
+        "method"
+    )
     assert (len(frame), list(frame.index[8:])) == (11, BASELINES)
     for name, probe in {"PCA": pb.DisplacementPCA(), "Mass-mean": pb.MassMean()}.items():
         margins = probe.fit(X[:72], y[:72]).decision_function(X[72:])
@@ -55,7 +57,9 @@ def test_single_statements_get_the_baselines_and_any_classifier(planted):
     X, y = planted(signal=1)
     A, ridge = X[:, 1], RidgeClassifier()
     y[72:] = 1 - y[72:]  # An accuracy below chance must show.
-    frame = pb.compare(A, y, methods={"Ridge": ridge}).set_index("method")
+    frame = pb.compare(A, y, train=np.arange(120) < 72, methods={"Ridge": ridge}).set_index(
+        "method"
+    )
     assert list(frame.index) == [*BASELINES, "Ridge"]
     assert frame["accuracy"]["Ridge"] == ridge.fit(A[:72], y[:72]).score(A[72:], y[72:]) < 0.4
     with pytest.raises(pb.ProbebookError, match="--negations"):

@@ -114,7 +114,7 @@ def test_only_what_is_asked_and_not_yet_stored_is_trained(cells, monkeypatch):
     pb.compare_cells(cells[1], ["Random"], epochs=2)
     monkeypatch.delattr(torch.autograd, "grad")  # Nothing can train by gradient any more.
     assert list(pb.compare_cells(cells[0], ["MA", "CCS"], epochs=2)["method"]) == ["MA", "CCS"]
-    assert len(pb.compare(cells[0].X, cells[0].y, epochs=2)) == 8
+    assert len(pb.compare(cells[0].X, cells[0].y, train=cells[0].train, epochs=2)) == 8
     assert len(pb.compare_cells(cells[1], ["CCS", "MD-CCS", "MD-Acc", "PCA"], epochs=2)) == 4
     with pytest.raises(AttributeError, match="grad"):
         pb.compare_cells(cells[1], ["MA"], epochs=2)
@@ -198,6 +198,44 @@ def test_a_lambda_trains_on_dask_as_it_does_here(cells):
         there = pb.compare_cells(cells, methods, epochs=5, scheduler=cluster.scheduler_address)
         assert cluster.scheduler.n_tasks == 4
     pd.testing.assert_frame_equal(there, pb.compare_cells(cells, methods, epochs=5))
+
+
+def test_dask_workers_train_a_users_loss_as_it_is_now(cells, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_loss.py").write_text(
+        "import my_sign\ndef loss(n, p):\n    return my_sign.SIGN * (n * p).mean(-1)\n"
+    )
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    found = []
+    with distributed.LocalCluster(n_workers=1, **settings) as cluster:
+        for sign in ("1", "-1"):
+            (tmp_path / "my_sign.py").write_text(f"SIGN = {sign}")
+            importlib.reload(importlib.import_module("my_sign"))
+            methods = {"Mine": importlib.import_module("my_loss").loss}
+            there, here = (
+                pb.compare_cells(cells[0], methods, epochs=50, arrays=True, scheduler=address)
+                for address in (cluster.scheduler_address, None)
+            )
+            found.append(there["probe"][0].direction_)
+            np.testing.assert_allclose(found[-1], here["directions"][0][0], atol=1e-4)
+    assert abs(found[0] @ found[1]) < 0.9
+
+
+def test_a_negative_layer_counts_from_the_models_last():
+    names = "SmolLM2-1.7B-Instruct", "cities"
+    (cell,) = pb.load_cells(*names, layer=-11, device="cpu")  # It has the layers 0 to 24.
+    assert cell.layer == 14
+    np.testing.assert_array_equal(cell.X, pb.load_cells(*names, layer=14)[0].X)
+    for model, data, layer in [(*names, -2), ("SmolLM2-360M-Instruct", "rte", -1)]:
+        with pytest.raises(pb.ProbebookError, match="There is no layer"):
+            pb.load_cells(model, data, layer=layer)
+
+
+@pytest.mark.parametrize("states", [np.ones((9, 2, 3)), torch.ones(9, 2, 3), np.ones(9)])
+def test_an_array_is_no_name(states):
+    with pytest.raises(pb.ProbebookError, match="names"):
+        pb.load_cells(states)
 
 
 def published(name):

@@ -1,5 +1,8 @@
 """Intervals over test pairs and over cells, against independent computations."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,7 +72,7 @@ def test_the_bootstrap_agrees_with_scipys():
 
 def test_the_signed_accuracy_cannot_peek_at_test_labels(cell):
     betrayed = cell(signal=3)
-    betrayed.y[~betrayed.train] ^= 1
+    betrayed = replace(betrayed, y=betrayed.y ^ ~betrayed.train)
     row = pb.compare_cells(betrayed, ["PCA"]).iloc[0]
     assert (row["accuracy"], row["signed accuracy"]) == (1, 0)
 
@@ -82,3 +85,35 @@ def test_an_estimate_lies_inside_its_interval_even_at_chance(cell, seed):
         lambda x: abs(x.mean()), np.array([-1.0, 1.0] * 5000) * np.arange(10000) % 7 - 3
     )
     assert folded.low <= folded.value <= folded.high
+
+
+@pytest.mark.parametrize("signal", [0.3, 5])
+def test_a_cells_interval_is_wilsons(cell, signal):
+    table = pb.compare_cells(cell(signal=signal), ["PCA"], arrays=True)
+    row = table.iloc[0]
+    expected = scipy.stats.binomtest(round(80 * row["accuracy"]), 80).proportion_ci(method="wilson")
+    assert (row["low"], row["high"]) == pytest.approx(tuple(expected))
+    assert pb.mean_over_cells(table, over="rows")["low"].item() < row["accuracy"]
+
+
+def test_few_cells_get_a_note_and_no_accuracy_beyond_one(caplog):
+    accuracies = {"a": [0.95, 1, 0.9], "b": [0.6, 0.7, 0.5]}
+    rows = [
+        (model, data, "A", accuracies[model][data]) for model in accuracies for data in range(3)
+    ]
+    table = pd.DataFrame(rows, columns=["model", "data", "method", "accuracy"])
+    assert intervals.over_grid(np.array([*accuracies.values()])).high > 1
+    mean = pb.mean_over_cells(table).loc["A"]
+    assert 0 <= mean["low"] < mean["accuracy"] < mean["high"] == 1
+    assert "Two models are too few" in caplog.text
+
+
+def test_a_cell_cannot_change_under_its_scores(planted):
+    X, y = planted(200, templates=1)
+    made = Cell("m", "", "d", X, y, np.arange(200) < 120)
+    X[:] = 0
+    assert made.X.any()
+    for one in (made, copy.deepcopy(made)):
+        for name in ("X", "y", "train", "held_out", "displacements"):
+            with pytest.raises(ValueError, match="read-only"):
+                getattr(one, name)[0] = 0

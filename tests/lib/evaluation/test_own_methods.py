@@ -54,12 +54,13 @@ def test_each_row_is_what_the_estimator_does_alone(planted):
         "Logistic": on_differences(LogisticRegression(max_iter=2000)),
         "Clustered": make_pipeline(pb.ClusterNormalisation(), pb.MD(0.3)),
     }
-    frame = pb.compare(X, y, methods=mine, epochs=5)
-    pd.testing.assert_frame_equal(frame[:8], pb.compare(X, y, epochs=5))
+    train = np.arange(200) < 120
+    frame = pb.compare(X, y, methods=mine, train=train, epochs=5)
+    pd.testing.assert_frame_equal(frame[:8], pb.compare(X, y, train=train, epochs=5))
     rows = frame.set_index("method")
     for name, estimator in mine.items():
         predicted = clone(estimator).fit(X[:120], y[:120]).predict(X[120:])
-        assert rows["accuracy"][name] == pytest.approx(pb.sign_free_accuracy(y[120:], predicted))
+        assert rows["accuracy"][name] == pytest.approx(np.mean(y[120:] == predicted))
     assert rows.loc[list(mine), "cosine"].isna().tolist() == [False, True, False]
     assert rows["lambda"]["Clustered"] == 0.3
     assert not hasattr(mine["Mine"], "direction_")
@@ -124,7 +125,8 @@ def test_fit_saves_a_probe_that_outlives_its_file(files, run, tmp_path):
     X, y = files
     assert run("fit", "a.npz", "--method", "mine.py:Mine", "--out", "p")[0] == 0
     (tmp_path / "mine.py").unlink()
-    expected = pb.LossProbe(product, epochs=40, random_state=3).fit(X[:120], y[:120])
+    train = pb.load_activations("a.npz").train
+    expected = pb.LossProbe(product, epochs=40, random_state=3).fit(X[train], y[train])
     np.testing.assert_allclose(pb.load_probe("p").direction_, expected.direction_)
 
 

@@ -67,7 +67,7 @@ def test_bad_answers_are_refused_and_a_new_one_is_not_misread(worded):
 def test_the_commands_keep_it(worded, run, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     X, y, order = worded
-    np.savez("a.npz", X=X, y=y, answer_order=order)
+    np.savez("a.npz", X=X, y=y, answer_order=order, train=np.arange(len(y)) < 240)
 
     def pca(*flags):
         return json.loads(run("compare", "a.npz", "--json", "--epochs", 2, *flags)[1])[5][

@@ -37,41 +37,41 @@ def true_half_last(X, y):
 @pytest.mark.parametrize("estimator", OF_PAIRS, ids=name_of)
 @pytest.mark.parametrize("others", [0, 5])
 @pytest.mark.parametrize("label", [0, 1])
-def test_pairs_of_one_label_get_one_warning(estimator, others, label, planted, caplog):
+def test_pairs_of_one_label_are_refused(estimator, others, label, planted, caplog):
     X, y = planted()
     clone(estimator).fit(X, y)
     assert not caplog.text
     y[:others], y[others:] = 1 - label, label
-    clone(estimator).fit(X, torch.tensor(y))
-    (message,) = caplog.messages
-    assert f"{120 - others} of the 120" in message
-    assert "Flip half" in message
+    if others and hasattr(estimator, "steps"):  # Its classifier has a threshold to move.
+        clone(estimator).fit(X, y)
+        return
+    with pytest.raises(pb.ProbebookError, match=f"{120 - others} of the 120.*Flip half"):
+        clone(estimator).fit(X, torch.tensor(y))
 
 
-def test_the_advice_in_the_warning_works(planted, caplog):
+def test_the_advice_in_the_refusal_works(planted, caplog):
     X, y = true_half_last(*planted())
-    assert pb.MD("auto").fit(X).orient(X, y).score(X, y) < 0.7
-    assert "X[::2] = X[::2, ..., ::-1, :] and y[::2] = 1 - y[::2]" in caplog.text
-    caplog.clear()
+    with pytest.raises(pb.ProbebookError) as refusal:
+        pb.MD("auto").fit(X).orient(X, y)
+    assert "X[::2] = X[::2, ..., ::-1, :] and y[::2] = 1 - y[::2]" in str(refusal.value)
     X, y = planted()
     X, y = true_half_last(X - X.mean(0), y)
     X[::2] = X[::2, ..., ::-1, :]
     y[::2] = 1 - y[::2]
-    few = np.flatnonzero(y)[:5]
-    assert pb.MD("auto").fit(X).orient(X[few], y[few]).score(X, y) > 0.95
+    for count in (5, 50):
+        true = np.flatnonzero(y)[:count]
+        assert pb.MD("auto").fit(X).orient(X[true], y[true]).score(X, y) > 0.95
     assert not caplog.text
 
 
 @pytest.mark.parametrize("baseline", BASELINES, ids=name_of)
-def test_a_baseline_names_one_sided_pairs_but_not_uneven_statements(baseline, planted, caplog):
-    X, y = true_half_last(*planted())
+def test_a_baseline_refuses_one_label_and_learns_from_uneven_ones(baseline, planted):
     with pytest.raises(pb.ProbebookError, match="Flip half"):
-        clone(baseline).fit(X, y)
-    y[:4] = 0
-    clone(baseline).fit(X[:, 1], y)
-    assert not caplog.text
-    clone(baseline).fit(X, y)
-    assert "Flip half" in caplog.text
+        clone(baseline).fit(*true_half_last(*planted()))
+    X, y = planted(400, signal=4)
+    uneven = (y == 1) | (np.arange(400) < 40)
+    probe = clone(baseline).fit(X[uneven], y[uneven])
+    assert probe.score(X[~uneven], y[~uneven]) > 0.9
 
 
 @pytest.mark.parametrize("scale", [1e-250, 1e-6, 1e160, 1e250])
