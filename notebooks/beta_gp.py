@@ -106,7 +106,7 @@ finding(
     "two-doubts",
     "Here the judged probability is {fuzzy:.2f} for a typical capsule, whose labels disagree, and "
     "{unknown:.2f} for a typical cube, which GPP has never seen. The cube's latent variance is "
-    "**{ratio:.0f} times** the capsule's.",
+    "**{ratio:.0f} times** the capsule's. We built this example to show the idea, and it is no test.",
     fuzzy=middles.loc["capsule", "judged_probability"],
     unknown=middles.loc["cube", "judged_probability"],
     ratio=middles.loc["cube", "latent_variance"] / middles.loc["capsule", "latent_variance"],
@@ -130,11 +130,10 @@ finding(
 # | $s$, the `strength` | $s = 5$ | What one observation adds to its label's count. One label 1 gives $\text{Beta}(5.1, 0.1)$, whose mean is 0.98 |
 #
 # Counts say nothing about any other input. Gaussians can, so GPP approximates the Beta with them
-# {cite:p}`milios2018`. A
-# draw from the Beta is $x_\alpha / (x_\alpha + x_\beta)$, where each $x$ is a positive random
-# number (a Gamma variable) whose mean and variance both equal its count $c$. GPP keeps that mean
-# and variance, but takes $\log x$ to be Gaussian. Call the two logarithms $f_\alpha$ and $f_\beta$.
-# Each has the variance and mean
+# {cite:p}`milios2018`. A draw from the Beta is $x_\alpha / (x_\alpha + x_\beta)$, where each $x$ is
+# a positive random number (a Gamma variable) whose mean and variance both equal its count $c$. GPP
+# keeps that mean and variance, but takes $\log x$ to be Gaussian. Call the two logarithms
+# $f_\alpha$ and $f_\beta$. Each has the variance and mean
 #
 # $$
 # \begin{aligned}
@@ -222,12 +221,13 @@ show(
 # \end{aligned}
 # $$
 #
-# GPP treats each count as a noisy measurement of $f_\alpha(a_i)$ or $f_\beta(a_i)$, with the **target**
-# $t(c)$ and the **noise variance** $v(c)$ of {eq}`beta_gp-counts`. A large count is a high and
-# precise measurement, and the count $\varepsilon$ is a vague one at the prior's mean. Updating a Gaussian process on such measurements is
-# called regression, and has an exact formula. Let $K$ hold the kernel between every two
-# observations, and $k_a$ that between each of them and a query $a$. For $j = \alpha$ and
-# $j = \beta$, add the noise to $K$ and subtract the prior mean from the targets:
+# GPP treats each count as a noisy measurement of $f_\alpha(a_i)$ or $f_\beta(a_i)$, with the
+# **target** $t(c)$ and the **noise variance** $v(c)$ of {eq}`beta_gp-counts`. A large count is a
+# high and precise measurement, and the count $\varepsilon$ is a vague one at the prior's mean.
+# Updating a Gaussian process on such measurements is called regression, and has an exact formula.
+# Let $K$ hold the kernel between every two observations, and $k_a$ that between each of them and a
+# query $a$. For $j = \alpha$ and $j = \beta$, add the noise to $K$ and subtract the prior mean from
+# the targets:
 #
 # $$
 # \begin{aligned}
@@ -302,8 +302,7 @@ for sign, c in ((+1, eps + strength * y), (-1, eps + strength * (1 - y))):
 # $$ (beta_gp-episteme)
 #
 # Both are in **nats**, the unit of entropy with natural logarithms. A fair coin has 0.69, the most
-# that alea can be. SciPy's `expit` is the sigmoid,
-# and `entr(g)` is $-g \log g$.
+# that alea can be. SciPy's `expit` is the sigmoid, and `entr(g)` is $-g \log g$.
 
 # %%
 z = np.linspace(-8, 8, 801)  # A mean over f is a weighted sum over this grid.
@@ -424,9 +423,9 @@ finding(
 # %% [markdown]
 # ## Fuzzy is not the same as unknown
 #
-# The opening figure used the latent variance. Do alea and episteme tell the same two doubts apart? Put
-# invented observations along a line in the plane: label 0 on the left, 1 on the right, and both in the
-# middle. Then ask about the query A, in the mixture, and about B, far from everything.
+# The opening figure used the latent variance. Do alea and episteme tell the same two doubts apart?
+# Put invented observations along a line in the plane: label 0 on the left, 1 on the right, and both
+# in the middle. Then ask about the query A, in the mixture, and about B, far from everything.
 
 # %%
 along = np.linspace(-1, 3.5, 19)

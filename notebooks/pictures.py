@@ -110,17 +110,17 @@ def short_name(row: int) -> str:
 
 # %% tags=["summary", "hide-input"]
 with plots.styled():
-    figure, axes = plots.panels(1, len(sheets), height=7.8)
+    figure, axes = plots.panels(1, len(sheets), height=8.4)
     for panel, (title, rows) in zip(axes, sheets.items(), strict=True):
         for place, row in enumerate(rows):
             panel.imshow(thumbnail(row), extent=(place + 0.04, place + 0.96, 0, 0.92))
-            numbers = f"p {p[row]:.2f}, v {variance[row]:.2f}"
+            numbers = f"p {p[row]:.2f}\nv {variance[row]:.2f}"
             panel.text(place + 0.5, -0.04, numbers, ha="center", va="top", size=9)
-            style = {"ha": "center", "va": "top", "size": 8, "color": plots.GREY}
-            panel.text(place + 0.5, -0.2, short_name(row), **style)
+            style = {"ha": "center", "va": "top", "size": 7.5, "color": plots.GREY}
+            panel.text(place + 0.5, -0.36, short_name(row), **style)
         if rows.empty:
             panel.text(3, 0.4, "No query falls on this side of 0.5.", ha="center")
-        panel.set(xlim=(0, 6), ylim=(-0.5, 0.94), aspect="equal", title=title.capitalize())
+        panel.set(xlim=(0, 6), ylim=(-0.66, 0.94), aspect="equal", title=title.capitalize())
         panel.set_axis_off()
 on_sheets = [scores.loc[rows].assign(sheet=title) for title, rows in sheets.items()]
 show(

@@ -61,11 +61,11 @@ show(
 )
 
 # %% [markdown]
-# Call five of the ten hues warm, and half of the sizes large. Three small convolutional networks, the usual kind for pictures, of
-# one design were trained to classify the scenes. **M3** had to say which surfaces are warm, **M2**
-# the object's shape and whether it is large, and **M1** all of that. (The slides call M1's task a
-# colour task. In the replication it includes geometry too.) A probe reads a network's last hidden
-# layer, an **embedding** of 64 numbers.
+# Call five of the ten hues warm, and half of the sizes large. Three small convolutional networks,
+# the usual kind for pictures, of one design were trained to classify the scenes. **M3** had to say
+# which surfaces are warm, **M2** the object's shape and whether it is large, and **M1** all of
+# that. (The slides call M1's task a colour task. In the replication it includes geometry too.) A
+# probe reads a network's last hidden layer, an **embedding** of 64 numbers.
 
 # %% tags=["hide-input"]
 table(

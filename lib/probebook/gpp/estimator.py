@@ -78,7 +78,7 @@ class GPP(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Condition the prior on these observations alone."""
-        vars(self).pop("about_", None)  # What `load_probe` said of the earlier observations.
+        self.__dict__.pop("about_", None)  # What `load_probe` said of the earlier observations.
         return self._observe(X, y, None)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:

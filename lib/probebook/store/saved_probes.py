@@ -168,7 +168,7 @@ def _means_in_header(about: Mapping[str, Any]) -> Floats:
 def _load_gpp(header: dict[str, Any], tensors: Tensors) -> GPP:
     gpp: Any = GPP(**header["settings"])._from_arrays(tensors)
     gpp.eps = tuple(gpp.eps) if isinstance(gpp.eps, list) else gpp.eps
-    gpp.about_ = header["about"]
+    gpp.about_, gpp._extractor_version = header["about"], header["extractor_version"]
     if header["columns"]:
         gpp.feature_names_in_ = np.array(header["columns"], object)
     return gpp
