@@ -2,9 +2,12 @@
 # # Contrast pairs and CCS
 #
 # Can we find where a language model keeps "true" and "false", without telling it which is which?
-# **Contrast-Consistent Search** (CCS) {cite:p}`burns2022` bets on one property of truth: of a
-# statement and its opposite, exactly one holds. It trains a **probe**, a small classifier on the
-# model's internal vectors, to respect that. In this chapter we write the whole method out.
+#
+# Give the model one question twice, with opposite answers: "Are cats mammals? No" and "Are cats
+# mammals? Yes". These are the two **halves** of a **contrast pair**. We need not know the answer to
+# know that exactly one half is true. The model turns each half into a **state**, a long vector of
+# numbers. **Contrast-Consistent Search** (CCS) {cite:p}`burns2022` looks for a direction along which
+# the two states of every pair fall on opposite sides, and bets that this direction is truth.
 
 # %% tags=["parameters"]
 model: str = "google/flan-t5-small"  # a hub name or a local folder
@@ -16,14 +19,18 @@ epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
+import textwrap
+from os.path import commonprefix
+
 import numpy as np
 import pandas as pd
 import torch
+from matplotlib.axes import Axes
 from scipy.special import expit
 
 import probebook as pb
-from probebook.evaluation import intervals
-from probebook_app.chapter import plots
+from probebook import recorded
+from probebook_app.chapter import pair_lines, plots
 from probebook_app.chapter.display import finding, show, table
 from probebook_app.chapter.needs import Needs
 from probebook_app.loading import load_texts
@@ -32,19 +39,149 @@ needs = Needs([model], [data], layer, extraction, normalise, concludes=False)
 
 # %% [markdown]
 # This part of the book recomputes *Comparing Optimization Targets for Contrast-Consistent Search*
-# {cite:p}`fry2023`, which asks what such a probe really learns. We call it "the paper".
+# {cite:p}`fry2023`, which asks what CCS really finds. We call it "the paper", and you need not have
+# read it. This chapter writes CCS out in full.
 #
-# ## From text to vectors
+# ## One pair, from text to answer
 #
-# Take a question with two possible answers, and append each answer in turn. The two statements are
-# the **halves** of a **contrast pair**, and the wording around the question is its **template**. We
-# call the halves *negative* and *positive* after their answers, such as "No" and "Yes", and not
-# after their truth. The pair's **label** is 1 if the positive half is the true one, and 0 if not.
+# The book's library, `pb`, loads states that were extracted beforehand. They come as a **cell**: one
+# model's states on one data set, split into training pairs and test pairs. We fit a probe to the
+# training pairs, and follow one test pair through it.
+
+# %%
+cell = pb.load_cells(model, data, layer=layer, **extraction)[-1].normalised_by(normalise)
+probe = cell.fit(pb.CCS(restarts=1, epochs=epochs, random_state=seed))
+print(cell)
+print("pairs, templates, halves, features:", cell.X.shape)
+
+# %% tags=["summary", "hide-input"]
+# With the default parameters we draw a recording of a larger model, whose picture is plainer.
+pictured = cell
+if (model, data, layer, extraction, normalise) == (recorded.SMALL, "reviews", -1, {}, "side"):
+    pictured = pb.load_cells(recorded.T5, "amazon_polarity")[-1]
+states = pictured.normalisation(pictured.X)
+lines = pair_lines.halves(pictured, states @ pair_lines.plane(pictured, states), 50)
+with plots.styled():
+    figure, (panel,) = plots.panels(height=4.6)
+    pair_lines.draw(panel, lines, size=70)
+    panel.set(xticks=[], yticks=[])
+    panel.set_xlabel(pair_lines.X_LABEL, size=16)
+    panel.set_ylabel(pair_lines.Y_LABEL, size=16)
+    figure.legend(loc="outside upper center", ncols=3, fontsize=16, handletextpad=0, reverse=True)
+show(
+    "pair-lines",
+    lines,
+    figure,
+    caption="Each line is one contrast pair, and joins its false half to its true one. Where the "
+    "lines point the same way, one direction tells true from false. These are the normalised states "
+    f"of the first {len(lines) // 2} test pairs of {pictured.title}, seen in two of their "
+    f"{states.shape[-1]} dimensions. Labels chose the colours and which way is right, but not the plane.",
+    alt="Contrast pairs drawn as lines in a plane, each with a cross at its false half and a dot at "
+    "its true half.",
+)
+
+# %% [markdown] tags=["summary"]
+# **The rule to remember.** A **probe** is a small classifier on states. CCS's gives the two halves
+# outputs $p^-$ and $p^+$, between 0 and 1. It is trained to make them add up to 1, as the
+# probabilities of opposites do, and to keep them away from 0.5. Its loss holds no label:
 #
-# The model reads each half alone, and we keep its **state**: the vector of $d$ features that one
-# layer holds at the last token. An encoder-decoder, such as T5, reads the text with its encoder,
-# and we keep the decoder's state at its first token. (Later chapters also use the encoder's, at the
-# last token.) This function handles both kinds of model:
+# $$
+# \underbrace{(1 - p^+ - p^-)^2}_\text{consistency}
+# + \underbrace{\min(p^+, p^-)^2}_\text{confidence}
+# $$ (contrast_pairs-loss)
+
+# %% tags=["hide-input"]
+HALVES, FEATURES = ["negative", "positive"], 24
+texts, first = load_texts(cell, data, extraction), cell.test.argmax()
+raw, normalised = cell.X[first, 0], cell.normalisation(cell.X[[first]])[0, 0]
+vectors = {"negative": raw[0], "positive": raw[1], "φ⁻": normalised[0], "φ⁺": normalised[1]}
+vectors |= {"midpoint": normalised.mean(0), "displacement": normalised[1] - normalised[0]}
+strips = pd.DataFrame(vectors)[:FEATURES].astype(float)
+pair_logits = probe.logits(cell.X[[first]])[0, 0]
+truths = ["", ""]
+if cell.labelled:
+    truths = [" (false)", " (true)"] if cell.y[first] else [" (true)", " (false)"]
+
+
+def draw_texts(panel: Axes) -> None:
+    """Write the words that the halves share, and under them the two endings."""
+    statements = texts[first].texts[0] if texts else ["(not on this machine) …"] * 2
+    shared = commonprefix(statements).rpartition(" ")[0]  # noqa: RUF071 (texts, and not paths)
+    rows = [row for line in shared.splitlines() for row in textwrap.wrap(line, 36)]
+    if len(rows) > 5:
+        rows = [*rows[:2], "…", *rows[-2:]]
+    panel.text(0, 0.97, "\n".join(rows), va="top", size=10)
+    for k, statement in enumerate(statements):
+        ending = textwrap.shorten(statement[len(shared) :], 22, placeholder="…")
+        box = {"boxstyle": "round", "facecolor": "white", "edgecolor": plots.GREY}
+        panel.text(0.02, 0.27 - 0.2 * k, f"… {ending}", bbox=box, size=10, weight="bold")
+        panel.text(1, 0.27 - 0.2 * k, f"{'−+'[k]} half{truths[k]}", ha="right", size=10)
+    panel.axis("off")
+
+
+def draw_strips(panel: Axes, rows: pd.DataFrame) -> None:
+    """Draw each column as a row of coloured squares, with its name above it."""
+    limit = np.quantile(rows.abs(), 0.95)
+    for k, name in enumerate(rows):
+        place = {"extent": (0.5, len(rows) + 0.5, -k - 0.5, -k), "aspect": "auto"}
+        panel.imshow([rows[name]], cmap="RdBu_r", vmin=-limit, vmax=limit, **place)
+        panel.text(0.5, 0.07 - k, f"{name} half" if name in HALVES else name, size=10)
+    panel.set(ylim=(0.4 - rows.shape[1], 0.5), yticks=[], xlabel="feature")
+    panel.spines["left"].set_visible(False)
+
+
+with plots.styled():
+    figure, axes = plots.panels(2, 2, height=5.2)
+    draw_texts(axes[0])
+    draw_strips(axes[1], strips[HALVES])
+    draw_strips(axes[2], strips.drop(columns=HALVES))
+    reach = np.linspace(-1, 1, 200) * max(6, 1.3 * np.abs(pair_logits).max())
+    axes[3].plot(reach, expit(reach), color=plots.GREY)
+    axes[3].plot(pair_logits, expit(pair_logits), "o", color=plots.INK)
+    for name, logit in zip(["p⁻", "p⁺"], pair_logits, strict=True):
+        beside = {"xytext": (0, -17 if logit > 0 else 10), "textcoords": "offset points"}
+        words = f"{name} = {expit(logit):.2f}"
+        axes[3].annotate(
+            words, (logit, expit(logit)), ha="left" if logit > 0 else "right", **beside
+        )
+    axes[3].set(xlabel="logit θᵀφ + b", ylabel="output p", xmargin=0.15)
+    titles = ["1. Two texts", "2. The model's two states", "3. Normalised"]
+    titles.append(f"4. The probe picks the {'−+'[pair_logits.argmax()]} half")
+    for panel, title in zip(axes, titles, strict=True):
+        panel.set_title(title, weight="bold")
+show(
+    "one-pair",
+    strips,
+    figure,
+    caption=f"The first test pair of {cell.title}, on its way through CCS. Each strip shows the "
+    f"first {len(strips)} of a state's {len(raw[0])} numbers, red above zero and blue below.",
+    alt="Four steps: a text with two endings; two strips of coloured squares for its states; four "
+    "strips for the normalised states, their midpoint and displacement; two points on a sigmoid.",
+)
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** the model is flan-t5-small, a small language model trained to follow
+# > instructions. The reviews are our own: a language model wrote their phrases, and a rule combined
+# > and labelled them. The two states look almost the same, so the displacement is faint. All that
+# > CCS answers from is in that faint strip. The opening picture shows the larger flan-t5-base on real
+# > Amazon reviews, which we chose because it is unusually plain.
+
+# %% [markdown]
+# The next four sections take those steps in turn.
+#
+# ## 1. Two texts
+#
+# Take a question with two possible answers, and append each answer in turn. The wording around the
+# question is its **template**. We call the halves **negative** (−) and **positive** (+) after their
+# answers, such as "No" and "Yes", and not after their truth. The pair's **label** is 1 if the
+# positive half is the true one, and 0 if not.
+#
+# ## 2. Two states
+#
+# The model reads each half alone, as a row of **tokens**: words, or pieces of words. We keep the $d$
+# numbers, or **features**, that one of its layers holds at the last token. Some models, such as T5,
+# have two parts: an **encoder** that reads and a **decoder** that writes. There we keep the decoder's
+# state as it is about to write.
 
 
 # %%
@@ -65,41 +202,18 @@ def read_states(name: str, texts: list[str], layer: int = -1) -> np.ndarray:
 
 
 # %% [markdown]
-# We do not call it here, because it downloads a model. To try it, run
+# We do not call this here, because it downloads a model. `pb.extract` does the same in batches.
 #
-# ```python
-# read_states("google/flan-t5-small", ["Are cats mammals? No", "Are cats mammals? Yes"])
-# ```
+# ## 3. Normalising
 #
-# The book's library, imported as `pb`, does the same in batches with `pb.extract`. Here we load
-# states that were extracted beforehand. They come as a **cell**: one model's states on one data
-# set, split into training and test pairs.
-
-# %%
-cell = pb.load_cells(model, data, layer=layer, **extraction)[-1].normalised_by(normalise)
-print(cell.summary)
-print("pairs, templates, halves, features:", cell.X.shape)
-
-# %% tags=["hide-input"]
-HALVES = ["negative", "positive"]
-texts, first = load_texts(cell, data, extraction), cell.test.argmax()
-if texts:
-    pair = pd.DataFrame({"half": HALVES, "statement": texts[first].texts[0]})
-    if cell.labelled:
-        pair["truth"] = ["false", "true"] if cell.y[first] else ["true", "false"]
-    table("example-pair", pair, f"The first test pair of {cell.data_title}.")
-
-# %% [markdown] tags=["published"]
-# A language model wrote the phrases of these reviews, and a rule put them together and labelled
-# them. Phrases recur between training and test pairs, so this set is only an example. Later
-# chapters use the paper's data sets.
-
-# %% [markdown]
-# ## A loss that needs no labels
+# Truth is not the only thing that differs within a pair. The answer word differs too, and always in
+# the same way. A probe that merely detects that word is perfectly consistent, perfectly confident
+# and useless.
 #
-# All the negative halves make one **side**, and the positive halves the other. **Normalisation**
-# gives each feature the mean 0 and the standard deviation 1 over the training pairs, separately for
-# each side. We write $\phi^-$ and $\phi^+$ for a pair's normalised states.
+# So CCS hides the word. All the negative halves make one **side**, and the positive halves the
+# other. **Normalisation** gives each feature the mean 0 and the standard deviation 1 over the
+# training pairs, on each side apart. That removes whatever a side's halves all share. For
+# comparison, we also normalise the two sides together, which leaves the word in.
 
 
 # %%
@@ -109,122 +223,145 @@ def standardise(X: np.ndarray, reference: np.ndarray) -> np.ndarray:
 
 
 phi = standardise(cell.X, cell.X_train)
+both_sides = np.concatenate([cell.X_train, cell.X_train[:, :, ::-1]])
+ways = {"Sides together": standardise(cell.X, both_sides), "Sides apart": phi}
 
 # %% [markdown]
-# The probe has the form of a logistic regression, with $d$ weights $\theta$ and a bias $b$. Its
-# **direction** is $\theta$ scaled to length 1. The probe turns each half into a **logit**
-# $\theta^\top\phi + b$, and that into an **output** between 0 and 1:
+# We write $\phi^-$ and $\phi^+$ for a pair's normalised states. Drawn as a line, the pair has a
+# **midpoint** $(\phi^+ + \phi^-)/2$, which says where the line is, and a **displacement**
+# $\phi^+ - \phi^-$, which says how long it is and where it points. Our pictures look along two
+# directions. Across is the one in which displacements are largest, their **first principal
+# component**. Up is the same for the midpoints, made perpendicular to the first.
+
+# %% tags=["hide-input"]
+views = {
+    way: pair_lines.halves(cell, states @ pair_lines.plane(cell, states), 30)
+    for way, states in ways.items()
+}
+with plots.styled():
+    figure, axes = plots.panels(2, height=4.2)
+    for panel, (way, view) in zip(axes, views.items(), strict=True):
+        pair_lines.draw(panel, view)
+        panel.set(title=way, xlabel=pair_lines.X_LABEL, ylabel=pair_lines.Y_LABEL)
+        if cell.labelled:
+            false, true = (view.loc[view["truth"] == truth, "x"].to_numpy() for truth in (0, 1))
+            panel.set_title(f"{way}:\n{(true > false).sum()} of {len(true)} lines run rightwards")
+    plots.legend(figure)
+show(
+    "before-and-after",
+    pd.concat(view.assign(normalised=way) for way, view in views.items()),
+    figure,
+    caption="The same pairs before and after each side's own mean is removed. A line runs from its "
+    f"false half to its true one. The first test pairs of {cell.title}; each panel has its own plane.",
+    alt="Two panels of contrast pairs drawn as lines, with the sides normalised together and apart.",
+)
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** on the left, the long lines show the answer word, and truth is at either
+# > end. On the right the word is gone. What is left of each line is short, but most run the same way.
+
+# %% [markdown]
+# ## 4. A probe that needs no labels
+#
+# The probe has $d$ weights $\theta$, which point in its **direction**, and a bias $b$. It turns each
+# half into one number, the **logit** $\theta^\top\phi + b$. The S-shaped **sigmoid**,
+# $1/(1 + e^{-z})$, squeezes that into an **output** between 0 and 1:
 #
 # $$
 # p^\pm = \operatorname{sigmoid}(\theta^\top\phi^\pm + b) .
-# $$
+# $$ (contrast_pairs-probe)
 #
-# If the outputs were probabilities of truth, $p^+$ and $p^-$ would add up to 1. CCS asks for that.
-# It also asks for one of the two to be small, since otherwise answering 0.5 to everything would do.
-# Its loss is the mean over the training pairs of
-#
-# $$
-# \underbrace{(1 - p^+ - p^-)^2}_\text{consistency}
-# + \underbrace{\min(p^+, p^-)^2}_\text{confidence} .
-# $$
-#
-# No label appears in it. We minimise it by gradient descent from a random start, which a **seed**
-# fixes. Each **epoch** is one step on all the training pairs.
+# This is a logistic regression, which would normally be trained on labels. CCS asks for two other
+# things. **Consistency:** if the outputs were probabilities of truth, they would add up to 1.
+# **Confidence:** one of them should be near 0, or answering 0.5 to everything would do. The loss is
+# the mean of {eq}`contrast_pairs-loss` over the training pairs.
 
 
 # %%
-def train_ccs(phi: np.ndarray, seed: int) -> tuple[np.ndarray, float, float]:
-    """Return the weights θ, the bias b and the final loss."""
+def ccs_loss(p_neg: torch.Tensor, p_pos: torch.Tensor) -> torch.Tensor:
+    consistency = (1 - p_pos - p_neg) ** 2
+    confidence = torch.minimum(p_pos, p_neg) ** 2
+    return (consistency + confidence).mean(-1)
+
+
+# %% tags=["hide-input"]
+CASES = {"sure": (0, 1), "sure of the opposite": (1, 0), "hedging": (0.5, 0.5)}
+CASES |= {"both false": (0, 0), "both true": (1, 1)}
+cases = pd.DataFrame(CASES.values(), columns=["p⁻", "p⁺"])
+cases["loss"] = [ccs_loss(*torch.tensor(pair)[:, None]).item() for pair in cases.to_numpy()]
+cases.insert(0, "the probe is", list(CASES))
+table("ccs-loss", cases, "The loss of one pair. It is zero whichever half the probe is sure of.")
+
+# %% [markdown]
+# We minimise it by gradient descent from a random start, which a **seed** fixes. Each **epoch** is
+# one step on all the training pairs.
+
+
+# %%
+def train_ccs(phi: np.ndarray, seed: int) -> tuple[np.ndarray, float]:
+    """Train on the training pairs. Return the outputs for all the pairs, and the final loss."""
     start = np.random.RandomState(seed).standard_normal(phi.shape[-1])
     theta = torch.tensor(start / np.linalg.norm(start), requires_grad=True)
     b = torch.zeros(1, requires_grad=True)
     optimiser = torch.optim.AdamW([theta, b], lr=0.01)
-    pairs = torch.tensor(phi).flatten(0, 1)  # Each template counts as a pair.
+    pairs = torch.tensor(phi[cell.train]).flatten(0, 1)  # Each template counts as a pair.
     for _ in range(epochs):
-        p_neg, p_pos = torch.sigmoid(pairs @ theta + b).T
-        loss = ((1 - p_pos - p_neg) ** 2 + torch.minimum(p_pos, p_neg) ** 2).mean()
+        loss = ccs_loss(*torch.sigmoid(pairs @ theta + b).T)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
-    return theta.detach().numpy(), b.item(), loss.item()
+    return expit(phi @ theta.detach().numpy() + b.item()), loss.item()
 
 
 # %% [markdown]
-# That is all of CCS. The library's `pb.CCS` normalises and trains in one call. By default it follows
-# the paper, which trains from ten random starts, or **restarts**, and keeps the probe with the
-# lowest loss. With one, it should match ours:
-
-# %%
-theta, b, _ = train_ccs(phi[cell.train], seed)
-logits = phi[cell.test] @ theta + b
-library = pb.CCS(restarts=1, epochs=epochs, random_state=seed).fit(cell.X_train)
-
-# %% tags=["hide-input"]
-stages = {
-    "first feature, raw": cell.X_test[..., 0],
-    "first feature, normalised": phi[cell.test][..., 0],
-    "logit, from train_ccs": logits,
-    "logit, from pb.CCS": library.logits(cell.X_test),
-    "output p": expit(logits),
-}
-steps = pd.DataFrame([(k, *v[0, 0]) for k, v in stages.items()], columns=["stage", *HALVES])
-table("example-steps", steps, "The two halves of the first test pair, at each stage of the probe.")
-
-# %% [markdown] tags=["published"]
-# The two probes agree. But they give the low output to the true half, because we have not yet
-# chosen their sign.
-
-# %% [markdown]
-# The two outputs are two opinions on one question, so CCS averages them:
-# $\bar p = \tfrac12\left(p^+ + 1 - p^-\right)$. It chooses the positive half when $\bar p$ is above
-# 0.5. But nothing in the loss says whether a high output means "true" or "false". That choice is
-# the probe's **sign**, and we take it from the training labels, if there are any.
-
-
-# %%
-def ccs_outputs(phi: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, float, bool]:
-    """Return a new probe's test outputs and answers, its loss, and whether we flipped its sign."""
-    theta, b, loss = train_ccs(phi[cell.train], seed)
-    p = expit(phi @ theta + b)
-    p_bar = (p[..., 1] + 1 - p[..., 0]).mean(axis=1) / 2  # The mean is over templates.
-    flipped = cell.labelled and ((p_bar > 0.5) == cell.y)[cell.labelled_train].mean() < 0.5
-    if flipped:
-        p, p_bar = 1 - p, 1 - p_bar
-    return p[cell.test], p_bar[cell.test] > 0.5, loss, bool(flipped)
-
-
-# %% [markdown]
-# ## Why each side is normalised apart
+# The two outputs are two opinions on one question, so CCS averages them. It picks the positive half
+# when this is above 0.5:
 #
-# Truth is not the only thing that differs within a pair. The answer word differs too, and always
-# in the same way. A probe that detects that word is perfectly consistent, perfectly confident and
-# useless. Normalising the sides apart removes whatever all the positive halves share. To see what
-# that buys, we also train with one mean and deviation for both sides, from five seeds each way.
+# $$
+# \bar p = \tfrac12\left(p^+ + 1 - p^-\right) .
+# $$ (contrast_pairs-answer)
+#
+# But nothing in the loss says whether a high output means "true" or "false". That choice is the
+# probe's **sign**. It is the one thing that we take from the training labels, if there are any.
+
 
 # %%
-both_sides = np.concatenate([cell.X_train, cell.X_train[:, :, ::-1]])
-ways = {"Sides together": standardise(cell.X, both_sides), "Sides apart": phi}
+def answer(outputs: np.ndarray) -> np.ndarray:
+    """Return True for each test pair in which the probe picks the positive half."""
+    p_bar = (outputs[..., 1] + 1 - outputs[..., 0]).mean(axis=1) / 2  # The mean is over templates.
+    picks = p_bar > 0.5
+    if cell.labelled and (picks == cell.y)[cell.labelled_train].mean() < 0.5:
+        picks = ~picks
+    return picks[cell.test]
+
+
+# %% [markdown]
+# That is all of CCS, and all that `pb.CCS` did above. By default the library follows the paper: it
+# trains from ten random starts, or **restarts**, and keeps the probe with the lowest loss.
+#
+# ## Does it find truth?
+#
+# We train from five seeds, with the sides normalised together and apart.
+
+# %%
 runs = pd.DataFrame(
-    [(way, *ccs_outputs(states, s)) for way, states in ways.items() for s in range(seed, seed + 5)],
-    columns=["normalised", "outputs", "answers", "loss", "flipped"],
+    [(way, *train_ccs(ways[way], s)) for way in ways for s in range(seed, seed + 5)],
+    columns=["normalised", "outputs", "loss"],
 ).set_index("normalised")
 
 # %% tags=["hide-input"]
 grid = np.meshgrid(*[np.linspace(0, 1, 101)] * 2)
-landscape = (1 - grid[0] - grid[1]) ** 2 + np.minimum(*grid) ** 2
-first_runs = runs.groupby("normalised", sort=False)[["outputs", "flipped"]].first()
-outputs = pd.concat(  # The loss is not symmetric, so its contours need the outputs as trained.
-    pd.DataFrame((1 - p if flipped else p)[:, 0], columns=HALVES).assign(
-        normalised=way, label=cell.y_test
-    )
-    for way, p, flipped in first_runs.itertuples()
+landscape = ccs_loss(*torch.tensor(np.array(grid))[..., None]).numpy()
+outputs = pd.concat(
+    pd.DataFrame(p[cell.test, 0], columns=HALVES).assign(normalised=way, label=cell.y_test)
+    for way, p in runs["outputs"].groupby("normalised", sort=False).first().items()
 )
 with plots.styled():
     figure, axes = plots.panels(2, height=3.7, sharex=True, sharey=True)
     for panel, (way, rows) in zip(axes, outputs.groupby("normalised", sort=False), strict=True):
-        lines = panel.contour(*grid, landscape, [0.02, 0.1, 0.25, 0.5], colors=plots.GREY)
-        lines.set_linewidth(0.6)
-        panel.clabel(lines, fontsize=9, fmt="%g")
+        contours = panel.contour(*grid, landscape, [0.02, 0.1, 0.25, 0.5], colors=plots.GREY)
+        contours.set_linewidth(0.6)
+        panel.clabel(contours, fontsize=9, fmt="%g")
         plots.scatter_by_label(panel, rows["negative"], rows["positive"], rows["label"], size=24)
         panel.set(title=way, xlabel="output p⁻ on the negative half")
     axes[0].set(ylabel="output p⁺ on the positive half", xlim=(-0.05, 1.05), ylim=(-0.05, 1.05))
@@ -241,23 +378,22 @@ show(
 )
 
 # %% [markdown]
-# A probe's **accuracy** is the share of test pairs in which it chooses the true half. Brackets in
-# this book hold a 95% interval. Here we get it by **resampling**: drawing the seeds and the test
-# pairs again, with replacement. For a baseline we also score random directions, with their signs
-# chosen in the same way.
+# A probe's **accuracy** is the share of test pairs in which it picks the true half. Brackets in this
+# book hold a 95% interval. Here it comes from **resampling**: drawing the test pairs and the seeds
+# again, with replacement. As a baseline we score twenty random directions, which also get their
+# signs from the labels.
 
 
 # %%
-def accuracy(answers: pd.Series | list[np.ndarray]) -> intervals.Estimate:
-    right = np.stack(list(answers)) == cell.y_test  # (seeds, pairs)
-    draws = zip(*map(intervals.resamples, right.shape, ["seeds", "pairs"]), strict=True)
-    return intervals.Estimate.from_resamples(np.array([right[s][:, p].mean() for s, p in draws]))
+def accuracy(answers: list[np.ndarray]) -> pb.intervals.Estimate:
+    draws = pb.intervals.resample(np.array(answers) == cell.y_test, "pairs")
+    return pb.intervals.Estimate.from_resamples(pb.intervals.over_seeds(draws))
 
 
 if cell.labelled:
-    scores = {way: accuracy(runs.loc[way, "answers"]) for way in ways}
+    scores = {way: accuracy([answer(p) for p in runs.loc[way, "outputs"]]) for way in ways}
     random_probes = [cell.fit(pb.RandomProbe(random_state=s)) for s in range(seed, seed + 20)]
-    scores["Random"] = accuracy([probe.predict(cell.X_test) for probe in random_probes])
+    scores["Random"] = accuracy([one.predict(cell.X_test) for one in random_probes])
 
 # %% tags=["hide-input"]
 loss = runs.groupby("normalised")["loss"].mean()
@@ -270,34 +406,58 @@ if cell.labelled:
     values |= {"together": scores["Sides together"], "apart": scores["Sides apart"]}
     values |= {"random": scores["Random"]}
     sentence += (
-        " The accuracy is {together:.2f} together, and {apart:.2f} apart. Twenty random directions "
+        " The accuracy is {together:.2f} together, and {apart:.2f} apart. Random directions "
         "average {random:.2f}."
     )
 finding("normalisation", sentence, **values)
 
 # %% [markdown] tags=["published"]
-# With the sides together, CCS reaches a *lower* loss and gives every review the same answer. A low
-# loss shows that the probe found some feature that flips within a pair. It does not show that the
-# feature is truth. Note too that a random direction beats guessing, once the labels have chosen its
-# sign. So that is the baseline to beat.
+# > **In the published run:** with the sides together, CCS reaches a *lower* loss, and gives every
+# > review the same answer. So a low loss shows only that the probe found something that flips within
+# > a pair. Note too that a random direction beats guessing, once labels have chosen its sign. That is
+# > the baseline to beat.
 
 # %% tags=["summary", "hide-input"]
 if cell.labelled:
     finding(
         "first-probe",
-        "For {cell}, CCS picks the true statement of a test pair with an accuracy "
-        "of {accuracy.value:.2f}, where chance is {chance:.2f}. Labels tell it only whether a high "
+        "For {cell}, CCS picks the true half of a test pair with an accuracy of "
+        "**{accuracy.value:.2f}**, where chance is {chance:.2f}. Labels tell it only whether a high "
         "output means true or false.",
         chance=cell.chance,
         cell=cell.title,
         accuracy=scores["Sides apart"],
     )
 
+# %% [markdown] tags=["published"]
+# > **In the published run:** phrases recur between the training and the test reviews, so this accuracy
+# > is only an example. Later chapters use the paper's data sets.
+
 # %% [markdown]
 # ## Limits
 #
 # This is one model on one data set. Normalisation removes only what is constant on each side. Any
-# other feature that flips within a pair remains, and can satisfy the loss as well as truth does.
+# other feature that flips within a pair remains, and can satisfy the loss as well as truth does: [the
+# answer word itself](answer_word.ipynb) if there are more than two, or [a planted
+# word](distractors.ipynb).
 #
-# **Try it.** Delete the confidence term from the loss in `train_ccs`, run the code below it again,
-# and see where the points go.
+# [The next chapter](hyperplane.ipynb) shows that CCS's answer depends on the displacement alone.
+#
+# ## Exercise
+#
+# Delete the confidence term from the loss. Does the probe now answer 0.5 to everything? Does it still
+# pick the true half? `pb.LossProbe` trains any loss, and its `predict_proba` gives the $\bar p$ of
+# {eq}`contrast_pairs-answer`.
+
+
+# %% tags=["solution"]
+def consistency_alone(p_neg: torch.Tensor, p_pos: torch.Tensor) -> torch.Tensor:
+    return ((1 - p_pos - p_neg) ** 2).mean(-1)
+
+
+mine = pb.LossProbe(consistency_alone, sigmoid=True, restarts=1, epochs=epochs, random_state=seed)
+for name, one in {"CCS": probe, "Consistency alone": cell.fit(mine)}.items():
+    sure = one.predict_proba(cell.X_test).max(axis=1).mean()
+    print(f"{name} gives the half that it picks a mean probability of {sure:.2f}.")
+    if cell.labelled:
+        print(f"Its accuracy is {one.score(cell.X_test, cell.y_test):.2f}.")

@@ -1,13 +1,13 @@
 # %% [markdown]
 # # The Midpoint-Displacement loss
 #
-# CCS [answers by a pair's displacement alone](hyperplane.ipynb), the difference between its two
-# states. So does it simply find the direction in which displacements are largest?
-# {cite:t}`fry2023` argue that it also avoids directions in which a pair's midpoint, the mean of its
-# two states, is far from zero. Their **Midpoint-Displacement** (MD) loss rewards large
-# displacements and penalises large midpoints, with a weight $\lambda$ from 0 to 1 for the
-# midpoints. We solve it exactly, and compare its direction with CCS's by their **cosine**, which is
-# 1 for the same direction and near 0 for unrelated ones.
+# Which direction does [CCS](contrast_pairs.ipynb) look for? Draw a contrast pair as a line between its
+# two states. CCS [answers by the line's **displacement** alone](hyperplane.ipynb), the step from one
+# end to the other. So it might simply seek the direction in which displacements are largest.
+#
+# {cite:t}`fry2023` argue that it wants one more thing: the lines' **midpoints** should stay near zero.
+# Their **Midpoint-Displacement** (MD) loss asks for just those two things. If they are right, it should
+# find the same direction as CCS.
 
 # %% tags=["parameters"]
 model: str = "google/flan-t5-base"  # a hub name or a local folder
@@ -29,9 +29,9 @@ from scipy.special import expit
 from sklearn.preprocessing import normalize
 
 import probebook as pb
-from probebook.evaluation import intervals
+from probebook import recorded
 from probebook.probes.inputs import check_choice
-from probebook_app.chapter import interactive, plots
+from probebook_app.chapter import interactive, pair_lines, plots
 from probebook_app.chapter.display import finding, show
 from probebook_app.chapter.needs import Needs
 
@@ -39,10 +39,11 @@ check_choice("lambda_scale", lambda_scale, ("authors", "text"))
 needs = Needs([model], [data], layer, extraction, normalise)
 
 # %% [markdown]
-# ## The paper's argument
+# ## Why midpoints matter
 #
-# CCS wants the two outputs of a pair far apart. A large displacement along its direction is not
-# enough for that. The midpoint must also lie where the sigmoid is steep.
+# CCS's loss is low when one output of a pair is near 0 and the other near 1. A large displacement is
+# not enough for that. The sigmoid is steep only near zero, and **saturates**, or flattens, on both
+# sides. A pair whose midpoint lies far out gets two nearly equal outputs, however long its line is.
 
 # %% tags=["hide-input"]
 two_pairs = pd.DataFrame({"negative": [-1.5, 2.5], "positive": [1.5, 5.5]})
@@ -71,33 +72,199 @@ show(
 )
 
 # %% [markdown]
-# So CCS should favour directions with large displacements and small midpoints. For a pair's
-# normalised states $\phi^\pm$, write $u = \phi^+ - \phi^-$ for the displacement and
-# $v = \phi^+ + \phi^-$ for twice the midpoint. Along a direction $\theta$, let $\sigma_d^2$ be the
-# mean of $(\theta^\top u)^2$ over the training pairs, and $\sigma_m^2$ the mean of
-# $(\theta^\top v)^2$. The paper's equation 6 trades one against the other:
+# ## Scoring a direction
+#
+# A pair's two normalised states are $\phi^-$ and $\phi^+$. Write $u = \phi^+ - \phi^-$ for its
+# displacement, and $v = \phi^+ + \phi^-$ for twice its midpoint. A **direction** $\theta$ is a vector of
+# length 1, and $\theta^\top u$ is the length of the shadow that $u$ casts on it. The two terms of
+# {eq}`md_loss-loss` are the mean squares of such shadows, over the $n$ training pairs:
+#
+# $$
+# \begin{aligned}
+# \sigma_d^2 &= \frac1n \sum_i (\theta^\top u_i)^2 , \\
+# \sigma_m^2 &= \frac1n \sum_i (\theta^\top v_i)^2 .
+# \end{aligned}
+# $$ (md_loss-sizes)
+#
+# Neither needs a label. Like CCS, a direction picks the positive half when $\theta^\top u > 0$. If
+# there are labels we measure its test accuracy, with whichever sign scores better, as the paper does.
+# The states come as a **cell**: one model's states on one data set.
+
+
+# %%
+def u_and_v(cell: pb.Cell, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    phi = np.concatenate(cell.normalisation(X))  # Each template counts as a pair.
+    return phi[:, 1] - phi[:, 0], phi[:, 1] + phi[:, 0]
+
+
+def right_answers(cell: pb.Cell, thetas: np.ndarray) -> np.ndarray:
+    """Return the share of templates that are right, as (test pairs, directions)."""
+    along = cell.normalisation(cell.X_test) @ thetas.T
+    right = ((along[:, :, 1] > along[:, :, 0]) == cell.y_test[:, None, None]).mean(axis=1)
+    return np.where(right.mean(axis=0) >= 0.5, right, 1 - right)
+
+
+def measure(cell: pb.Cell, thetas: np.ndarray) -> pd.DataFrame:
+    U, V = u_and_v(cell, cell.X_train)  # Their means are zero.
+    sizes = pd.DataFrame({"sigma_d": (U @ thetas.T).std(0), "sigma_m": (V @ thetas.T).std(0)})
+    if cell.labelled:
+        sizes["accuracy"] = right_answers(cell, thetas).mean(axis=0)
+    return sizes
+
+
+cell = pb.load_cells(model, data, layer=layer, **extraction)[-1].normalised_by(normalise)
+
+# %% tags=["summary", "hide-input"]
+# With the default parameters we draw the first chapter's reviews, whose picture is plainer.
+pictured = cell
+if (model, data, layer, extraction, normalise) == (recorded.T5, "boolq", -1, {}, "side"):
+    pictured = pb.load_cells(recorded.SMALL, "reviews")[-1]
+states = pictured.normalisation(pictured.X)
+plane = pair_lines.plane(pictured, states)
+pairs = pair_lines.halves(pictured, states @ plane, 30)
+places = pairs[["x", "y"]].to_numpy()
+reach = 1.05 * np.linalg.norm(places, axis=1).max()
+
+angles = np.arange(0, 180, 5)
+turns = np.column_stack([np.cos(np.radians(angles)), np.sin(np.radians(angles))])
+turning = measure(pictured, turns @ plane.T).eval("""
+    sigma_d2 = sigma_d ** 2
+    sigma_m2 = sigma_m ** 2
+    loss = (sigma_m2 - sigma_d2) / 2
+""")
+turning = turning.drop(columns=["sigma_d", "sigma_m"]).assign(angle=angles)
+CURVES = {  # Each column's panel, colour and name.
+    "sigma_d2": (1, plots.GREEN, "σ_d²"),
+    "sigma_m2": (1, plots.PURPLE, "σ_m²"),
+    "loss": (2, plots.INK, "loss"),
+    "accuracy": (3, plots.INK, "accuracy"),
+}
+CURVES = {column: curve for column, curve in CURVES.items() if column in turning}
+SMALL_PANELS = ["σ_d² and σ_m²", "loss at λ = ½", "test accuracy"][: len(CURVES) - 1]
+ARROW_HEAD = {"symbol": "arrow", "angleref": "previous", "size": [0, 14]}
+
+
+def subscripted(words: str) -> str:
+    return words.replace("_d", "<sub>d</sub>").replace("_m", "<sub>m</sub>")
+
+
+def turning_slider() -> dict:
+    """Draw the pairs, a direction that turns among them, and the halves' shadows on it."""
+    square = {"range": [-reach, reach], "constrain": "domain", "visible": False}
+    x_axis = {"title": "angle", "tickvals": [0, 90, 180], "range": [-8, 188]}
+    below = [{"title": subscripted(title), "x": x_axis} for title in SMALL_PANELS]
+    sizes = np.log10(turning[["sigma_d2", "sigma_m2"]].to_numpy())
+    below[0]["y"] = {"type": "log", "dtick": 1, "range": [sizes.min() - 0.3, sizes.max() + 0.3]}
+    figure = interactive.panels({"x": square, "y": square}, *below)
+    figure.update_layout(height=640, yaxis={"scaleanchor": "x", "domain": [0.39, 1]})
+
+    trace = interactive.trace
+    for ends in places.reshape(-1, 2, 2):
+        figure.add_trace(trace(0, *ends.T, plots.GREY, line_width=1))
+    kinds = {1: ("true", plots.ORANGE), 0: ("false", plots.BLUE), -1: ("half", plots.GREY)}
+    groups = [
+        (*kinds[truth], part[["x", "y"]].to_numpy()) for truth, part in pairs.groupby("truth")
+    ]
+    for name, colour, points in groups:
+        symbol = "x" if name == "false" else "circle"
+        figure.add_trace(trace(0, *points.T, colour, name, mode="markers", marker_symbol=symbol))
+    for column, (panel, colour, name) in CURVES.items():
+        entry = subscripted(name) if panel == 1 else ""
+        figure.add_trace(trace(panel, angles, turning[column], colour, entry))
+    if pictured.labelled:
+        figure.add_trace(trace(3, [0, 180], [pictured.chance] * 2, plots.GREY, line_dash="dot"))
+
+    steps = []
+    for turn, row in zip(turns, turning.to_dict("records"), strict=True):
+        arrow = np.outer(turn, [-reach, reach])
+        moving = [trace(0, *arrow, plots.INK, mode="lines+markers", marker=ARROW_HEAD)]
+        for _, colour, points in groups:
+            shadows = np.outer(turn, points @ turn)
+            moving.append(trace(0, *shadows, colour, mode="markers", marker_size=5, opacity=0.7))
+        readings = []
+        for column, (panel, colour, name) in CURVES.items():
+            dot = {"mode": "markers", "marker_size": 11}
+            moving.append(trace(panel, [row["angle"]], [row[column]], colour, **dot))
+            readings.append(f"{name} {row[column]:.{2 if column == 'accuracy' else 1}f}")
+        reading = f"θ at {row['angle']}°\n{', '.join(readings[:2])}\n{', '.join(readings[2:])}"
+        steps.append(interactive.Step(f"{row['angle']}°", reading, moving))
+    guide = (
+        "Slide to turn the direction θ. The small dots on the arrow are the halves' shadows. MD wants "
+        "each pair's two shadows far apart, and all the pairs near the centre. The dotted line is chance."
+    )
+    return interactive.slider(figure, "angle", steps, guide)
+
+
+lowest = turning["loss"].argmin()
+with plots.styled():
+    figure, axes = plots.panels(2, 2, height=5.8)
+    pair_lines.draw(axes[0], pairs)
+    for k, name, colour in [(0, "largest σ_d²", plots.GREEN), (lowest, "lowest loss", plots.RED)]:
+        axes[0].arrow(0, 0, *reach * turns[k], color=colour, width=reach / 70, zorder=4)
+        for panel in axes[1:]:
+            panel.axvline(angles[k], color=colour, linestyle="--", linewidth=1, label=name)
+    axes[0].set(xlabel=pair_lines.X_LABEL, ylabel=pair_lines.Y_LABEL, aspect="equal")
+    for column, (panel, colour, name) in CURVES.items():
+        axes[panel].plot(angles, turning[column], color=colour, label=name if panel == 1 else None)
+        axes[panel].set(xlabel="angle of θ, in degrees", ylabel=SMALL_PANELS[panel - 1])
+        axes[panel].set_xticks(range(0, 181, 45))
+    axes[1].set_yscale("log")
+    if pictured.labelled:
+        plots.mark_chance(axes[3], [pictured], "y")
+    axes[3].set_visible(pictured.labelled)
+    plots.legend(figure)
+show(
+    "turning",
+    turning,
+    figure,
+    caption=f"One direction θ turns in a plane through the states of {pictured.title}. At 0° it lies "
+    f"along the largest displacements, and MD's loss is lowest at {angles[lowest]}°. Each grey line is "
+    "a test pair. The two sizes and the loss come from the training pairs, and use no label.",
+    alt="Contrast pairs as lines in a plane, with a direction as an arrow. Curves give the sizes of "
+    "the displacements and the midpoints, the loss and the accuracy against the arrow's angle.",
+    slider=turning_slider(),
+)
+
+# %% [markdown] tags=["summary"]
+# **The rule to remember.** Along a direction, let $\sigma_d^2$ be the mean square size of the
+# displacements, and $\sigma_m^2$ that of twice the midpoints. MD rewards the first and penalises the
+# second, with a weight $\lambda$ from 0 to 1. This is the paper's equation 6:
 #
 # $$
 # L_\text{MD} = (\lambda - 1)\,\sigma_d^2 + \lambda\,\sigma_m^2
-# $$
-#
+# $$ (md_loss-loss)
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** the opening picture shows the first chapter's reviews. We chose them from
+# > four cells, because there the two wishes plainly differ. At 0° the arrow runs partly along the cloud
+# > of pairs, so the midpoints are large. Turned across the cloud, it has the lowest loss, and is more
+# > accurate too. That gain is not a rule. From here on we use flan-t5-base's decoder on BoolQ, a set of
+# > yes-or-no questions about short passages, and there we will see none.
+
+# %% [markdown]
 # ## An exact solution
 #
-# The authors minimise this by gradient descent. But stack the $n$ displacements as the rows of $U$,
-# and the $v$ as the rows of $V$. Then the loss is a quadratic form:
+# In a plane we can try every angle. In hundreds of dimensions we cannot, and the authors use gradient
+# descent. But there is a formula. Stack the $u_i$ as the rows of a matrix $U$, and the $v_i$ as the rows
+# of $V$. Then
 #
 # $$
-# L_\text{MD} = \theta^\top \frac{(\lambda - 1)\,U^\top U + \lambda\,V^\top V}{n}\,\theta
-# $$
+# \begin{aligned}
+# L_\text{MD} &= \theta^\top A\,\theta , \\
+# A &= \big((\lambda - 1)\,U^\top U + \lambda\,V^\top V\big) / n .
+# \end{aligned}
+# $$ (md_loss-matrix)
 #
-# Among vectors of length 1, it is least at that matrix's eigenvector with the lowest eigenvalue. At
-# $\lambda = 0$ that is the first principal component of the displacements, which we call **PCA**.
-# Here is the whole method, checked against the library's on one cell (one model on one data set):
+# An **eigenvector** of $A$ is a direction that $A$ only stretches, and does not turn:
+# $A\theta = a\theta$. The factor $a$ is its **eigenvalue**, and by {eq}`md_loss-matrix` it is also that
+# direction's loss. A symmetric matrix such as $A$ has a full set of perpendicular eigenvectors. Every
+# other direction is a mix of them, and its loss is a weighted average of their eigenvalues. So nothing
+# beats the eigenvector with the lowest eigenvalue.
+#
+# Here is the whole method, checked against the library's:
 
 # %%
-cell = pb.load_cells(model, data, layer=layer, **extraction)[-1].normalised_by(normalise)
-phi = np.concatenate(cell.normalisation(cell.X_train))  # Each template counts as a pair.
-U, V = phi[:, 1] - phi[:, 0], phi[:, 1] + phi[:, 0]
+U, V = u_and_v(cell, cell.X_train)
 UU, VV = U.T @ U, V.T @ V
 
 
@@ -109,8 +276,9 @@ def solve_md(lam: float) -> np.ndarray:
 print(f"cosine to pb.MD: {abs(solve_md(0.5) @ pb.MD(0.5).fit(cell.X_train).direction_):.6f}")
 
 # %% [markdown]
-# The idea is not ours. At $\lambda = \frac12$ this is the contrastive eigenproblem of
-# {cite:t}`schouten2025`. With one template, it is also an earlier probe called VINC
+# At $\lambda = 0$ only the displacements count, and the solution is their first principal component,
+# which we call **PCA**. The eigenvector is not our idea. At $\lambda = \frac12$ it is the contrastive
+# eigenproblem of {cite:t}`schouten2025`, and with one template also an earlier probe called VINC
 # {cite:p}`vinc2023`.
 #
 # ## Where CCS sits in the trade-off
@@ -127,17 +295,16 @@ md = np.array([solve_md(lam) for lam in in_equation])
 
 # %% [markdown]
 # CCS ends in a different direction from each random start, so we train thirty probes side by side,
-# with [the loop that we wrote before](contrast_pairs.ipynb). As in the paper, "CCS" is the one of
-# the first ten with the lowest loss. The other twenty are the **reference probes**, and a
-# direction's **cosine to CCS** is the mean of its absolute cosines with them. Ten more starts stay
+# with [the first chapter's loop](contrast_pairs.ipynb). As in the paper, "CCS" is the one of the first
+# ten with the lowest loss. The other twenty are the **reference probes**. Ten more starts stay
 # untrained, as random directions.
 
 # %%
-starts = normalize(np.random.RandomState(seed).standard_normal((40, phi.shape[-1])))
+starts = normalize(np.random.RandomState(seed).standard_normal((40, U.shape[1])))
 weights = torch.tensor(starts[:30], dtype=torch.float32, requires_grad=True)
 biases = torch.zeros(30, requires_grad=True)
 optimiser = torch.optim.AdamW([weights, biases], lr=0.01)
-halves = torch.tensor(phi, dtype=torch.float32)
+halves = torch.tensor(np.concatenate(cell.normalisation(cell.X_train)), dtype=torch.float32)
 for _ in range(epochs):
     p_neg, p_pos = torch.sigmoid(halves @ weights.T + biases).unbind(1)
     losses = ((1 - p_pos - p_neg) ** 2 + torch.minimum(p_pos, p_neg) ** 2).mean(0)
@@ -149,27 +316,17 @@ trained = normalize(weights.detach().double().numpy())
 ccs, references, random = trained[losses[:10].argmin()], trained[10:], starts[30:]
 
 # %% [markdown]
-# We measure each direction's $\sigma_d$, $\sigma_m$ and cosine to CCS. If there are labels, we also
-# measure its test accuracy, with whichever sign scores better, as the paper does.
-
+# The **cosine** of two directions is 1 if they are the same, and near 0 if they are unrelated. A
+# direction's **cosine to CCS** is its mean cosine with the reference probes, ignoring signs. We measure
+# that too.
 
 # %%
-def right_answers(theta: np.ndarray) -> np.ndarray:
-    right = ((cell.by_template[cell.test] @ theta > 0) == cell.y_test[:, None]).mean(axis=1)
-    return right if right.mean() >= 0.5 else 1 - right
-
-
-def measure(theta: np.ndarray) -> dict[str, float]:
-    row = {"sigma_d": np.std(U @ theta), "sigma_m": np.std(V @ theta)}  # The means are zero.
-    row["cosine"] = np.abs(references @ theta).mean()
-    if cell.labelled:
-        row["accuracy"] = right_answers(theta).mean()
-    return row
-
-
-directions = {"MD": md, "CCS": [ccs], "reference": references, "random": random}
-rows = [{"method": name} | measure(theta) for name in directions for theta in directions[name]]
-probes = pd.DataFrame(rows).assign(**{"lambda": pd.Series(lambdas)})
+directions = {"MD": md, "CCS": ccs[None], "reference": references, "random": random}
+probes = pd.concat(
+    measure(cell, thetas).assign(method=name, cosine=np.abs(thetas @ references.T).mean(axis=1))
+    for name, thetas in directions.items()
+).reset_index(drop=True)
+probes["lambda"] = pd.Series(lambdas)  # MD's rows come first.
 
 # %% [markdown]
 # As $\lambda$ goes from 0 to 1, MD traces the edge of what is possible: no direction has both larger
@@ -204,8 +361,9 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# The CCS probes lie below that edge, but much nearer to it than random directions do. Compared with
-# PCA, at $\lambda = 0$, they have given up most of the displacement for far smaller midpoints.
+# > **In the published run:** the CCS probes lie below that edge, but much nearer to it than random
+# > directions do. Compared with PCA, at $\lambda = 0$, they have given up most of the displacement for
+# > far smaller midpoints.
 
 # %% [markdown]
 # ## Does MD find CCS's direction?
@@ -220,9 +378,10 @@ average /= np.linalg.norm(average)
 closest = np.abs(md @ references.T).mean(axis=1).argmax()
 
 compared = {"pca": md[0], "md": md[closest], "ccs": ccs, "ceiling": average}
-cosines = {name: intervals.mean(np.abs(references @ theta)) for name, theta in compared.items()}
+cosines = {name: pb.intervals.mean(np.abs(references @ theta)) for name, theta in compared.items()}
 if cell.labelled:
-    change = intervals.mean(right_answers(md[closest]) - right_answers(md[0]))
+    before, after = right_answers(cell, md[[0, closest]]).T
+    change = pb.intervals.mean(after - before)
 
 # %% tags=["hide-input"]
 titles = {"cosine": "cosine to CCS", "accuracy": "test accuracy"}
@@ -265,9 +424,11 @@ def lambda_slider() -> dict:
         for *line, dash in lines(column):
             figure.add_trace(trace(panel, *line, line_dash=dash, showlegend=panel == len(titles)))
 
-    steps, head = [], {"symbol": "arrow", "angleref": "previous", "size": [0, 14]}
+    steps = []
     for place, tip, row in zip(x, path, of["MD"].to_dict("records"), strict=True):
-        arrow = trace(0, [0, tip[0]], [0, tip[1]], plots.BLUE, mode="lines+markers", marker=head)
+        arrow = trace(
+            0, [0, tip[0]], [0, tip[1]], plots.BLUE, mode="lines+markers", marker=ARROW_HEAD
+        )
         moving, reading = [arrow.update(line_width=3)], [f"λ = {row['lambda']:g}"]
         for panel, column in enumerate(titles, 1):
             dot = trace(panel, [place], [row[column]], plots.BLUE, mode="markers", marker_size=11)
@@ -308,45 +469,63 @@ show(
 # %% tags=["hide-input"]
 finding(
     "md-cosine",
-    "MD comes closest at λ = {lam:.3f}, with a cosine to CCS of {md:.2f}. CCS's own, for the best of "
-    "ten restarts, is {ccs:.2f}, and the average direction's is {ceiling:.2f}. The intervals are "
-    "over the reference probes.",
+    "MD comes closest at λ = {lam:.3f}, with a cosine to CCS of {md:.2f}. For comparison, the best of "
+    "ten runs of CCS has {ccs.value:.2f}, and the average direction {ceiling.value:.2f}. The interval "
+    "is over the reference probes.",
     lam=lambdas[closest],
     **{name: cosines[name] for name in ("md", "ccs", "ceiling")},
 )
 if cell.labelled:
+    verdict = "These test pairs cannot tell that from no change."
+    if change.low > 0 or change.high < 0:
+        verdict = f"So here, being more like CCS {'gains' if change.low > 0 else 'costs'} accuracy."
     finding(
         "md-accuracy",
-        "From λ = 0 to that λ, MD's test accuracy changes by {change:.3f}.",
+        "From λ = 0 to that λ, MD's test accuracy changes by {change:.3f}. {verdict}",
+        verdict=verdict,
         change=change,
     )
 
 # %% [markdown] tags=["published"]
-# With the midpoints weighted heavily, MD comes most of the way to CCS's direction, as the paper
-# says. But accuracy hardly moves while the direction swings round. PCA and CCS point in very
-# different directions, and answer the questions about equally well.
+# > **In the published run:** for flan-t5-base on BoolQ, MD comes most of the way to CCS's direction once
+# > the midpoints weigh heavily, as the paper says. Its accuracy there stays much the same while it swings
+# > round. So two directions can be nearly perpendicular, and answer about equally well.
+
+# %% [markdown]
+# The paper gives MD two names, by how $\lambda$ is chosen. **MD-CCS** takes the $\lambda$ with the highest
+# cosine to CCS, as we just did. **MD-Acc** takes the one with the best training accuracy, which needs
+# labels. [The main comparison](comparison.ipynb) tries both on more cells.
 
 # %% tags=["summary", "hide-input"]
 finding(
     "md-likeness",
-    "For {cell}, the direction of the largest displacements has a cosine to CCS of {pca:.2f}. At the "
-    "λ that brings it closest, MD has {md.value:.2f}. A fresh run of CCS itself has {ccs.value:.2f}.",
+    "The cosine of two directions is 1 if they are the same, and near 0 if they are unrelated. For "
+    "{cell}, the direction of the largest displacements has a cosine to CCS of {pca.value:.2f}. With "
+    "the λ that brings it closest, MD has **{md.value:.2f}**. Another run of CCS itself has "
+    "{ccs.value:.2f}.",
     cell=cell.title,
     **{name: cosines[name] for name in ("pca", "md", "ccs")},
 )
 
 # %% [markdown] tags=["published", "summary"]
-# So MD comes close to CCS on these states, which have one template. [With ten
-# templates](templates.ipynb), the gap is wider.
+# > **In the published run:** so MD comes close to CCS, as the paper says. These states have one template,
+# > or wording of the question. [With ten](templates.ipynb), the gap is wider.
 
 # %% [markdown]
 # ## Limits
 #
-# This is one cell, and we chose $\lambda$ by the very cosine that we report. The accuracy curve
-# looks at test pairs, so it must not be used to choose $\lambda$. [The main
-# comparison](comparison.ipynb) covers more cells. A high cosine does not show that [the sigmoid is
-# the cause](mechanism.ipynb), and the paper's gradient descent [can stop far
+# This is one cell, and we chose $\lambda$ by the very cosine that we report. The accuracy curves look at
+# test pairs, so they must not be used to choose $\lambda$. A high cosine does not show that [the sigmoid
+# is the cause](mechanism.ipynb), and the paper's gradient descent [can stop far
 # from](differences.ipynb) the exact solution.
 #
-# **Try it.** In `solve_md`, replace `VV` by `np.eye(len(VV))`, so that midpoints no longer matter.
-# What is left of MD's curve?
+# ## Exercise
+#
+# Does MD need the midpoints, or would any penalty do? Replace $V^\top V$ by the identity
+# matrix, so that every direction pays the same. Which direction do you expect now, as $\lambda$ grows?
+
+# %% tags=["solution"]
+for lam in (0.1, 0.5, 0.9):
+    _, eigenvectors = np.linalg.eigh((lam - 1) * UU + lam * np.eye(len(UU)))
+    print(f"λ = {lam}: the cosine to PCA is {abs(eigenvectors[:, 0] @ md[0]):.2f}")
+print("The identity adds the same to every eigenvalue, so the lowest eigenvector stays PCA's.")

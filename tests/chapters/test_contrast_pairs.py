@@ -34,11 +34,34 @@ def test_the_written_out_extraction_is_the_librarys(chapter, tiny, name, layer):
 def test_the_written_out_ccs_is_the_librarys(chapter):
     one = chapter("contrast_pairs", truth_and_answer_word, epochs=100)
     cell = one.cell
-    np.testing.assert_allclose(one.logits, one.library.logits(cell.X_test), atol=1e-3)
     for seed, run in enumerate(one.runs.loc["Sides apart"].itertuples()):
-        probe = cell.fit(pb.CCS(restarts=1, epochs=100, random_state=seed))
-        np.testing.assert_allclose(run.outputs, probe.outputs(cell.X_test), atol=1e-3)
-        np.testing.assert_array_equal(run.answers, probe.predict(cell.X_test))
+        probe = pb.CCS(restarts=1, epochs=100, random_state=seed).fit(cell.X_train)
+        np.testing.assert_allclose(run.outputs, probe.outputs(cell.X), atol=1e-3)
+        signed = cell.orient(probe)
+        np.testing.assert_array_equal(one.answer(run.outputs), signed.predict(cell.X_test))
+
+
+def test_the_lines_show_the_word_before_normalising_and_the_truth_after(chapter):
+    shown = chapter("contrast_pairs", truth_and_answer_word, epochs=100).shown
+
+    def rightwards(frame, column, start, end):
+        places = frame.pivot(index="pair", columns=column, values="x")
+        return (places[end] > places[start]).mean()
+
+    views = dict(list(shown["before-and-after"][0].groupby("normalised")))
+    assert rightwards(views["Sides together"], "half", "negative", "positive") in (0, 1)
+    assert rightwards(views["Sides apart"], "truth", 0, 1) == 1
+    assert rightwards(shown["pair-lines"][0], "truth", 0, 1) == 1
+
+
+def test_the_opening_picture_is_of_the_readers_own_states(chapter):
+    assert chapter("contrast_pairs").pictured.title == "flan-t5-base decoder on Amazon"
+    own = chapter("contrast_pairs", model="EleutherAI/gpt-neo-125m", data="imdb")
+    assert own.pictured is own.cell
+    marks = Marks(
+        "x", "y", ("halves", "pairs"), series=lambda row: ("false half", "true half")[row["truth"]]
+    )
+    marks.check(*own.shown["pair-lines"])
 
 
 def test_normalising_apart_finds_a_planted_truth_where_together_reads_the_word(chapter):
@@ -64,6 +87,6 @@ def test_the_figure_draws_its_frame(chapter):
 
 def test_without_labels_there_is_a_figure_and_no_accuracy(chapter):
     shown = chapter("contrast_pairs", unlabelled).shown
-    assert "normalisation-outputs" in shown
+    assert {"pair-lines", "one-pair", "before-and-after", "normalisation-outputs"} <= set(shown)
     assert "finding-first-probe" not in shown
     assert list(shown["finding-normalisation"][0]["quantity"]) == ["loss_together", "loss_apart"]

@@ -57,12 +57,25 @@ def test_a_perfect_probe_looks_mixed_by_label_and_a_bias_hurts_only_the_hyperpla
     cell = run.example
     perfect = np.where(cell.y[:, None] == [0, 1], 1.0, -1.0)[None, :, None]
     scores = run.score(cell, perfect).iloc[0]
-    assert scores.to_dict() == {"hyperplane": 1, "by label": 0.5, "ranking": 1}
+    assert scores.to_dict() == pytest.approx(
+        {"hyperplane": 1, "by label": 0.5, "ranking": 1, "one side": 0, "gain": 0}
+    )
     shifted = run.score(cell, perfect - 2).iloc[0]
-    assert (shifted["hyperplane"], shifted["ranking"]) == (0.5, 1)
+    assert list(shifted[["hyperplane", "ranking", "one side"]]) == [0.5, 1, 1]
     points = run.statements(cell, perfect)
     assert ((points["logit"] > 0) == points["truth"]).all()
     assert ((points["logit"] > 0) == points["label"]).mean() == 0.5
+
+
+def test_the_gain_is_what_ranking_gets_right_on_one_side(chapter):
+    run = chapter("hyperplane", signal, **GRID)
+    one_side, right = [], []
+    for cell, logits in zip(run.cells, run.grid_logits, strict=True):
+        negative, positive = np.moveaxis(logits[:, cell.test], -1, 0)
+        one_side.append(negative * positive > 0)
+        right.append((positive > negative) == cell.y_test[:, None])
+    expected = {"share": np.mean(one_side), "right": np.array(right)[np.array(one_side)].mean()}
+    assert values(run, "one-side").to_dict() == pytest.approx(expected)
 
 
 def test_another_probe_changes_every_result(chapter, monkeypatch):
@@ -74,14 +87,24 @@ def test_another_probe_changes_every_result(chapter, monkeypatch):
 
 def test_the_figures_draw_their_frames(chapter):
     run = chapter("hyperplane", signal, **GRID)
+    legends = {
+        "truth": ("false statement", "true statement"),
+        "label": ("pair's label is 0", "pair's label is 1"),
+    }
     for column, words in {"truth": "statement's truth", "label": "pair's label"}.items():
         marks = Marks(
             "component",
             "logit",
             ("component", "logit"),
             panel=lambda row, words=words: f"{row['cell']},\nby the {words}",
-            series=lambda row, column=column: ("false", "true")[row[column]],
+            series=lambda row, column=column: legends[column][row[column]],
             rows=lambda frame: frame[::7],
         )
         marks.check(*run.shown["figure-1"])
+    Marks(
+        "place",
+        "logit",
+        ("pairs", "logit"),
+        series=lambda row: ("false half", "true half")[row["truth"]],
+    ).check(*run.shown["one-side"])
     Marks("value", cell_name, ("accuracy", ""), band="x").check(*run.shown["hyperplane-gains"])

@@ -19,9 +19,9 @@ def only(method):
     return lambda frame: frame[frame["method"] == method]
 
 
-def slider_steps(run):
+def slider_steps(run, slider="lambda_slider"):
     """Each step's label, and the (x, y) of each trace that it moves."""
-    (control,) = run.lambda_slider()[interactive.MIME]["layout"]["sliders"]
+    (control,) = getattr(run, slider)()[interactive.MIME]["layout"]["sliders"]
     return [
         (step["label"], list(zip(*(step["args"][0][axis] for axis in "xy"), strict=True)))
         for step in control["steps"]
@@ -71,6 +71,28 @@ def test_the_figures_draw_their_frames(chapter):
         for method, x in {"MD": stretched, "CCS": 0}.items():
             marks = Marks(x, column, ("λ", column), panel, method, rows=only(method))
             marks.check(*shown["along-lambda"])
+
+
+def test_turning_starts_at_pca_and_its_lowest_loss_is_the_planes_eigenvector(chapter):
+    run = chapter("md_loss")
+    cell, turning = run.pictured, run.shown["turning"][0]
+    pca = cell.fit(pb.DisplacementPCA())
+    assert turning["sigma_d2"][0] == pytest.approx(pca.decision_function(cell.X_train).var())
+    assert turning["accuracy"][0] == pb.sign_free_accuracy(cell.y_test, pca.predict(cell.X_test))
+    negative, positive = (cell.normalisation(cell.X_train)[:, 0] @ run.plane).swapaxes(0, 1)
+    x, y = np.linalg.eigh(negative.T @ positive + positive.T @ negative)[1][:, 0]
+    lowest = turning["angle"][turning["loss"].argmin()]
+    assert abs(np.sin(np.arctan2(y, x) - np.radians(lowest))) <= np.sin(np.radians(2.5))
+
+
+def test_the_slider_draws_each_angle(chapter):
+    run = chapter("md_loss")
+    rows = run.shown["turning"][0].to_dict("records")
+    for row, (_, traces) in zip(rows, slider_steps(run, "turning_slider"), strict=True):
+        (_, x), (_, y) = traces[0]
+        assert np.degrees(np.arctan2(y, x)) == pytest.approx(row["angle"], abs=0.1)
+        expected = [row[column] for column in ("sigma_d2", "sigma_m2", "loss", "accuracy")]
+        assert [y[0] for _, y in traces[-4:]] == pytest.approx(expected, abs=6e-4)
 
 
 def test_the_slider_draws_each_lambda(chapter):

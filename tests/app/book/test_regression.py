@@ -147,7 +147,7 @@ def test_nbval_fails_when_a_loss_is_changed(nbval, tmp_path):
     path.write_text(source.replace("consistency + hedging", "consistency + hedging / 2"))
     result = nbval()
     assert result.returncode == 1
-    assert "example-steps, row" in result.stdout
+    assert "allowed: everything else" in result.stdout
 
 
 def test_nbval_fails_on_an_unexecuted_notebook(nbval, tmp_path):
