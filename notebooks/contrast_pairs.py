@@ -60,10 +60,18 @@ pictured = cell
 if (model, data, layer, extraction, normalise) == (recorded.SMALL, "reviews", -1, {}, "side"):
     pictured = pb.load_cells(recorded.T5, "amazon_polarity")[-1]
 states = pictured.normalisation(pictured.X)
-lines = pair_lines.halves(pictured, states @ pair_lines.plane(pictured, states), 50)
+places = states @ pair_lines.plane(pictured, states)
+lines = pair_lines.halves(pictured, places, 50)
+of_all = ""
+if pictured.labelled:
+    negative, positive = places[pictured.test, 0, :, 0].T
+    rightwards = ((positive > negative) == pictured.y_test).mean()
+    of_all = f" Of all {len(negative)} test pairs, {rightwards:.0%} run rightwards."
 with plots.styled():
     figure, (panel,) = plots.panels(height=4.6)
     pair_lines.draw(panel, lines, size=70)
+    for marks in panel.collections:
+        marks.set(linewidth=2, alpha=0.85)  # To be legible at half the size.
     panel.set(xticks=[], yticks=[])
     panel.set_xlabel(pair_lines.X_LABEL, size=16)
     panel.set_ylabel(pair_lines.Y_LABEL, size=16)
@@ -75,7 +83,8 @@ show(
     caption="Each line is one contrast pair, and joins its false half to its true one. Where the "
     "lines point the same way, one direction tells true from false. These are the normalised states "
     f"of the first {len(lines) // 2} test pairs of {pictured.title}, seen in two of their "
-    f"{states.shape[-1]} dimensions. Labels chose the colours and which way is right, but not the plane.",
+    f"{states.shape[-1]} dimensions. Labels chose the colours and which way is right, but not the "
+    f"plane.{of_all}",
     alt="Contrast pairs drawn as lines in a plane, each with a cross at its false half and a dot at "
     "its true half.",
 )
@@ -151,7 +160,7 @@ with plots.styled():
         panel.set_title(title, weight="bold")
 show(
     "one-pair",
-    strips,
+    strips.assign(negative_logit=pair_logits[0], positive_logit=pair_logits[1]),
     figure,
     caption=f"The first test pair of {cell.title}, on its way through CCS. Each strip shows the "
     f"first {len(strips)} of a state's {len(raw[0])} numbers, red above zero and blue below.",
@@ -246,6 +255,13 @@ with plots.styled():
         if cell.labelled:
             false, true = (view.loc[view["truth"] == truth, "x"].to_numpy() for truth in (0, 1))
             panel.set_title(f"{way}:\n{(true > false).sum()} of {len(true)} lines run rightwards")
+        centres = view.groupby("half")["x"].mean()
+        if np.ptp(centres) > 0.4 * np.ptp(view["x"]):  # There is room to name the two sides.
+            for half, x in centres.items():
+                panel.text(
+                    x, 0.96, f"{half} halves", ha="center", transform=panel.get_xaxis_transform()
+                )
+        panel.margins(0.12)
     plots.legend(figure)
 show(
     "before-and-after",
@@ -257,8 +273,9 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# > **In the published run:** on the left, the long lines show the answer word, and truth is at either
-# > end. On the right the word is gone. What is left of each line is short, but most run the same way.
+# > **In the published run:** with the sides together, the long lines show the answer word, and truth is
+# > at either end. With the sides apart, the word is gone. What is left of each line is short, but most
+# > run the same way.
 
 # %% [markdown]
 # ## 4. A probe that needs no labels

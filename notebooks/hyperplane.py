@@ -156,7 +156,7 @@ show(
     figure,
     caption="Ranking is right whenever the dot is above the cross. The hyperplane also needs the two "
     f"on opposite sides of it. CCS on the first {len(ends)} test pairs of {pictured.title}: of the "
-    "cases in this chapter, the one in which ranking gains most.",
+    "models and data sets here, the case in which ranking gains most.",
     alt="Pairs drawn as vertical lines between the logits of their false and true halves, over a "
     "horizontal line at zero.",
 )

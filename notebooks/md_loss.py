@@ -134,25 +134,20 @@ turning = measure(pictured, turns @ plane.T).eval("""
 """)
 turning = turning.drop(columns=["sigma_d", "sigma_m"]).assign(angle=angles)
 CURVES = {  # Each column's panel, colour and name.
-    "sigma_d2": (1, plots.GREEN, "σ_d²"),
-    "sigma_m2": (1, plots.PURPLE, "σ_m²"),
+    "sigma_d2": (1, plots.GREEN, "displacements"),
+    "sigma_m2": (1, plots.PURPLE, "midpoints"),
     "loss": (2, plots.INK, "loss"),
     "accuracy": (3, plots.INK, "accuracy"),
 }
 CURVES = {column: curve for column, curve in CURVES.items() if column in turning}
-SMALL_PANELS = ["σ_d² and σ_m²", "loss at λ = ½", "test accuracy"][: len(CURVES) - 1]
-ARROW_HEAD = {"symbol": "arrow", "angleref": "previous", "size": [0, 14]}
-
-
-def subscripted(words: str) -> str:
-    return words.replace("_d", "<sub>d</sub>").replace("_m", "<sub>m</sub>")
+SMALL_PANELS = ["mean square", "loss at λ = ½", "test accuracy"][: len(CURVES) - 1]
 
 
 def turning_slider() -> dict:
     """Draw the pairs, a direction that turns among them, and the halves' shadows on it."""
     square = {"range": [-reach, reach], "constrain": "domain", "visible": False}
     x_axis = {"title": "angle", "tickvals": [0, 90, 180], "range": [-8, 188]}
-    below = [{"title": subscripted(title), "x": x_axis} for title in SMALL_PANELS]
+    below = [{"title": title, "x": x_axis} for title in SMALL_PANELS]
     sizes = np.log10(turning[["sigma_d2", "sigma_m2"]].to_numpy())
     below[0]["y"] = {"type": "log", "dtick": 1, "range": [sizes.min() - 0.3, sizes.max() + 0.3]}
     figure = interactive.panels({"x": square, "y": square}, *below)
@@ -169,28 +164,32 @@ def turning_slider() -> dict:
         symbol = "x" if name == "false" else "circle"
         figure.add_trace(trace(0, *points.T, colour, name, mode="markers", marker_symbol=symbol))
     for column, (panel, colour, name) in CURVES.items():
-        entry = subscripted(name) if panel == 1 else ""
+        entry = name if panel == 1 else ""
         figure.add_trace(trace(panel, angles, turning[column], colour, entry))
     if pictured.labelled:
-        figure.add_trace(trace(3, [0, 180], [pictured.chance] * 2, plots.GREY, line_dash="dot"))
+        figure.add_trace(
+            trace(3, [0, 180], [pictured.chance] * 2, plots.GREY, "chance", line_dash="dot")
+        )
 
     steps = []
     for turn, row in zip(turns, turning.to_dict("records"), strict=True):
-        arrow = np.outer(turn, [-reach, reach])
-        moving = [trace(0, *arrow, plots.INK, mode="lines+markers", marker=ARROW_HEAD)]
+        moving = [trace(0, *np.outer(turn, [-reach, reach]), plots.INK)]
         for _, colour, points in groups:
             shadows = np.outer(turn, points @ turn)
             moving.append(trace(0, *shadows, colour, mode="markers", marker_size=5, opacity=0.7))
-        readings = []
-        for column, (panel, colour, name) in CURVES.items():
+        for column, (panel, colour, _) in CURVES.items():
             dot = {"mode": "markers", "marker_size": 11}
             moving.append(trace(panel, [row["angle"]], [row[column]], colour, **dot))
-            readings.append(f"{name} {row[column]:.{2 if column == 'accuracy' else 1}f}")
-        reading = f"θ at {row['angle']}°\n{', '.join(readings[:2])}\n{', '.join(readings[2:])}"
+        reading = (
+            f"displacements σ_d² = {row['sigma_d2']:.1f}, midpoints σ_m² = {row['sigma_m2']:.1f}\n"
+            f"At {row['angle']}° the loss is {row['loss']:.1f}"
+        )
+        if pictured.labelled:
+            reading += f", and the accuracy {row['accuracy']:.2f}"
         steps.append(interactive.Step(f"{row['angle']}°", reading, moving))
     guide = (
-        "Slide to turn the direction θ. The small dots on the arrow are the halves' shadows. MD wants "
-        "each pair's two shadows far apart, and all the pairs near the centre. The dotted line is chance."
+        "Slide to turn the black line, which is the direction θ. The small dots on it are the halves' "
+        "shadows. MD wants each pair's two shadows far apart, and all the pairs near the centre."
     )
     return interactive.slider(figure, "angle", steps, guide)
 
@@ -199,8 +198,11 @@ lowest = turning["loss"].argmin()
 with plots.styled():
     figure, axes = plots.panels(2, 2, height=5.8)
     pair_lines.draw(axes[0], pairs)
-    for k, name, colour in [(0, "largest σ_d²", plots.GREEN), (lowest, "lowest loss", plots.RED)]:
-        axes[0].arrow(0, 0, *reach * turns[k], color=colour, width=reach / 70, zorder=4)
+    for k, name, colour in [
+        (0, "largest displacements", plots.GREY),
+        (lowest, "lowest loss", plots.RED),
+    ]:
+        axes[0].plot(*np.outer(turns[k], [-reach, reach]), "--", color=colour)
         for panel in axes[1:]:
             panel.axvline(angles[k], color=colour, linestyle="--", linewidth=1, label=name)
     axes[0].set(xlabel=pair_lines.X_LABEL, ylabel=pair_lines.Y_LABEL, aspect="equal")
@@ -209,19 +211,22 @@ with plots.styled():
         axes[panel].set(xlabel="angle of θ, in degrees", ylabel=SMALL_PANELS[panel - 1])
         axes[panel].set_xticks(range(0, 181, 45))
     axes[1].set_yscale("log")
+    axes[1].yaxis.set_major_formatter("{x:g}")
+    axes[1].minorticks_off()
     if pictured.labelled:
         plots.mark_chance(axes[3], [pictured], "y")
     axes[3].set_visible(pictured.labelled)
-    plots.legend(figure)
+    plots.legend(figure, 3)
 show(
     "turning",
     turning,
     figure,
     caption=f"One direction θ turns in a plane through the states of {pictured.title}. At 0° it lies "
     f"along the largest displacements, and MD's loss is lowest at {angles[lowest]}°. Each grey line is "
-    "a test pair. The two sizes and the loss come from the training pairs, and use no label.",
-    alt="Contrast pairs as lines in a plane, with a direction as an arrow. Curves give the sizes of "
-    "the displacements and the midpoints, the loss and the accuracy against the arrow's angle.",
+    "a test pair. The mean squares, σ_d² and σ_m², and the loss come from the training pairs, "
+    "and use no label.",
+    alt="Contrast pairs as lines in a plane, and a direction through them. Curves give the sizes of "
+    "the displacements and the midpoints, the loss and the accuracy against the direction's angle.",
     slider=turning_slider(),
 )
 
@@ -236,7 +241,7 @@ show(
 
 # %% [markdown] tags=["published"]
 # > **In the published run:** the opening picture shows the first chapter's reviews. We chose them from
-# > four cells, because there the two wishes plainly differ. At 0° the arrow runs partly along the cloud
+# > four cells, because there the two wishes plainly differ. At 0°, θ runs partly along the cloud
 # > of pairs, so the midpoints are large. Turned across the cloud, it has the lowest loss, and is more
 # > accurate too. That gain is not a rule. From here on we use flan-t5-base's decoder on BoolQ, a set of
 # > yes-or-no questions about short passages, and there we will see none.
@@ -424,11 +429,9 @@ def lambda_slider() -> dict:
         for *line, dash in lines(column):
             figure.add_trace(trace(panel, *line, line_dash=dash, showlegend=panel == len(titles)))
 
-    steps = []
+    steps, head = [], {"symbol": "arrow", "angleref": "previous", "size": [0, 14]}
     for place, tip, row in zip(x, path, of["MD"].to_dict("records"), strict=True):
-        arrow = trace(
-            0, [0, tip[0]], [0, tip[1]], plots.BLUE, mode="lines+markers", marker=ARROW_HEAD
-        )
+        arrow = trace(0, [0, tip[0]], [0, tip[1]], plots.BLUE, mode="lines+markers", marker=head)
         moving, reading = [arrow.update(line_width=3)], [f"λ = {row['lambda']:g}"]
         for panel, column in enumerate(titles, 1):
             dot = trace(panel, [place], [row[column]], plots.BLUE, mode="markers", marker_size=11)
