@@ -15,7 +15,7 @@ from probebook.evaluation.cells import Mask, was_trained_on
 from probebook.gpp.probe import GPPProbe
 from probebook.probes.baselines import contrasts
 from probebook.probes.estimators import PairProbe
-from probebook.probes.file_means import exchange_halves
+from probebook.probes.file_means import FileMeans, exchange_halves
 from probebook.probes.inputs import Floats, Labels
 from probebook.store.saved_probes import merged_files
 from probebook_app.data.pairs import Pair
@@ -32,6 +32,9 @@ FAR_ROW = 2.0
 FAR_MEAN = 0.5
 # Fewer rows than this may all get one answer, or have an odd mean, by luck.
 FEWEST_ROWS_TO_WARN = 8
+# A statement alone is a negation if its squared distance from their mean is below this share of
+# that from the statements' mean. Where the two kinds overlap, it is left as a statement.
+NEARER = 0.5
 # New rows are not centred on their own mean if there are fewer than this.
 FEWEST_FOR_A_MEAN = 8
 
@@ -89,9 +92,7 @@ def margins_and_measures(
 ) -> tuple[Floats, dict[str, Floats]]:
     """Return the margins of `states`, `(n, templates, halves, d)`, and other measures by name."""
     if states.shape[2] == 1 and _was_fitted_on_pairs(probe):
-        # Each statement is read as the positive half of a pair.
-        weights, offsets = probe.raw_weights()
-        return (_centred(probe, states, order)[:, 0, 0] * weights[0, 1]).sum(1) + offsets[0, 1], {}
+        return _margins_of_statements(probe, states, order), {}
     margins = probe.decision_function(states, order)
     if isinstance(probe, GPPProbe):
         measures = probe.measures(states, order)
@@ -99,6 +100,20 @@ def margins_and_measures(
     if hasattr(probe, "slope_"):
         return margins, {"judged_probability": probe.predict_proba(states, order)[:, 1]}
     return margins, {}
+
+
+def _margins_of_statements(probe: PairProbe, states: NDArray[Any], order: Labels) -> Floats:
+    """Read each statement as a pair's positive half or, if clearly like one, as a negation."""
+    weights, offsets = probe.raw_weights()
+    margins = (_centred(probe, states, order)[:, 0, 0] * weights[0, 1]).sum(1) + offsets[0, 1]
+    files = probe._file_means
+    # Centred on their own mean, the statements are all taken to be of one kind.
+    if not files or not files.either_order or files.means.shape[2] == 1:
+        return margins
+    negations = FileMeans.of(files.means[:, :, :1], files.gain[:, :1])
+    is_negation = negations.distances(states).min(0) < NEARER * files.distances(states).min(0)
+    as_negations = (negations(states)[:, 0, 0] * weights[0, 0]).sum(1) + offsets[0, 0]
+    return np.where(is_negation, as_negations, margins)
 
 
 def _centred(probe: PairProbe, states: NDArray[Any], order: Labels) -> Floats:

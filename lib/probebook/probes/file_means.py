@@ -33,16 +33,16 @@ class FileMeans:
     def __call__(self, states: Floats) -> Floats:
         """Order and centre the states. A statement alone counts as the positive half of a pair."""
         states = exchange_halves(states, self.reversed(states))
-        shifts = self.centre - self.means[self._distances(states).argmin(0)]
+        shifts = self.centre - self.means[self.distances(states).argmin(0)]
         return states + shifts[:, :, -states.shape[2] :]
 
     def reversed(self, states: Floats) -> NDArray[np.bool_]:
         """Mark the pairs whose halves come in the opposite order to the training pairs'."""
         if not self.either_order:
             return np.zeros(len(states), bool)
-        return self._distances(states[:, :, ::-1]).min(0) < self._distances(states).min(0)
+        return self.distances(states[:, :, ::-1]).min(0) < self.distances(states).min(0)
 
-    def _distances(self, states: Floats) -> Floats:
+    def distances(self, states: Floats) -> Floats:
         """Return the squared distance from each mean to each row, `(files, n)`."""
         halves = slice(-states.shape[2], None)
         means, gain = self.means[:, :, halves], self.gain[:, halves]

@@ -6,6 +6,7 @@ import pytest
 import probebook as pb
 from probebook.recorded import truth
 from probebook_app.book.chapters import SOURCES
+from probebook_app.probing import applying
 from probebook_app.recording import truth_probe
 
 COMMITTED = SOURCES / "recordings" / truth.PROBE
@@ -59,3 +60,15 @@ def test_an_audit_of_the_folder_checks_its_checksum(run, tmp_path):
     content[-5000] ^= 1
     (tmp_path / truth.PROBE).write_bytes(content)
     assert "damaged" in run("audit", tmp_path / truth.PROBE)[1]
+
+
+def test_a_probe_of_negations_reads_a_negation_alone_as_one(run, tmp_path):
+    gained = 0
+    for name, topic in zip(truth.TOPIC_FILES, pb.load_cells(truth.MODEL), strict=True):
+        flags = ["--layer", 14, "--method", "mass-mean", "--out", tmp_path / "probe"]
+        run("fit", SOURCES / "recordings" / name, *flags)
+        probe, X, y = pb.load_probe(tmp_path / "probe"), topic.X_test, topic.y_test
+        as_statement = topic.fit(pb.MassMean()).project(X[:, :, ::-1])[:, 0, 1]
+        margins, _ = applying.margins_and_measures(probe, X[:, :, :1], None)
+        gained += ((margins > 0) != y).sum() - ((as_statement > 0) != y).sum()
+    assert gained > 10  # Of 372.
