@@ -217,7 +217,7 @@ def mean_over_cells(
         else:
             estimate, note = _over_grid(values.dropna())
             notes.append(note)
-        if column in _SHARES:
+        if column in _SHARES and scores[method].dropna().between(0, 1).all():
             estimate = Estimate(*np.clip(estimate, 0 if against is None else -1, 1))
         if against is None and column == "accuracy" and estimate.low == estimate.high:
             estimate = _typical_interval(table[table["method"] == method], estimate)
