@@ -104,16 +104,17 @@ def record(arguments: Namespace) -> None:
     """Extract the activations that ship with the book again."""
     from probebook.disk import check_writable
     from probebook_app.data.source import open_source
+    from probebook_app.recording import embeddings as image_recording
     from probebook_app.recording import knowing as knowing_recording
     from probebook_app.recording import texts as text_recording
     from probebook_app.recording import topics as truth_recording
     from probebook_app.recording import truth_probe
-    from probebook_app.recording.embeddings import record_fashion, record_scenes
+    from probebook_app.vision import photographs
     from probebook_app.vision.image_datasets import read_fashion
 
     recordings = recorded.LARGER if arguments.larger else recorded.RECORDINGS
     names = [recording.file_name for recording in recordings]
-    names += truth.FILES if arguments.larger else recorded.IMAGES
+    names += [*truth.FILES, *photographs.FILES] if arguments.larger else recorded.IMAGES
     chosen = _matching_files(names, arguments.names)
     of_texts = [recording for recording in recordings if recording.file_name in chosen]
     data_dir = Path(arguments.data_dir) if arguments.data_dir else None
@@ -127,14 +128,17 @@ def record(arguments: Namespace) -> None:
         cities_and_replies = knowing_recording.open_rows(arguments.data_dir)
     if recorded.FASHION in chosen:
         read_fashion(data_dir)
+    photograph_sources = image_recording.photograph_sources(chosen, data_dir)
 
     if recorded.SCENES in chosen:
-        print(record_scenes(arguments.out, arguments.shapes), flush=True)
+        print(image_recording.record_scenes(arguments.out, arguments.shapes), flush=True)
     if recorded.NEW_SCENES in chosen:
         folder = (arguments.out / recorded.NEW_SCENES).parent
-        print(record_scenes(folder, arguments.shapes, seed=1), flush=True)
+        print(image_recording.record_scenes(folder, arguments.shapes, seed=1), flush=True)
     if recorded.FASHION in chosen:
-        print(record_fashion(arguments.out, data_dir), flush=True)
+        print(image_recording.record_fashion(arguments.out, data_dir), flush=True)
+    for path in image_recording.record_photographs(chosen, photograph_sources, arguments.out):
+        print(path, flush=True)
     for path in text_recording.record(of_texts, arguments.out, data_dir):
         print(path, flush=True)
     for path in truth_recording.record(chosen, topics, arguments.out):
@@ -179,14 +183,18 @@ def audit(arguments: Namespace) -> None:
 
 def _audit_file(path: Path, arguments: Namespace) -> tuple[bool, str]:
     """Return whether one file passes the audit, and what was found."""
-    from probebook.store.tensorfile import PROBE
+    from probebook.store.tensorfile import EMBEDDINGS, PROBE
     from probebook_app.extracting.audit import audit
     from probebook_app.recording import knowing as knowing_recording
     from probebook_app.recording import topics as truth_recording
+    from probebook_app.vision import photographs
 
     if path.name == truth.PROBE:
         PROBE.read(path)
         return True, "the checksum matches. It is a probe, so no model was run"
+    if path.name in photographs.FILES:
+        EMBEDDINGS.read(path)
+        return True, "the checksum matches. It holds images' embeddings, so no model was run"
     audit_file: Any = audit
     if path.name == truth.KNOWING:
         audit_file = knowing_recording.audit

@@ -19,6 +19,7 @@ Flags = NDArray[np.bool_]
 
 # The folder of three more CNNs, which were trained from another seed and on other scenes.
 SECOND_CNNS = (recorded.FOLDER / recorded.NEW_SCENES).parent
+THUMBNAILS = "fashion-thumbnails.safetensors"
 
 
 @dataclass(frozen=True)
@@ -97,9 +98,9 @@ def load_images(folder: str | Path = "") -> Images:
     groups = {
         "footwear": ["sandal", "sneaker", "boot"],
         "pullover, coat or footwear": ["pullover", "coat", "sandal", "sneaker", "boot"],
-        "shirt": ["shirt"],
         "bag or trouser": ["bag", "trouser"],
     }
+    groups |= {name: [name] for name in FASHION_CLASSES}
     garments = {name: np.isin(garment, members) for name, members in groups.items()}
     tasks = ("colour, shape and size", "shape and size", "colour")
     accuracies = [
@@ -122,3 +123,22 @@ def load_images(folder: str | Path = "") -> Images:
         about,
         shapes["indices"],
     )
+
+
+def load_thumbnails(fashion: Embedded, kinds: list[str]) -> tuple[scenes.Images, Floats, list[str]]:
+    """Give the pixels, the embeddings and the kind of a few of Fashion-MNIST's queries.
+
+    A kind is a class, such as "bag", or "noise".
+    """
+    _, stored = EMBEDDINGS.read(recorded.FOLDER / THUMBNAILS)
+    pixels, embeddings, names = [], [], []
+    for kind in kinds:
+        if kind == "noise":
+            pixels.append(stored["noise"])
+            embeddings.append(fashion.noise[: len(stored["noise"])])
+        else:
+            chosen = fashion.concepts[kind][stored["positions"]]
+            pixels.append(stored["images"][chosen])
+            embeddings.append(fashion.X[stored["positions"][chosen]])
+        names += [kind] * len(pixels[-1])
+    return np.concatenate(pixels), np.concatenate(embeddings), names

@@ -14,6 +14,7 @@ from probebook import recorded
 from probebook.recorded import truth
 from probebook.store.tensorfile import ACTIVATIONS, EMBEDDINGS
 from probebook_app.chapter import markup
+from probebook_app.vision import photographs
 
 Facts = Mapping[str, Any]
 _FACTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
@@ -22,7 +23,7 @@ The benchmarks were read from the copies below, in the hub's columns. Each SHA-2
 copy, which this project does not redistribute. Where it is a sample, its classes are balanced.
 [Any copy that holds the same rows](/book/manual/reproducing.md#auditing-the-recordings) serves for
 an audit. The project writes its own reviews and renders its own scenes, and Fashion-MNIST is from
-Debian's `dataset-fashion-mnist`."""
+Debian's `dataset-fashion-mnist` (copyright 2017 Zalando SE, under the MIT licence)."""
 
 
 def recordings() -> str:
@@ -30,6 +31,7 @@ def recordings() -> str:
     packaged = [ACTIVATIONS.header(recording.path) for recording in recorded.RECORDINGS]
     packaged += [EMBEDDINGS.header(recorded.FOLDER / name) for name in recorded.IMAGES]
     larger = [*larger_headers().values(), knowing_header() | {"data": "cities and replies"}]
+    larger += photograph_headers().values()
     revisions = {header["model"]: header["revision"] for header in packaged + larger}
     revision_links = {
         model: [_link(f"https://huggingface.co/{model}/tree/{revision}", revision)]
@@ -97,6 +99,22 @@ def knowing_header() -> dict[str, Any]:
         "seed": recorded.SEED,
         "device": _FACTS["larger"]["device"],
         "versions": _FACTS["larger"]["versions"],
+    }
+
+
+def photograph_headers() -> dict[str, Facts]:
+    """Return the same for the embeddings of photographs, by the file's name."""
+    return {
+        name: {
+            "model": model,
+            "revision": photographs.REVISIONS[model],
+            "data": "CIFAR-10H" if name == photographs.CIFAR else "ImageNet",
+            "dtype": "float32",
+            "seed": recorded.SEED,
+            "device": _FACTS["larger"]["device"],
+            "versions": _FACTS["larger"]["versions"],
+        }
+        for name, model in photographs.FILES.items()
     }
 
 

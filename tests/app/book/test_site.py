@@ -13,7 +13,7 @@ import probebook_site
 from probebook import recorded
 from probebook.errors import ProbebookError
 from probebook.evaluation.intervals import Estimate
-from probebook.store.tensorfile import ACTIVATIONS
+from probebook.store.tensorfile import ACTIVATIONS, EMBEDDINGS
 from probebook_app.book import chapters
 from probebook_app.chapter import display, numbers, plots
 from probebook_app.cli.parser import parsers
@@ -225,6 +225,16 @@ def test_status_says_of_the_larger_recordings_what_their_headers_do():
         assert facts[name].get("kept", drawn) == header["kept"], name
         header["versions"] = {n: header["versions"][n] for n in facts[name]["versions"]}
         assert {key: header[key] for key in facts[name]} == facts[name], name
+
+
+def test_status_says_of_the_photographs_what_their_headers_do():
+    status = provenance.recordings()
+    for name, facts in provenance.photograph_headers().items():
+        header = EMBEDDINGS.header(recorded.larger_folder() / name)
+        header["versions"] = {n: header["versions"][n] for n in facts["versions"]}
+        assert {key: header[key] for key in facts} == facts, name
+        assert all(digest in status for digest in header["sha256"].values())
+    assert "Russakovsky (2019), under CC BY-NC-SA 4.0" in status
 
 
 def test_status_is_whole_without_the_larger_recordings(monkeypatch, tmp_path):

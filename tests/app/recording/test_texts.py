@@ -36,6 +36,7 @@ def two_models(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(recorded, "REVISIONS", dict.fromkeys(models))
     monkeypatch.setattr(recorded, "PAIRS", 20)
     monkeypatch.setattr("probebook.recorded.truth.FILES", [])
+    monkeypatch.setattr("probebook_app.vision.photographs.FILES", {})
     rng = np.random.default_rng(0)
     texts = (" ".join(rng.choice(["cat", "dog", "sat", "ran"], 8 + k % 16)) for k in range(96))
     rows = [
