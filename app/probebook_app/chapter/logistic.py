@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit
+from sklearn.model_selection import StratifiedKFold
 
 from probebook.errors import ProbebookError
 from probebook.probes.exact import span
-from probebook.probes.inputs import Floats
+from probebook.probes.inputs import Floats, Labels
 
+PENALTIES = np.logspace(-4, 1, 11)
 _MOST_STEPS = 200
 _MOST_HALVINGS = 30
 # A member has converged when a Newton step promises less than this fall in its loss.
@@ -55,6 +57,18 @@ def logistic_logits(
     if basis is not None:
         coefficients = coefficients @ basis.T
     return coefficients @ queries.T + intercepts
+
+
+def tuned_penalty(observed: Floats, y: Labels) -> float:
+    """Choose `C` among `PENALTIES`, by the log loss in four-fold cross-validation."""
+    folds = StratifiedKFold(4).split(observed, y)
+    trains = np.array([np.isin(np.arange(len(y)), train) for train, _ in folds])
+    _, rows = span(observed)  # Once, and not for each penalty.
+    losses = []
+    for C in PENALTIES:
+        logits = logistic_logits(rows, y, rows, trains, C=C)
+        losses.append((np.logaddexp(0, logits) - y * logits)[~trains].mean())
+    return float(PENALTIES[np.argmin(losses)])
 
 
 def _newton(rows: Floats, y: Floats, counts: Floats, penalty: Floats, start: Floats) -> Floats:

@@ -101,7 +101,11 @@ class Needs:
         return [file_digest(file) for file in sorted(files) + self.larger_paths()]
 
 
-def image_needs(embeddings: str) -> Needs:
-    """Return the needs of a chapter that reads only image embeddings."""
+def image_needs(embeddings: str, at_hand: Sequence[Path] = ()) -> Needs:
+    """Return the needs of a chapter that reads only image embeddings.
+
+    `at_hand` are larger recordings that it reads, but could do without.
+    """
     reason = "it is about vision models, and not about this model or data"
-    return Needs(folders=[embeddings], only_with={"embeddings": reason})
+    folders = dict.fromkeys([embeddings, *(str(path.parent) for path in at_hand)])
+    return Needs(folders=list(folders), only_with={"embeddings": reason})

@@ -6,12 +6,13 @@ A score for unfamiliar input is higher where the query is familiar.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
-from sklearn.covariance import ledoit_wolf
+from scipy.special import entr, expit
 from sklearn.metrics.pairwise import cosine_similarity
 
 from probebook.errors import ProbebookError
+from probebook.probes.exact import span
 from probebook.probes.inputs import Floats, Labels
+from probebook.probes.shrinkage import ledoit_wolf_shrinkage
 from probebook_app.chapter.logistic import logistic_logits
 
 MEMBERS = 100
@@ -19,17 +20,46 @@ MEMBERS = 100
 
 @dataclass(frozen=True)
 class Ensemble:
-    """What the linear probe ensemble says at each query."""
+    """The linear probe ensemble: its members' logits `(members, queries)`, and GPP's measures."""
 
-    judged_probability: Floats
-    episteme: Floats
+    logits: Floats
+
+    @property
+    def judged_probability(self) -> Floats:
+        """The members' mean probability."""
+        return expit(self.logits).mean(0)
+
+    @property
+    def alea(self) -> Floats:
+        """The members' mean entropy."""
+        return entropy(expit(self.logits)).mean(0)
+
+    @property
+    def episteme(self) -> Floats:
+        """Minus the entropy of a Gaussian with the variance of the members' probabilities.
+
+        With two observations all members are the same, so that variance has a floor.
+        """
+        variance = np.maximum(expit(self.logits).var(0), 1e-16)
+        return -(1 + np.log(2 * np.pi * variance)) / 2
+
+    @property
+    def latent_variance(self) -> Floats:
+        """The variance of the members' logits."""
+        return self.logits.var(0)
 
 
-def lpe(observed: Floats, y: Labels, queries: Floats, rng: np.random.RandomState) -> Ensemble:
+def entropy(p: Floats) -> Floats:
+    """Give the entropy, in nats, of a label that is 1 with the probability `p`."""
+    return entr(p) + entr(1 - p)
+
+
+def lpe(
+    observed: Floats, y: Labels, queries: Floats, rng: np.random.RandomState, C: float = 1.0
+) -> Ensemble:
     """Fit the linear probe ensemble: logistic regressions on bootstrap samples of both classes.
 
-    Its episteme is minus the entropy of a Gaussian with the members' variance. With two
-    observations all members are the same, so that variance has a floor.
+    `C` is the inverse strength of their penalty, as in scikit-learn.
     """
     if len(set(y)) < 2:
         raise ProbebookError("The ensemble needs observations of both classes.")
@@ -38,9 +68,7 @@ def lpe(observed: Floats, y: Labels, queries: Floats, rng: np.random.RandomState
         for sample in rng.randint(len(y), size=(MEMBERS, len(y))):
             if y[sample].min() < y[sample].max():
                 counts.append(np.bincount(sample, minlength=len(y)))
-    members = expit(logistic_logits(observed, y, queries, counts[:MEMBERS]))
-    variance = np.maximum(members.var(0), 1e-16)
-    return Ensemble(members.mean(0), -(1 + np.log(2 * np.pi * variance)) / 2)
+    return Ensemble(logistic_logits(observed, y, queries, counts[:MEMBERS], C=C))
 
 
 def max_prob(observed: Floats, y: Labels, queries: Floats) -> Floats:
@@ -57,12 +85,21 @@ def mahalanobis(observed: Floats, y: Labels, queries: Floats) -> Floats:
     if len(set(y)) < 2 or len(y) < 3:
         raise ProbebookError("Mahalanobis needs at least three observations, of both classes.")
     means = np.array([observed[y == label].mean(0) for label in (0, 1)])
-    covariance, _ = ledoit_wolf(observed - means[y], assume_centered=True)
-    precision = np.linalg.inv(covariance)
-    distances = [((queries - mean) @ precision * (queries - mean)).sum(1) for mean in means]
+    residuals = observed - means[y]
+    shrinkage = ledoit_wolf_shrinkage(residuals)
+    # The covariance is diagonal on the residuals' principal axes, and a sphere outside their span.
+    axes, coordinates = span(residuals)
+    sphere = shrinkage * np.mean(residuals**2)
+    variances = sphere + (1 - shrinkage) * np.mean(coordinates**2, axis=0)
+    distances = []
+    for mean in means:
+        offsets = queries - mean
+        along_axes = (offsets @ axes) ** 2
+        outside = np.sum(offsets**2, axis=1) - along_axes.sum(1)
+        distances.append(along_axes @ (1 / variances) + outside / sphere)
     return -np.min(distances, axis=0)
 
 
-def nearest_cosine(observed: Floats, queries: Floats) -> Floats:
-    """Give each query's cosine to the observation that is most like it."""
-    return cosine_similarity(queries, observed).max(1)
+def nearest_cosine(observed: Floats, queries: Floats, neighbours: int = 1) -> Floats:
+    """Give each query's mean cosine to the `neighbours` observations that are most like it."""
+    return np.sort(cosine_similarity(queries, observed))[:, -neighbours:].mean(1)

@@ -26,7 +26,7 @@ def solve_within_class_covariance(classes: Sequence[Floats], vector: Floats) -> 
     for rows in classes:
         scaler = StandardScaler()
         standardised = scaler.fit_transform(rows)
-        shrinkage = _ledoit_wolf_shrinkage(standardised)
+        shrinkage = ledoit_wolf_shrinkage(standardised)
         mean_variance = np.mean(standardised**2)
         weighted_rows.append(np.sqrt((1 - shrinkage) / count) * (rows - scaler.mean_))
         diagonal += len(rows) / count * shrinkage * mean_variance * scaler.scale_**2
@@ -47,7 +47,7 @@ def solve_within_class_covariance(classes: Sequence[Floats], vector: Floats) -> 
     return x / root
 
 
-def _ledoit_wolf_shrinkage(Z: Floats) -> float:
+def ledoit_wolf_shrinkage(Z: Floats) -> float:
     """Return the weight, from 0 to 1, that the identity gets beside the covariance S = ZᵀZ/n."""
     n, d = Z.shape
     gram = Z @ Z.T if n < d else Z.T @ Z  # The two have the same sum of squares.

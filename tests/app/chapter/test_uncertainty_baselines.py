@@ -4,10 +4,12 @@ import scipy.linalg
 from sklearn.covariance import LedoitWolf
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import NearestNeighbors
 
 from probebook.errors import ProbebookError
 from probebook_app.chapter import uncertainty_baselines
-from probebook_app.chapter.logistic import logistic_logits
+from probebook_app.chapter.logistic import PENALTIES, logistic_logits, tuned_penalty
 
 
 def problem(n, d, scale=1):
@@ -65,3 +67,25 @@ def test_the_nearest_cosine_is_scikit_learns():
     np.testing.assert_allclose(
         uncertainty_baselines.nearest_cosine(A, Q), cosine_similarity(Q, A).max(1)
     )
+
+
+@pytest.mark.parametrize("signal", [0.3, 1.0])
+def test_the_tuned_penalty_is_the_one_that_scikit_learns_search_chooses(signal):
+    A, y, _ = problem(24, 30, scale=2)
+    A += signal * y[:, None]
+    judge = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    search = GridSearchCV(judge, {"C": PENALTIES}, cv=4, scoring="neg_log_loss").fit(A, y)
+    assert tuned_penalty(A, y) == search.best_params_["C"]
+
+
+def test_the_ensemble_tells_members_that_doubt_from_members_that_differ():
+    said = uncertainty_baselines.Ensemble(np.array([[0.0, -30.0], [0.0, 30.0]]))
+    assert said.judged_probability == pytest.approx([0.5, 0.5])
+    assert said.alea == pytest.approx([np.log(2), 0], abs=1e-9)
+    assert said.latent_variance == pytest.approx([0, 900])
+
+
+def test_several_neighbours_are_scikit_learns():
+    A, _, Q = problem(9, 4)
+    distances, _ = NearestNeighbors(n_neighbors=3, metric="cosine").fit(A).kneighbors(Q)
+    np.testing.assert_allclose(uncertainty_baselines.nearest_cosine(A, Q, 3), 1 - distances.mean(1))
