@@ -1,14 +1,10 @@
 # %% [markdown]
 # # Fuzzy concepts and unfamiliar inputs
 #
-# [GPP](beta_gp.ipynb) makes two promises. If a concept is fuzzy, so that images of one kind
-# get the label only half of the time, GPP should say "one half". And if an image
-# is unlike any that it has observed, GPP should say that it does not know. Does it keep them?
-
-# %% [markdown] tags=["published", "summary"]
-# **It keeps the first, as do averaged logistic regressions. It keeps the second in three tests of
-# four.** In the fourth it rates random noise as more familiar than real images, which puts it behind
-# the best simple methods on average.
+# A probe that says "one half" may mean that images of this kind get the label half of the time, or
+# that it has never seen such an image. [GPP](beta_gp.ipynb) promises to tell the two apart. Does it, on
+# real networks? Below, it has been shown a few labelled images, the **observations**, and is asked
+# about new ones, the **queries**.
 
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
@@ -22,45 +18,123 @@ import itertools
 
 import numpy as np
 import pandas as pd
+from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from numpy.typing import NDArray
-from sklearn.base import clone
-from sklearn.metrics import roc_auc_score
+from scipy.stats import mannwhitneyu
+from sklearn.preprocessing import normalize
 
 import probebook as pb
-from probebook.evaluation import intervals
 from probebook_app.chapter import plots
-from probebook_app.chapter.display import card, finding, show
+from probebook_app.chapter.display import card, finding, say, show, table
 from probebook_app.chapter.needs import image_needs
-from probebook_app.chapter.uncertainty_baselines import lpe, mahalanobis, max_prob, nearest_cosine
-from probebook_app.vision.embedded import SECOND_CNNS, Embedded, load_images
+from probebook_app.chapter.uncertainty_baselines import (
+    entropy,
+    lpe,
+    mahalanobis,
+    max_prob,
+    nearest_cosine,
+)
+from probebook_app.vision.embedded import SECOND_CNNS, Embedded, load_images, load_thumbnails
+from probebook_app.vision.photographs import imagenet_paths, load_imagenet
 
-needs = image_needs(embeddings)
+needs = image_needs(embeddings, imagenet_paths(embeddings))
 
 # %% [markdown]
-# ## Two models
+# ## Three networks
 #
-# We probe the small network [M1](representations.ipynb) for scenes with a warm floor, and the
-# pretrained `facebook/dinov2-small` for footwear, on photographs from Fashion-MNIST
-# {cite:p}`xiao2017`. The slides do not show these experiments. The set-up comes from a third party's
-# replication {cite:p}`gpaxmulticlass`, and the baselines from the authors' code. DINOv2 is our
-# addition.
+# A network turns an image into a list of numbers, its **embedding**, and the probe sees only that.
+#
+# | Network | Images |
+# |---|---|
+# | [M1](representations.ipynb), our small convolutional network | Our rendered scenes: a coloured solid on a floor |
+# | **DINOv2** (`facebook/dinov2-small`), a transformer trained without labels | **Fashion-MNIST**: small grey pictures of ten kinds of clothing {cite:p}`xiao2017` |
+# | DINOv2, and **ResNet-50** (`microsoft/resnet-50`), a convolutional network trained on ImageNet's labels | **ImageNet**: one photograph of each of its 1,000 classes {cite:p}`russakovsky2015` |
+#
+# Half of each set may be observed, and the other half are the queries. The slides do not show these
+# experiments. The set-up on scenes comes from a third party's replication {cite:p}`gpaxmulticlass`,
+# and the pretrained networks are our addition.
 
 # %%
-images = load_images(embeddings)
-m1, dino = images.networks["M1"], images.fashion
+images, imagenet = load_images(embeddings), load_imagenet(embeddings)
+m1, fashion = images.networks["M1"], images.fashion
 gpp = pb.GPP(eps, strength)
-COUNTS = [8, 32, 128]  # How many labelled images a probe observes.
+
+# %% [markdown]
+# The picture at the top takes one fit. GPP observes 40 pullovers with the label 0, 40 sneakers with
+# the label 1, and 40 trousers of which every other one has the label 1.
+
+# %%
+observed = [
+    fashion.X[fashion.pool & fashion.concepts[kind]][:40]
+    for kind in ["pullover", "sneaker", "trouser"]
+]
+gpp.fit(np.vstack(observed), [0] * 40 + [1] * 40 + [0, 1] * 20)
+
+pixels, pictured, kinds = load_thumbnails(
+    fashion, ["pullover", "sneaker", "trouser", "bag", "noise"]
+)
+placed = pd.DataFrame({"kind": kinds} | gpp.measures(pictured)._asdict())
+
+# %% tags=["summary", "hide-input"]
+NOTES = {
+    "pullover": "pullovers: no",
+    "trouser": "trousers: half yes, half no",
+    "sneaker": "sneakers: yes",
+    "bag": "bags: never seen",
+    "noise": "noise: never seen",
+}
+with plots.styled():
+    figure, (panel,) = plots.panels(height=4.6)
+    for (kind, note), colour in zip(NOTES.items(), plots.COLOURS, strict=False):
+        rows = placed[placed["kind"] == kind]
+        points = rows[["judged_probability", "latent_variance"]].to_numpy()
+        panel.scatter(*points.T, color=colour, marker="s", label=note)
+        for image, point in zip(pixels[rows.index], points, strict=True):
+            thumbnail = OffsetImage(image, zoom=0.7, cmap="gray_r")
+            frame = {"edgecolor": colour, "linewidth": 1.5}
+            panel.add_artist(AnnotationBbox(thumbnail, point, pad=0.1, bboxprops=frame))
+    panel.set(xlabel="judged probability of yes", ylabel="latent variance", xlim=(-0.05, 1.05))
+    panel.set_ylim(0, 1.1 * placed["latent_variance"].max())
+    plots.legend(figure, 3)
+show(
+    "two-doubts",
+    placed,
+    figure,
+    caption="Two ways to be unsure. From left to right is GPP's answer, and upwards is how little it has "
+    "to go on. It observed 120 of DINOv2's embeddings of Fashion-MNIST, labelled as the legend says. "
+    "These are the first ten held-out images of each kind.",
+    alt="Thumbnails of pullovers, trousers, sneakers, bags and noise, placed by GPP's judged "
+    "probability and latent variance.",
+)
+
+# %% [markdown] tags=["summary"]
+# **The rule to remember.** GPP's answer, the **judged probability**, follows the labels of similar
+# observations. Its **latent variance**, the variance of that probability's logit $f$, asks only
+# whether there are any:
+#
+# $$
+# \operatorname{Var} f(a) = 2\,k(a, a) - \mathbf{k}^\top (K_\alpha^{-1} + K_\beta^{-1})\,\mathbf{k} .
+# $$ (uncertainty-variance)
+#
+# The first term is the prior's variance, the same for every query $a$. The observations take away the
+# second. The vector $\mathbf{k}$ holds the kernel $k$, a scaled **cosine**, between the query and each
+# observation. The matrices $K$ hold it between the observations, plus their noise. So to GPP, a query is
+# familiar if it *points the way that the observations do*.
 
 # %% [markdown]
 # ## A fuzzy concept
 #
-# To make a concept fuzzy, keep each positive label with some probability, and otherwise set it to 0.
-# For an image that has the concept, that is then the **true probability** of label 1. We compare it
-# with GPP's judged probability, and with that of **LPE**, the linear probe ensemble: the mean of a
-# hundred logistic regressions, each fitted to a resample of the observations.
-
+# We ask M1 whether the floor has a warm colour, and DINOv2 whether a garment is footwear. To make such
+# a concept fuzzy, keep each positive label with some probability, and otherwise set it to 0. For an
+# image that has the concept, that is then the **true probability** of label 1.
+#
+# GPP's rival is **LPE**, the linear probe ensemble: the mean of a hundred logistic regressions, each
+# fitted to a resample of the observations.
 
 # %%
+COUNTS = [8, 32, 128]  # How many labelled images a probe observes.
+
+
 def judge_fuzzy(model: Embedded, concept: str) -> pd.DataFrame:
     Q, frames = model.X[model.test & model.concepts[concept]], []
     for count, repeat, true in itertools.product(COUNTS, range(repeats), [0.25, 0.5, 0.75, 1]):
@@ -69,248 +143,372 @@ def judge_fuzzy(model: Embedded, concept: str) -> pd.DataFrame:
         y = np.zeros_like(crisp)
         while not y.any():  # LPE needs a positive label.
             y = crisp * (rng.uniform(size=count) < true)
+        said = gpp.fit(A, y).measures(Q)._asdict()
+        said |= {"GPP": said["judged_probability"], "LPE": lpe(A, y, Q, rng).judged_probability}
         draw = {"images": model.title, "observations": count, "repeat": repeat, "true": true}
-        for method, said in {"GPP": gpp.fit(A, y).measures(Q), "LPE": lpe(A, y, Q, rng)}.items():
-            frames.append(pd.DataFrame(draw | {"method": method, "p": said.judged_probability}))
+        frames.append(pd.DataFrame(draw | said))
     return pd.concat(frames, ignore_index=True)
 
 
-on_dino = judge_fuzzy(dino, "footwear")
-fuzzy = pd.concat([judge_fuzzy(m1, "warm floor"), on_dino], ignore_index=True)
-judged = intervals.over_repeats(
-    fuzzy.query("observations == 128"), ["images", "method", "true"], "p"
-)
-
-# %% tags=["hide-input"]
-judged = judged.rename(columns={"true": "true probability", "p": "judged probability"})
-figure = plots.curves(
-    judged, "true probability", "judged probability", "method", split=["images"], log=False
-)
-for panel in figure.axes:
-    panel.axline((0, 0), slope=1, color=plots.GREY, linestyle=":", linewidth=1)
-show(
-    "fuzzy-judged",
-    judged,
-    figure,
-    caption="A perfect probe would follow the dotted line. Means after 128 observations, on held-out "
-    f"images that have the concept, with 95% intervals over {repeats} draws.",
-    alt="Judged against true probability for GPP and LPE, on scenes and on Fashion-MNIST.",
+fuzzy = pd.concat(
+    [judge_fuzzy(m1, "warm floor"), judge_fuzzy(fashion, "footwear")], ignore_index=True
 )
 
 # %% [markdown]
-# A correct mean can hide much scatter between images. So we also correlate the true and the judged
-# probability over single images. Only images with the concept count here. With the others included, a
-# probe that found the concept and ignored its fuzziness would already score well. A probe that
-# ignored the image, and gave the share of positive labels, would correlate too. The figure would
-# expose it: half of the observations lack the concept, so such a probe would say only half
-# of the true probability.
+# Two more measures say what kind of doubt GPP has. **Alea** is the entropy that it expects in the
+# label: 0 for a sure label, and 0.69 nats for a coin's toss. Ideally it settles at the labels' true
+# entropy. **Episteme** is high when GPP is sure *of the probability*, even if that is one half.
+# Ideally it rises with the observations.
+
+# %% tags=["hide-input"]
+MEASURES = {"GPP": "judged probability", "alea": "alea", "episteme": "episteme"}
+tables = []
+for column, measure in MEASURES.items():
+    means = pb.intervals.over_repeats(fuzzy, ["images", "true", "observations"], column)
+    tables.append(means.rename(columns={column: "mean"}).assign(measure=measure))
+growth = pd.concat(tables, ignore_index=True)
+growth["labels"] = [f"true probability {true:g}" for true in growth["true"]]
+figure = plots.curves(
+    growth, "observations", "mean", "labels", split=["measure", "images"], share="row"
+)
+truths = growth["true"].unique()
+for panel, levels in zip(figure.axes, [truths] * 2 + [entropy(truths)] * 2, strict=False):
+    for level, colour in zip(levels, plots.COLOURS, strict=False):
+        panel.axhline(level, color=colour, linestyle=":", linewidth=1)
+show(
+    "fuzzy-measures",
+    growth,
+    figure,
+    caption="GPP's three measures as observations grow, for four degrees of fuzziness. Dotted lines are "
+    "the true probability and the true entropy, which is the same for 0.25 and 0.75. Means over held-out "
+    f"images that have the concept, with 95% intervals over {repeats} draws.",
+    alt="Judged probability, alea and episteme against the number of observations, on scenes and on "
+    "Fashion-MNIST, with a line for each share of positive labels that is kept.",
+)
+
+# %% tags=["hide-input"]
+tossed = fuzzy.query("true == 0.5").groupby(["observations", "images"])
+tossed = tossed[["alea", "episteme", "latent_variance"]].mean().groupby("observations").mean()
+finding(
+    "fuzzy-doubt",
+    "Take the labels that are a coin's toss, on both networks. From 8 to 128 observations, alea goes from {alea_few:.2f} "
+    "to {alea_many:.2f}. Episteme goes from {episteme_few:.2f} to {episteme_many:.2f}. The latent "
+    "variance goes from {latent_variance_few:.2f} to {latent_variance_many:.2f}.",
+    **tossed.loc[8].add_suffix("_few"),
+    **tossed.loc[128].add_suffix("_many"),
+)
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** eight observations put the mean probabilities in order, and 128 bring them
+# > close. Alea needs dozens to tell a fuzzy concept from a crisp one, and still falls short of the true entropy.
+# > Episteme rises clearly only for crisp labels, although the latent variance falls for fuzzy ones too.
+# > That is because episteme is also high wherever the probability is near 0 or 1, where a few noisy labels
+# > often put it. To ask how much GPP has seen, read the latent variance.
+
+# %% [markdown]
+# A correct mean can hide much scatter between images. So the card correlates the true and the judged
+# probability over single images. Only those with the concept count: with the others, a probe that found
+# the concept and ignored its fuzziness would already score well. One that ignored the image, and gave the
+# share of positive labels, would correlate too, but in the figure it would say half of the true probability.
 
 
 # %%
-def correlations(fuzzy: pd.DataFrame) -> dict[str, NDArray]:
-    """Each method's mean correlation, followed by its resamples over the draws."""
-    draws = fuzzy.groupby(["method", "images", "observations", "repeat"])
-    r = draws["true"].corr(fuzzy["p"]).reset_index(name="r")
-    return {
-        method: mean for (method,), mean in intervals.resampled_means(r, ["method"], "r").items()
-    }
+def correlation(fuzzy: pd.DataFrame, method: str) -> pb.intervals.Estimate:
+    draws = fuzzy.groupby(["repeat", "images", "observations"])
+    r = draws["true"].corr(fuzzy[method])
+    return pb.intervals.mean(r.groupby("repeat").mean())
 
 
-estimate = intervals.Estimate.from_resamples
-r = correlations(fuzzy)
-r_by_count = {n: correlations(part)["GPP"] for n, part in fuzzy.groupby("observations")}
+r = {method: correlation(fuzzy, method) for method in ["GPP", "LPE"]}
 
 # %% tags=["hide-input"]
 finding(
     "fuzzy-correlation",
-    "GPP's correlation is {few:.2f} with eight observations, and {many:.2f} with 128. Over both "
-    "models and all three counts, it is {gpp:.2f}, and LPE's is {lpe:.2f}.",
-    few=estimate(r_by_count[8]),
-    many=estimate(r_by_count[128]),
-    gpp=estimate(r["GPP"]),
-    lpe=estimate(r["LPE"]),
+    "GPP's correlation grows from {few.value:.2f} with eight observations to {many.value:.2f} with 128. "
+    "Over all the counts it is {gpp.value:.2f}, and LPE's is {lpe.value:.2f}.",
+    few=correlation(fuzzy.query("observations == 8"), "GPP"),
+    many=correlation(fuzzy.query("observations == 128"), "GPP"),
+    gpp=r["GPP"],
+    lpe=r["LPE"],
 )
 card(
     "fuzzy-labels",
     "GPP's judged probability follows fuzzy labels",
     paper="no number in the slides",
     quantity="Over both models and 8 to 128 observations, its correlation with the true probability",
-    ours=estimate(r["GPP"]),
+    ours=r["GPP"],
     above=0.5,
 )
 
 # %% [markdown]
 # ## Unfamiliar inputs
 #
-# Now keep one kind of image out of the observations: the scenes with a capsule, or the bags and
-# trousers. Can a probe tell those from the kinds that it has observed? Can it tell images of random
-# noise? Each method below scores how familiar a query is.
+# Now keep some classes out of the observations. Can a probe tell them from the classes that it has
+# observed? Can it tell random noise? Each method scores how familiar a query is.
 #
-# - **GPP** calls it familiar if its [latent variance](beta_gp.ipynb) is low.
-# - **LPE** does if its regressions agree, and **MaxProb** if one logistic regression is confident.
-# - **Mahalanobis** does if it is near a class's mean, in units of the observations' spread. A few
-#   observations estimate that spread badly, so we **shrink** it towards an equal spread in all
-#   directions (Ledoit and Wolf's rule). The authors' code uses a pseudo-inverse, which ignores the
-#   directions that no observation spans.
+# | Method | It calls a query familiar if |
+# |---|---|
+# | **GPP** | its latent variance {eq}`uncertainty-variance` is low |
+# | **GPP, centred** | the same holds once the observations' mean is taken from every embedding |
+# | **LPE** | the hundred regressions agree |
+# | **MaxProb** | one logistic regression is confident |
+# | **Mahalanobis** | it is near a class's mean, in units of the observations' spread |
+# | **Mahalanobis, length 1** | the same holds once every embedding is scaled to that length |
+# | **Nearest cosine** | some observation points nearly the same way |
 #
-# The last three are the authors' baselines. We add the cosine to the **nearest** observation, and
-# GPP on **centred** embeddings, from which the observations' mean is taken away.
+# LPE, MaxProb and Mahalanobis are the baselines in the authors' code, and the last two rows are ours.
+# A few observations estimate a spread badly, so we shrink it towards an equal spread in all directions
+# (Ledoit and Wolf's rule), where the authors use a pseudo-inverse.
 
 
 # %%
-def familiarity(
-    A: NDArray, y: NDArray, Q: NDArray, rng: np.random.RandomState
-) -> dict[str, NDArray]:
-    centred = clone(gpp).set_params(centre=True)
+def familiarity(A: NDArray, y: NDArray, Q: NDArray, rng: np.random.RandomState) -> dict:
+    centred = pb.GPP(eps, strength, centre=True)
     return {
         "GPP": -gpp.fit(A, y).measures(Q).latent_variance,
+        "GPP, centred": -centred.fit(A, y).measures(Q).latent_variance,
         "LPE": lpe(A, y, Q, rng).episteme,
         "MaxProb": max_prob(A, y, Q),
         "Mahalanobis": mahalanobis(A, y, Q),
+        "Mahalanobis, length 1": mahalanobis(normalize(A), y, normalize(Q)),
         "nearest cosine": nearest_cosine(A, Q),
-        "GPP, centred": -centred.fit(A, y).measures(Q).latent_variance,
     }
 
 
 # %% [markdown]
-# We measure each by AUROC: the chance that a familiar image gets a higher score than an unfamiliar
-# one. Two models and two kinds of unfamiliar image make four tests.
+# We measure each by its **AUROC**: the chance that a familiar image scores higher than an unfamiliar
+# one, so that 0.5 is guessing. M1's probe never sees a capsule, and Fashion-MNIST's no bag or
+# trouser. On ImageNet a probe learns "dog" or "bird" among the animals and then meets objects, by which
+# we mean all the rest. Or it learns "food or plant" among the objects and then meets animals.
 
 
 # %%
-def detect(model: Embedded, concept: str, unseen: str) -> pd.DataFrame:
-    Q, is_unseen, rows = np.vstack([model.X[model.test], model.noise]), model.concepts[unseen], []
-    kinds = np.append(
-        np.where(is_unseen[model.test], unseen, "familiar"), ["noise"] * len(model.noise)
-    )
-    for count, repeat in itertools.product(COUNTS, range(repeats)):
+def detect(model: Embedded, concept: str, unseen: str, counts: list[int] = COUNTS) -> pd.DataFrame:
+    is_unseen, rows = model.concepts[unseen], []
+    Q = np.vstack([model.X[model.test], model.noise])
+    kinds = np.where(is_unseen[model.test], "unseen classes", "familiar")
+    kinds = np.append(kinds, ["noise"] * len(model.noise))
+    for count, repeat in itertools.product(counts, range(repeats)):
         rng = np.random.RandomState([seed, count, repeat])
         scores = familiarity(*model.balanced(concept, count, rng, among=~is_unseen), Q, rng)
-        for kind, method in itertools.product([unseen, "noise"], scores):
-            tested = np.isin(kinds, ["familiar", kind])
-            auroc = roc_auc_score(kinds[tested] == "familiar", scores[method][tested])
-            rows.append((model.title, kind, method, count, repeat, auroc))
-    columns = ["images", "unfamiliar", "method", "observations", "repeat", "AUROC"]
+        S = np.column_stack(list(scores.values()))
+        for kind in ["unseen classes", "noise"]:
+            familiar, strange = S[kinds == "familiar"], S[kinds == kind]
+            wins = mannwhitneyu(familiar, strange).statistic / (len(familiar) * len(strange))
+            draw = (model.title, concept, kind, count, repeat)
+            rows += [(*draw, *result) for result in zip(scores, wins, strict=True)]
+    columns = ["images", "concept", "unfamiliar", "observations", "repeat", "method", "AUROC"]
     return pd.DataFrame(rows, columns=columns)
 
 
-detected_by_dino = detect(dino, "footwear", "bag or trouser")
-detected = pd.concat([detect(m1, "warm floor", "capsule"), detected_by_dino])
-aurocs = intervals.over_repeats(detected, ["images", "unfamiliar", "method"], "AUROC")
+runs = [detect(m1, "warm floor", "capsule"), detect(fashion, "footwear", "bag or trouser")]
+for model in imagenet:
+    for concept, unseen in {"dog": "object", "bird": "object", "food or plant": "animal"}.items():
+        runs.append(detect(model, concept, unseen, [8, 32, 60]))  # Only 30 birds may be observed.
+detected = pd.concat(runs, ignore_index=True)
+aurocs = pb.intervals.over_repeats(detected, ["images", "unfamiliar", "method"], "AUROC")
 
 # %% tags=["hide-input"]
-with plots.styled():
-    figure, axes = plots.panels(2, 2, height=4.8, sharex=True, sharey=True)
-    tests = aurocs.groupby(["images", "unfamiliar"], sort=False)
-    for panel, ((title, kind), rows) in zip(axes, tests, strict=True):
-        colours = np.where(rows["method"].str.startswith("GPP"), plots.BLUE, plots.GREY)
-        panel.hlines(range(len(rows)), rows["low"], rows["high"], colours)
-        panel.scatter(rows["AUROC"], range(len(rows)), 22, colours, zorder=3)
-        panel.axvline(0.5, color=plots.GREY, linestyle=":", linewidth=1)
-        panel.set_title(f"{title}\nunfamiliar: {kind}")
-        plots.rows_axis(panel, list(rows["method"]))
-    figure.supxlabel("AUROC, familiar against unfamiliar", fontsize=10.5)
+if not imagenet:
+    say(
+        "This run has no tests on ImageNet, whose embeddings are among the larger recordings and not in "
+        "the package. Clone the repository, and give build --recordings its folder recordings/."
+    )
+WHOSE = dict.fromkeys(["GPP", "GPP, centred"], "GPP")
+WHOSE |= dict.fromkeys(["LPE", "MaxProb", "Mahalanobis"], "the authors' baselines")
+aurocs["family"] = aurocs["method"].map(WHOSE).fillna("our baselines")
+figure = plots.dot_plot(
+    aurocs,
+    "AUROC",
+    "method",
+    by="family",
+    split=["images", "unfamiliar"],
+    level=0.5,
+    columns=2,
+    share="xy",
+)
 show(
     "unfamiliar",
     aurocs,
     figure,
-    caption="Left of the dotted line, a method takes the unfamiliar images for the more familiar. "
-    "Held-out images, in the mean over 8, 32 and 128 observations, with 95% intervals over "
-    f"{repeats} draws.",
-    alt="Four panels, one for each test, with the AUROC of GPP, centred GPP and four baselines.",
+    caption="How well each method tells familiar images from unfamiliar ones, with a panel for each test. "
+    "Left of the dotted line, it takes the unfamiliar ones for the more familiar. Held-out images, in "
+    f"the mean over the counts of observations and the concepts, with 95% intervals over {repeats} draws.",
+    alt="A panel for each network and kind of unfamiliar image, with the AUROC of GPP, centred GPP and "
+    "five baselines.",
 )
 
 # %% [markdown]
-# The card below sets plain, uncentred GPP against whichever of LPE, MaxProb and our shrunk
-# Mahalanobis has the best mean over the tests. We take "as well" to mean no more than 0.02 behind.
-
+# The card counts each of those tests once. It sets plain GPP against whichever of the authors' three
+# baselines has the best mean, and takes "as well" to mean no more than 0.02 behind.
 
 # %%
-def lead(detected: pd.DataFrame, method: str) -> intervals.Estimate:
-    """A method's mean AUROC, minus that of the best baseline."""
-    auroc = intervals.resampled_means(detected, ["method"], "AUROC")
-    best = np.max([auroc[(name,)] for name in ["LPE", "MaxProb", "Mahalanobis"]], axis=0)
-    return estimate(auroc[(method,)] - best)
+AUTHORS = ["LPE", "MaxProb", "Mahalanobis"]
+OURS = ["Mahalanobis, length 1", "nearest cosine"]
 
 
-overall = intervals.over_repeats(detected, ["method"], "AUROC").set_index("method")
-is_m1_noise = (detected["images"] == m1.title) & (detected["unfamiliar"] == "noise")
-m1_noise = intervals.over_repeats(detected[is_m1_noise], ["method"], "AUROC").set_index("method")
+def by_test(detected: pd.DataFrame) -> pd.DataFrame:
+    keys = ["images", "unfamiliar", "method", "repeat"]
+    return detected.groupby(keys, sort=False, as_index=False)["AUROC"].mean()
+
+
+def lead(detected: pd.DataFrame, rivals: list[str]) -> pb.intervals.Estimate:
+    """GPP's mean AUROC over the tests, minus that of the best rival."""
+    means = pb.intervals.resampled_means(by_test(detected), ["method"], "AUROC")
+    best = np.max([means[(rival,)] for rival in rivals], axis=0)
+    return pb.intervals.Estimate.from_resamples(means[("GPP",)] - best)
+
 
 # %% tags=["hide-input"]
 card(
     "unfamiliar-inputs",
-    "GPP's latent variance notices unfamiliar inputs as well as the baselines do",
+    "GPP's latent variance notices unfamiliar inputs as well as the authors' baselines do",
     paper="no number in the slides",
-    quantity="Over the four tests, its lead in AUROC over the best baseline",
-    ours=lead(detected, "GPP"),
+    quantity=f"Over {aurocs['method'].eq('GPP').sum()} tests, its lead in AUROC over the best of them",
+    ours=lead(detected, AUTHORS),
     above=-0.02,
 )
-finding(
-    "unfamiliar-means",
-    "Over the four tests, the mean AUROC is {gpp:.2f} for GPP, {mahalanobis:.2f} for Mahalanobis, "
-    "{nearest:.2f} for the nearest cosine and {centred:.2f} for centred GPP.",
-    gpp=overall.loc["GPP"],
-    mahalanobis=overall.loc["Mahalanobis"],
-    nearest=overall.loc["nearest cosine"],
-    centred=overall.loc["GPP, centred"],
-)
-finding(
-    "unfamiliar-noise",
-    "On M1's noise, GPP's AUROC is {gpp:.2f}, and {centred:.2f} once centred. Over the other three "
-    "tests, its lead over the best baseline is {others:.3f}.",
-    gpp=m1_noise.loc["GPP"],
-    centred=m1_noise.loc["GPP, centred"],
-    others=lead(detected[~is_m1_noise], "GPP"),
-)
-
-# %% [markdown] tags=["published"]
-# So one test decides the card, and Mahalanobis does badly there too. GPP's kernel is a cosine, and
-# M1's embeddings share a large common part. Noise lands close to that common direction, which every
-# observation has told GPP about. Centring removes the common part, and lifts GPP above guessing. The
-# other three tests hardly need it.
-#
-# **We chose centring after seeing this failure,** and the shrinkage after seeing the pseudo-inverse do
-# badly. So we check both cards, and centring, on a second M1, trained from another seed on other scenes.
-
-# %% tags=["published"]
-second = load_images(SECOND_CNNS).networks["M1"]
-r_again = correlations(pd.concat([judge_fuzzy(second, "warm floor"), on_dino], ignore_index=True))
-by_second = detect(second, "warm floor", "capsule")
-lead_again = lead(pd.concat([by_second, detected_by_dino]), "GPP")
-noise_again = intervals.over_repeats(by_second.query("unfamiliar == 'noise'"), ["method"], "AUROC")
-
-# %% tags=["published", "hide-input"]
-finding(
-    "uncertainty-second",
-    "With the book's second M1 in place of the first, the correlation is {correlation:.2f}, and GPP's "
-    "lead over the best baseline is {lead:.2f}. Its AUROC on noise is {gpp:.2f}, and {centred:.2f} "
-    "once centred.",
-    correlation=estimate(r_again["GPP"]),
-    lead=lead_again,
-    gpp=noise_again.set_index("method").loc["GPP"],
-    centred=noise_again.set_index("method").loc["GPP, centred"],
-)
+is_photograph = detected["images"].str.endswith("ImageNet")
+parts = {"all": detected, "scenes and Fashion-MNIST": detected[~is_photograph]}
+if imagenet:
+    parts["ImageNet"] = detected[is_photograph]
+means = {
+    name: by_test(part).groupby("method", sort=False)["AUROC"].mean()
+    for name, part in parts.items()
+}
+table("unfamiliar-means", pd.DataFrame(means).reset_index(), "The mean AUROC over the tests.")
 
 # %% tags=["summary", "hide-input"]
 finding(
     "uncertainty",
-    "On fuzzy labels, GPP's probabilities have a correlation of {correlation.value:.2f} with the "
-    "true ones. At telling unfamiliar images from familiar ones its AUROC is {gpp.value:.2f}, where "
-    "0.5 is guessing. The plain cosine to the nearest observation gets {nearest.value:.2f}.",
-    correlation=estimate(r["GPP"]),
-    gpp=overall.loc["GPP"],
-    nearest=overall.loc["nearest cosine"],
+    "On fuzzy labels, GPP's probabilities have a correlation of {correlation.value:.2f} with the true "
+    "ones. It rates a familiar image as more familiar than a strange one {gpp:.0%} of the time, where "
+    "the best of its authors' baselines gets {authors:.0%}. The plain cosine to the nearest observation "
+    "gets {nearest:.0%}.",
+    correlation=r["GPP"],
+    gpp=means["all"]["GPP"],
+    authors=means["all"][AUTHORS].max(),
+    nearest=means["all"]["nearest cosine"],
+)
+
+# %% [markdown] tags=["published", "summary"]
+# > **In the published run:** GPP tells the two doubts apart, and on photographs it is well ahead of its
+# > authors' baselines. But two simple methods that also go by direction do as well or better, and on our
+# > small network GPP takes noise for more familiar than real scenes.
+
+# %% tags=["hide-input"]
+if imagenet:
+    finding(
+        "unfamiliar-photographs",
+        "On ImageNet alone, GPP's lead over the best of the authors' baselines is {authors:.2f}. Over "
+        "the better of ours it is {ours:.2f}.",
+        authors=lead(parts["ImageNet"], AUTHORS),
+        ours=lead(parts["ImageNet"], OURS),
+    )
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** the photographs decide the card, which the other four tests alone would
+# > fail. And the lead there is the cosine's, and not the Gaussian process's. The authors' Mahalanobis
+# > depends on an embedding's length. Scaled to length 1, it catches up with GPP.
+
+# %% [markdown]
+# ## Where it fails, and what centring costs
+#
+# By {eq}`uncertainty-variance`, an input fools GPP if it points the way that many observations do. So
+# compare real images and noise by their cosine to the **common direction**, the mean of the familiar
+# images' embeddings. Centring removes that direction, whether it misleads or helps.
+
+# %%
+rows = []
+unseen_by = ["capsule", "bag or trouser"] + ["object"] * len(imagenet)
+for model, unseen in zip([m1, fashion, *imagenet], unseen_by, strict=True):
+    familiar = ~model.concepts[unseen]
+    common = model.X[model.pool & familiar].mean(0, keepdims=True)
+    real, noise = (nearest_cosine(common, Q) for Q in (model.X[model.test & familiar], model.noise))
+    rows.append((model.title, real.mean(), noise.mean()))
+geometry = pd.DataFrame(rows, columns=["images", "cosine: familiar", "cosine: noise"])
+
+# %% tags=["hide-input"]
+on_noise = aurocs.query("unfamiliar == 'noise'").pivot(index="images", columns="method")["AUROC"]
+table(
+    "common-direction",
+    geometry.join(on_noise[["GPP", "GPP, centred"]].add_prefix("AUROC: "), on="images"),
+    "The mean cosine to the common direction, and the AUROC on noise. On ImageNet the cosines are those "
+    "of the animals' tests.",
+)
+
+# %% tags=["hide-input"]
+finding(
+    "unfamiliar-noise",
+    "On M1's noise, centring takes GPP's AUROC from {gpp:.2f} to {centred:.2f}.",
+    gpp=on_noise.loc[m1.title, "GPP"],
+    centred=on_noise.loc[m1.title, "GPP, centred"],
+)
+if imagenet:
+    unseen_classes = parts["ImageNet"].query("unfamiliar == 'unseen classes'")
+    among_objects = unseen_classes["concept"] == "food or plant"
+    is_gpp = unseen_classes["method"] == "GPP"
+    finding(
+        "centring",
+        "On ImageNet, centring costs {cost:.2f} in AUROC, and {classes.value:.2f} on the unseen classes "
+        "alone. Those are harder to notice for a probe that observed objects ({objects:.2f}) than for "
+        "one that observed animals ({animals:.2f}).",
+        cost=lead(parts["ImageNet"], ["GPP, centred"]),
+        classes=lead(unseen_classes, ["GPP, centred"]),
+        objects=unseen_classes["AUROC"][is_gpp & among_objects].mean(),
+        animals=unseen_classes["AUROC"][is_gpp & ~among_objects].mean(),
+    )
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** GPP fails in two ways.
+# >
+# > - **A network can map nonsense to the middle of its data.** M1 puts noise nearer to the common
+# >   direction than it puts real scenes, and centring helps. In ResNet-50 noise *lacks* that direction,
+# >   which gives it away, and centring loses the clue. **So centring is no general cure.** We first chose
+# >   it after seeing M1 fail. Leave it off, unless it wins on unfamiliar inputs of your own.
+# > - **Varied observations cover little.** The objects run from volcanoes to violins, so a new object
+# >   is hardly more familiar than an animal.
+# >
+# > To check that the first is no accident of one network, we trained M1 again from another seed.
+
+# %% tags=["published"]
+second = load_images(SECOND_CNNS).networks["M1"]
+again = detect(second, "warm floor", "capsule")
+
+# %% tags=["published", "hide-input"]
+noise_again = again.query("unfamiliar == 'noise'").groupby("method")["AUROC"].mean()
+finding(
+    "uncertainty-second",
+    "On the second M1's noise, centring takes GPP's AUROC from {gpp:.2f} to {centred:.2f}. With that "
+    "network in the first one's place, the card's lead is {lead:.2f}.",
+    gpp=noise_again["GPP"],
+    centred=noise_again["GPP, centred"],
+    lead=lead(pd.concat([again, *runs[1:]]), AUTHORS),
 )
 
 # %% [markdown]
 # ## Limits
 #
-# The intervals cover the draw of the observations, and four tests on two models say little about a
-# third. The cards' thresholds are ours. No method was tuned. Stronger regularisation makes LPE's
-# probabilities scatter less, so the correlations do not rank LPE and GPP. Our fuzziness is the same
-# for every positive image, and drawing again until a positive label survives makes eight
-# observations less fuzzy than we say. The capsules are unfamiliar to the probe, but M1 was trained
-# on them.
+# - The intervals cover only the draw of the observations. The tests differ far more than the draws do, so
+#   another mix of networks could turn the card. We added the photographs after GPP had failed it.
+# - The cards' thresholds are ours, and no method was tuned. We shrank Mahalanobis's spread after seeing
+#   the pseudo-inverse do badly, and scaled its inputs after seeing it fail on ResNet-50's noise. A stronger
+#   penalty makes LPE's probabilities scatter less, so the correlations do not rank LPE and GPP.
+# - The unseen classes are new only to the probe. M1 was trained on capsules, and both pretrained networks
+#   have probably seen these very photographs.
+# - Our fuzziness is the same for every positive image, and drawing again until a positive label survives
+#   makes eight observations less fuzzy than we say. [The next chapter](disagreement.ipynb) uses
+#   people's real doubts.
+
+# %% [markdown]
+# ## Exercise
 #
-# **Try it.** Set `eps` to 1, a prior that expects fuzzy concepts, and watch the first figure.
+# Alea is meant to be high where a concept is fuzzy. In the picture at the top, only the trousers are
+# fuzzy. Would alea alone tell them from the bags and the noise? First find its value with no
+# observations at all.
+
+# %% tags=["solution"]
+prior = pb.GPP(eps, strength).fit([], []).measures(pictured)
+print(f"With no observations, alea is {prior.alea[0]:.2f} for every image.")
+print(placed.groupby("kind", sort=False)[["alea", "latent_variance"]].mean().round(2))
+print("Far from the observations, alea nears the prior's. So read the latent variance first.")

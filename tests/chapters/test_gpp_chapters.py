@@ -1,4 +1,4 @@
-"""The five chapters on GPP: their numbers, their figures, and what they say of noise."""
+"""Four chapters on GPP: their numbers, their figures, and what they say of noise."""
 
 import dataclasses
 import functools
@@ -15,7 +15,7 @@ from probebook import recorded
 from probebook.errors import NotApplicable
 from probebook.store.tensorfile import EMBEDDINGS
 from probebook_app.chapter import interactive
-from probebook_app.vision.embedded import Embedded, load_images
+from probebook_app.vision.embedded import load_images
 
 
 def found(run, name):
@@ -153,72 +153,6 @@ def test_a_network_that_is_better_at_everything_makes_no_gap(chapter):
     unequal = {"M3": networks["M1"], "M2": dataclasses.replace(networks["M2"], X=noise)}
     scores = run.probe_networks(dataclasses.replace(run.images, networks=unequal), [8])
     assert run.gap(scores, "GPP", 8).high < 0
-
-
-# uncertainty
-
-
-def invented(shift):
-    """Embeddings in which the concept, an unseen kind and noise each lie `shift` along an axis."""
-    rng = np.random.RandomState(0)
-    has, unseen = rng.uniform(size=(2, 600)) < [[0.5], [0.2]]
-    X, noise = rng.normal(size=(600, 8)), rng.normal(size=(100, 8))
-    X[:, 0] += shift * (2 * has - 1)
-    X[:, 1] += 3 * shift * unseen
-    noise[:, 2] += 3 * shift
-    return Embedded("invented", X, noise, {"concept": has, "unseen": unseen})
-
-
-def test_every_distance_finds_planted_strangers_and_no_method_finds_absent_ones(chapter):
-    detect = functools.partial(chapter("uncertainty").detect, concept="concept", unseen="unseen")
-    planted = detect(invented(4)).groupby("method")["AUROC"].mean()
-    assert (planted[["GPP", "GPP, centred", "Mahalanobis", "nearest cosine"]] > 0.9).all()
-    absent = detect(invented(0)).groupby("method")["AUROC"].mean()
-    assert absent.between(0.42, 0.58).all()
-
-
-def test_a_probe_that_ignores_the_fuzziness_gets_no_correlation(chapter):
-    run = chapter("uncertainty")
-    assert verdict(run, "fuzzy-labels") == "seen"
-    blind = run.fuzzy.assign(p=np.random.RandomState(0).uniform(0.9, 1, len(run.fuzzy)))
-    assert abs(run.correlations(blind)["GPP"][0]) < 0.05
-    assert set(run.fuzzy["true"]) == {0.25, 0.5, 0.75, 1}  # No image lacks the concept.
-
-
-def test_the_cards_are_plain_means_of_the_draws(chapter):
-    run = chapter("uncertainty")
-    draws = run.fuzzy.query("method == 'GPP'").groupby(["images", "observations", "repeat"])
-    r = np.mean([np.corrcoef(draw["true"], draw["p"])[0, 1] for _, draw in draws])
-    assert run.shown["card-fuzzy-labels"][0]["value"].item() == pytest.approx(r)
-    means = run.shown["unfamiliar"][0].groupby("method")["AUROC"].mean()
-    lead = means["GPP"] - means[["LPE", "MaxProb", "Mahalanobis"]].max()
-    assert run.shown["card-unfamiliar-inputs"][0]["value"].item() == pytest.approx(lead)
-
-
-def test_gpps_auroc_on_noise_is_that_of_its_latent_variance(chapter):
-    m1, aurocs = load_images().networks["M1"], []
-    familiar = ~m1.concepts["capsule"]
-    for count in (8, 32, 128):
-        for repeat in range(2):
-            rng = np.random.RandomState([0, count, repeat])
-            gpp = pb.GPP().fit(*m1.balanced("warm floor", count, rng, among=familiar))
-            on_noise = gpp.measures(m1.noise).latent_variance
-            on_scenes = gpp.measures(m1.X[1::2][familiar[1::2]]).latent_variance
-            aurocs.append(auroc(on_noise, on_scenes))
-    said = found(chapter("uncertainty"), "unfamiliar-noise")
-    assert said["gpp"] == pytest.approx(np.mean(aurocs))
-
-
-def test_the_figures_of_uncertainty_draw_their_frames(chapter):
-    run = chapter("uncertainty")
-    check_curves(run, "fuzzy-judged", "true probability", "judged probability", "method", "images")
-    Marks(
-        "AUROC",
-        "method",
-        ("AUROC", ""),
-        lambda row: f"{row['images']}\nunfamiliar: {row['unfamiliar']}",
-        band="x",
-    ).check(*run.shown["unfamiliar"])
 
 
 # learning_the_prior
