@@ -18,6 +18,7 @@ parts:
       - file: notebooks/beta_gp
       - file: notebooks/representations
       - file: notebooks/uncertainty
+      - file: notebooks/disagreement
   - caption: Truth in a language model
     numbered: 1
     chapters:

@@ -4,7 +4,7 @@
 # [The last chapter](uncertainty.ipynb) made a concept fuzzy by flipping labels at random. Real ambiguity
 # is in the picture: some blurred animals look like a deer to one person, and like a horse to the next.
 # Shown only plain labels, does GPP hesitate over the same images as people? And can it tell those from a
-# class that it has never seen?
+# class that it has never seen? We ask on CIFAR-10's small photographs, each with the votes of about fifty people.
 
 # %% tags=["parameters"]
 eps: float = 0.1  # the prior is about Beta(eps, eps)
@@ -24,7 +24,7 @@ from sklearn.preprocessing import normalize
 
 import probebook as pb
 from probebook_app.chapter import plots
-from probebook_app.chapter.display import show, table
+from probebook_app.chapter.display import finding, show, table
 from probebook_app.chapter.logistic import logistic_logits, tuned_penalty
 from probebook_app.chapter.needs import Needs
 from probebook_app.chapter.uncertainty_baselines import lpe, mahalanobis, nearest_cosine
@@ -271,7 +271,8 @@ by_pair = pd.DataFrame(
 table(
     "disagreement-pairs",
     by_pair.reset_index(),
-    "GPP on each pair, and how many of its 1,500 or so queries are disputed. The last three pairs confirm.",
+    "GPP on each pair, and how many of the pair's 1,500 or so held-out images are disputed. The AUROCs "
+    "are those of questions 2 and 3. The last three pairs are the confirmation.",
 )
 
 # %% [markdown]
@@ -279,7 +280,7 @@ table(
 #
 # A rule is **confirmed** if its whole interval, on the four new classes, is above its threshold. It is
 # **refuted** if the whole interval is below, and otherwise undecided. A lead is over the best of the rivals
-# named. From the pilot, we expected all but the fourth to hold.
+# named. "As low" and "as well" allow a lead of −0.02. From the pilot, we expected all but the fourth to hold.
 
 
 # %%
@@ -313,4 +314,64 @@ for rule, (draws, threshold) in judge("confirmation").items():
 rules = pd.DataFrame(
     rows, columns=["rule", "above", "pilot", "confirmation", "low", "high", "outcome"]
 )
-table("disagreement-rules", rules, "The eight rules, with 95% intervals for the confirmation.")
+table(
+    "disagreement-rules",
+    rules.round(3),
+    "The eight rules, with 95% intervals for the confirmation.",
+)
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** six rules are confirmed and none is refuted. The two that would put GPP ahead of
+# > its best rival are undecided, though we had expected its lead over the nearest cosine to hold. Alea does
+# > better on the new classes than in the pilot, and so does every rival. Logistic regression's doubt is no
+# > guide to question 3: on the new classes it is *surer* of an unseen class than of a disputed image. With
+# > `seed = 1` the fourth rule is just refuted, and the other outcomes stay.
+
+# %% tags=["summary", "hide-input"]
+confirmed = means[means["study"] == "confirmation"].set_index(["measure", "method"])
+in_pilot = means[means["study"] == "pilot"].set_index(["measure", "method"])
+finding(
+    "disagreement",
+    "On four classes kept for confirmation, GPP's probability has a rank correlation of {rank.value:.2f} "
+    "with people's votes within a class. Alea rates an image that people dispute above one that they agree on "
+    "{alea.value:.0%} of the time, and {pilot.value:.0%} on the other six classes. The latent variance "
+    "rates an unseen class as stranger than a disputed image {variance.value:.0%} of the time, where "
+    "logistic regression's doubt gets {logistic.value:.0%}. The cosine to the nearest observations gets "
+    "{nearest.value:.0%}.",
+    rank=confirmed.loc[RANK, "GPP"],
+    alea=confirmed.loc[DISPUTED, "GPP"],
+    pilot=in_pilot.loc[DISPUTED, "GPP"],
+    variance=confirmed.loc[UNSEEN, "GPP"],
+    logistic=confirmed.loc[UNSEEN, "logistic"],
+    nearest=confirmed.loc[UNSEEN, "nearest cosine"],
+)
+
+# %% [markdown] tags=["published", "summary"]
+# > **In the published run:** GPP doubts where people do only weakly, and no better than a tuned logistic
+# > regression. It does tell "never seen" from "people disagree", which that regression cannot. But a plain
+# > distance to the observations does that about as well. GPP's merit is to give both from one untuned fit.
+
+# %% [markdown]
+# ## Limits
+#
+# - This is one network, with 128 observations. People saw the original images, and the network saw JPEG
+#   copies at half of its usual size. The probe may doubt images that are plain to people for that reason.
+# - Few images are disputed, and only three pairs confirm. Those share classes, but the intervals treat them as
+#   independent, and take the agreed and unseen images of questions 2 and 3 as fixed.
+# - A split vote can be a slip of the hand as well as an ambiguous picture. Most shares are tied at 0 or 1,
+#   which lowers any probe's rank correlation.
+# - An unseen class is new only to the probe, and question 3 depends on how far it is from the pair, as the
+#   exercise shows.
+#
+# ## Exercise
+#
+# A probe has observed cats and dogs. Which unseen class will its latent variance notice best, and
+# which worst? Compute question 3's AUROC for each class alone.
+
+# %% tags=["solution"]
+gpp.fit(*observe(("cat", "dog"), np.random.RandomState(seed)))
+pets = queries_for(("cat", "dog"), "pilot")
+variance = pd.DataFrame({"GPP": gpp.measures(cifar.X[pets.index]).latent_variance}, pets.index)
+for label in ["automobile", "truck", "horse", "deer"]:
+    auroc = beats(variance[pets["label"] == label], variance[pets["kind"] == "disputed"])
+    print(f"{label}: {auroc['GPP'].mean():.2f}")

@@ -259,7 +259,8 @@ def test_what_each_preset_reads():
 def test_every_chapter_can_say_what_it_needs_without_the_larger_recordings(monkeypatch, tmp_path):
     monkeypatch.setenv(recorded.LARGER_FOLDER, str(tmp_path))
     lacking = {chapter.name for chapter in chapters.all_chapters() if chapter.needs({}).lacking}
-    assert lacking == {"templates", "confirmation", "negation", "intervention", "knowing"}
+    on_statements = {"negation", "intervention", "knowing"}
+    assert lacking == {"templates", "confirmation", "disagreement", *on_statements}
 
 
 def test_a_parameter_has_one_type_in_all_chapters_and_its_default_fits():
