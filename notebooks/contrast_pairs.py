@@ -259,7 +259,7 @@ with plots.styled():
         if np.ptp(centres) > 0.4 * np.ptp(view["x"]):  # There is room to name the two sides.
             for half, x in centres.items():
                 panel.text(
-                    x, 0.96, f"{half} halves", ha="center", transform=panel.get_xaxis_transform()
+                    x, 0.96, f"{half} side", ha="center", transform=panel.get_xaxis_transform()
                 )
         panel.margins(0.12)
     plots.legend(figure)

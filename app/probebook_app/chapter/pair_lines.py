@@ -1,7 +1,5 @@
 """Draw contrast pairs in a plane, each as a line that joins its two halves."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -52,9 +50,9 @@ def halves(cell: Cell, places: Floats, count: int) -> pd.DataFrame:
     return pd.DataFrame(columns | {"x": x, "y": y})
 
 
-def draw(panel: Axes, frame: pd.DataFrame, size: float = 24, **line: Any) -> None:
+def draw(panel: Axes, frame: pd.DataFrame, size: float = 24) -> None:
     """Draw a table from `halves`: a mark for each half by its truth, and a line for each pair."""
     x, y = (frame[axis].to_numpy().reshape(-1, 2).T for axis in "xy")
-    panel.plot(x, y, **({"color": plots.GREY, "linewidth": 0.8} | line))
+    panel.plot(x, y, color=plots.GREY, linewidth=0.8)
     names = ("false half", "true half")
     plots.scatter_by_label(panel, frame["x"], frame["y"], frame["truth"], size=size, names=names)
