@@ -31,7 +31,7 @@ const done = arguments[0], all = selector => [...document.querySelectorAll(selec
   codeless: all(".cell:has(.picture):not(.tag_summary, :has(.cell_input))").length,
   unlinked: all(".cell:not(.tag_hide-input) .cell_input pre").flatMap(code => {
     const copy = code.cloneNode(true);
-    copy.querySelectorAll("a, .c1, .sd").forEach(linkOrComment => linkOrComment.remove());
+    copy.querySelectorAll("a, .c1, .sd, .s1, .s2").forEach(linkOrText => linkOrText.remove());
     return copy.textContent.match(/\\bpb\\.[\\w.]+/g) ?? [];
   }),
   sources: all("article a.sphinx-codeautolink-a").length,

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 from safetensors import safe_open
+from sphinx_external_toc.parsing import parse_toc_yaml
 
 import probebook_site
 from probebook import recorded
@@ -179,6 +180,23 @@ def test_status_names_the_commit_of_a_clone_and_of_no_folder_inside_one(monkeypa
     assert "not committed" in summaries.commit()
     monkeypatch.setattr(summaries, "SOURCES", tmp_path / "installed")
     assert "commit" not in summaries.commit()
+
+
+@pytest.mark.parametrize("kept", [["result"], ["result", "agreement"]])
+def test_the_appendices_leave_the_sidebar_when_none_applies(monkeypatch, kept):
+    def notebook(name):
+        record = {"left_out": None if name in kept else "no", "build": {"own": True}}
+        return new_notebook(metadata={"probebook": record})
+
+    monkeypatch.setattr(summaries, "all_parts", lambda run: {})
+    run = Run({one.name: notebook(one.name) for one in chapters.all_chapters()}, published=False)
+    contents = parse_toc_yaml(chapters.SOURCES / "_toc.yml")
+    probebook_site.Site(run).arrange_sidebar(contents)
+    listed = [page for parent in contents.values() for page in parent.child_files()]
+    assert [page for page in listed if "notebooks/" in page] == [f"notebooks/{n}" for n in kept]
+    assert ("book/appendices" in listed) == ("agreement" in kept)
+    assert "notebooks/result" in contents.root.subtrees[0].items
+    assert ("book/manual/commands" in listed, "book/manual/contributing" in listed) == (True, False)
 
 
 def test_no_two_published_results_share_a_name():
