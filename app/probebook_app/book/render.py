@@ -57,6 +57,10 @@ def _copy_sources(notebooks: Path, target: Path) -> None:
     (target / "notebooks").mkdir()
     for chapter in chapters.all_chapters():
         name = f"{chapter.name}.ipynb"
+        if not (notebooks / name).exists():
+            raise ProbebookError(
+                f"{notebooks} has no {name}. `make refresh` executes a new chapter."
+            )
         shutil.copyfile(notebooks / name, target / "notebooks" / name)
     # At the root, the landing page becomes index.html itself and not a redirect.
     (target / "book" / "index.md").rename(target / "index.md")

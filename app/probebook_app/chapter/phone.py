@@ -38,7 +38,7 @@ def narrowed(wide: Figure) -> Figure:
     if len(grids) != 1 or not isinstance(engine, ConstrainedLayoutEngine):
         return figure  # It was not made by `plots.panels`, so it can only be scaled down.
     panels = [twins[0] for twins in places.values()]
-    sizes = [panel.bbox.size / figure.dpi for panel in panels]
+    sizes = [(panel.bbox.width / figure.dpi, panel.bbox.height / figure.dpi) for panel in panels]
 
     widest = max(len(place.colspan) / place.get_gridspec().ncols for place in places)
     columns = max(1, math.floor(WIDTH / (widest * wide.get_figwidth())))
@@ -91,7 +91,8 @@ def _fit_legends(figure: Figure) -> None:
     """Draw each of the figure's legends again above the panels, in as many columns as fit."""
     legends, figure.legends = figure.legends, []
     for old in legends:
-        handles, labels = old.legend_handles, [text.get_text() for text in old.get_texts()]
+        handles = [handle for handle in old.legend_handles if handle]
+        labels = [text.get_text() for text in old.get_texts()]
         for columns in range(min(len(labels), 4), 0, -1):
             new = figure.legend(
                 handles,

@@ -26,11 +26,12 @@ def reference() -> str:
 
 def flags() -> dict[str, str]:
     """Return the anchor of the first section that describes each flag."""
-    anchors = {name: _anchor(title) for title, names in _SHARED.items() for name in names}
+    shared = {name: _anchor(title) for title, names in _SHARED.items() for name in names}
+    anchors: dict[str, str] = {}
     for command_name, command in parsers()[1].items():
         for action in _arguments(command):
             for name in action.option_strings:
-                anchors.setdefault(name, command_name)
+                anchors.setdefault(name, shared.get(_name(action), command_name))
     return anchors
 
 
@@ -48,7 +49,7 @@ def _command(name: str, command: ArgumentParser, shared: dict[str, list[Action]]
         if len(taken) == len(actions):
             pointers.append(f"all the {link}")
         elif taken:
-            names = ", ".join(f"`{_name(action)}`" for action in taken)
+            names = ", ".join(f"`{name}`" for action in taken for name in action.option_strings)
             pointers.append(f"these {link}: {names}")
     also = f"It also takes {'; and '.join(pointers)}." if pointers else ""
     blocks = [f"## {name}", str(command.description), f"```text\n{usage}\n```", _definitions(own)]
