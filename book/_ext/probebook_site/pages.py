@@ -71,7 +71,7 @@ def tags(cell: NotebookNode) -> list[str]:
 def _take_outputs(cell: NotebookNode) -> NotebookNode:
     """Move a code cell's outputs to a new cell, which shows nothing else."""
     # It needs a source, because MyST-NB passes over a cell that has none.
-    shown = new_code_cell("...", metadata={"tags": [*tags(cell), "remove-input"]})
+    shown = new_code_cell("...", metadata={"tags": sorted({*tags(cell), "remove-input"})})
     shown.outputs, cell.outputs = cell.outputs, []
     return shown
 
@@ -117,11 +117,11 @@ def _starts_with_imports(cell: NotebookNode) -> bool:
 def _label_fold(cell: NotebookNode) -> None:
     """Fold parameters and solutions, and give any cell a label that says what its fold holds."""
     if "solution" in tags(cell):
-        cell.metadata["tags"].append("hide-cell")
+        cell.metadata["tags"] = sorted({*tags(cell), "hide-cell"})
         cell.metadata["mystnb"] = {"code_prompt_show": "Solution", "code_prompt_hide": "Solution"}
         return
     if "parameters" in tags(cell) or "injected-parameters" in tags(cell):
-        cell.metadata["tags"].append("hide-input")
+        cell.metadata["tags"] = sorted({*tags(cell), "hide-input"})
     cell.metadata["mystnb"] = {"code_prompt_show": _fold_label(cell), "code_prompt_hide": "Hide"}
 
 
