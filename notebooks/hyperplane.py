@@ -79,14 +79,14 @@ require(all(cell.labelled for cell in [example, *cells]), "it needs labels, and 
 # > judge whether one sentence follows from another.
 
 # %% [markdown]
-# We train CCS on each cell from three seeds. To save time each seed keeps the best of three restarts,
-# where the paper has ten.
+# We train CCS on each cell from three seeds. As in the paper, each seed keeps the best of ten random
+# starts.
 
 
 # %%
 def train(cells: list[pb.Cell]) -> list[np.ndarray]:
     """Return each cell's logits, as (seeds, pairs, templates, halves)."""
-    ccs, seeds = {"CCS": pb.CCS(restarts=3)}, range(seed, seed + 3)
+    ccs, seeds = {"CCS": pb.CCS()}, range(seed, seed + 3)
     fits = pb.compare_cells(cells, ccs, epochs=epochs, seed=seeds, arrays=True)
     probes = fits["probe"].to_numpy().reshape(len(cells), len(seeds))
     return [np.stack([one.logits(cell.X) for one in probes[k]]) for k, cell in enumerate(cells)]

@@ -43,7 +43,7 @@ def test_the_accuracies_follow_from_the_probes_outputs(chapter):
     run = chapter("hyperplane", signal, **GRID)
     cell, hyperplane, ranking = run.example, [], []
     for seed in range(3):
-        probe = cell.fit(pb.CCS(restarts=3, epochs=40, random_state=seed))
+        probe = cell.fit(pb.CCS(epochs=40, random_state=seed))
         p_negative, p_positive = probe.outputs(cell.X_test).T
         hyperplane += [(p_positive > 0.5) == cell.y_test, (p_negative < 0.5) == cell.y_test]
         ranking.append((p_positive + 1 - p_negative > 1) == cell.y_test)
