@@ -54,19 +54,21 @@ parts:
           - file: book/manual/data
           - file: book/manual/models
           - file: book/manual/probes
+          - file: book/manual/pictures
           - file: book/manual/chats
           - file: book/manual/truth-probe
           - file: book/manual/own-method
           - file: book/manual/cells
           - file: book/manual/steering
+          - file: book/manual/troubleshooting
           - file: book/manual/commands
           - file: book/manual/library
           - file: book/manual/formats
+          - file: book/manual/reference
           - file: book/manual/recordings
           - file: book/manual/verdicts
           - file: book/manual/reproducing
           - file: book/manual/speed
-          - file: book/manual/troubleshooting
           - file: book/manual/contributing
       - file: book/glossary
       - file: book/status

@@ -24,7 +24,7 @@ def test_the_quick_preset_goes_from_text_to_html_and_writes_nowhere_else(tmp_pat
     folder.mkdir()
     command = [sys.executable, "-m", "probebook", "build", "--preset", "quick"]
     page = (chapters.SOURCES / "book/manual/own-method.md").read_text()
-    (tmp_path / "mine.py").write_text(page.split("```python")[1].split("```")[0])
+    (tmp_path / "mine.py").write_text(page.split("```python")[2].split("```")[0])
     command += ["--method", "../mine.py:Opposite", "--method", "../mine.py:Nearest"]
     subprocess.run(command, cwd=folder, check=True)
     assert ([path.name for path in folder.iterdir()], changed()) == (["_build"], before)

@@ -1,5 +1,6 @@
 """The manual's examples, run as a newcomer would: from a wheel, in an empty folder."""
 
+import functools
 import os
 import re
 import shlex
@@ -40,23 +41,40 @@ def test_every_public_name_and_every_parameter_is_documented():
     assert [name for name in parameters if f"`{name}`" not in building] == []
 
 
-def test_the_page_on_a_method_of_your_own_runs(run, planted, tmp_path, monkeypatch, capsys):
+def test_the_page_on_a_method_of_your_own_runs(run, planted, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
     X, y = planted(signal=3)
     np.savez("mine.npz", X=X, y=y)
-    (mine, program), (commands,) = (blocks("own-method.md", kind) for kind in ("python", "bash"))
+    (_, mine), (commands,) = (blocks("own-method.md", kind) for kind in ("python", "bash"))
     (tmp_path / "mine.py").write_text(mine)
     lines = commands.replace("mine.safetensors", "mine.npz").splitlines()
     compared, _ = (run(*shlex.split(line)[1:])[1] for line in lines)
-    exec(program.replace("mine.safetensors", "mine.npz"), {})
     rows = [line.split() for line in compared.splitlines()[-2:]]
     assert [(row[0], float(row[1]) > 0.9) for row in rows] == [
         ("Opposite", True),
         ("Nearest", True),
     ]
-    assert capsys.readouterr().out.splitlines()[-1].split()[1] == "Absolute"
     assert pb.load_probe("absolute.safetensors").score(X[72:], y[72:]) > 0.9
+
+
+def test_ccs_with_one_term_changed_takes_ten_lines(monkeypatch):
+    program, _ = blocks("own-method.md", "python")
+    assert len([line for line in program.splitlines() if line]) <= 10
+    monkeypatch.setattr(pb, "compare_cells", functools.partial(pb.compare_cells, epochs=5))
+    printed = []
+    exec(program, {"print": lambda *values: printed.append(values)})
+    (means,), *curves = printed
+    assert means["low"]["Mine"] <= means["lead"]["Mine"] <= means["high"]["Mine"]
+    assert sorted(method for method, _, _ in curves) == ["CCS"] * 3 + ["Mine"] * 3
+
+
+def test_the_advice_for_16_labels_runs(planted, monkeypatch):
+    X, y = planted(signal=3)
+    train = np.arange(len(y)) < 72
+    monkeypatch.setattr(pb, "load_activations", lambda path: (X, y, train, {}))
+    printed = []
+    exec(*blocks("probes.md", "python"), {"print": printed.append})
+    assert np.mean((printed[0] > 0.5) == y[~train]) > 0.9
 
 
 @pytest.mark.journey
@@ -81,7 +99,7 @@ def test_the_tutorial_runs_from_a_wheel(tmp_path):
     printed = call("bash", "-e", "-c", "".join(blocks("tutorial.md", "bash")))
     assert printed.count('"prediction"') == 2
     (tutorial,), (library,) = (blocks(page, "python") for page in ("tutorial.md", "library.md"))
-    accuracy, answers = call("python", "-c", tutorial + library).splitlines()[::2]
+    accuracy, answers = call("python", "-c", tutorial + library).splitlines()
     assert (float(accuracy) > 0.7, answers) == (True, "[1 0]")
     landing = (folder / "my-book/html/index.html").read_text()
     assert "mine.jsonl" in landing

@@ -165,6 +165,13 @@ def test_the_page_on_chats_runs(model, run, tmp_path, monkeypatch):
     page = page.replace("HuggingFaceTB/SmolLM2-360M-Instruct", str(model))
     page = re.sub(r"(layer[ =])16", r"\g<1>1", page)
 
+    for line in re.findall(r"^probebook (.*)", page, re.M):
+        arguments = shlex.split(line) + (["--model", model] if line.startswith("score") else [])
+        status, printed, errors = run(*arguments)
+        assert status == 0, errors
+    scored = [json.loads(line) for line in printed.splitlines()]
+    assert [line["prediction"] for line in scored] == [0] * 40 + [1] * 10
+
     names = {}
     exec("".join(re.findall(r"^```python\n(.*?)^```", page, re.S | re.M)), names)
     assert 0 < (names["benign_scores"] >= names["threshold"]).mean() < 0.05
@@ -173,12 +180,5 @@ def test_the_page_on_chats_runs(model, run, tmp_path, monkeypatch):
     assert names["flagged"][:40].sum() <= 2
     noise = np.random.default_rng(0).normal(size=names["X_new"].shape)
     assert names["gpp"].measures(noise).latent_variance.min() > np.median(names["unfamiliarity"])
-
-    for line in re.findall(r"^probebook (.*)", page, re.M):
-        arguments = shlex.split(line) + (["--model", model] if line.startswith("score") else [])
-        status, printed, errors = run(*arguments)
-        assert status == 0, errors
-    scored = [json.loads(line) for line in printed.splitlines()]
-    assert [line["prediction"] for line in scored] == [0] * 40 + [1] * 10
     margins = pb.load_probe("detector.safetensors").decision_function(names["X_new"])
     np.testing.assert_allclose([line["margin"] for line in scored], margins, atol=1e-2)
