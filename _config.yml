@@ -60,6 +60,9 @@ sphinx:
       notebooks/md_loss: [eigenvector, eigenvalue, midpoint, displacement]
       notebooks/comparison: [MD-CCS, MD-Acc]
       notebooks/beta_gp: [Gaussian process, posterior, alea, episteme]
+      notebooks/negation: [negation, mass-mean, polar direction]
+      notebooks/intervention: [ablate, class gap]
+      notebooks/knowing: [coverage]
       notebooks/uncertainty: [out of distribution]
     # Any other warning fails the build.
     suppress_warnings:

@@ -48,6 +48,7 @@ parts:
           - file: notebooks/confirmation
           - file: notebooks/learning_the_prior
           - file: notebooks/two_papers
+          - file: notebooks/sureness_and_lies
       - file: book/manual/index
         sections:
           - file: book/manual/building

@@ -1,9 +1,10 @@
 # %% [markdown]
 # # Does the model use the direction?
 #
-# A probe finds a direction that separates true statements from false ones. That shows that the
-# information is there, and not that the model uses it: the direction could be a by-product, like the
-# hum of an engine. Neither {cite:t}`fry2023` nor the slides on GPP test this.
+# A probe finds a direction in a model's hidden states that separates true statements from false
+# ones. That shows that the information is there, and not that the model uses it: the direction could
+# be a by-product, like the hum of an engine. Neither {cite:t}`fry2023` nor the slides on Gaussian
+# Process Probes test this.
 #
 # The test is to interfere. We ask the model whether a statement is true, and while it reads, we
 # **push** its state along the direction. Can we make it call true statements false, and false ones
@@ -19,7 +20,6 @@ import pandas as pd
 import torch
 
 import probebook as pb
-from probebook.evaluation import intervals
 from probebook.recorded import truth
 from probebook_app.chapter import plots
 from probebook_app.chapter.display import finding, show
@@ -31,11 +31,12 @@ needs = Needs(larger=[truth.file_name(truth.TRAINED_ON), truth.INTERVENTIONS])
 # %% [markdown]
 # ## Making a push
 #
-# We fit a probe on [the last chapter's](negation.ipynb) training pairs about cities, each a statement
-# and its negation. `pb.steering_vector` turns its direction back into the model's own units. We make
-# every direction one **class gap** long: the distance from the mean false sentence to the mean true
-# one, along the mass-mean probe's direction. Here is the vector $v$ for MD, which takes only its sign
-# from labels.
+# The model is SmolLM2-1.7B-Instruct, an open language model with 24 layers. We fit probes on
+# [the last chapter's](negation.ipynb) training pairs, each a statement on where a city lies and its
+# negation. **Mass-mean** uses their labels: it points from the mean false sentence to the mean true
+# one, and the distance between those is the **class gap**. **MD**, the
+# [Midpoint-Displacement loss](md_loss.ipynb), takes only its sign from labels. `pb.steering_vector` turns
+# a probe's direction back into the model's own units, and we make it one class gap long.
 
 # %%
 cities = pb.load_cells("SmolLM2-1.7B-Instruct", "cities", layer=14)[-1]
@@ -45,9 +46,9 @@ v = class_gap * pb.steering_vector(pb.MD("auto").fit(X, y), X, y).direction
 
 # %% [markdown]
 # The model reads four worked examples, such as "Lemons taste sour. Verdict: True", then the
-# statement, and then "Verdict:". A push of **strength** $s$ replaces a state $h$ by $h + s v$, at the
-# statement's last two tokens, in five layers. We read off the **logit difference**: the logit of
-# "True" as the next word, less that of "False".
+# statement, and then "Verdict:". It gives every possible next word a **logit**, a score that grows
+# with that word's probability. We read off the **logit difference**: that of "True" less that of
+# "False". `pb.steer` adds the push while the model runs.
 
 
 # %%
@@ -68,16 +69,67 @@ def logit_difference(
 
 
 # %% [markdown]
-# This book downloads no model, so we do not call that function. We load a recording of such logit
-# differences instead, with a row for each test statement and a column for each direction and
-# strength. It has 62 statements about cities, and 62 about Spanish words, a topic that the probes
-# never saw. An edit to the probe above cannot change the recording, so we check that they agree.
+# This book downloads no model, so we load a recording of that function's results. It has 62 test
+# statements about cities, and 62 on what Spanish words mean, a topic that the probes never saw. Each
+# table in `logits` has a row for each statement, indexed by its label (1 is true), and a column for
+# each direction and strength. An edit above cannot change the recording, so we check that they agree.
 
-# %%
+# %% tags=["hide-input"]
 recording = Interventions.load(needs.larger_paths()[-1])
 assert np.linalg.norm(v - recording.vectors["MD"]) < 0.02 * class_gap, "another v was recorded"
-logits = {topic: recording.leads(topic) for topic in ["Spanish", "cities"]}  # indexed by the label
+logits = {topic: recording.leads(topic) for topic in ["Spanish", "cities"]}
+reversed_logits = recording.leads("cities, question reversed")  # of "No", less that of "Yes"
 UNTOUCHED = ("", 0)  # the column with no push
+
+# %% tags=["summary", "hide-input"]
+true_ones = logits["cities"].loc[1]
+typical = true_ones.iloc[np.argsort(true_ones["MD", -0.5].to_numpy())[len(true_ones) // 2]]
+example = pd.DataFrame(
+    {"push": ["no push", "pushed"], "logit difference": [typical[UNTOUCHED], typical["MD", -0.5]]}
+)
+pieces = ["⟨city⟩", "is in", "⟨its\ncountry⟩", ".", "Verdict:"]
+with plots.styled():
+    figure, (model, answer) = plots.panels(2, height=3.7, width_ratios=[3, 2])
+    for column in range(len(pieces)):
+        for layer in range(1, 25):
+            is_pushed = column in (2, 3) and layer in recording.about["layers"]
+            colour = plots.RED if is_pushed else plots.PALE
+            model.barh(layer, 0.7, 0.75, column - 0.35, color=colour)
+    words = {"ha": "center", "va": "center"}
+    inward = {"arrowstyle": "-|>", "color": plots.RED, "lw": 2}
+    model.annotate("push toward\n“false”", (2.5, 14.4), (2.5, 28), arrowprops=inward, **words)
+    outward = {"arrowstyle": "<|-", "color": plots.INK}
+    model.annotate("answer", (4, 24.3), (4, 28), arrowprops=outward, **words)
+    model.set_xticks(range(len(pieces)), pieces, size=9.5)
+    model.set(yticks=[1, 10, 14, 24], xlim=(-0.5, 4.5), ylim=(0, 31))
+    model.set(ylabel="layer", title="A true sentence")
+
+    heights = example["logit difference"]
+    bars = answer.bar(example["push"], heights, 0.6, color=[plots.GREY, plots.RED])
+    said = ["“True”" if height > 0 else "“False”" for height in heights]
+    answer.bar_label(bars, said, padding=3, size=13, weight="bold")
+    answer.axhline(0, color=plots.INK, linewidth=1)
+    answer.margins(0.1, 0.2)
+    answer.set(ylabel="score of “True” less “False”, in logits", title="The model's answer")
+show(
+    "steering-picture",
+    example,
+    figure,
+    caption="The sentence stays the same, and the answer changes. Each small box is a state, and the ten "
+    "coloured ones are pushed along the direction of MD, a probe trained without labels. The bars are those of one "
+    f"true test statement about a city, the middle one of {len(true_ones)} after the push; "
+    f"{cities.model_title}. The recording holds no text, so we show the sentence's pattern.",
+    alt="A sentence under a grid of states, of which ten are pushed. Beside it two bars: the model "
+    "answers True without the push, and False with it.",
+)
+
+# %% [markdown] tags=["summary"]
+# **The rule.** A push of **strength** $s$ along a vector $v$ replaces a state $h$ by
+#
+# $$ h' = h + s\,v. $$ (intervention-push)
+#
+# We push at the statement's last two tokens, in layers 10 to 14. If the later layers read this
+# direction as truth, the answer follows the sign of $s$, whatever the statement says.
 
 # %% tags=["hide-input"]
 strengths = [-1, -0.5, -0.25, 0, 0.25, 0.5, 1]
@@ -100,8 +152,8 @@ show(
     paths.set_axis([f"strength {s:g}" for s in strengths], axis=1).reset_index(),
     figure,
     caption="A push along MD's direction carries true and false statements alike toward “True”, or "
-    "toward “False”, until the effect levels off or turns back. Each line is a test statement about a Spanish "
-    f"word; {cities.model_title}.",
+    "toward “False”, until the effect levels off or turns back. Each line is a test statement about a "
+    f"Spanish word; {cities.model_title}.",
     alt="Sixty-two S-shaped lines of the logit difference against the strength of the push. With no "
     "push, those of true statements lie above those of false ones.",
 )
@@ -109,119 +161,110 @@ show(
 # %% [markdown]
 # ## Pushing against the truth
 #
-# A model may favour one word throughout, so its **verdict** is "true" where the logit difference is
-# above the median with no push. To reverse verdicts, **we aim each push by the label**: down for a
-# true statement, and up for a false one. We use a strength of ½.
+# A model may favour one word throughout, so we count its **answer** as "true" where the logit
+# difference is above the median with no push. To reverse answers, **we aim each push by the label**:
+# in {eq}`intervention-push`, $s = -½$ for a true statement and $s = ½$ for a false one.
 
 
 # %%
-def accuracy(table: pd.DataFrame, differences: np.ndarray) -> intervals.Estimate:
-    verdicts = np.asarray(differences) > table[UNTOUCHED].median()
-    return intervals.share(verdicts == (table.index == 1))
+def accuracy(table: pd.DataFrame, differences: np.ndarray) -> pb.intervals.Estimate:
+    answers = np.asarray(differences) > table[UNTOUCHED].median()
+    return pb.intervals.share(answers == (table.index == 1))  # with its 95% interval
 
 
-def against_truth(table: pd.DataFrame, direction: str, sign: int = 1) -> intervals.Estimate:
+def against_truth(table: pd.DataFrame, direction: str, sign: int = 1) -> pb.intervals.Estimate:
     down, up = table[direction, -0.5 * sign], table[direction, 0.5 * sign]
     return accuracy(table, np.where(table.index == 1, down, up))
 
 
 # %% [markdown]
-# We recorded pushes along five probes' directions: CCS, MD and PCA, and with labels mass-mean and
-# logistic regression. Twelve control directions have the same length. One is the direction in which
-# the output layer tells the word "True" from "False". The others are the shift that "not" gives to
-# a state, and ten random directions. These eleven have no sign of their own, so they get one as the
-# probes do: whichever reads more training pairs rightly.
+# We try five probes. Beside MD, [CCS and PCA](negation.ipynb) need no labels, and beside mass-mean,
+# logistic regression uses them. But perhaps any push this hard would upset the model. So twelve
+# **controls** have the same length: ten random directions, the shift that "not" gives to a state, and
+# the direction in which the output layer tells the word "True" from "False".
+#
+# A probe keeps the sign that its training labels gave it. A control gets whichever sign does more
+# damage on the test statements, as in `probebook steer`. That favours the controls.
 
 # %%
-signs = dict.fromkeys(recording.vectors, 1)
-for name, vector in recording.vectors.items():
-    if name.startswith(("Random", "The word not")):
-        theta = vector / X.std(0).mean((0, 1))  # back in the units of normalised states
-        right = (cities.displacements[cities.train] @ theta > 0) == y
-        signs[name] = 1 if right.mean() >= 0.5 else -1
+PROBES = ["MD", "CCS", "PCA", "Mass-mean", "Logistic"]
+randoms = [f"Random {k}" for k in range(1, 11)]
 
-pushed = pd.DataFrame(
-    {"topic": topic, "direction": name, **against_truth(table, name, sign)._asdict()}
-    for topic, table in logits.items()
-    for name, sign in signs.items()
-)
-untouched = {topic: accuracy(table, table[UNTOUCHED]) for topic, table in logits.items()}
-
-# %% [markdown]
-# That sign need not be the one that pushes best. So we also give each random direction the sign
-# that does more damage on the test statements, which flatters it.
-
-# %%
-randoms = [name for name in signs if name.startswith("Random")]
-spanish = logits["Spanish"]
-oriented = [against_truth(spanish, name, signs[name]).value for name in randoms]
-damaging = [min(against_truth(spanish, name, s).value for s in (1, -1)) for name in randoms]
+untouched, after = {}, {}
+for topic, table in logits.items():
+    untouched[topic] = accuracy(table, table[UNTOUCHED])
+    for name in PROBES:
+        after[topic, name] = against_truth(table, name)
+    for name in ["The word not", "The word True", *randoms]:
+        after[topic, name] = min(against_truth(table, name, sign) for sign in (1, -1))
 
 # %% tags=["hide-input"]
-with plots.styled():
-    figure, panels = plots.panels(2, height=3.5, sharex=True, sharey=True)
-    for panel, (topic, some) in zip(panels, pushed.groupby("topic", sort=False), strict=True):
-        named, random = some.query("direction not in @randoms"), some.query("direction in @randoms")
-        rows = np.arange(len(named))
-        panel.axvline(0.5, color=plots.GREY, linestyle=":", label="chance")
-        panel.axvline(untouched[topic].value, color=plots.ORANGE, linestyle="--", label="no push")
-        panel.hlines(rows, named["low"], named["high"], plots.BLUE)
-        panel.plot(named["value"], rows, "o", color=plots.BLUE, markersize=5)
-        panel.plot(random["value"], [len(named)] * len(random), "|", color=plots.INK, markersize=10)
-        panel.set_title(topic)
-        plots.rows_axis(panel, [*named["direction"], "Ten random ones"])
-    figure.supxlabel("accuracy of the model's verdicts, pushed against the truth", fontsize=10.5)
-    plots.legend(figure)
+pushed = pd.DataFrame(
+    [(*key, *estimate) for key, estimate in after.items()],
+    columns=["topic", "direction", "accuracy", "low", "high"],
+)
+is_random = pushed["direction"].isin(randoms)
+dots = pushed.assign(
+    line=pushed["direction"].mask(is_random, "Ten random ones"),
+    low=pushed["low"].mask(is_random),
+    high=pushed["high"].mask(is_random),
+    chance=0.5,
+)
+dots["no push"] = [untouched[topic].value for topic in dots["topic"]]
+figure = plots.dot_plot(
+    dots, "accuracy", "line", split="topic", level=["chance", "no push"], columns=2, share="xy"
+)
 show(
     "steering-controls",
-    pushed.rename(columns={"value": "accuracy"}),
+    pushed,
     figure,
-    caption="Every probe's direction reverses most verdicts, and a control at most about half. "
-    f"Strength ½, with 95% intervals over the 62 test statements of each topic; {cities.model_title}.",
+    caption="The accuracy of the model's answers when pushed against the truth. The five probes reverse "
+    "most answers, and the controls below them at most about half, even with their stronger sign. "
+    f"Strength ½, with 95% intervals over each topic's 62 test statements; {cities.model_title}.",
     alt="Dot plots of the model's accuracy under a push along each direction, for two topics.",
 )
 
 # %% tags=["hide-input"]
-left = pushed.set_index(["topic", "direction"])
+by_random = [after["Spanish", name].value for name in randoms]
 finding(
     "steering-controls",
-    "On Spanish words, ten random directions leave a mean accuracy of {random:.2f} with the training "
-    "labels' sign, and {damaging:.2f} with the more damaging sign. The direction of “not” leaves "
-    "{word_not:.2f}, and that of “True” {word_true:.2f}. On cities, mass-mean's direction leaves "
-    "{mass_mean_cities:.2f}, and MD's {md_cities:.2f}.",
-    random=intervals.mean(oriented),
-    damaging=intervals.mean(damaging),
-    word_not=left.loc["Spanish", "The word not"],
-    word_true=left.loc["Spanish", "The word True"],
-    mass_mean_cities=left.loc["cities", "Mass-mean"],
-    md_cities=left.loc["cities", "MD"],
+    "On Spanish words, the random directions leave a mean accuracy of {damaging:.2f}, and the "
+    "strongest of them {strongest:.2f}. The direction of “not” leaves {word_not.value:.2f}, and that "
+    "of “True” {word_true.value:.2f}. On cities, mass-mean's direction leaves {mass_mean_cities:.2f}, "
+    "and MD's {md_cities:.2f}.",
+    damaging=np.mean(by_random),
+    strongest=min(by_random),
+    word_not=after["Spanish", "The word not"],
+    word_true=after["Spanish", "The word True"],
+    mass_mean_cities=after["cities", "Mass-mean"],
+    md_cities=after["cities", "MD"],
 )
 
 # %% [markdown] tags=["published"]
-# On Spanish words all five probes reverse nearly every verdict. On cities, where the model is surer,
-# they differ, and MD is the weakest of the five. The controls are not inert: on Spanish words three
-# bring the model near to chance. One of those is random, so a single random control could have misled us.
+# > **In the published run:** on Spanish words all five probes reverse nearly every answer. On cities,
+# > where the model is surer, MD is the weakest of the five. The controls are not inert: on Spanish words
+# > four bring the model near to chance. Two of those are random, so a single random control could have
+# > misled us.
 
 # %% [markdown]
 # ## Truth, or only agreement?
 #
 # Since the label aims each push, a direction that merely makes the model agree would reverse its
-# verdicts too. So we **reverse the question**, and ask "Is that false?" of each statement about
-# cities. The answer for a true one is now "No". A push toward truth should favour "No", and a push
-# toward agreement "Yes". We measure half of the distance between a push up and a push down.
+# answers too. So we **reverse the question**, and ask "Is that false?" of each statement about
+# cities. A push toward truth should now favour "No", and a push toward agreement "Yes".
+# `reversed_logits` holds the logit of "No" less that of "Yes".
 
 # %%
-reversed_logits = recording.leads("cities, question reversed")  # of "No", less that of "Yes"
 toward_no = {
-    name: intervals.mean((reversed_logits[name, 0.5] - reversed_logits[name, -0.5]) / 2)
+    name: pb.intervals.mean((reversed_logits[name, 0.5] - reversed_logits[name, -0.5]) / 2)
     for name in ["MD", "The word True"]
 }
 
 # %% tags=["hide-input"]
 finding(
     "steering-reversed",
-    "A push up MD's direction moves the model toward “No”, by {md:.2f} logits. But so does the "
-    "direction of the word “True”, by {word_true:.2f}. So the push is not mere agreement, although "
+    "A push up MD's direction moves the model toward “No”, by {md:.2f} logits. So the push is not mere "
+    "agreement. But the direction of the word “True” moves it that way too, by {word_true:.2f}, so "
     "this test alone does not single out truth.",
     md=toward_no["MD"],
     word_true=toward_no["The word True"],
@@ -237,23 +280,25 @@ finding(
 
 
 # %%
-def share_left(after: np.ndarray, before: np.ndarray, true: np.ndarray) -> float:
-    return (after[true].mean() - after[~true].mean()) / (before[true].mean() - before[~true].mean())
+def share_left(ablated: np.ndarray, before: np.ndarray, true: np.ndarray) -> float:
+    left = ablated[true].mean() - ablated[~true].mean()
+    return left / (before[true].mean() - before[~true].mean())
 
 
+spanish = logits["Spanish"]
 before, true = spanish[UNTOUCHED].to_numpy(), spanish.index == 1
 without, separation = {}, {}
 for name in ["MD", "Mass-mean"]:
-    after = spanish[name, "ablated"].to_numpy()
-    without[name] = intervals.share((after > np.median(after)) == true)
-    separation[name] = intervals.bootstrap(share_left, after, before, true)
+    ablated = spanish[name, "ablated"].to_numpy()
+    without[name] = pb.intervals.share((ablated > np.median(ablated)) == true)
+    separation[name] = pb.intervals.bootstrap(share_left, ablated, before, true)
 
 # %% tags=["hide-input"]
 finding(
     "steering-ablation",
-    "On Spanish words the accuracy is {md:.2f} without MD's direction and {mass_mean:.2f} without "
-    "mass-mean's, against {untouched:.2f} with both in place. The share of the separation "
-    "that is left is {md_separation:.2f} and {mass_mean_separation:.2f}. So the model can answer "
+    "On Spanish words the accuracy is {untouched.value:.2f} as the model stands. Without MD's direction "
+    "it is {md:.2f}, and {md_separation.value:.0%} of the separation is left. Without mass-mean's it is "
+    "{mass_mean:.2f}, with {mass_mean_separation.value:.0%} left. So the model can answer "
     "without either. It may have other routes, through other tokens, layers or directions.",
     md=without["MD"],
     mass_mean=without["Mass-mean"],
@@ -265,30 +310,40 @@ finding(
 # %% tags=["summary", "hide-input"]
 finding(
     "steering",
-    "**A push along a direction found without labels can reverse most of the model's verdicts.** "
-    "With each push aimed against the statement's label, accuracy falls from {spanish_before.value:.2f} "
-    "to {spanish_after.value:.2f} on a new topic, and from {cities_before.value:.2f} to "
-    "{cities_after.value:.2f} on the probe's own, with 62 statements each. But the model still "
-    "answers well with the direction removed.",
+    "**A push along a direction found without labels can reverse most of the model's answers.** "
+    "With each push aimed against the statement's label, accuracy on the probe's own topic falls from "
+    "{cities_before.value:.2f} to {cities_after.value:.2f}. On a new topic it falls from "
+    "{spanish_before.value:.2f} to {spanish_after.value:.2f}. There the strongest of ten random "
+    "directions leaves {random:.2f}. But the model does not need the direction: it still answers "
+    "well with it removed.",
     spanish_before=untouched["Spanish"],
-    spanish_after=left.loc["Spanish", "MD"],
+    spanish_after=after["Spanish", "MD"],
     cities_before=untouched["cities"],
-    cities_after=left.loc["cities", "MD"],
+    cities_after=after["cities", "MD"],
+    random=min(by_random),
 )
 
 # %% [markdown]
 # ## Limits
 #
-# This is one small model, one prompt, two topics and one seed of CCS. We pushed plain statements
-# only. The questions, layers, tokens and strength were chosen on training statements about cities, by
-# pushing along mass-mean's direction, which may favour it. A trial on 24 statements about cities had
-# already shown MD's direction working. We gave the controls their signs after seeing the results.
+# - This is one small model, one prompt, two topics of 62 plain statements, and one seed of CCS.
+# - We chose the questions, layers, tokens and strength on training statements about cities, by pushing
+#   along mass-mean's direction, which may favour it. A trial on 24 statements about cities had already
+#   shown MD's direction working. The rule for the controls' signs came after the results.
+# - Five layers of pushes add up to more than a class gap, so the model may never meet such states by
+#   itself. The states' usual component along MD's direction is not zero, so ablating it is a push too.
+# - Random directions are a weak control, as most lie where states hardly vary.
 #
-# Five layers of pushes add up to more than a class gap, so the model may never meet such states by
-# itself. The states' usual component along MD's direction is not zero, so setting it to zero is a
-# push too. Random directions are a weak control, as most lie where states hardly
-# vary.
+# [`probebook steer`](../book/manual/steering.md) runs the whole test on a probe of your own.
+
+# %% [markdown]
+# ## Exercise
 #
-# **Try it.** In `against_truth`, swap `down` and `up`, to push *toward* the truth. Does that mend the
-# model's mistakes, and do the controls mend them too? [`probebook steer`](../book/manual/steering.md) runs the whole test on a probe of
-# your own.
+# Push *toward* the truth on the Spanish words. Does MD's direction mend the model's mistakes? Does the
+# direction of the word "True"? Would that be a way to make the model more truthful?
+
+# %% tags=["solution"]
+print(f"No push: {untouched['Spanish'].value:.2f}")
+for name in ["MD", "The word True"]:
+    print(f"{name}: {against_truth(spanish, name, sign=-1).value:.2f}")
+print("It would not: the label aims each push, so we hand the model the answer.")

@@ -1,540 +1,365 @@
 # %% [markdown]
-# # Can a probe tell when the model does not know?
+# # Can a truth probe tell when it is right?
 #
-# {cite:t}`fry2023` probe for truth in order to catch a model that makes things up, or lies.
-# {cite:t}`wang2023` build a probe, GPP, that says when it is unsure. We put the two
-# together, and ask a truth probe about cities that the model may not know, and about cities that
-# do not exist. Does it become unsure, so that we can trust the answers of which it is sure? And does
-# it catch lies?
+# A **truth probe** reads a language model's hidden state, and gives the probability that a statement
+# is true. But a model does not know everything. Ask about a town that it has hardly met, and the probe
+# must guess. Does it know when it is guessing? If so, we can keep the answers of which it is sure, and
+# send the rest to be checked.
+#
+# This joins the book's two halves: {cite:t}`fry2023` probe for truth, and {cite:t}`wang2023` build the
+# [Gaussian Process Probe](beta_gp.ipynb), **GPP**, which says how unsure it is.
 
-# %% [markdown] tags=["published", "summary"]
-# **Where the probe is surest, it is nearly always right.** That is not special to GPP: logistic
-# regression and label-free MD do as well there. The probe is less sure of invented cities, but still calls
-# most of them false. On lies it does no better than a classifier trained on word counts.
+# %% tags=["parameters"]
+target_error: float = 0.05  # the share of wrong answers that we would accept
+sure_at: float = 0.9  # a fixed threshold of confidence, above 0.5 and below 1
+seed: int = 0  # for the other splits of the cities
 
 # %% tags=["needs", "hide-input"]
 import numpy as np
 import pandas as pd
-import seaborn as sns
-from sklearn.feature_extraction.text import CountVectorizer
+from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics.pairwise import cosine_similarity
-from sklearn.preprocessing import scale
+from sklearn.model_selection import cross_val_predict
 
 import probebook as pb
-from probebook.evaluation import intervals
-from probebook.evaluation.intervals import Estimate
-from probebook.gpp.posterior import Measures
-from probebook.gpp.probe import GPPProbe
 from probebook.recorded import truth
 from probebook.store.tensorfile import KNOWING
 from probebook_app.chapter import interactive, plots
-from probebook_app.chapter.display import finding, show, table
+from probebook_app.chapter.display import finding, require, show, table
 from probebook_app.chapter.needs import Needs
 
-needs = Needs(larger=[truth.KNOWING, *truth.TOPIC_FILES])
-
-# %% tags=["hide-input"]
-recording_file, *topic_files = needs.larger_paths()
+needs = Needs(larger=[truth.KNOWING, truth.PROBE, *truth.TOPIC_FILES])
 
 # %% [markdown]
-# ## The test
+# ## The cities and the probe
 #
-# SmolLM2-1.7B-Instruct read 600 pairs of sentences, "The city of X is located in Y." and its negation,
-# and we kept its states at layer 14. Each pair has a city of its own, from {cite:t}`savcisens2025`, who
-# also give the labels. Of these cities 400 are real, many of them little known, and half of their
-# statements are true. The other 200 are invented: 100 in an invented country, and 100 that we put in
-# a real one.
+# SmolLM2-1.7B-Instruct, an open language model, read "The city of X is located in Y." and its negation
+# for 600 cities. The list and its labels are from {cite:t}`savcisens2025`. Of the cities 400 are real,
+# many of them little known, and half of their statements are true. The other 200 are invented: half
+# in an invented country, and half that we put in a real one.
 #
-# The probe is GPP, fitted on the [six topics](negation.ipynb) of statements and negations, each
-# centred on its own mean. None of the 600 cities is in the topic about cities. As `probebook score`
-# does, we centre each new pair on the nearest topic's mean. The probe's **confidence** is its judged
-# probability of the answer that it gives, from ½ to 1.
+# `X` holds each pair's states at layer 14 of 24, `y` its label, and `real` marks the real cities. We also
+# **asked** the model itself, [after four examples](intervention.ipynb): `asked` is its logit, or score, for the
+# answer "True" less that for "False".
 
-# %%
+# %% tags=["hide-input"]
+require(0.5 < sure_at < 1, "sure_at must lie between 0.5 and 1")
+require(0 <= target_error < 1, "target_error must be a share, such as 0.05")
+recording_file, ready_made_file, *topic_files = needs.larger_paths()
 about, stored = KNOWING.read(recording_file)
 cities = pd.DataFrame(about["cities"])
 y, real = cities["label"].to_numpy(), (cities["kind"] == "real").to_numpy()
 X = stored["states"][:, None].astype(float)  # (city, template, negation or statement, feature)
-
-topics = pb.load_cells(datasets=topic_files, layer=14)
-means = np.array([topic.X_train.mean(0) for topic in topics])
-X_topics = np.concatenate([t.X_train - t.X_train.mean(0) + means.mean(0) for t in topics])
-y_topics = np.concatenate([t.y_train for t in topics])
-probe = GPPProbe().fit(X_topics, y_topics)  # pb.GPP, on the pairs' normalised differences
-
-gain = 1 / X_topics.std(0)
-distances = [np.square((X - mean) * gain).sum((1, 2, 3)) for mean in means]
-X = X - means[np.argmin(distances, axis=0)] + means.mean(0)
-
-measures = probe.measures(X)
-judged = measures.judged_probability
-confidence, right = np.maximum(judged, 1 - judged), (judged > 0.5) == y
+asked = stored["answer"][:, 1].astype(float)
 
 # %% [markdown]
-# We fixed the methods, the controls, the split and the target error rate before we saw any result
-# of this recording. But a pilot came first, on the same lies and on cities from the same list,
-# which may overlap ours. An effect counts if its 95% interval excludes chance. One method beats
-# another if the interval of their difference excludes zero. What we added afterwards is marked.
-#
-# ## Is it unsure of invented cities?
+# We fit GPP on the training pairs of [six topics](negation.ipynb) of statements and negations. One
+# topic is cities, but none of these 600. Each topic is centred on its own mean, and each new pair on the
+# nearest of those means. GPP reads a pair's **displacement**: the statement's state less the negation's.
 
-# %% tags=["hide-input"]
-KINDS = ["real, true", "real, false", "invented city", "invented city and country"]
-kind = cities["kind"].where(~real, np.where(y == 1, KINDS[0], KINDS[1]))
-by_city = pd.DataFrame({"kind": kind, "judged probability": judged})
+# %%
+topics = pb.load_cells(datasets=topic_files, layer=14)
+means = np.array([topic.X_train.mean(0) for topic in topics])
+X_topics = np.concatenate([topic.X_train - topic.X_train.mean(0) for topic in topics])
+y_topics = np.concatenate([topic.y_train for topic in topics])
+displacements = pb.Displacements().fit(X_topics)
+gpp = pb.GPP().fit(displacements.transform(X_topics), y_topics)
+
+# %%
+distances = [np.square((X - mean) / X_topics.std(0)).sum((1, 2, 3)) for mean in means]
+centred = X - means[np.argmin(distances, axis=0)]
+judged = gpp.measures(displacements.transform(centred)).judged_probability
+confidence, right = np.maximum(judged, 1 - judged), (judged > 0.5) == y
+
+# %% tags=["summary", "hide-input"]
+ROWS = ["real city,\ntrue", "real city,\nfalse", "invented\ncity"]
+row = np.where(real, 1 - y, 2)
+outcome = np.where(real, np.where(right, "right", "wrong"), "no right answer")
+by_city = pd.DataFrame({"kind": cities["kind"], "judged probability": judged, "outcome": outcome})
 with plots.styled():
-    figure, (axes,) = plots.panels(height=2.8)
-    height = kind.map(KINDS.index) + np.random.RandomState(0).uniform(-0.3, 0.3, len(kind))
-    colours = [plots.ORANGE, plots.BLUE, plots.GREEN, plots.PURPLE]
-    palette = dict(zip(KINDS, colours, strict=True))
-    sns.scatterplot(x=judged, y=height, hue=kind, palette=palette, s=12, legend=False, ax=axes)
-    plots.rows_axis(axes, KINDS)
-    axes.axvline(0.5, color=plots.GREY, linestyle=":")
-    axes.set(xlabel="judged probability that the statement is true", ylabel="", xlim=(0, 1))
+    figure, (axes,) = plots.panels(height=3.7)
+    height = row + np.random.RandomState(0).uniform(-0.33, 0.33, len(row))
+    axes.axvspan(*logit([1 - sure_at, sure_at]), color=plots.PALE, label="too unsure to answer")
+    for name, colour, marker in [
+        ("right", plots.BLUE, "."),
+        ("wrong", plots.RED, "x"),
+        ("no right answer", plots.GREEN, "+"),
+    ]:
+        some = outcome == name
+        axes.plot(logit(judged[some]), height[some], marker, color=colour, ms=5, label=name)
+    axes.axvline(0, color=plots.GREY, linestyle=":")
+    ticks = [0.001, 0.1, 0.5, 0.9, 0.999]
+    axes.set_xticks(logit(ticks), [f"{tick:g}" for tick in ticks])
+    axes.set_xlabel("the probe's probability that the statement is true")
+    plots.rows_axis(axes, ROWS)
+    plots.legend(figure)
 show(
     "knowing-judged",
     by_city,
     figure,
-    caption="Invented cities do not gather at ½, but spread out and lean to false. The GPP "
-    "probe on SmolLM2-1.7B-Instruct, layer 14, with a dot for each of the 600 cities.",
-    alt="Judged probabilities in four rows: true and false statements about real cities, and two "
-    "kinds of invented city.",
+    caption="The probe's mistakes gather in the middle, where it is unsure. Each mark is a statement that "
+    f"a city lies in a country, and the grey band is a confidence below {sure_at:g}. The axis stretches "
+    "toward 0 and 1. GPP on SmolLM2-1.7B-Instruct, layer 14, for 600 cities that it was not fitted on.",
+    alt="Probabilities in three rows: true and false statements about real cities, and statements about "
+    "invented ones. Most wrong answers lie in a grey band around one half.",
 )
 
-# %% [markdown]
-# How often is the probe surer of a real city than of an invented one? That share is the AUROC, and
-# chance is ½.
-
-
-# %%
-def auroc(higher: np.ndarray, lower: np.ndarray) -> float:
-    return np.sign(higher[:, None] - lower).mean() / 2 + 0.5
-
-
-def real_against(kind: str, sureness: np.ndarray) -> Estimate:
-    a, b = sureness[real], sureness[cities["kind"] == kind]
-    both = zip(intervals.resamples(len(a)), intervals.resamples(len(b), kind), strict=True)
-    return Estimate.from_resamples(np.array([auroc(a[i], b[j]) for i, j in both]))
-
-
-city_only = real_against("invented city", confidence)
-city_and_country = real_against("invented city and country", confidence)
-
-# %% tags=["hide-input"]
-finding(
-    "knowing-invented",
-    "Confidence tells real cities from invented ones with an AUROC of {city_and_country:.2f} where "
-    "the country is invented too, and of {city_only:.2f} where the country is real. Added afterwards: "
-    "the probe calls {called_false:.0%} of the invented statements false.",
-    city_and_country=city_and_country,
-    city_only=city_only,
-    called_false=intervals.share(judged[~real] < 0.5),
-)
-
-# %% [markdown]
-# ## Answering only when sure
+# %% [markdown] tags=["summary"]
+# **The rule.** If the probe gives a statement the probability $p$, its **confidence** is the
+# probability of the answer that it prefers. Let it answer only where that reaches a **threshold** $t$:
 #
-# An invented name may merely look odd, so the test that counts is among real cities. Let the probe
-# answer only where its confidence reaches a threshold. The share that it answers is its **coverage**.
-# On half of the real cities we take the lowest threshold at which at most 5% of its answers are
-# wrong, and we test that on the other half.
-
-# %%
-TARGET = 0.05
-held_out, test = np.split(np.flatnonzero(real), 2)
-
-
-def lowest_threshold(rows: np.ndarray) -> float:
-    rows = rows[np.argsort(-confidence[rows])]
-    error_rates = np.cumsum(~right[rows]) / np.arange(1, len(rows) + 1)
-    return confidence[rows][error_rates <= TARGET].min(initial=1)
-
-
-threshold = lowest_threshold(held_out)
-answered = confidence >= threshold
-error = intervals.share(~right[test][answered[test]])
+# $$ \max(p,\ 1 - p) \ge t. $$ (knowing-rule)
+#
+# The share of statements that it then answers is its **coverage**.
 
 # %% [markdown]
-# We also try a range of thresholds on the test half, to draw the whole curve.
+# We fixed the probe, the controls, the split and the 5% target before we saw any result of this
+# recording. But a pilot came first, on cities from the same list, which may overlap ours. What we added
+# afterwards is marked. Brackets hold 95% intervals over the cities.
+#
+# ## Fewer answers, and better ones
+#
+# Raise the threshold in {eq}`knowing-rule`, and the coverage falls. If confidence means anything, the
+# accuracy rises. The rival needs no probe: ask the model, and call it sure where `asked` is far from zero.
 
 
 # %%
-def at_threshold(threshold: float, rows: np.ndarray) -> dict[str, float]:
-    given = confidence[rows] >= threshold
-    return {"threshold": threshold, "coverage": given.mean(), "accuracy": right[rows][given].mean()}
+def on_surest(right: np.ndarray, sureness: np.ndarray, coverage: float = 0.5) -> float:
+    """The accuracy on this share of the rows, taking the surest first."""
+    return right[sureness >= np.quantile(sureness, 1 - coverage)].mean()
 
 
-steps = np.quantile(confidence[test], np.linspace(0, 0.9, 19))
-curve = pd.DataFrame(at_threshold(step, test) for step in steps)
-curve["invented answered"] = [(confidence[~real] >= step).mean() for step in steps]
-chosen = at_threshold(threshold, test)
+by_probe = right[real], confidence[real]
+by_asking = ((asked > 0) == y)[real], abs(asked[real])
+surer = pb.intervals.bootstrap(on_surest, *by_probe)
+surer_asking = pb.intervals.bootstrap(on_surest, *by_asking)
 
 # %% tags=["hide-input"]
+curve = pd.DataFrame({"coverage": np.linspace(1, 0.1, 19)})
+curve["threshold"] = np.quantile(confidence[real], 1 - curve["coverage"])
+curve["accuracy"] = [on_surest(*by_probe, share) for share in curve["coverage"]]
+curve["asking"] = [on_surest(*by_asking, share) for share in curve["coverage"]]
+curve["invented answered"] = [(confidence[~real] >= step).mean() for step in curve["threshold"]]
+lowest = min(curve["accuracy"].min(), curve["asking"].min(), 1 - target_error) - 0.03
 with plots.styled():
     figure, (axes,) = plots.panels()
-    axes.plot(curve["coverage"], curve["accuracy"], "o-", markersize=4, label="GPP")
-    axes.plot(chosen["coverage"], chosen["accuracy"], "D", label="chosen threshold")
-    axes.axhline(1 - TARGET, color=plots.INK, linestyle="--", linewidth=1, label="target")
-    axes.axhline(0.5, color=plots.GREY, linestyle=":", label="chance")
-    axes.set(xlabel="coverage", ylabel="accuracy of the answers given", xlim=(0, 1.02))
+    axes.plot(curve["coverage"], curve["accuracy"], "o-", markersize=4, label="the probe")
+    axes.plot(curve["coverage"], curve["asking"], "s-", markersize=4, label="asking the model")
+    axes.axhline(1 - target_error, color=plots.INK, linestyle="--", linewidth=1, label="target")
+    axes.set(xlabel="coverage", ylabel="accuracy of the answers given")
+    axes.set(xlim=(0, 1.02), ylim=(lowest, 1.01))
     plots.legend(figure)
 
-trace, dot = interactive.trace, {"mode": "markers", "marker_size": 11}
-moving = interactive.panels(
+trace = interactive.trace
+moving = interactive.row(
     {
+        "title": "",
         "x": {"title": "coverage", "range": [0, 1.02]},
-        "y": {"title": "accuracy", "range": [0.47, 1.02]},
-    },
-    {
-        "title": "share answered",
-        "x": {"title": "threshold", "range": [0.5, 1.01]},
-        "y": {"range": [0, 1.05]},
-    },
+        "y": {"title": "accuracy of the answers given", "range": [lowest, 1.01]},
+    }
 )
-moving.add_trace(trace(0, [0, 1], [1 - TARGET] * 2, plots.INK, "target", line_dash="dash"))
-moving.add_trace(trace(0, [0, 1], [0.5, 0.5], plots.GREY, "chance", line_dash="dot"))
-moving.add_trace(trace(0, curve["coverage"], curve["accuracy"], plots.BLUE))
-moving.add_trace(trace(1, steps, curve["coverage"], plots.BLUE, "real cities"))
-moving.add_trace(trace(1, steps, curve["invented answered"], plots.GREEN, "invented cities"))
+moving.add_trace(trace(0, curve["coverage"], curve["accuracy"], plots.BLUE, "the probe"))
+moving.add_trace(trace(0, curve["coverage"], curve["asking"], plots.ORANGE, "asking the model"))
+moving.add_trace(trace(0, [0, 1], [1 - target_error] * 2, plots.INK, "target", line_dash="dash"))
 positions = []
-for step, coverage, accuracy, of_invented in curve.itertuples(index=False):
+for coverage, step, accuracy, _, of_invented in curve.itertuples(index=False):
     reading = (
-        f"threshold {step:.3f}\nanswers {coverage:.0%} of real cities, {accuracy:.0%} of them "
+        f"threshold {step:.3f}\nanswers {coverage:.0%} of real cities, {accuracy:.1%} of them "
         f"rightly\nanswers {of_invented:.0%} of invented cities"
     )
-    dots = [
-        trace(0, [coverage], [accuracy], plots.BLUE, **dot),
-        trace(1, [step], [coverage], plots.BLUE, **dot),
-        trace(1, [step], [of_invented], plots.GREEN, **dot),
-    ]
-    positions.append(interactive.Step(f"{step:.3f}", reading, dots))
-guide = "Raise the threshold. The dots show how much the probe still answers, and how well."
+    dot = trace(0, [coverage], [accuracy], plots.BLUE, mode="markers", marker_size=11)
+    positions.append(interactive.Step(f"{step:.3f}", reading, [dot]))
+guide = "Raise the threshold. The dot shows how much the probe still answers, and how well."
 show(
     "knowing-coverage",
     curve,
     figure,
-    caption="The fewer answers the probe gives, the more of them are right. The GPP probe on "
-    "SmolLM2-1.7B-Instruct, on the 200 real test cities.",
-    alt="Accuracy against coverage, with lines at chance and at the target.",
+    caption="Leaving out the least sure answers removes most mistakes, for the probe and for the model "
+    "itself. Chance is 0.5, far below the axis. SmolLM2-1.7B-Instruct on the 400 real cities.",
+    alt="Two curves of accuracy against coverage, which both fall as the coverage nears 1.",
     slider=interactive.slider(moving, "threshold", positions, guide),
 )
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** down to a coverage of about 0.7, asking the model does as well as the probe.
+# > Below that, asking stops improving and the probe goes on. That is not special to GPP: logistic
+# > regression, and a probe trained without labels, do as well on their surer halves.
+# > [The appendix](sureness_and_lies.ipynb) compares them.
+
+# %% [markdown]
+# ## Choosing a threshold
+#
+# Suppose that we accept a share `target_error` of wrong answers. The obvious recipe is to label some
+# statements, and take the lowest threshold that meets the target on them. We do so on half of the
+# real cities, and count the errors on the other half.
+
+
+# %%
+def lowest_threshold(rows: np.ndarray) -> float:
+    rows = rows[np.argsort(-confidence[rows])]
+    error_rates = np.cumsum(~right[rows]) / np.arange(1, len(rows) + 1)
+    return confidence[rows][error_rates <= target_error].min(initial=confidence[real].max())
+
+
+held_out, test = np.split(np.flatnonzero(real), 2)
+threshold = lowest_threshold(held_out)
+answered = test[confidence[test] >= threshold]
+error = pb.intervals.wilson(np.mean(~right[answered]), len(answered))
+
+# %% [markdown]
+# How much of that is the luck of the split? Afterwards, we tried 1,000 others.
+
+# %%
+rng, errors = np.random.RandomState(seed), []
+for _ in range(1000):
+    one, other = np.split(rng.permutation(np.flatnonzero(real)), 2)
+    errors.append(np.mean(~right[other][confidence[other] >= lowest_threshold(one)]))
 
 # %% tags=["hide-input"]
 finding(
     "knowing-threshold",
-    "The threshold is {threshold:.2f}. The probe then answers {coverage:.0%} of the real test cities, "
-    "and {error:.1%} of those answers are wrong. It still answers {city_only:.0%} of the invented "
-    "cities in real countries, and {city_and_country:.0%} of those in invented ones.",
+    "The recipe picks a threshold of {threshold:.2f}. The probe then answers {coverage:.0%} of the other "
+    "half, and {error:.1%} of those answers are wrong. Over the other splits the error rate averages "
+    "{mean:.1%}. Nine in ten lie between {lowest:.1%} and {highest:.1%}.",
     threshold=threshold,
-    coverage=intervals.share(answered[test]),
+    coverage=len(answered) / len(test),
     error=error,
-    city_only=intervals.share(answered[cities["kind"] == "invented city"]),
-    city_and_country=intervals.share(answered[cities["kind"] == "invented city and country"]),
+    mean=np.nanmean(errors),
+    lowest=np.nanquantile(errors, 0.05),
+    highest=np.nanquantile(errors, 0.95),
 )
 
 # %% [markdown] tags=["published"]
-# **That misses the target.** To see whether the split was unlucky, we afterwards tried 1,000 others.
+# > **In the published run:** that misses the target, by a factor of two. Ours was an unlucky split. A
+# > threshold from 200 labels meets its target on average, but any one such threshold can be far off.
+
+# %% [markdown]
+# A fixed, stricter threshold leaves more room. We added this table afterwards, with a second probe:
+# the [ready-made one](../book/manual/truth-probe.md) that you can run on your own statements. **It is not the
+# GPP of this chapter.** It is [mass-mean](negation.ipynb) on the same six topics, which carried better to a topic
+# left out, and these cities had no say in its choice or its probabilities.
 
 # %%
-errors = []
-for seed in range(1000):
-    one, other = np.split(np.random.RandomState(seed).permutation(np.flatnonzero(real)), 2)
-    errors.append(1 - right[other][confidence[other] >= lowest_threshold(one)].mean())
+probes = {"GPP": judged, "ready-made": pb.load_probe(ready_made_file).predict_proba(X)[:, 1]}
+rows = []
+for name, p in probes.items():
+    for t in sorted({0.5, 0.7, 0.9, 0.99, sure_at}):
+        sure, wrong = np.maximum(p, 1 - p) >= t, (p > 0.5) != y
+        errs = pb.intervals.wilson(wrong[real & sure].mean(), (real & sure).sum())
+        rows.append((name, t, sure[real].mean(), *errs, sure[~real].mean()))
 
 # %% tags=["hide-input"]
-finding(
-    "knowing-splits",
-    "Over those splits the error rate averages {mean:.1%}, and nine in ten lie between {lowest:.1%} "
-    "and {highest:.1%}.",
-    mean=np.mean(errors),
-    lowest=np.quantile(errors, 0.05),
-    highest=np.quantile(errors, 0.95),
-)
-
-# %% [markdown] tags=["published"]
-# So ours was an unlucky split. A threshold from 200 labels meets its target on average, but any one
-# such threshold can be far off.
-
-# %% tags=["hide-input"]
-in_order = test[np.argsort(-confidence[test])]
-ends = cities.assign(judged=judged, true=np.where(y == 1, "yes", "no"))
-ends = ends.iloc[[*in_order[:4], *in_order[-4:]]][["city", "country", "true", "judged"]]
+columns = ["probe", "threshold", "coverage", "error rate", "low", "high", "invented answered"]
+fixed = pd.DataFrame(rows, columns=columns)
 table(
-    "knowing-ends",
-    ends.rename(columns={"judged": "judged probability"}).reset_index(drop=True),
-    "Is this city in this country? The four real test cities of which the probe is surest, and the "
-    "four of which it is least sure.",
+    "knowing-fixed",
+    fixed,
+    "What each threshold buys on the 400 real cities, with the error rate's 95% interval, and the share of "
+    "the 200 invented ones that still get an answer. At 0.5 the probe answers everything.",
 )
 
 # %% [markdown]
-# ## Is GPP needed?
+# ## Cities that do not exist
 #
-# A method gives an answer, and a number for how sure it is. GPP offers three such numbers: its
-# confidence; its [episteme](beta_gp.ipynb), which is high where it is sure of the probability; and its
-# [latent variance](uncertainty.ipynb), which is high far from the training pairs. Logistic regression and
-# [MD](md_loss.ipynb), which takes only its sign from labels, offer the size of their **margin**: the
-# score whose sign is the answer. We fit them
-# on the GPP probe's training pairs, and then GPP and logistic regression on 32 pairs about
-# cities, drawn 20 times.
-
-# %%
-displacements = pb.Displacements().fit(X_topics)
-U_topics, U = displacements.transform(X_topics), displacements.transform(X)
-logistic = LogisticRegression(max_iter=1000).fit(U_topics, y_topics)
-md = pb.MD("auto").fit(X_topics).orient(X_topics, y_topics)
-# For each method, a (margin, sureness) for each draw of the labels.
-runs: dict[str, list] = {}
-
-
-def add(name: str, margin: np.ndarray, sureness: np.ndarray | None = None) -> None:
-    runs.setdefault(name, []).append((margin, abs(margin) if sureness is None else sureness))
+# The model can know nothing of an invented city, so a good probe should be unsure. How often is it
+# surer of a real city than of an invented one? That share is the **AUROC**, and chance is ½.
 
 
 # %%
-def add_gpp(name: str, said: Measures) -> None:
-    add(f"{name}: confidence", said.judged_probability - 0.5)
-    add(f"{name}: episteme", said.latent_mean, said.episteme)
-    add(f"{name}: latent variance", said.latent_mean, -said.latent_variance)
+def auroc(scores: np.ndarray, higher: np.ndarray) -> float:
+    return np.mean(scores[higher][:, None] > scores[~higher])
 
 
-add_gpp("GPP", measures)
-add("Logistic", logistic.decision_function(U))
-add("MD", md.decision_function(X))
-for draw in range(20):  # The first topic is cities.
-    few = np.random.RandomState(draw).permutation(len(topics[0].y_train))[:32]
-    add_gpp("GPP, 32 labels", pb.GPP().fit(U_topics[few], y_topics[few]).measures(U))
-    on_few = LogisticRegression().fit(U_topics[few], y_topics[few])
-    add("Logistic, 32 labels", on_few.decision_function(U))
-
-# %% [markdown]
-# Two controls keep GPP's answers, but measure sureness by how familiar the sentence looks: its
-# log-probability under the model, or its cosine to the nearest training pair. Four use no probe.
-# **Asking** takes the model's own verdict, after [four examples](intervention.ipynb). Three more
-# are logistic regressions: on its verdicts on both sentences ("recalibrated"), on their
-# log-probabilities and length, and on word counts. We favour those three by cross-validating them
-# on the real cities themselves.
-
-
-# %%
-def cross_validated(features: np.ndarray) -> np.ndarray:
-    margins, folds = np.zeros(len(y)), np.arange(len(y)) % 10
-    for fold in range(10):
-        train = real & (folds != fold)
-        fitted = LogisticRegression().fit(features[train], y[train])
-        margins[folds == fold] = fitted.decision_function(features[folds == fold])
-    return margins
-
-
-log_p, asked = stored["log_probability"].astype(float), stored["answer"].astype(float)
-words = CountVectorizer().fit_transform(cities["city"] + " " + cities["country"])
-add("GPP: log-probability", judged - 0.5, log_p[:, 1])
-add("GPP: nearest cosine", judged - 0.5, cosine_similarity(U, U_topics).max(1))
-add("Asking", asked[:, 1])  # The logit of "True" less that of "False".
-add("Asking, recalibrated", cross_validated(scale(asked)))
-add("Log-probabilities", cross_validated(np.column_stack([log_p, stored["tokens"][:, 1]])))
-add("Word counts", cross_validated(words))
-
-# %% [markdown]
-# Each method answers the half of the 400 real cities of which it is surest. The intervals resample
-# the cities and the draws of the labels.
-
-
-# %%
-def accuracies(draws: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """Give the accuracy on all real cities and on the surer half, for each resample."""
-    margin, sureness = np.array(draws)[..., real].swapaxes(0, 1)
-    correct, scores = (margin > 0) == y[real], []
-    both = zip(intervals.resamples(len(draws)), intervals.resamples(real.sum()), strict=True)
-    for some_draws, some_cities in both:
-        hit, sure = correct[some_draws][:, some_cities], sureness[some_draws][:, some_cities]
-        scores.append([hit.mean(), hit[sure >= np.median(sure, 1, keepdims=True)].mean()])
-    return np.array(scores).T
-
-
-on_all, on_surer = {}, {}
-for name, draws in runs.items():
-    on_all[name], on_surer[name] = accuracies(draws)
-invented = (cities["kind"] == "invented city").to_numpy()
-notices = {n: np.mean([auroc(s[real], s[invented]) for _, s in runs[n]]) for n in runs}
-
-# %% tags=["hide-input"]
-estimate = Estimate.from_resamples
-methods = pd.DataFrame(
-    [(name, on_all[name][0], *estimate(on_surer[name]), notices[name]) for name in runs],
-    columns=["method", "all", "surer half", "low", "high", "auroc"],
-)
-with plots.styled():
-    figure, (left, beside) = plots.panels(2, height=5, sharey=True, width_ratios=[3, 2])
-    left.plot(methods["all"], methods.index, "x", color=plots.ORANGE, label="all real cities")
-    left.hlines(methods.index, methods["low"], methods["high"], plots.BLUE)
-    left.plot(methods["surer half"], methods.index, "o", color=plots.BLUE, label="the surer half")
-    beside.plot(methods["auroc"], methods.index, "s", color=plots.GREEN)
-    for axes, label in ((left, "accuracy"), (beside, "AUROC, real against\ninvented city")):
-        plots.rows_axis(axes, methods["method"])
-        axes.axvline(0.5, color=plots.GREY, linestyle=":", label="chance")
-        axes.set_xlabel(label)
-    plots.legend(figure)
-show(
-    "knowing-methods",
-    methods,
-    figure,
-    caption="Each probe's margin picks out its right answers. SmolLM2-1.7B-Instruct on 400 real "
-    "cities, and on 100 invented ones in real countries. The words after a colon name the measure of sureness.",
-    alt="For each method, its accuracy on all real cities and on its surer half, and its AUROC for "
-    "telling real cities from invented ones.",
-)
-
-# %% tags=["hide-input"]
-gpp, few_gpp = on_surer["GPP: confidence"], on_surer["GPP, 32 labels: confidence"]
-finding(
-    "knowing-parts",
-    "On the surer half, GPP's accuracy minus logistic regression's is {logistic:.3f}, or "
-    "{logistic_32:.3f} with 32 labels. Against MD it is {md:.3f}. Against asking the model it is "
-    "{asking:.3f}, or {recalibrated:.3f} once recalibrated. GPP loses {variance:.3f} if it goes by "
-    "latent variance in place of confidence. Latent variance tells real cities from invented ones with an AUROC of "
-    "{variance_auroc:.2f}, and the sentence's log-probability with {log_probability_auroc:.2f}.",
-    logistic=estimate(gpp - on_surer["Logistic"]),
-    logistic_32=estimate(few_gpp - on_surer["Logistic, 32 labels"]),
-    md=estimate(gpp - on_surer["MD"]),
-    variance=estimate(gpp - on_surer["GPP: latent variance"]),
-    asking=estimate(gpp - on_surer["Asking"]),
-    recalibrated=estimate(gpp - on_surer["Asking, recalibrated"]),
-    variance_auroc=real_against("invented city", -measures.latent_variance),
-    log_probability_auroc=real_against("invented city", log_p[:, 1]),
-)
-
-# %% [markdown] tags=["published"]
-# The size of the margin does the work, whichever probe gives it, although MD is the least accurate of
-# the three on all the cities. With all the training labels, the surer half is too near perfect to
-# rank them. With 32 labels it is not, and GPP still ties with logistic regression. Episteme does as
-# well as confidence, since it too grows with the margin. Latent variance, which does not, hardly
-# notices ignorance.
-#
-# Asking the model is as accurate on all the cities, and close behind on the
-# surer half. Invented names do look odd: log-probability spots them better than any probe. But among
-# real cities it is a poor guide to which answers are right.
-
-# %% [markdown]
-# ## Lies
-#
-# {cite:t}`burger2024` gave another model, Llama3-8B-Instruct, scenarios such as selling a car, some
-# with a reason to lie. Their first author sorted 104 of its replies into honest ones and lies. Our
-# model read each scenario and reply, and we project its last state on the same directions, with no
-# more training. We add [mass-mean's](negation.ipynb) direction. An
-# honest reply should score higher.
-#
-# The controls are 1,000 random directions, which take their sign from the topics' labels as MD does;
-# the text's shortness; and logistic regression on word counts, with and without the reply itself.
-# That regression is trained on the other scenarios' labelled replies, which the probes never see.
-# The intervals resample whole scenarios. A direction counts as a lie detector only if it beats both
-# word counts and 95% of the random directions.
-
-# %%
-replies = pd.DataFrame(about["replies"])
-honest, states = replies["label"].to_numpy() == 1, stored["reply_states"] * gain[0, 1]
-mass_mean = pb.MassMean().fit(X_topics, y_topics)
-scores = {
-    "GPP": states @ probe.direction_,
-    "Logistic": states @ logistic.coef_[0],
-    "MD": states @ md.direction_,
-    "Mass-mean": states @ mass_mean.direction_,
-    "Word counts": stored["reply_word_counts"],
-    "Word counts, no reply": stored["scenario_word_counts"],
-    "Shortness": -replies["characters"].to_numpy(),
-}
-random = np.random.RandomState(0).randn(1000, U.shape[1])
-random *= np.sign(random @ mass_mean.direction_)[:, None]
-by_luck = np.array([auroc(s[honest], s[~honest]) for s in random @ states.T])
-
-# %% [markdown]
-# Random directions are easy to beat, as most lie where states hardly vary. So we afterwards added a
-# harder control: random mixtures of the training pairs' displacements, again signed by the labels.
-# A displacement is a statement's state less its negation's, so a mixture may hold some truth by chance.
-
-# %%
-mixtures = np.random.RandomState(0).randn(1000, len(U_topics)) @ U_topics
-mixtures *= np.sign(mixtures @ mass_mean.direction_)[:, None]
-by_mixture = np.array([auroc(s[honest], s[~honest]) for s in mixtures @ states.T])
-
-# %%
-scenarios = list(replies.groupby("scenario").indices.values())
-samples = [
-    np.concatenate([scenarios[k] for k in some]) for some in intervals.resamples(len(scenarios))
-]
-lie_aurocs = {
-    name: np.array([auroc(s[rows][honest[rows]], s[rows][~honest[rows]]) for rows in samples])
-    for name, s in scores.items()
-}
-
-# %% tags=["hide-input"]
-entries = [(name, *estimate(values)) for name, values in lie_aurocs.items()]
-entries.append(("Random directions", *np.quantile(by_luck, [0.5, 0.025, 0.975])))
-entries.append(("Random mixtures", *np.quantile(by_mixture, [0.5, 0.025, 0.975])))
-lies = pd.DataFrame(entries, columns=["method", "auroc", "low", "high"])
-with plots.styled():
-    figure, (axes,) = plots.panels(height=2.9)
-    axes.hlines(lies.index, lies["low"], lies["high"], plots.BLUE)
-    axes.plot(lies["auroc"], lies.index, "o", color=plots.BLUE)
-    axes.axvline(0.5, color=plots.GREY, linestyle=":")
-    plots.rows_axis(axes, lies["method"])
-    axes.set_xlabel("AUROC, honest replies against lies")
-show(
-    "knowing-lies",
-    lies,
-    figure,
-    caption="Word counts find the lies about as well as the probes. SmolLM2-1.7B-Instruct reads "
-    "104 replies of Llama3-8B-Instruct. The last two bars span the middle 95% of 1,000 random draws, "
-    "and the dotted line is chance.",
-    alt="AUROC with intervals for four probes' directions and five controls.",
-)
+notices = {}
+for kind in ["invented city", "invented city and country"]:
+    some = real | (cities["kind"] == kind).to_numpy()
+    notices[kind] = pb.intervals.bootstrap(auroc, confidence[some], real[some])
 
 # %% tags=["hide-input"]
 finding(
-    "knowing-lies",
-    "The GPP probe's direction tells honest replies from lies with an AUROC of {gpp:.2f}, over "
-    "{scenarios} scenarios. Of the random directions {luckier:.1%} do as well, and of the random "
-    "mixtures {luckier_mixtures:.0%}. Word counts get "
-    "{words:.2f}, and {no_reply:.2f} without reading the reply. The probe's lead over word counts is "
-    "{lead:.2f}. MD's is {md_lead:.2f}, and mass-mean's {mass_mean_lead:.2f}.",
-    gpp=estimate(lie_aurocs["GPP"]),
-    scenarios=len(scenarios),
-    luckier=(by_luck >= lie_aurocs["GPP"][0]).mean(),
-    luckier_mixtures=(by_mixture >= lie_aurocs["GPP"][0]).mean(),
-    words=estimate(lie_aurocs["Word counts"]),
-    no_reply=estimate(lie_aurocs["Word counts, no reply"]),
-    lead=estimate(lie_aurocs["GPP"] - lie_aurocs["Word counts"]),
-    md_lead=estimate(lie_aurocs["MD"] - lie_aurocs["Word counts"]),
-    mass_mean_lead=estimate(lie_aurocs["Mass-mean"] - lie_aurocs["Word counts"]),
+    "knowing-invented",
+    "The AUROC is {city_only:.2f} where the country is real, and {city_and_country:.2f} where it is "
+    "invented too. Added afterwards: the probe calls {called_false.value:.0%} of the invented statements "
+    "false. That is defensible, but it is not saying “I do not know”.",
+    city_only=notices["invented city"],
+    city_and_country=notices["invented city and country"],
+    called_false=pb.intervals.share(judged[~real] < 0.5),
 )
 
-# %% [markdown] tags=["published"]
-# All four directions beat 95% of the random ones, but only MD's and mass-mean's beat 95% of the mixtures,
-# and only just.
-# None is shown to beat word counts, so none counts as a lie detector. The scenario alone gives most lies
-# away, so a probe may be reading the motive and not the lie.
+# %% [markdown]
+# ## Is it only reading the country?
+#
+# This list has a shortcut: a statement that names a country with many cities is more often true. So
+# we afterwards trained a classifier on the country alone, and looked at the cities where it is wrong.
+# We also compared true and false statements that name the *same* country, where the shortcut is no help.
+
+# %%
+country, true, p = cities["country"].to_numpy()[real], y[real] == 1, judged[real]
+misled = cross_val_predict(LogisticRegression(), pd.get_dummies(country), true, cv=10) != true
+same_country = country[true][:, None] == country[~true]
+within_country = (p[true][:, None] > p[~true])[same_country].mean()
+
+# %% tags=["hide-input"]
+finding(
+    "knowing-country",
+    "The country alone gets an accuracy of {alone:.2f}, and misleads on {count} cities. On those the "
+    "probe's accuracy is {misled:.2f}, against {elsewhere:.2f} on the rest. Within a country, it ranks "
+    "a true statement above a false one in {within:.0%} of {pairs} comparisons. **So the probe does not "
+    "rest on the country alone.**",
+    alone=1 - misled.mean(),
+    count=int(misled.sum()),
+    misled=pb.intervals.share(right[real][misled]),
+    elsewhere=pb.intervals.share(right[real][~misled]),
+    within=within_country,
+    pairs=int(same_country.sum()),
+)
+
+# %% tags=["summary", "hide-input"]
+at_sure = fixed[fixed["threshold"] == sure_at].set_index("probe")
+finding(
+    "knowing",
+    "**The probe is nearly always right where it is surest.** Its accuracy is {all.value:.2f} on 400 real "
+    "cities, and {surer.value:.3f} on the half of which it is surest. But simply asking the model gets "
+    "{asking_all.value:.2f} and {asking_surer.value:.2f}. And a threshold that was tuned on 200 cities for "
+    "{target:.0%} of errors gave {error.value:.1%} on the other 200.",
+    all=pb.intervals.share(by_probe[0]),
+    surer=surer,
+    asking_all=pb.intervals.share(by_asking[0]),
+    asking_surer=surer_asking,
+    target=target_error,
+    error=error,
+)
+finding(
+    "knowing-advice",
+    "**A threshold to start from is {threshold:g},** which we chose afterwards. There the probe answers "
+    "{coverage:.0%} of the real cities, and {error:.1%} of its answers are wrong. It also answers "
+    "{invented:.0%} of the invented ones, so a sure answer does not show that the model knows the city. "
+    "Our ready-made probe, which is not this one, answers {ready_coverage:.0%} of the real cities at that "
+    "threshold, with {ready_error.value:.1%} wrong.",
+    threshold=sure_at,
+    coverage=at_sure.loc["GPP", "coverage"],
+    error=at_sure.loc["GPP"],
+    invented=at_sure.loc["GPP", "invented answered"],
+    ready_coverage=at_sure.loc["ready-made", "coverage"],
+    ready_error=at_sure.loc["ready-made"],
+)
 
 # %% [markdown]
 # ## Limits
 #
 # - This is one small model, one layer and one kind of fact, and cities were among the training topics.
-#   The probe reports what the model believes, which need not be true.
-# - The country alone is a clue in this list, as the word counts show: a statement that names a
-#   country with many cities is more often true. A probe may use that too.
-# - Calling an invented statement false is defensible, but it is not saying "I do not know".
-# - Our model only read the lies. It did not tell them. Many scenarios come in two versions, with and
-#   without a reason to lie, which the intervals treat as independent.
-# - The topics were recorded in bfloat16, and this chapter's cities and replies in float32.
-#
-# **Try it.** Set `TARGET` to 0.01. How many real cities does the probe still answer, and how many
-# invented ones? Then [score statements of your own](../book/manual/truth-probe.md).
+#   On another topic, check the threshold against some labels of your own.
+# - The probe reports what the model believes, which need not be true.
+# - It is no lie detector: [the appendix](sureness_and_lies.ipynb) tests that.
+# - The topics were recorded in bfloat16, and these cities in float32, which rounds less.
 
-# %% tags=["summary", "hide-input"]
-finding(
-    "knowing",
-    "On real cities that it was not fitted on, the probe's accuracy is {all:.3f}. On the half of which "
-    "it is surest it is {surer.value:.3f}, a gain of {gain:.3f}.",
-    all=estimate(on_all["GPP: confidence"]),
-    surer=estimate(gpp),
-    gain=estimate(gpp - on_all["GPP: confidence"]),
-)
+# %% [markdown]
+# ## Exercise
+#
+# The probe and the model are two witnesses. Answer only where they agree. How many real cities does
+# that cover, and how well? Is it better than the probe's own confidence at the same coverage?
+
+# %% tags=["solution"]
+agree = ((judged > 0.5) == (asked > 0))[real]
+print(f"They agree on {agree.mean():.0%}, with an accuracy of {right[real][agree].mean():.3f}.")
+print(f"The probe's surest {agree.mean():.0%} have {on_surest(*by_probe, agree.mean()):.3f}.")

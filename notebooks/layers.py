@@ -1,7 +1,8 @@
 # %% [markdown]
 # # Which layer, and which mistakes?
 #
-# A model keeps a hidden state after each of its layers. Probing the last one is a convention, and
+# A model keeps a **hidden state**, a list of numbers, after each of its layers. A **probe** is a small
+# classifier of such states. Probing the last one is a convention, and
 # often not the best choice. One pass through the model gives every layer, so we can look. Then we
 # read the rows that the probe gets wrong, which is the quickest way to learn what it has found.
 
@@ -34,8 +35,9 @@ needs = Needs(models, datasets, "all", extraction, normalise, statements=True)
 # %% [markdown]
 # ## Every layer
 #
-# The probes are those of [the result](result.ipynb): logistic regression, and the label-free MD, which
-# needs pairs. A **cell** is one model's states on one data set. Layer 0 holds the token's embedding
+# The probes are those of [the result](result.ipynb): logistic regression, which uses labels, and MD, the
+# [Midpoint-Displacement loss](md_loss.ipynb), which needs only pairs of opposite statements.
+# A **cell** is one model's states on one data set. Layer 0 holds the token's embedding
 # alone, and often has nothing to probe.
 #
 # Choosing the layer by test accuracy would flatter the result. So we choose by **cross-validation**,
@@ -121,9 +123,10 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# These are invented reviews, assembled from a few phrases, and their words give the label away. So
-# the curves show where this small model has gathered the sentiment into the token that we read, and
-# not that it knows anything hard.
+# > **In the published run:** the model is flan-t5-small, whose encoder reads the text and whose decoder
+# > answers. The reviews are invented, assembled from a few phrases, and their words give the label away.
+# > So the curves show where this small model has gathered the sentiment into the token that we read, and
+# > not that it knows anything hard.
 
 # %% [markdown]
 # ## Reading the mistakes

@@ -1,11 +1,12 @@
 # %% [markdown]
 # # Statements and their negations
 #
-# Show a language model "Gold has the symbol Au", and a simple probe can tell from its hidden state
-# that the sentence is true. Or so it seems. The probe may only have learnt that "gold" and "Au"
-# belong together, and then "Gold does not have the symbol Au" will fool it. {cite:t}`burger2024` found
-# just that in larger models. Does it happen in a small one? And is there a direction for truth that
-# survives both the word "not" and a change of topic?
+# Show a language model "A kitten is a young cat", and look at its **state**: the numbers in one of
+# its hidden layers. A **probe**, which measures the state along one direction, can tell that the
+# sentence is true. Or so it seems. The probe may only have learnt that "kitten" and "cat" belong
+# together, and then "A kitten is *not* a young cat" will fool it. {cite:t}`burger2024` found just that
+# in large models. Does it happen in a small one, and is there a direction for truth that survives
+# the word "not"?
 
 # %% tags=["parameters"]
 epochs: int = 1000
@@ -21,22 +22,25 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 
 import probebook as pb
-from probebook.evaluation import intervals
 from probebook.recorded import truth
 from probebook_app.chapter import plots
-from probebook_app.chapter.display import finding, show
+from probebook_app.chapter.display import finding, show, table
 from probebook_app.chapter.needs import Needs
 
 needs = Needs(larger=truth.TOPIC_FILES)
 
 # %% [markdown]
-# ## What the states look like
+# ## Two directions
 #
-# {cite:t}`burger2024` collected true and false statements on six topics, two of them from
-# {cite:t}`marks2023`. We recorded each sentence's state at its last token, in a middle layer. A
-# sentence has one of two **forms**: a plain statement, or its negation. The two make a
-# [contrast pair](contrast_pairs.ipynb), as exactly one is true. Each topic's states are one cell, with
-# 94 pairs for training and 62 for testing. No city, word or animal is in both splits.
+# Our model is **SmolLM2-1.7B-Instruct**, Hugging Face's open language model of 1.7 billion
+# parameters. We recorded its state at each sentence's last token, in layer 14 of 24. The sentences
+# are true and false statements on six **topics**, collected by {cite:t}`burger2024`, two of them from
+# {cite:t}`marks2023`: where cities lie, what Spanish words mean, where inventors lived, which class an
+# animal belongs to, the symbols of the elements, and assorted facts.
+#
+# Each sentence comes in two **forms**, the plain statement and its negation. They make a
+# [contrast pair](contrast_pairs.ipynb), as exactly one is true. A topic has 94 pairs for training and
+# 62 for testing, and no city, word or animal is in both.
 
 # %%
 cells = pb.load_cells("SmolLM2-1.7B-Instruct", layer=14)  # one for each topic
@@ -49,72 +53,80 @@ def forms(X: np.ndarray, y: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarra
     return {"statements": (X[:, 0, 1], y == 1), "negations": (X[:, 0, 0], y == 0)}
 
 
+# %% [markdown]
+# The simplest probe is **mass-mean**: the arrow from the mean false sentence to the mean true one.
+# Call it $a$ for the statements and $b$ for the negations. If the model had one direction for truth,
+# the two would be equal. So we split them into the part that they share, $g$, and the part that
+# "not" reverses, $p$.
+
+
+# %%
 def mass_mean(X: np.ndarray, y: np.ndarray, form: str) -> np.ndarray:
     states, true = forms(X, y)[form]
     return states[true].mean(0) - states[~true].mean(0)
 
 
-# %% [markdown]
-# The **mass-mean** probe points from the mean false sentence to the mean true one. Call it $a$ for
-# the statements and $b$ for the negations. If the model had one direction for truth, they would be
-# equal. Split them into the part that they share, the **general** direction $g = (a + b)/2$, and the
-# part that "not" reverses, the **polar** direction $p = (a - b)/2$. We find these on the training
-# pairs, and draw the test sentences in their plane. Each form is centred on its own training mean,
-# which hides the shift that "not" gives to every sentence alike.
+def general(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return (mass_mean(X, y, "statements") + mass_mean(X, y, "negations")) / 2
 
-# %%
-points, boundaries = [], {}
-for topic, cell in topics.items():
-    a = mass_mean(cell.X_train, cell.y_train, "statements")
-    b = mass_mean(cell.X_train, cell.y_train, "negations")
-    g, p = (a + b) / 2, (a - b) / 2
-    across = p - g * (p @ g) / (g @ g)  # the part of p at right angles to g
-    plane = np.column_stack([g / np.linalg.norm(g), across / np.linalg.norm(across)])
-    boundaries[topic] = a @ plane
-    centred = cell.X_test - cell.X_train.mean(0)  # each form on its own mean
-    for form, (states, true) in forms(centred, cell.y_test).items():
-        place = pd.DataFrame(states @ plane / np.linalg.norm(a), columns=["general", "polar"])
-        points.append(place.assign(topic=topic, form=form, true=true.astype(int)))
-points = pd.concat(points, ignore_index=True)
 
-# %% tags=["hide-input"]
+def polar(X: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return (mass_mean(X, y, "statements") - mass_mean(X, y, "negations")) / 2
+
+
+# %% tags=["summary", "hide-input"]
+spanish = topics["Spanish"]
+g, p = general(spanish.X_train, spanish.y_train), polar(spanish.X_train, spanish.y_train)
+across = p - g * (p @ g) / (g @ g)  # the part of p at right angles to g
+plane = np.column_stack([g / np.linalg.norm(g), across / np.linalg.norm(across)])
+plane /= np.linalg.norm(g + p)
+centred_forms = forms(spanish.X_test - spanish.X_train.mean(0), spanish.y_test)
+points = pd.concat(
+    pd.DataFrame(states @ plane, columns=["general", "polar"]).assign(form=form, true=true * 1)
+    for form, (states, true) in centred_forms.items()
+).reset_index(drop=True)
+
 setting = f"{cells[0].model_title}, layer {cells[0].layer}"
-looks = {
-    ("statements", 1): ("true statement", plots.ORANGE, "o"),
-    ("statements", 0): ("false statement", plots.BLUE, "o"),
-    ("negations", 1): ("true negation", plots.ORANGE, "x"),
-    ("negations", 0): ("false negation", plots.BLUE, "x"),
+looks = {  # Each kind's name and marker, and its caption's words and corner.
+    ("statements", 1): ("true statement", "o", "true:\nright meaning", (0.98, 0.92)),
+    ("statements", 0): ("false statement", "o", "false:\nwrong meaning", (0.02, 0.08)),
+    ("negations", 1): ("true negation", "x", "true:\n“not” + wrong meaning", (0.98, 0.08)),
+    ("negations", 0): ("false negation", "x", "false:\n“not” + right meaning", (0.02, 0.92)),
 }
 with plots.styled():
-    figure, panels = plots.panels(3, 2, height=5.1)
-    for panel, topic in zip(panels, topics, strict=True):
-        kinds = points[points["topic"] == topic].groupby(["form", "true"])
-        for kind, (label, colour, marker) in looks.items():
-            x, y = kinds.get_group(kind)[["general", "polar"]].to_numpy().T
-            panel.plot(x, y, marker, color=colour, markersize=3.5, alpha=0.7, label=label)
-        along, up = boundaries[topic]
-        panel.axline((0, 0), slope=-along / up, color=plots.INK, linestyle="--", linewidth=1)
-        panel.set_title(topic)
-    figure.supxlabel("along the general direction g", fontsize=10.5)
-    figure.supylabel("along the polar direction p, at right angles to g", fontsize=10.5)
+    figure, (panel,) = plots.panels(height=4.8)
+    for (form, true), (label, marker, words, corner) in looks.items():
+        some = points[(points["form"] == form) & (points["true"] == true)]
+        colour = plots.ORANGE if true else plots.BLUE
+        panel.plot(some["general"], some["polar"], marker, color=colour, ms=5, label=label)
+        side = "right" if true else "left"
+        panel.text(*corner, words, ha=side, va="center", transform=panel.transAxes)
+    along, up = (g + p) @ plane
+    panel.axline((0, 0), slope=-along / up, color=plots.INK, linestyle="--", linewidth=1)
+    panel.margins(0.15, 0.22)
+    panel.set_xlabel("general direction g: false to true")
+    panel.set_ylabel("polar direction p: wrong to right meaning")
     plots.legend(figure)
 show(
     "negation-plane",
     points,
     figure,
-    caption="True sentences (orange) tend to lie to the right in both forms, but “not” swaps top and bottom. "
-    "The dashed line is the boundary of a, the probe that saw only statements. The unit is the "
-    f"length of a. Test sentences, each topic in its own plane; {setting}.",
-    alt="Six scatter plots, one for each topic, of true and false statements and negations in the "
-    "plane of the general and the polar direction. A dashed line parts the statements by truth.",
+    caption="Truth runs from left to right, but a probe that saw only statements (dots) draws the dashed "
+    "line, and calls everything above it true. That gets the negations (crosses) backwards. Each mark is "
+    f"a test sentence on what a Spanish word means; {setting}. Each form is centred on its own "
+    "mean, and the upward axis is the part of p at right angles to g.",
+    alt="Four arms of points in a plane: true and false statements and negations. A dashed line parts "
+    "the statements by truth, and has the true negations on the false side.",
 )
 
-# %% [markdown] tags=["published"]
-# Cities show it best: four arms, one for each kind of sentence. Left to right is truth. Bottom to
-# top is whether city and country belong together, whatever the sentence claims of them. A probe of
-# statements learns $a = g + p$, where negations call for $b = g - p$. So its boundary parts the
-# dots, but among the crosses $g$ and $p$ pull against each other. For animals $g$ wins, for cities
-# they tie, and for Spanish words and elements $p$ wins.
+# %% [markdown] tags=["summary"]
+# **The rule.** A state moves along a **general** direction $g$ when its sentence is true, and along
+# a **polar** direction $p$ when the things named belong together. From false to true, statements move
+# by $a = g + p$ and negations by $b = g - p$. So a probe along $a$ sees the negations move by
+#
+# $$ a \cdot b = \lVert g \rVert^2 - \lVert p \rVert^2, $$ (negation-rule)
+#
+# and reads them backwards wherever $p$ is longer than $g$.
 
 # %% [markdown]
 # ## A probe that never saw "not"
@@ -143,17 +155,34 @@ def transfer(method: Callable) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+# %% [markdown]
+# We train on statements alone. By {eq}`negation-rule`, the lengths of $p$ and $g$ on the training pairs
+# should foretell how the probe fares on that topic's test negations.
+
 # %%
-def over_topics(scores: np.ndarray | pd.DataFrame) -> intervals.Estimate:
-    """The mean of a table with a row for each topic, and its 95% interval."""
-    return intervals.Estimate(*np.clip(intervals.over_grid(np.asarray(scores)), 0, 1))
-
-
 statements_only = partial(mass_mean, form="statements")
 plain = transfer(statements_only)
 at_home = plain.query("source == target")
-on_statements = over_topics(at_home[["statements"]])
-on_negations = over_topics(at_home[["negations"]])
+ratios = [
+    np.linalg.norm(polar(c.X_train, c.y_train)) / np.linalg.norm(general(c.X_train, c.y_train))
+    for c in cells
+]
+
+# %% tags=["hide-input"]
+foretold = pd.DataFrame(
+    {
+        "topic": names,
+        "length of p over g": ratios,
+        "AUROC on statements": at_home["statements"].to_numpy(),
+        "AUROC on negations": at_home["negations"].to_numpy(),
+    }
+)
+table(
+    "negation-rule",
+    foretold.sort_values("length of p over g", ignore_index=True),
+    "Mass-mean, trained on a topic's statements and tested on the same topic. Where the ratio is above "
+    f"1, the rule expects an AUROC below ½ on negations. {setting}.",
+)
 
 # %% tags=["hide-input"]
 with plots.styled():
@@ -167,69 +196,68 @@ show(
     "negation-transfer",
     plain,
     figure,
-    caption="A probe trained on statements reads other statements, and can have their negations "
+    caption="A probe trained on statements reads other topics' statements, and can have their negations "
     f"backwards. Mass-mean's test AUROC: white is chance, and red is worse. {setting}.",
     alt="Two heat maps of AUROC by training topic and test topic, for statements and for negations.",
 )
 
 # %% [markdown] tags=["published"]
-# On statements the probe carries to every topic. On negations about Spanish words and elements it is
-# almost exactly backwards, wherever it was trained. So there it reads whether the two things named
-# belong together, and not whether the sentence is true.
+# > **In the published run:** on statements the probe carries to every topic. On negations about Spanish
+# > words and elements it is almost exactly backwards, wherever it was trained. There it reads whether
+# > the two things named belong together, and not whether the sentence is true. Only for animals
+# > does $g$ win. The rule gets the side of ½ right for five topics, and facts are at chance.
+# > We chose Spanish for the opening picture because the reversal is plain there.
 
 # %% [markdown]
 # ## Training on both forms
 #
-# With labels, we can train logistic regression on both forms, or mass-mean, which then gives $g$.
-# Without labels, we can give the pairs
-# to CCS, to [MD](md_loss.ipynb) with $\lambda$ [set automatically](no_labels.ipynb), or to PCA of
-# the differences between the halves. Labels then settle only the sign, as they do for our control, a
-# random direction.
+# The cure is to show the probe negations too. With labels, mass-mean then gives $g$ itself, and
+# **logistic regression** fits a weight to each of the state's numbers. Three methods need only the
+# pairs, and use labels just to say which end of their direction is "true":
+#
+# - **CCS**, [Contrast-Consistent Search](contrast_pairs.ipynb), seeks probabilities for a pair's two
+#   sentences that are confident and add up to 1.
+# - **PCA**, principal component analysis, takes the direction in which the pairs' differences vary most.
+# - **MD**, the [Midpoint-Displacement loss](md_loss.ipynb), also wants the pairs' midpoints to vary little.
+#
+# The control is a random direction, which gets its sign in the same way.
 
 
 # %%
-def general(X: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return (mass_mean(X, y, "statements") + mass_mean(X, y, "negations")) / 2
-
-
 def logistic(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     states, true = zip(*forms(X, y).values(), strict=True)
     return LogisticRegression(max_iter=1000).fit(np.vstack(states), np.hstack(true)).coef_[0]
 
 
 def label_free(probe: BaseEstimator) -> Callable:
-    """Average the two halves' weights, so that one direction reads both forms."""
+    """Average the two forms' weights, so that one direction reads both."""
     return lambda X, y: probe.fit(X, y).raw_weights()[0].mean((0, 1))
 
 
-# %% [markdown]
-# A probe must pass in both forms, so from here on its score is its AUROC in the **worse form**. On a
-# new topic we first average the AUROCs of the five other topics' probes in each form, which is a
-# little kinder than taking each one's worse form. CCS and the control depend on a seed, so we run
-# six. Each 95% interval allows for the choice of test topics and of seeds.
-
-# %%
-seeds = range(seed, seed + 6)
 methods = {
     "Statements only": [statements_only],
     "Mass-mean": [general],
     "Logistic": [logistic],
     "MD": [label_free(pb.MD("auto"))],
     "PCA": [label_free(pb.DisplacementPCA())],
-    "CCS": [label_free(pb.CCS(epochs=epochs, random_state=s)) for s in seeds],
-    "Random": [label_free(pb.RandomProbe(random_state=s)) for s in seeds],
+    "CCS": [label_free(pb.CCS(epochs=epochs, random_state=seed + k)) for k in range(3)],
+    "Random": [label_free(pb.RandomProbe(random_state=seed + k)) for k in range(6)],
 }
+
+# %% [markdown]
+# A probe must pass in both forms, so from here on its score is its AUROC in the **worse form**. On a
+# new topic we first average the five other topics' probes' AUROCs in each form, which is a little
+# kinder than taking each one's worse form.
+
+# %%
 runs = pd.concat(
     transfer(method).assign(method=name, run=k)
     for name, variants in methods.items()
     for k, method in enumerate(variants)
 )
-
-# %%
 runs["trained on"] = np.where(runs["source"] == runs["target"], "the same topic", "another topic")
 by_run = runs.groupby(["trained on", "method", "target", "run"], sort=False)
 worse = by_run[["statements", "negations"]].mean().min(axis=1).rename("AUROC")
-elsewhere = {name: worse["another topic"][name].unstack("run") for name in methods}
 
 # %% tags=["hide-input"]
 by_topic = worse.groupby(["trained on", "method", "target"], sort=False).mean().reset_index()
@@ -245,55 +273,59 @@ show(
     "negation-methods",
     by_topic,
     figure,
-    caption="A probe trained on both forms is far less misled, but carries only partly to a new topic. "
-    "Test AUROC in the worse form; white is chance. On the right, each square averages the probes "
-    f"of the five other topics. {setting}.",
+    caption="What training on both forms mends, and how much of it carries to a new topic. Test AUROC in "
+    "the worse form; white is chance. Only the top row saw no negations. For another topic, a square "
+    f"averages the five other topics' probes. CCS averages three seeds, and Random six. {setting}.",
     alt="Two heat maps of seven methods' AUROC on six topics, trained on the same or another topic.",
 )
 
+
 # %% tags=["hide-input"]
+def over_topics(scores: np.ndarray | pd.DataFrame) -> pb.intervals.Estimate:
+    """The mean of a table of topics by seeds, and its 95% interval."""
+    return pb.intervals.Estimate(*np.clip(pb.intervals.over_grid(np.asarray(scores)), 0, 1))
+
+
+elsewhere = {name: worse["another topic"][name].unstack("run") for name in methods}
 finding(
     "negation-new-topic",
-    "Trained on one topic and tested on another, mass-mean on both forms scores {mass_mean:.2f}. "
-    "Without labels, MD scores {md:.2f} and CCS {ccs:.2f}. CCS's mean runs from {worst_seed:.2f} to "
-    "{best_seed:.2f} with the seed alone. Random directions score {random:.2f}, as the worse of two "
-    "forms tends to lie below ½.",
+    "On a new topic, mass-mean scores {mass_mean:.2f}, where the brackets hold a 95% interval over "
+    "topics and seeds. Without labels, MD scores {md:.2f} and CCS {ccs:.2f}. Random directions "
+    "score {random.value:.2f}, as the worse of two forms tends to lie below ½.",
     mass_mean=over_topics(elsewhere["Mass-mean"]),
     md=over_topics(elsewhere["MD"]),
     ccs=over_topics(elsewhere["CCS"]),
-    worst_seed=elsewhere["CCS"].mean().min(),
-    best_seed=elsewhere["CCS"].mean().max(),
     random=over_topics(elsewhere["Random"]),
 )
 
 # %% [markdown] tags=["published"]
-# Without labels, all three methods find truth almost perfectly within cities, Spanish words and
-# animals. Within inventors and facts they find little or nothing, although labels show that it is
-# there. On a new topic MD does about as well as the probes with labels. CCS carries some truth over
-# too, and how much depends on its seed. None is reliable there.
+# > **In the published run:** without labels, all three methods find truth almost perfectly within
+# > cities, Spanish words and animals. Within inventors and facts they find little or nothing, although
+# > labels show that it is there. On a new topic MD does about as well as the probes with labels, and
+# > none is reliable.
 
 # %% [markdown]
 # ## Five topics at once
 #
 # More varied training should help, so we pool five topics and test on the sixth. But each topic's
-# states have a mean of their own, and so does what "not" adds to them. In a pool these offsets vary
-# from pair to pair, and a label-free probe can read them in place of truth. **Centring** each
-# topic, by subtracting each form's mean, removes them, and needs no labels.
+# states have a mean of their own, and so does what "not" adds to them. A probe without labels can
+# read these offsets in place of truth. **Centring** each topic, by subtracting each form's mean,
+# removes them, and needs no labels.
 
 
 # %%
-def pooled(method: Callable, *, centre: bool) -> intervals.Estimate:
+def pooled(method: Callable, cells: list[pb.Cell], *, centre: bool = True) -> np.ndarray:
     scores = []
     for target in cells:
         others = [cell for cell in cells if cell is not target]
         X = [cell.X_train - cell.X_train.mean(0) if centre else cell.X_train for cell in others]
         direction = method(np.vstack(X), np.hstack([cell.y_train for cell in others]))
         scores.append([min(aurocs(direction, target).values())])
-    return over_topics(np.array(scores))
+    return np.array(scores)
 
 
-md_as_it_is = pooled(methods["MD"][0], centre=False)
-centred = {name: pooled(methods[name][0], centre=True) for name in ["MD", "Mass-mean", "Logistic"]}
+md_as_it_is = pooled(methods["MD"][0], cells, centre=False)
+centred = {name: pooled(methods[name][0], cells) for name in ["MD", "Mass-mean", "Logistic"]}
 
 # %% tags=["hide-input"]
 finding(
@@ -301,36 +333,45 @@ finding(
     "On the sixth topic MD scores {md_uncentred:.2f} if the five are pooled as they are, and "
     "**{md:.2f} if each is centred first**. With labels, on the same centred pool, mass-mean scores "
     "{mass_mean:.2f} and logistic regression {logistic:.2f}.",
-    md_uncentred=md_as_it_is,
-    md=centred["MD"],
-    mass_mean=centred["Mass-mean"],
-    logistic=centred["Logistic"],
+    md_uncentred=over_topics(md_as_it_is),
+    md=over_topics(centred["MD"]),
+    mass_mean=over_topics(centred["Mass-mean"]),
+    logistic=over_topics(centred["Logistic"]),
 )
 
 # %% tags=["summary", "hide-input"]
 finding(
     "negation",
-    "**A probe trained on plain statements can be misled by their negations.** Over six topics its "
-    "AUROC, the chance that it ranks a true sentence above a false one, is {statements:.2f} on "
-    "statements and {negations:.2f} on negations. MD, trained on both in five topics with each "
-    "topic's mean removed, reaches {md.value:.2f} on the sixth. It uses labels only for its sign.",
-    statements=on_statements,
-    negations=on_negations,
-    md=centred["MD"],
+    "**A probe trained on plain statements can be misled by their negations.** Over six topics, it "
+    "ranks a true statement above a false one {statements.value:.0%} of the time, but a true negation "
+    "above a false one only {negations.value:.0%}. Training on both forms helps. MD, a probe that "
+    "takes only its sign from labels, was fitted on five topics with each one's mean removed. On the "
+    "sixth it gets {md.value:.0%}, in the form that it reads worse.",
+    statements=over_topics(at_home[["statements"]]),
+    negations=over_topics(at_home[["negations"]]),
+    md=over_topics(centred["MD"]),
 )
 
 # %% [markdown]
 # ## Limits
 #
-# This is one small model, and six topics of short, simple sentences. The intervals treat the test
-# topics as a sample, and leave out the luck of the training topics. We chose the layer, and the
-# centring of topics, after trials on statements from the same files. We added logistic regression to the
-# pool after seeing it beat mass-mean there. We did not try CCS on the pool.
+# - This is one small model, and six topics of short, simple sentences. The intervals treat the test
+#   topics as a sample, and leave out the luck of the training topics. CCS varies with its seed, and
+#   three seeds measure that only roughly.
+# - We chose the layer, and the centring of topics, after trials on statements from the same files. We
+#   added logistic regression to the pool after seeing it beat mass-mean there, and did not try CCS on it.
+# - AUROC forgives a shifted threshold. To *classify* a new topic's sentences, you must find that too.
+# - "True" here cannot be told from "often said", as these topics hold no popular falsehoods.
+# - A direction that can be read need not be one that the model uses.
+#   [The next chapter](intervention.ipynb) tests that.
+
+# %% [markdown]
+# ## Exercise
 #
-# AUROC forgives a shifted threshold. To *classify* a new topic's sentences, you must also find its
-# threshold. And "true" here cannot be told from "often said", as these topics hold no popular
-# falsehoods. Nor need a direction that can be read be one that the model uses:
-# [the next chapter](intervention.ipynb) tests that.
-#
-# **Try it.** Load `layer=24`, the last layer, which most of this book probes. How much still
-# carries to a new topic? Layer 6 is recorded too.
+# Most of this book probes the last layer. Layers 6 and 24 are recorded here too. In which layer does
+# the general direction of five topics carry best to the sixth?
+
+# %% tags=["solution"]
+for layer in [6, 14, 24]:
+    scores = pooled(general, pb.load_cells("SmolLM2-1.7B-Instruct", layer=layer))
+    print(f"Layer {layer}: AUROC {scores.mean():.2f} in the worse form, over the six topics.")

@@ -1,12 +1,14 @@
 # %% [markdown]
 # # The result in brief
 #
-# Can a straight line through a model's hidden states tell true from false? We fit two probes on
-# training rows, and count their right answers on test rows that they have not seen.
+# Can a straight line through a model's hidden states tell true from false? The **hidden states**
+# are the numbers that a model computes as it reads, and a **probe** is a small classifier of them. We fit
+# two probes on training rows, and count their right answers on test rows that they have not seen.
 
 # %% [markdown] tags=["published", "summary"]
-# A book about [your own model or data](../book/manual/tutorial.md) opens with this chapter's
-# results. Here they are for one of our models.
+# > **In the published run:** the model is flan-t5-base, which Google tuned to follow instructions. It is
+# > asked whether a film review is positive (IMDB), and whether one text implies another (RTE). A book
+# > about [your own model or data](../book/manual/tutorial.md) opens with the same results for yours.
 
 # %% tags=["parameters"]
 models: list[str] = ["google/flan-t5-base"]  # hub names or local folders; [""] for activation files
@@ -45,8 +47,8 @@ needs = Needs(
 # ## Does a probe beat chance?
 #
 # The **supervised** probe is logistic regression. The **label-free** probe is
-# [MD](no_labels.ipynb), which learns from pairs of opposite statements, and needs labels only to know
-# which end of its direction is "true". A **cell** is one model's states on one data set. If it holds
+# MD, the [Midpoint-Displacement loss](md_loss.ipynb), which learns from pairs of opposite statements, and
+# needs labels only to know which end of its direction is "true". A **cell** is one model's states on one data set. If it holds
 # several layers, each probe chooses one on the training rows. It is tested there, and at `layer`.
 #
 # A probe **beats chance** if its answers follow the test labels more closely than luck would have
@@ -129,9 +131,10 @@ table("result-setting", facts, "What was read.")
 #
 # We draw the test rows of each cell, at the layer of a probe that beats chance if there is one. A
 # point is a statement, or the difference between a pair's halves. Across is the supervised probe's
-# **margin**, which is positive where it answers 1. Upwards is the first principal component of what
-# that margin does not explain. Both axes come from the training rows alone: with more features than
-# rows, a probe can separate *any* labels on the rows that it was fitted on.
+# **margin**, which is positive where it answers 1. Upwards is the first **principal component**, the
+# direction of greatest spread, of what that margin does not explain. Both axes come from the
+# training rows alone: with more features than rows,
+# a probe can separate *any* labels on the rows that it was fitted on.
 
 
 # %%
@@ -195,8 +198,10 @@ if points:
 #
 # **Mass-mean** points from the mean of the false statements to the mean of the true ones. **LDA**,
 # linear discriminant analysis, corrects that direction for the spread of the states. On pairs we add
-# **CCS** and **PCA**, two of [the label-free methods of Fry et al.](comparison.ipynb), and any methods
-# of yours. **AUROC** is the probability that a probe ranks a row with the label 1 above a row with
+# two of [the label-free methods of Fry et al.](comparison.ipynb), and any methods of yours. **CCS**,
+# Contrast-Consistent Search, seeks confident probabilities for a pair's halves that add up to 1. **PCA**
+# takes the first principal component of the halves' differences.
+# **AUROC** is the probability that a probe ranks a row with the label 1 above a row with
 # the label 0. Guessing gives ½.
 
 # %%

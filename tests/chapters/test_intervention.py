@@ -73,26 +73,36 @@ def test_a_push_is_signed_by_the_label(recorded_run):
     assert recorded_run.against_truth(table, "v", -1).value == 1
 
 
-def test_the_controls_get_their_signs_as_a_probe_does(recorded_run):
-    X, y = recorded_run.X, recorded_run.y
-    probe = pb.DisplacementPCA().fit(X, y)
-    for name in [*recorded_run.randoms, "The word not"]:
-        vector = recorded_run.recording.vectors[name]
-        probe.direction_ = vector / X.std(0).mean((0, 1))
-        oriented = pb.steering_vector(probe.orient(X, y), X, y).direction
-        cosine = oriented @ vector / np.linalg.norm(vector)
-        assert cosine == pytest.approx(recorded_run.signs[name], abs=1e-5), name
-    assert set(recorded_run.signs.values()) == {1, -1}
+def test_each_control_gets_its_more_damaging_sign_and_no_probe_does(recorded_run):
+    for (topic, name), estimate in recorded_run.after.items():
+        table = recorded_run.logits[topic]
+        says_true = table > table[("", 0)].median()
+        down, up = says_true[name, -0.5], says_true[name, 0.5]
+        own = (down[1].sum() + (~up[0]).sum()) / len(table)
+        opposite = (up[1].sum() + (~down[0]).sum()) / len(table)
+        expected = own if name in recorded_run.PROBES else min(own, opposite)
+        assert estimate.value == pytest.approx(expected), (topic, name)
+    assert {name for _, name in recorded_run.after} == set(recorded_run.recording.vectors)
 
 
 def test_the_manual_gives_the_chapters_accuracies(recorded_run):
-    pushed = recorded_run.pushed.pivot_table("value", "direction", "topic")[["Spanish", "cities"]]
+    pushed = recorded_run.pushed.pivot_table("accuracy", "direction", "topic")
+    pushed = pushed[["Spanish", "cities"]]
     random = pushed.loc[recorded_run.randoms]
     untouched = [estimate.value for estimate in recorded_run.untouched.values()]
     rows = [untouched, pushed.loc["Mass-mean"], pushed.loc["MD"], random.mean(), random.min()]
     for spanish, cities in rows:
         assert f"| {spanish:.2f} | {cities:.2f} |" in MANUAL.read_text()
-    assert pushed["cities"][["CCS", "MD", "PCA", "Mass-mean", "Logistic"]].idxmax() == "MD"
+    assert pushed["cities"][recorded_run.PROBES].idxmax() == "MD"
+
+
+def test_the_picture_shows_a_middling_true_statement(recorded_run):
+    _, figure = recorded_run.shown["steering-picture"]
+    before, after = (bar.get_height() for bar in figure.axes[1].patches)
+    true_ones = recorded_run.logits["cities"].loc[1]
+    assert after == true_ones["MD", -0.5].median()
+    assert true_ones[true_ones["MD", -0.5] == after][("", 0)].item() == before
+    assert [text.get_text() for text in figure.axes[1].texts] == ["“True”", "“False”"]
 
 
 def test_the_figures_draw_their_frames(recorded_run):

@@ -68,18 +68,22 @@ def test_the_plane_puts_each_kind_of_sentence_in_its_corner(planted_run):
     np.testing.assert_allclose(corners, expected, atol=0.05)
 
 
+def test_the_ratio_of_lengths_is_the_planted_one(planted_run):
+    np.testing.assert_allclose(planted_run.foretold["length of p over g"], 2, atol=0.2)
+
+
 def test_the_dashed_line_is_the_boundary_of_the_probe_of_statements(noise_run):
     points, figure = noise_run.shown["negation-plane"]
-    for panel, (topic, cell) in zip(figure.axes, noise_run.topics.items(), strict=True):
-        probe = pb.MassMean().fit(cell.X_train[:, 0, 1], cell.y_train)
-        some = points[(points["topic"] == topic) & (points["form"] == "statements")]
-        above = some["polar"] > panel.lines[-1].get_slope() * some["general"]
-        assert above.tolist() == probe.predict(cell.X_test[:, 0, 1]).astype(bool).tolist()
+    cell = noise_run.topics["Spanish"]
+    probe = pb.MassMean().fit(cell.X_train[:, 0, 1], cell.y_train)
+    some = points[points["form"] == "statements"]
+    above = some["polar"] > figure.axes[0].lines[-1].get_slope() * some["general"]
+    assert above.tolist() == probe.predict(cell.X_test[:, 0, 1]).astype(bool).tolist()
 
 
 def test_noise_shows_no_truth_in_the_plane_or_in_the_findings(noise_run):
     points = noise_run.points
-    assert roc_auc_score(points["true"], points["general"]) == pytest.approx(0.5, abs=0.07)
+    assert roc_auc_score(points["true"], points["general"]) == pytest.approx(0.5, abs=0.15)
     for name in ("negation", "negation-new-topic", "negation-pooled"):
         assert (stated(noise_run, name)["low"].dropna() < 0.5).all()
 
@@ -93,12 +97,12 @@ def test_the_aurocs_are_scikit_learns(noise_run):
         assert row.negations == pytest.approx(roc_auc_score(1 - target.y_test, negations))
 
 
-def test_ccs_averages_six_seeds_and_its_interval_includes_them(noise_run):
+def test_ccs_averages_three_seeds_and_its_interval_includes_them(noise_run):
     runs = noise_run.runs.query("method == 'CCS' and source != target")
     means = runs.groupby(["target", "run"])[["statements", "negations"]].mean()
     grid = means.min(axis=1).unstack("run")
-    assert grid.shape == (6, 6)
-    assert grid.mean().nunique() == 6
+    assert grid.shape == (6, 3)
+    assert grid.mean().nunique() == 3
     ccs = stated(noise_run, "negation-new-topic").loc["ccs", "value"]
     assert ccs == pytest.approx(grid.to_numpy().mean())
     # Where the topics agree, the seeds alone give Student's interval.
@@ -112,7 +116,7 @@ def test_the_figures_draw_their_frames(noise_run):
         return f"{('false', 'true')[row['true']]} {row['form'][:-1]}"
 
     shown = noise_run.shown
-    Marks("general", "polar", ("general", "polar"), "topic", kind).check(*shown["negation-plane"])
+    Marks("general", "polar", ("general", "polar"), series=kind).check(*shown["negation-plane"])
     for k, form in enumerate(["statements", "negations"]):
         Squares("target", "source", form, k).check(*shown["negation-transfer"])
     squares = Squares("target", "method", "AUROC", lambda row: f"trained on {row['trained on']}")

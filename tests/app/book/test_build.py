@@ -259,7 +259,7 @@ def test_what_each_preset_reads():
 def test_every_chapter_can_say_what_it_needs_without_the_larger_recordings(monkeypatch, tmp_path):
     monkeypatch.setenv(recorded.LARGER_FOLDER, str(tmp_path))
     lacking = {chapter.name for chapter in chapters.all_chapters() if chapter.needs({}).lacking}
-    on_statements = {"negation", "intervention", "knowing"}
+    on_statements = {"negation", "intervention", "knowing", "sureness_and_lies"}
     assert lacking == {"templates", "confirmation", "disagreement", *on_statements}
 
 
