@@ -186,7 +186,7 @@ def ask(A: NDArray, y: NDArray, Q: NDArray, rng: np.random.RandomState) -> dict[
 
 # %%
 RANK, LOSS = "1. rank correlation", "1. cross-entropy"
-DISPUTED, UNSEEN = "2. AUROC, disputed or agreed", "3. AUROC, unseen or disputed"
+DISPUTED, UNSEEN = "2. AUROC for disputed", "3. AUROC for unseen"
 
 
 def beats(scores: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
@@ -350,6 +350,7 @@ finding(
 # > **In the published run:** GPP doubts where people do only weakly, and no better than a tuned logistic
 # > regression. It does tell "never seen" from "people disagree", which that regression cannot. But a plain
 # > distance to the observations does that about as well. GPP's merit is to give both from one untuned fit.
+# > An unseen class that looks like the observed ones can still slip through.
 
 # %% [markdown]
 # ## Limits

@@ -98,8 +98,8 @@ def record_fashion(out: Path, folder: Path | None) -> Path:
 def write_thumbnails(out: Path, images: Images) -> None:
     """Keep the first queries of each class, and the first noise, of `record_fashion`'s images."""
     garments, noise = images[:-NOISE_IMAGES], images[-NOISE_IMAGES:]
-    positions = np.arange(len(garments)).reshape(-1, FASHION_PER_CLASS)
-    positions = positions[:, 1::2][:, :THUMBNAILS_PER_CLASS].ravel()
+    by_class = np.arange(len(garments)).reshape(-1, FASHION_PER_CLASS)
+    positions = by_class[:, 1::2][:, :THUMBNAILS_PER_CLASS].ravel()
     tensors: Tensors = {"positions": positions, "images": garments[positions]}
     tensors["noise"] = noise[:THUMBNAILS_PER_CLASS]
     EMBEDDINGS.write(out / THUMBNAILS, {"data": "Fashion-MNIST", "terms": _FASHION_TERMS}, tensors)
@@ -139,7 +139,7 @@ def _embed_imagenet(model: str, sources: dict[str, Path]) -> tuple[dict[str, Any
     shape = (PHOTOGRAPH_NOISE_IMAGES, PHOTOGRAPH_PIXELS, PHOTOGRAPH_PIXELS, 3)
     noise = np.random.RandomState(recorded.SEED).randint(256, size=shape, dtype=np.uint8)
     embeddings = _embed(model, [*images, *noise])
-    about = {"data": "ImageNet", "terms": _IMAGENET_TERMS}
+    about: dict[str, Any] = {"data": "ImageNet", "terms": _IMAGENET_TERMS}
     about["sha256"] = {_IMAGENET_ZIP: file_digest(sources[_IMAGENET_ZIP])}
     return about, {"images": embeddings[: len(images)], "noise": embeddings[len(images) :]}
 
@@ -152,7 +152,7 @@ def _embed_cifar(model: str, sources: dict[str, Path]) -> tuple[dict[str, Any], 
         images = [_unzip(archive, name) for name in rows["file"]]
     tensors: Tensors = {
         "images": _embed(model, images, size={"shortest_edge": CIFAR_PIXELS}, do_center_crop=False),
-        "classes": votes.columns.get_indexer(rows["label"]).astype(np.uint8),
+        "classes": votes.columns.get_indexer(pd.Index(rows["label"])).astype(np.uint8),
         "votes": votes.to_numpy(np.uint8),
     }
     about = {"data": "CIFAR-10H", "terms": _CIFAR_TERMS, "pixels": CIFAR_PIXELS}
