@@ -97,7 +97,7 @@ with plots.styled():
     panel.set_ylim(0, 1.1 * placed["latent_variance"].max())
     plots.legend(figure, 3)
 show(
-    "two-doubts",
+    "garments-placed",
     placed,
     figure,
     caption="Two ways to be unsure. From left to right is GPP's answer, and upwards is how little it has "

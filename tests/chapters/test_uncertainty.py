@@ -77,7 +77,7 @@ def test_the_auroc_on_noise_is_that_of_the_latent_variance(chapter):
 
 def test_each_thumbnail_lies_at_its_own_measures(chapter):
     run = chapter("uncertainty")
-    frame, figure = run.shown["two-doubts"]
+    frame, figure = run.shown["garments-placed"]
     boxes = figure.axes[0].artists
     drawn = {tuple(box.xy): box.offsetbox.get_data() for box in boxes}
     points = frame[["judged_probability", "latent_variance"]].to_numpy()
