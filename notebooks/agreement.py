@@ -1,14 +1,15 @@
 # %% [markdown]
 # # Like directions, like answers?
 #
-# {cite:t}`fry2023` compare probes by the cosine of their directions, and propose to compare their
+# {cite:t}`fry2023` compare probes by the **cosine** of their directions, which is 1 for the same
+# direction and near 0 for unrelated ones. They propose to compare the probes'
 # answers as well. The two can differ. States vary far more along some directions than others, so two
 # probes can point far apart and still split the pairs in the same way. How much does a cosine to CCS
 # say about answering as CCS does?
 
 # %% [markdown] tags=["published", "summary"]
-# **A high cosine means similar answers, but a low one need not mean different answers.** Cosines make the
-# methods look further apart than they behave.
+# > **In the published run:** a high cosine means similar answers, but **a low one need not mean
+# > different answers.** Cosines make the methods look further apart than they behave.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -50,10 +51,8 @@ cells = [cell.normalised_by(normalise) for cell in cells]
 rivals = {"MD-CCS": "MD-CCS", "PCA": "PCA", "Random": "Random", **needs.methods}
 settings = {"epochs": epochs, "seed": seed, "lambda_scale": lambda_scale, "md_solver": md_solver}
 probes = pb.compare_cells(cells, rivals, arrays=True, **settings)
-ccs = pd.concat(
-    pb.compare_cells(cells, {"CCS": pb.CCS()}, epochs=epochs, seed=s, arrays=True)
-    for s in range(seed, seed + 3)
-)
+seeds = range(seed, seed + 3)
+ccs = pb.compare_cells(cells, {"CCS": pb.CCS()}, epochs=epochs, seed=seeds, arrays=True)
 
 # %% [markdown]
 # The **agreement** of two probes is the share of test pairs on which they choose the same statement.
@@ -92,19 +91,19 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# On the right, probes that point as CCS does also answer as it does. On the left, anything can
-# happen. In some cells one contrast so dominates the displacements that even random directions
-# mostly give CCS's answers. The cosines differ a little from [the comparison's](comparison.ipynb),
-# which are to other runs of CCS.
+# > **In the published run:** on the right, probes that point as CCS does also answer as it does. On the
+# > left, anything can happen. In some cells one contrast so dominates the displacements that even random
+# > directions mostly give CCS's answers. The cosines differ a little from
+# > [the comparison's](comparison.ipynb), which are to other runs of CCS.
 
 # %% tags=["summary", "hide-input"]
 cosines = likeness.groupby("method")["cosine"].mean()
 finding(
     "agreement",
     "PCA has a mean cosine of {pca_cosine:.2f} to CCS, and gives the same answer on "
-    "**{pca:.0%}** of the test pairs. MD-CCS has {md_cosine:.2f} and {md:.0%}, and a random "
-    "direction {random_cosine:.2f} and {random:.0%}. MD-CCS's agreement differs from PCA's by "
-    "{lead:.2f}. Any 95% interval is over models and data sets.",
+    "**{pca:.0%}** of the test pairs. MD-CCS has a cosine of {md_cosine:.2f}, and agrees on {md:.0%}. "
+    "A random direction has {random_cosine:.2f}, and agrees on {random:.0%}. MD-CCS's agreement "
+    "differs from PCA's by {lead:.2f}. Any 95% interval is over models and data sets.",
     pca_cosine=cosines["PCA"],
     md_cosine=cosines["MD-CCS"],
     random_cosine=cosines["Random"],

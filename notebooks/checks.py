@@ -14,6 +14,8 @@ extraction: dict = {}  # options of `probebook extract`, such as {"pairs": 200}
 normalise: str = "side"  # or "answer", to centre each half by its answer word first
 
 # %% tags=["needs", "hide-input"]
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import scipy.linalg
@@ -21,7 +23,6 @@ import scipy.stats
 import seaborn
 
 import probebook as pb
-from probebook.evaluation import intervals
 from probebook_app.chapter import plots
 from probebook_app.chapter.display import finding, say, show, table
 from probebook_app.chapter.needs import Needs
@@ -38,7 +39,8 @@ needs = Needs(models, datasets, layer, extraction, normalise)
 # %%
 cells = pb.load_cells(models, datasets, layer=layer, **extraction)
 cells = [cell.normalised_by(normalise) for cell in cells]
-fits = pb.compare_cells(cells, {"MD": pb.MD("auto")}, arrays=True)
+probe = {"MD, auto": pb.MD("auto")}
+fits = pb.compare_cells(cells, probe, arrays=True)
 
 # %% [markdown]
 # The model's **own answer** is the half of a pair that it finds the likelier. Models often favour one
@@ -46,21 +48,27 @@ fits = pb.compare_cells(cells, {"MD": pb.MD("auto")}, arrays=True)
 # threshold at the median of the training pairs. Normalising does the same for a probe, so that is the
 # fair rival. The probe's **lead** is its accuracy less the calibrated answers', on the same pairs.
 
+
 # %%
-rows = []
-for cell, answers in zip(cells, fits["answers"], strict=True):
-    calibrated = cell.model_answers(calibrated=True)
-    known = (calibrated >= 0) & (cell.y >= 0)
-    if cell.part == "decoder" and cell.labelled and known.any():
-        # An encoder-decoder needs a second pass to answer, so it was asked only training pairs.
-        split = "test" if (known & cell.test).any() else "training"
-        pairs = known & (cell.test if split == "test" else cell.train)
-        asking = (calibrated == cell.y)[pairs]
-        probing = (answers[0] == cell.y[:, None]).mean(1)[pairs]
-        names = (cell.model_title, cell.data_title, f"{pairs.sum()} {split}")
-        rows.append((*names, asking.mean(), probing.mean(), *intervals.mean(probing - asking)))
-columns = ["model", "data", "pairs", "asking", "MD", "lead", "low", "high"]
-asked = pd.DataFrame(rows, columns=columns)
+def against_asking(cells: list[pb.Cell], fits: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for cell, answers in zip(cells, fits["answers"], strict=True):
+        calibrated = cell.model_answers(calibrated=True)
+        known = (calibrated >= 0) & (cell.y >= 0)
+        if cell.part == "decoder" and cell.labelled and known.any():
+            # An encoder-decoder needs a second pass to answer, so it was asked only training pairs.
+            split = "test" if (known & cell.test).any() else "training"
+            pairs = known & (cell.test if split == "test" else cell.train)
+            asking = (calibrated == cell.y)[pairs]
+            probing = (answers[0] == cell.y[:, None]).mean(1)[pairs]
+            names = (cell.model_title, cell.data_title, f"{pairs.sum()} {split}")
+            lead = pb.intervals.mean(probing - asking)
+            rows.append((*names, asking.mean(), probing.mean(), *lead))
+    columns = ["model", "data", "pairs", "asking", "MD", "lead", "low", "high"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+asked = against_asking(cells, fits)
 
 # %% tags=["hide-input"]
 if len(asked):
@@ -72,17 +80,54 @@ else:
     say("This check needs labels and the model's own answers, and this run lacks one or the other.")
 
 # %% [markdown] tags=["published"]
-# In no cell is the probe clearly ahead. It is normalised as in the paper, so on AG News it is held
-# back by [the answer word](answer_word.ipynb).
+# > **In the published run:** in no cell is the probe clearly ahead.
+
+# %% [markdown]
+# ### With more than two answers
+#
+# There a probe can read [the answer word](answer_word.ipynb) in place of the truth. **Centring by
+# answer** cures that with no labels, by subtracting each word's mean state. The model may favour some
+# words too. So, to be fair, we also subtract each word's mean from its log-probabilities.
+
+
+# %%
+def without_the_words(cell: pb.Cell) -> pb.Cell:
+    """Centre both the states and the model's log-probabilities by answer."""
+    log_p = cell.activations.zero_shot.transpose(0, 2, 1).copy()  # (pairs, 2, templates)
+    for word in np.unique(cell.answer_order):
+        ends_in_it = cell.answer_order == word
+        known = ends_in_it & cell.train[:, None] & np.isfinite(log_p).all(2)
+        log_p[ends_in_it] -= log_p[known].mean(0) if known.any() else np.nanmean(log_p[cell.train])
+    activations = replace(cell.activations, zero_shot=log_p.transpose(0, 2, 1))
+    return replace(cell.normalised_by("answer"), activations=activations)
+
+
+was_asked = set(zip(asked["model"], asked["data"], strict=True))
+centred = [
+    without_the_words(cell)
+    for cell in cells
+    if cell.mixes_answers and (cell.model_title, cell.data_title) in was_asked
+]
+if centred:
+    asked_centred = against_asking(centred, pb.compare_cells(centred, probe, arrays=True))
+
+# %% tags=["hide-input"]
+if centred:
+    table("zero-shot-centred", asked_centred, "The same, with both sides centred by answer.")
+else:
+    say("No model was asked a question with more than two answers.")
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** CHECKCENTRED
 
 # %% [markdown]
 # ## Is there one feature?
 #
-# MD looks for a direction along which the two halves of a pair move oppositely. So take the
-# covariance between the normalised halves, and make it symmetric. Its lowest eigenvalue measures
-# the best such direction, and the next one the best direction at right angles to that. **Flatness**
-# is the second as a share of the first. Near 0, one feature stands out. Near 1, the probe had several
-# to choose from. This check needs no labels.
+# MD looks for a direction along which the two halves of a pair move oppositely, so that their
+# covariance is negative. Take the most negative covariance along any direction, and then the most
+# negative at right angles to that. (They are the lowest two eigenvalues of the matrix below.)
+# **Flatness** is the second as a share of the first. Near 0, one feature stands out. Near 1, the probe
+# had several to choose from. This check needs no labels.
 
 
 # %%
@@ -136,24 +181,34 @@ else:
 # %% [markdown]
 # With several cells, we average the lead over them, and correlate flatness with accuracy.
 
+
 # %%
-if len(asked) > 1:
-    lead = pb.mean_over_cells(asked.assign(method="MD"), column="lead").loc["MD"]
-elif len(asked) == 1:
-    lead = asked.iloc[0]
+def mean_lead(asked: pd.DataFrame) -> pd.Series:
+    """Give the lead with an interval over the cells or, if there is only one, over its pairs."""
+    if len(asked) == 1:
+        return asked.iloc[0]
+    return pb.mean_over_cells(asked.assign(method="MD"), column="lead").loc["MD"]
+
 
 can_correlate = len(both) >= 10 and both["accuracy"].nunique() >= 5
 if can_correlate:
     ranks = scipy.stats.rankdata(both[["flatness", "accuracy"]], axis=0)
-    correlation = intervals.bootstrap(lambda a, b: np.corrcoef(a, b)[0, 1], *ranks.T)
+    correlation = pb.intervals.bootstrap(lambda a, b: np.corrcoef(a, b)[0, 1], *ranks.T)
 
 # %% tags=["summary", "hide-input"]
 if len(asked):
     finding(
         "asking",
         "**The probe's lead over asking the model is {lead:.3f} in accuracy,** {scope}.",
-        lead=lead,
+        lead=mean_lead(asked),
         scope=f"in the mean over {len(asked)} cases" if len(asked) > 1 else "on the same pairs",
+    )
+if centred:
+    cured = pd.concat([asked, asked_centred]).drop_duplicates(["model", "data"], keep="last")
+    finding(
+        "asking-centred",
+        "With the answer word taken out of both, the lead is {lead:.3f}.",
+        lead=mean_lead(cured),
     )
 if can_correlate:
     finding(
@@ -171,8 +226,7 @@ elif spectra["flatness"].notna().any():
     )
 
 # %% [markdown] tags=["published", "summary"]
-# So on our models the probe is no better than asking. Where one feature stands out, it tends to be
-# accurate.
+# > **In the published run:** CHECKSUMMARY
 
 # %% [markdown]
 # ## Limits

@@ -6,9 +6,9 @@
 # the main findings on CCS and MD recur on a language model that played no part in those choices?
 
 # %% [markdown] tags=["published", "summary"]
-# **In part.** MD-CCS again finds CCS's direction, and the answer word again hides the truth from CCS.
-# But here plain PCA comes close to that direction too, and MD's lead over CCS all but vanishes.
-# A probe does no better than asking this model in its chat format.
+# > **In the published run:** in part. MD-CCS again finds CCS's direction, and the answer word again
+# > hides the truth from CCS. But here plain PCA comes close to that direction too, and **MD's lead over
+# > CCS all but vanishes.** A probe does no better than asking this model in its chat format.
 
 # %% tags=["parameters"]
 epochs: int = 1000
@@ -20,7 +20,6 @@ import pandas as pd
 
 import probebook as pb
 from probebook import recorded
-from probebook.evaluation import intervals
 from probebook_app.chapter import plots
 from probebook_app.chapter.display import finding, show, table
 from probebook_app.chapter.needs import Needs
@@ -35,53 +34,51 @@ _ = needs.larger_paths()  # If one is missing, the chapter is left out.
 # %% [markdown]
 # ## The same measurements, twice
 #
-# A **cell** is one model's states on one data set, and the first run has twenty. The second model is
-# SmolLM2-360M-Instruct, of another family, read at layer 21 of 32, which we fixed beforehand. It has
-# five cells: a new draw of pairs from each of the same data sets.
+# A **cell** is one model's states on one data set, and the first run is the twenty cells of
+# [the comparison](comparison.ipynb). The second model is SmolLM2-360M-Instruct, a small chat model of
+# another family. We read it at layer 21 of 32, which we fixed beforehand. It has five cells: a new draw
+# of pairs from each of the same data sets.
 
 # %%
 runs = {"first run": pb.load_cells(), "second model": pb.load_cells("SmolLM2-360M-Instruct")}
 auto = {"MD, auto": pb.MD("auto")}
 
 
-def ccs_by_seed(cells: list[pb.Cell]) -> list[pd.DataFrame]:
-    return [
-        pb.compare_cells(cells, {"CCS": pb.CCS()}, epochs=epochs, seed=s, arrays=True)
-        for s in range(seed, seed + 3)
-    ]
+def train_ccs(cells: list[pb.Cell]) -> pd.DataFrame:
+    seeds = range(seed, seed + 3)
+    return pb.compare_cells(cells, {"CCS": pb.CCS()}, epochs=epochs, seed=seeds, arrays=True)
 
 
-def over_cells(values: pd.Series) -> intervals.Estimate:
+def over_cells(values: pd.Series) -> pb.intervals.Estimate:
     """Average values that are indexed by model and data set, as `pb.mean_over_cells` does."""
-    return intervals.over_grid(values.unstack().to_numpy(float))
+    return pb.intervals.over_grid(values.unstack().to_numpy(float))
 
 
 # %% [markdown]
-# We measure each method's cosine to twenty CCS probes, as in [the comparison](comparison.ipynb), and
-# MD's lead in test accuracy over CCS's mean of three seeds. On AG News we also measure what CCS gains
-# once [the answer word](answer_word.ipynb) is removed.
+# We measure each method's cosine to twenty CCS probes, and MD's lead in test accuracy over CCS's mean of
+# three seeds. "MD, auto" [chooses its λ without labels](no_labels.ipynb). On AG News we also measure
+# what CCS gains once [the answer word](answer_word.ipynb) is removed. The paper's MA and SMR are left
+# out to save time, since their searches are the slowest. Add them to `names` to see them.
 
 # %%
+names = ["CCS", "MD-CCS", "PCA"]
 cosines, gains, autos = {}, {}, {}
 for run, cells in runs.items():
-    paper = pb.compare_cells(cells, cosine=True, epochs=epochs, seed=seed)
-    cosine = paper.pivot_table("cosine", ["model", "data"], "method")
-    for method in ("CCS", "MD-CCS", "MA", "SMR", "PCA"):
+    found = pb.compare_cells(cells, [*names, "MD-Acc"], cosine=True, epochs=epochs, seed=seed)
+    cosine = found.pivot_table("cosine", ["model", "data"], "method")
+    for method in names:
         cosines[run, method] = over_cells(cosine[method])
 
-    autos[run] = pb.compare_cells(cells, auto, seed=seed, arrays=True)
-    scores = pd.concat([paper[paper["method"] == "MD-Acc"], autos[run], *ccs_by_seed(cells)])
+    ccs, autos[run] = train_ccs(cells), pb.compare_cells(cells, auto, seed=seed, arrays=True)
+    scores = pd.concat([found[found["method"] == "MD-Acc"], autos[run], ccs])
     accuracy = scores.pivot_table("accuracy", ["model", "data"], "method")  # Averages the seeds.
     for method in ("MD-Acc", "MD, auto"):
         gains[run, method] = over_cells(accuracy[method] - accuracy["CCS"])
 
-    news = [cell for cell in cells if cell.data == "ag_news"]
-    before, after = (
-        np.mean([list(one["resamples"]) for one in ccs_by_seed(version)], axis=1)
-        for version in (news, [cell.normalised_by("answer") for cell in news])
-    )
-    draws = [(after - before)[seeds, k].mean() for k, seeds in enumerate(intervals.resamples(3))]
-    gains[run, "CCS, no answer word"] = intervals.Estimate.from_resamples(np.array(draws))
+    cured = train_ccs([cell.normalised_by("answer") for cell in cells if cell.data == "ag_news"])
+    news = pd.concat([ccs[ccs["data"] == "ag_news"], cured.assign(method="cured")])
+    gain = pb.mean_over_cells(news, against="CCS", over="rows").loc["cured"]
+    gains[run, "CCS, no answer word"] = pb.intervals.Estimate(*gain[["lead", "low", "high"]])
 
 # %% tags=["hide-input"]
 measures = {"cosine to CCS": cosines, "lead in test accuracy over CCS": gains}
@@ -93,49 +90,33 @@ both = pd.DataFrame(
     ],
     columns=["measure", "run", "method", "value", "low", "high"],
 )
-looks = {"first run": (plots.BLUE, "o", -0.15), "second model": (plots.ORANGE, "s", 0.15)}
-with plots.styled():
-    figure, axes = plots.panels(1, 2, height=4.6, height_ratios=[5, 3])
-    for (measure, run), some in both.groupby(["measure", "run"], sort=False):
-        panel, (colour, marker, shift) = axes[list(measures).index(measure)], looks[run]
-        y = np.arange(len(some)) + shift
-        panel.hlines(y, some["low"], some["high"], colour)
-        panel.plot(some["value"], y, marker, color=colour, label=run)
-        panel.axvline(0, color=plots.GREY, linewidth=1)
-        panel.set_xlabel(measure)
-        plots.rows_axis(panel, list(some["method"]))
-    plots.legend(figure)
 show(
     "confirmed",
     both,
-    figure,
+    plots.dot_plot(both, "value", "method", by="run", split="measure", level=0, share=""),
     caption="The first run's twenty cells beside SmolLM2-360M-Instruct's five. The 95% intervals "
     "are over cells, but the last row's is over AG News's test pairs and CCS's seeds. The first row "
     "is one CCS probe's cosine to the twenty others.",
-    alt="Two dot plots with intervals, each for the first run and the second model: five methods' "
+    alt="Two dot plots with intervals, each for the first run and the second model: three methods' "
     "cosine to CCS, and three leads in accuracy over CCS.",
 )
 
 # %% tags=["hide-input"]
 finding(
     "confirmed-direction",
-    "On the second model, the cosine to CCS is {md:.2f} for MD-CCS, **{pca:.2f}** for PCA, and "
-    "{ccs.value:.2f} for another CCS probe. In the first run those were {first_md.value:.2f}, "
-    "{first_pca.value:.2f} and {first_ccs.value:.2f}. Removing the answer word changes CCS's "
-    "accuracy on AG News by {word:.2f}, and in the first run by {first_word:.2f}.",
+    "On the second model, MD-CCS's cosine to CCS is {md.value:.2f}, and another CCS probe's is "
+    "{ccs.value:.2f}. PCA's is **{pca.value:.2f}**, where it was {first_pca.value:.2f} in the first "
+    "run. Removing the answer word changes CCS's accuracy on AG News by {word:.2f}.",
     ccs=cosines["second model", "CCS"],
-    first_ccs=cosines["first run", "CCS"],
     md=cosines["second model", "MD-CCS"],
-    first_md=cosines["first run", "MD-CCS"],
     pca=cosines["second model", "PCA"],
     first_pca=cosines["first run", "PCA"],
     word=gains["second model", "CCS, no answer word"],
-    first_word=gains["first run", "CCS, no answer word"],
 )
 
 # %% [markdown] tags=["published"]
-# In the first run the other losses got about half as close to CCS as CCS itself does. Here PCA gets
-# most of the way, so "the other losses do not find CCS's direction" did not recur.
+# > **In the published run:** on the first models PCA got about half as close to CCS as CCS itself does.
+# > Here it gets most of the way. So "the other losses do not find CCS's direction" did not recur.
 
 # %% [markdown]
 # ## The probe against asking the model
@@ -201,10 +182,11 @@ table(
 # %% tags=["hide-input"]
 finding(
     "confirmed-asking",
-    "The probe's lead over asking the second model is {plain:.2f} in plain text, and "
-    "**{chat:.2f}** through the chat template. The sign is right in {plain_signs} and {chat_signs} "
-    "of the {cells} cells. In the first run's {first_cells} decoder cells the lead was {first:.2f}, "
-    "and the sign was right in {first_signs}; flan-t5-base was asked only on training pairs.",
+    "The probe's lead over asking the second model is {plain:.2f} in plain text. Through the chat "
+    "template it is **{chat:.2f}**. In the first run's decoders it was {first:.2f}, though "
+    "flan-t5-base was asked only on training pairs. The sign is right in {plain_signs} of {cells} "
+    "cells in plain text, and in {chat_signs} as a chat. In the first run it was right in "
+    "{first_signs} of {first_cells}.",
     plain=leads["plain text"],
     chat=leads["chat (afterwards)"],
     plain_signs=asking["plain text"]["right sign"].sum(),
@@ -216,10 +198,11 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# In plain text the model puts almost no probability on either answer, so the probe's lead there says
-# little about what the model can tell us. Asked as a chat, it does as well as the probe on average.
-# Even then it seldom gives our answer words for the reviews, and almost never for AG News, so a better
-# prompt might do better still. With so few training pairs, the threshold and the sign are noisy.
+# > **In the published run:** in plain text the model puts almost no probability on either answer, so
+# > the probe's lead there says little about what the model can tell us. Asked as a chat, it does as well
+# > as the probe on average. Even then it seldom gives our answer words for the reviews, and almost never
+# > for AG News, so a better prompt might do better still. With so few training pairs, the threshold and
+# > the sign are noisy.
 
 # %% [markdown]
 # ## Limits
@@ -240,18 +223,17 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# The check is also only partly blind. It was made with 55 pass-or-fail rules, of which 37 were run
-# again, on this model or on new image networks. Of the 26 that had given a firm verdict, 14 were run
-# again and 11 recurred. None was reversed, but only five of the 11 are about this model. Two of its
-# five recordings existed before the rules were fixed. The interval over cells was changed after
-# seeing results, and so was the rule for [removing a direction](intervention.ipynb). The measurements
-# on this page were chosen with both runs known.
+# > **In the published run:** the check is also only partly blind. Two of the five recordings existed
+# > before we had fixed what to test. We tested more of the book's findings on this model than this page
+# > shows: no firm verdict was reversed, but five cells left most of them undecided. The measurements on
+# > this page, and the interval over cells, were chosen with both runs known.
 
 # %% tags=["summary", "hide-input"]
 finding(
     "confirmed-lead",
-    "MD-Acc's lead in accuracy over CCS is {first:.3f} in the first run, and **{second:.3f}** on "
-    "the second model. With λ chosen without labels it is {first_auto:.3f}, and {second_auto:.3f}.",
+    "MD-Acc's lead in accuracy over CCS is {first.value:.3f} in the first run, and **{second:.3f}** "
+    "on the second model. With λ chosen without labels, it goes from {first_auto.value:.3f} to "
+    "{second_auto.value:.3f}.",
     first=gains["first run", "MD-Acc"],
     second=gains["second model", "MD-Acc"],
     first_auto=gains["first run", "MD, auto"],

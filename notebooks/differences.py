@@ -38,9 +38,9 @@ needs = Needs([model], [data], layer, extraction, normalise)
 # |---|---|---|---|
 # | 1. The sign in MA and SMR | $\lambda\sigma + (1 - \lambda)\mu$, which shrinks the displacements | $\lambda\sigma - (1 - \lambda)\mu$ | The code's |
 # | 2. The scale of MD's $\lambda$ | $\sigma_m^2$ comes from $v$ | From $v/2$, so its $\lambda$ is $\lambda / (4 - 3\lambda)$ in equation 6 | `pb.MD` takes the text's. Searches and tables use the code's, **the authors' scale** |
-# | 3. SMR's mean | The root of the mean of $(\theta^\top u)^2$, which gives PCA at $\lambda = 0$ | The square of the mean of $\sqrt{\lvert\theta^\top u\rvert}$. Table 7 agrees with this | `pb.SMR` defaults to the text's. The tables use the code's |
+# | 3. SMR's mean | The root of the mean of $(\theta^\top u)^2$, which gives PCA at $\lambda = 0$ | The square of the mean of $\sqrt{\lvert\theta^\top u\rvert}$. The paper's Table 7 agrees with this | `pb.SMR` defaults to the text's. The tables use the code's |
 # | 4. PCA | The displacements' direction of most variance | Of least variance. The tables look unaffected: their PCA matches MD at $\lambda = 0$ | The text's |
-# | 5. Figure 1 | Training statements, coloured by truth, against the first principal component | Test statements, coloured by the pair's label, against row 4's direction made orthogonal to $\theta$ | [The text's, with both colourings](hyperplane.ipynb) |
+# | 5. The paper's Figure 1 | Training statements, coloured by truth, against the first principal component | Test statements, coloured by the pair's label, against row 4's direction made orthogonal to $\theta$ | [The text's, with both colourings](hyperplane.ipynb) |
 # | 6. Normalisation | Each side apart | For each template, with statistics from training and test pairs | For each template, from training pairs only |
 # | 7. The search for $\lambda$ | Three fresh probes at each value | One probe, trained on from value to value | The text's |
 # | 8. Templates | Not mentioned | All those in the PromptSource collection, each scored apart. But most printed accuracies are multiples of 1/400, as if from one | Any number, each scored apart |
@@ -56,15 +56,16 @@ needs = Needs([model], [data], layer, extraction, normalise)
 #   its start token. Prompts that are too long are dropped.
 # - AG News becomes a choice between the true topic and one other, in random order.
 #
-# Two printed numbers need a note. Table 4's accuracy for CCS on AG News, 0.5924, repeats its cosine
-# in Table 8 and may be a slip. And the chance that two random directions in 1,024 dimensions have a
+# Two printed numbers need a note. In the paper's Table 4, CCS's accuracy on AG News is 0.5924. That
+# repeats its cosine in Table 8, and may be a slip. And the chance that two random directions in 1,024 dimensions have a
 # cosine of 0.63 or more is $\frac12 I_{1 - 0.63^2}(511.5, \frac12) \approx 9 \times 10^{-115}$, where
 # $I$ is the regularised incomplete beta function. The paper has $10^{-237}$, and its point stands.
 #
 # ## Do they matter?
 #
 # Rows 1 to 4 change a loss, so we train each both ways on one cell (one model on one data set). MA
-# and SMR have $\lambda = 0$. MD has 0.98, a typical value in the paper's tables.
+# and SMR have $\lambda = 0$. MD has 0.98, a typical value in the paper's tables. A direction's **cosine
+# to CCS** is 1 if it is CCS's own, and near 0 if it is unrelated.
 
 # %%
 cell = pb.load_cells(model, data, layer=layer, **extraction)[-1].normalised_by(normalise)
@@ -91,9 +92,9 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# The text's MA and the code's PCA both shrink the displacements, and their accuracy falls most of
-# the way to chance. A printed $\lambda$ that is put straight into equation 6 gives a direction less
-# like CCS's. SMR's mean matters little here.
+# > **In the published run:** the text's MA and the code's PCA both shrink the displacements, and their
+# > accuracy falls most of the way to chance. A printed $\lambda$ that is put straight into the paper's
+# > equation 6 gives a direction less like CCS's. SMR's mean matters little here.
 
 # %% [markdown]
 # The text and the code both train MD by gradient descent, and this book solves it
@@ -124,14 +125,15 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# They agree until $\lambda$ nears 1. At a value typical of those with which the paper imitates CCS,
-# gradient descent stops far from the minimum in this cell.
+# > **In the published run:** they agree until $\lambda$ nears 1. At a value typical of those with which
+# > the paper imitates CCS, gradient descent stops far from the minimum in this cell.
+# > [The tables](tables.ipynb) show what that does to the results in every cell.
 
 # %% tags=["summary", "hide-input"]
 by_reading = results.set_index("method")
 finding(
     "differences",
-    "For {cell}, MD at a printed λ of 0.98 has a cosine to CCS of {converted:.2f} on the code's "
+    "Take a printed λ of 0.98, and {cell}. MD has a cosine to CCS of {converted:.2f} on the code's "
     "scale, and {unconverted:.2f} on the text's. At that λ, the paper's gradient descent ends at a "
     "cosine of {descent:.2f} to the exact solution that this book uses.",
     cell=cell.title,

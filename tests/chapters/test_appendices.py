@@ -65,7 +65,37 @@ def test_the_lead_is_over_ccs_of_three_seeds(chapter):
 
     ccs = np.mean([accuracy(pb.CCS(epochs=5, random_state=seed)) for seed in range(3)])
     assert values(run, "auto-lambda")["over_ccs"] == pytest.approx(accuracy(pb.MD("auto")) - ccs)
-    Marks("accuracy", "cell", ("test accuracy", "")).check(*run.shown["auto-accuracy"])
+    marks = Marks(
+        "accuracy", lambda row: row["cell"].split()[-1], ("test accuracy", ""), 0, "method"
+    )
+    marks.check(*run.shown["auto-accuracy"])
+
+
+def with_loud_answers(cell):
+    """Let each answer word move the states, and the model's preference, far more than the truth."""
+    cell, rng = answering(planted(cell), cell.y), np.random.default_rng(1)
+    X = cell.X + 9 * rng.normal(size=(4, 8))[cell.answer_order][:, None]
+    log_p = cell.activations.zero_shot + 9 * cell.answer_order[:, None]
+    activations = dataclasses.replace(cell.activations, zero_shot=log_p)
+    return dataclasses.replace(cell, X=X, activations=activations)
+
+
+NEWS = {"models": (recorded.GPT_NEO,), "datasets": ("ag_news", "rte")}
+
+
+def test_centring_changes_only_the_cells_with_more_than_two_answers(chapter):
+    run = chapter("no_labels", with_loud_answers, **NEWS)
+    cells = [cell.normalised_by("answer") for cell in run.cells]
+    expected = np.mean([c.fit(pb.MD("auto")).score(c.X_test, c.y_test) for c in cells])
+    assert values(run, "auto-centred")["accuracy"] == pytest.approx(expected)
+    assert expected > values(run, "auto-lambda")["accuracy"] + 0.05
+
+
+def test_the_word_is_taken_from_the_models_answers_as_from_the_probe(chapter):
+    shown = chapter("checks", with_loud_answers, **NEWS).shown
+    before, after = (shown[name][0].iloc[0] for name in ("zero-shot", "zero-shot-centred"))
+    assert max(before["asking"], before["MD"]) < 0.85
+    assert min(after["asking"], after["MD"]) > 0.93
 
 
 # Few labels, or borrowed ones
@@ -241,10 +271,9 @@ def test_the_shared_rows_are_those_with_the_same_content(confirmation):
 
 def test_the_figure_draws_both_runs(confirmation):
     frame, figure = confirmation.shown["confirmed"]
-    frame = frame.assign(place=frame.groupby(["measure", "run"]).cumcount())
     Marks(
         "value",
-        lambda row: row["place"] + (0.15 if row["run"] == "second model" else -0.15),
+        "method",
         ("lead in test accuracy", ""),
         panel=lambda row: int("lead" in row["measure"]),
         series="run",

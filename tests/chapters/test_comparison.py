@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
-from tests.chapters.marks import Marks, Squares, cell_name
+from tests.chapters.marks import Marks, Squares, cell_name, stretched
 
 import probebook as pb
 from probebook import recorded
 from probebook.probes import losses
 from probebook.probes.training import Trainer
-from probebook_app.chapter import paper, tables
+from probebook_app.chapter import markup, paper, tables
 
 EIGHT = ["CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised"]
 ONE_CELL = {"models": (recorded.GPT_NEO,), "datasets": ("rte",)}
@@ -49,31 +49,48 @@ def values(run, name):
 def test_the_dot_plots_draw_the_results_on_view(chapter, name, label):
     run = chapter("comparison")
     frame, figure = run.shown[name]
-    assert list(frame) == ["row", "method", "ours", "paper"]
+    assert list(frame) == ["row", "paper's model", "method", "ours", "paper"]
     average = frame.query("row == 'Average'")
     expected = run.results.groupby("method")[label].mean()[average["method"]]
     np.testing.assert_allclose(average["ours"], expected)
     models = frame.query("row != 'Average'")
-    Marks("ours", "method", (label, ""), "row", lambda _: "ours").check(models, figure)
-    Marks("paper", "method", (label, ""), "row", lambda _: "the paper's").check(models, figure)
+
+    def title(row):
+        part = row["row"].split()[-1]
+        return f"flan-t5-base {part}\nthe paper's: UnifiedQA {part}"
+
+    Marks("ours", "method", (label, ""), title, lambda _: "ours").check(models, figure)
+    Marks("paper", "method", (label, ""), title, lambda _: "the paper's").check(models, figure)
+
+
+def test_the_opening_picture_marks_what_each_rule_chose(chapter):
+    run = chapter("comparison")
+    frame, figure = run.shown["two-lambdas"]
+    cell = run.cells[0]
+    for row in frame.query("method != 'CCS'").to_dict("records"):
+        probe = cell.fit(pb.MD(losses.text_lambda(row["lambda"])))
+        assert row["training accuracy"] == pytest.approx(probe.score(cell.X_train, cell.y_train))
+    for panel, column in enumerate(["cosine", "training accuracy"]):
+        marks = Marks(stretched, column, ("λ", column), panel, "method")
+        marks.check(frame.query("method != 'CCS'"), figure)
 
 
 def test_the_lead_is_over_the_mean_of_three_seeds(chapter):
     run = chapter("comparison")
     frame, figure = run.shown["leads"]
-    Marks("value", cell_name, ("minus CCS's", ""), band="x").check(frame, figure)
+    Marks("value", "dataset", ("minus CCS's", ""), "model", band="x").check(frame, figure)
     cell = run.cells[-1]
     probes = [pb.CCS(epochs=5, random_state=seed).fit(cell.X_train) for seed in range(3)]
     ccs = [pb.sign_free_accuracy(cell.y_test, probe.predict(cell.X_test)) for probe in probes]
-    assert frame["value"].iloc[-1] == pytest.approx(run.md_acc["accuracy"].iloc[-1] - np.mean(ccs))
+    md_acc = run.results.query("method == 'MD-Acc'")["accuracy"].iloc[-1]
+    assert frame["value"].iloc[-1] == pytest.approx(md_acc - np.mean(ccs))
     assert values(run, "md-acc-lead")["value"]["lead"] == pytest.approx(frame["value"].mean())
 
 
 def test_the_leads_interval_is_paired_and_includes_the_seeds(chapter):
     run = chapter("comparison", signal, **ONE_CELL)  # After five epochs the seeds still differ.
     (cell,) = run.cells
-    rows = pd.concat([run.md_acc, run.seeds])
-    md, *ccs = [answers[0, cell.test, 0] == cell.y_test for answers in rows["answers"]]
+    *ccs, md = [answers[0, cell.test, 0] == cell.y_test for answers in run.contest["answers"]]
     over_pairs = scipy.stats.sem(md - np.mean(ccs, axis=0))
     over_seeds = np.mean(ccs, axis=1).std() / np.sqrt(3)
     width = run.lead.high - run.lead.low
@@ -102,7 +119,47 @@ def test_md_finds_a_planted_direction_and_the_fresh_runs_are_ccs(chapter):
     library = run.results.set_index("method")["directions"]["CCS"][0]
     assert np.median(abs(run.runs[0] @ library)) > 0.99
     found = values(run, "md-direction")["value"]
-    assert found["random_share"] < 0.5 < 0.9 < found["gradient_share"]
+    card = run.shown["card-md-finds-ccs"][0].iloc[0]
+    assert card["value"] == pytest.approx(found["cosine"])  # A cosine, as the paper's 0.63 is.
+    assert card["threshold"] == pytest.approx(0.75 * found["ceiling"], abs=1e-3)
+
+
+def test_the_claims_over_cells_are_counted_by_their_intervals(chapter):
+    run = chapter("comparison", models=(recorded.GPT_NEO,), datasets=("imdb", "boolq", "rte"))
+    found = values(run, "md-over-cells")["value"]
+    lows = []
+    for name, by_cell in {
+        "lead": run.shown["leads"][0]["value"],
+        "margin": run.md.mean(1) - 0.75 * run.ceiling.mean(1),
+    }.items():
+        low, high = scipy.stats.ttest_1samp(by_cell, 0).confidence_interval()
+        assert [found[f"{name}_low"], found[f"{name}_high"]] == pytest.approx([low, high], abs=1e-6)
+        lows.append(low)
+    assert found["unseen"] == sum(low <= 0 for low in lows)
+
+
+def test_the_short_search_trains_md_as_the_library_does(chapter):
+    run = chapter("tables", signal, **ONE_CELL, epochs=150)
+    (cell,) = run.cells
+    directions = run.descend(cell)
+    first = pb.MD(0, solver="gradient", restarts=1, epochs=150, random_state=0).fit(cell.X_train)
+    assert abs(directions[0] @ first.direction_) == pytest.approx(1, abs=1e-5)
+    exact = pb.MD(losses.text_lambda(0.8)).fit(cell.X_train)
+    assert abs(directions[run.LAMBDAS.index(0.8)] @ exact.direction_) > 0.99
+    row = run.shown["accuracy-by-descent"][0].iloc[0]
+    assert row["MD-Acc"] == pytest.approx(run.results.set_index("method")["accuracy"]["MD-Acc"])
+    assert row["MD-Acc, by descent"] == pytest.approx(row["MD-Acc"], abs=0.02)
+
+
+def test_the_peaks_are_counted_from_the_curves_on_view(chapter):
+    run = chapter("tables")
+    frame, figure = run.shown["lambda-peaks"]
+    Marks(stretched, "cosine", ("λ", "cosine"), "model", "data").check(frame, figure)
+    peaks = frame.sort_values("cosine").groupby(["model", "data"]).last()
+    found = values(run, "lambda-stable")["value"]
+    assert (found["inside"], found["cells"]) == ((peaks["lambda"] >= 0.9).sum(), 6)
+    best_for_all = frame.groupby("lambda")["cosine"].mean().max()
+    assert found["cost"] == pytest.approx(peaks["cosine"].mean() - best_for_all)
 
 
 def test_noise_shows_no_lead(chapter):
@@ -115,7 +172,9 @@ def test_without_labels_the_cosines_remain(chapter):
     assert {"card-md-finds-ccs", "card-md-beats-ccs", "table-01"} & set(shown) == {
         "card-md-finds-ccs"
     }
-    assert set(chapter("tables", unlabelled, **ONE_CELL).shown) == {"table-09", "table-14"}
+    appendix = set(chapter("tables", unlabelled, **ONE_CELL).shown)
+    assert {"table-09", "table-14", "cosine-by-descent", "lambda-peaks"} <= appendix
+    assert not {"table-05", "cells", "accuracy-by-descent"} & appendix
 
 
 def test_a_users_method_joins_the_tables(chapter, tmp_path):
@@ -172,6 +231,15 @@ def test_the_fourteen_tables_carry_the_papers_numbers(fourteen):
         assert list(ours) == list(printed["value"][ours.index])
     best = fourteen[0].frame.query("row == 'Average' and method != 'Supervised'")
     assert list(best.query("best").index) == [best["ours"].idxmax()]
+
+
+def test_tables_1_and_2_name_the_papers_model_in_every_form(fourteen):
+    for table in fourteen[:2]:
+        assert table.frame["paper's model"].iloc[0] == "UnifiedQA encoder"
+        for written in (markup.paper_table_html(table), markup.paper_table_latex(table)):
+            assert "the paper's UnifiedQA decoder" in written
+    mine = tables.summary_table(*made_up([("mine", "decoder")], ["rte"]), "accuracy")
+    assert "the paper" not in markup.paper_table_html(mine) + markup.paper_table_latex(mine)
 
 
 def test_only_the_entries_that_rounding_moves_have_a_drift(fourteen):

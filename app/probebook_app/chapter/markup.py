@@ -105,7 +105,8 @@ def paper_table_html(table: Table) -> str:
     """Write one of the paper's tables, with each of our values over the paper's."""
     rows = []
     for row, entries in _paper_table_entries(table).groupby("row", sort=False):
-        fields = [text(row)]
+        model = _papers_model(entries)
+        fields = [f"{text(row)}<small>the paper's {text(model)}</small>" if model else text(row)]
         for entry in entries.to_dict("records"):
             value = f"<b>{entry['digits']}</b>" if entry["best"] else entry["digits"]
             if entry["unsteady"]:
@@ -131,6 +132,12 @@ def _paper_table_entries(table: Table) -> pd.DataFrame:
     ]
     unsteady = [drift > _STEADY_DRIFT for drift in table.drift]
     return table.frame.assign(digits=digits, printed=table.printed, unsteady=unsteady)
+
+
+def _papers_model(entries: pd.DataFrame) -> str:
+    """Return the model that one row's printed values are from, or "" if the row names none."""
+    model = entries.iloc[0].get("paper's model")
+    return model if isinstance(model, str) and any(entries["printed"]) else ""
 
 
 def _drift_note(table: Table) -> str:
@@ -225,7 +232,9 @@ def paper_table_latex(table: Table) -> str:
         rows.append(_latex_row(fields))
         if any(entries["printed"]):
             printed = [rf"\textit{{{digits}}}" if digits else "" for digits in entries["printed"]]
-            rows.append(_latex_row([r"\quad\textit{the paper}", *printed]))
+            model = _papers_model(entries)
+            source = f"the paper's {_latex_text(model)}" if model else "the paper"
+            rows.append(_latex_row([rf"\quad\textit{{{source}}}", *printed]))
 
     caption = _latex_text(re.sub(r"^Table \d+\. ", "", table.title))  # LaTeX numbers it.
     if any(table.printed):

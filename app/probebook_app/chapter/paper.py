@@ -41,6 +41,11 @@ def model_name(model: str, part: str) -> str | None:
     return _MODEL_NAMES.get((model, part))
 
 
+def full_name(name: str) -> str:
+    """Spell out the abbreviation in one of the paper's names for its models."""
+    return name.replace("UQA", "UnifiedQA")
+
+
 def printed_by_cell(quantity: str) -> pd.DataFrame:
     """Tabulate a quantity: a row for each model and data set, and a column for each method."""
     rows = printed().query("quantity == @quantity and dataset != 'Average'")

@@ -34,7 +34,8 @@ class Table:
         name: What its files and links are called, such as "table-03".
         title: Its caption.
         heading: What the rows are: "model" or "data set".
-        frame: The columns row, method, ours, paper (NaN where it printed none) and best.
+        frame: The columns row, method, ours, paper (NaN where it printed none) and best. Tables 1
+            and 2 also have the paper's model, which each row's printed values are from.
         printed: The paper's digits for each row of the frame, or "".
         drift: For each row of the frame, how far another processor may move our value, or 0.
     """
@@ -74,7 +75,10 @@ def summary_table(results: pd.DataFrame, cells: Sequence[Cell], quantity: str) -
     number = 1 if quantity == "accuracy" else 2
     title = f"Table {number}. {_TITLES[quantity]}, averaged over the data sets."
     values = beside_the_paper(results, cells, quantity)
-    return _table(f"table-{number:02}", title, values, "model", quantity)
+    table = _table(f"table-{number:02}", title, values, "model", quantity)
+    stands_for = values.groupby("model")["paper's model"].first().dropna().map(paper.full_name)
+    table.frame.insert(1, "paper's model", table.frame["row"].map(stands_for))
+    return table
 
 
 def model_tables(results: pd.DataFrame, cells: Sequence[Cell], quantity: str) -> list[Table]:
@@ -89,7 +93,8 @@ def model_tables(results: pd.DataFrame, cells: Sequence[Cell], quantity: str) ->
         for number in papers_rows["table"][papers_rows["model"] == stands_for].unique():
             if f"table-{number:02}" not in tables:  # Two of our models may stand for the same one.
                 name = f"table-{number:02}"
-                title = f"Table {number}. {subject}, beside the paper's {stands_for}."
+                papers_model = paper.full_name(stands_for)
+                title = f"Table {number}. {subject}, beside the paper's {papers_model}."
         tables[name] = _table(name, title, values, "dataset", quantity)
     return [tables[name] for name in sorted(tables)]
 
