@@ -80,7 +80,7 @@ else:
     say("This check needs labels and the model's own answers, and this run lacks one or the other.")
 
 # %% [markdown] tags=["published"]
-# > **In the published run:** in no cell is the probe clearly ahead.
+# > **In the published run:** normalised as in the paper, the probe is clearly ahead in no cell.
 
 # %% [markdown]
 # ### With more than two answers
@@ -118,7 +118,9 @@ else:
     say("No model was asked a question with more than two answers.")
 
 # %% [markdown] tags=["published"]
-# > **In the published run:** CHECKCENTRED
+# > **In the published run:** centring does little for asking. For the probe it does a great deal in
+# > one cell: GPT-Neo's states hold a news item's topic, though its answers are near chance. We had seen
+# > [what centring does there](answer_word.ipynb) before we made this comparison.
 
 # %% [markdown]
 # ## Is there one feature?
@@ -226,7 +228,9 @@ elif spectra["flatness"].notna().any():
     )
 
 # %% [markdown] tags=["published", "summary"]
-# > **In the published run:** CHECKSUMMARY
+# > **In the published run:** the probe is no better than asking, with one exception. Once the answer
+# > word is taken out, it is far ahead for GPT-Neo on AG News. Where one feature stands out, the probe
+# > tends to be accurate.
 
 # %% [markdown]
 # ## Limits

@@ -103,9 +103,7 @@ options |= {"epochs": epochs, "seed": seed}
 results = pb.compare_cells(cells, probes, cosine=True, arrays=True, **options)
 
 # %% tags=["summary", "hide-input"]
-example = {(cell.model, cell.data): cell for cell in cells}.get(
-    (recorded.DEBERTA, "amazon_polarity"), cells[0]
-)
+example = {cell.title: cell for cell in cells}.get("flan-t5-base encoder on RTE", cells[0])
 lambdas = (1 - np.logspace(0, -3, 13)).round(3)
 in_equation = lambdas / (4 - 3 * lambdas) if lambda_scale == "authors" else lambdas
 sweep = {f"MD at {lam}": pb.MD(lam, solver=md_solver) for lam in in_equation}
@@ -113,9 +111,9 @@ swept = pb.compare_cells(example, sweep, cosine=True, arrays=True, **options)
 chosen = results.query("cell == @example.title and method in ['CCS', 'MD-CCS', 'MD-Acc']")
 path = pd.concat([swept.assign(method="MD", **{"lambda": lambdas}), chosen], ignore_index=True)
 
-measures = {"cosine": "MD-CCS takes the top of this curve"}
+measures = {"cosine": "MD-CCS seeks this peak"}
 if labelled:
-    measures["training accuracy"] = "MD-Acc takes the top of this one"
+    measures["training accuracy"] = "MD-Acc seeks this peak"
     right = [answers[0] == example.y[:, None] for answers in path["answers"]]
     path["training accuracy"] = [one[example.labelled_train].mean() for one in right]
 path = path[["method", "lambda", *measures]].sort_values("lambda")
@@ -145,8 +143,8 @@ show(
     caption=f"One loss, and two ways to choose its λ: {example.title}, on the training pairs. Each "
     f"point is one direction. The dashed line is a CCS probe, whose cosine to other CCS probes is "
     f"below 1 because each ends somewhere else. λ is on {scale}, stretched near 1.",
-    alt="MD's cosine to CCS and its training accuracy, each against lambda, with a mark at the top "
-    "of each curve.",
+    alt="MD's cosine to CCS and its training accuracy, each against lambda, with marks at the "
+    "two chosen values.",
 )
 
 # %% [markdown] tags=["published", "summary"]
@@ -389,7 +387,7 @@ else:
     finding(
         "md-over-cells",
         "MD-CCS's cosine, less three quarters of the ceiling, is {margin:.3f}. **Judged over cells, "
-        "{unseen} of this chapter's {cards} claims would not count as seen.**",
+        "{unseen} of the {cards} claims here would not count as seen.**",
         unseen=sum(row["low"] <= 0 for row in over_cells.values()),
         cards=len(over_cells),
         **over_cells,
@@ -417,13 +415,15 @@ finding("comparison", sentence, **values)
 # - **No interval covers the wording of the questions.** We use one for each data set, and the authors'
 #   code uses [many](templates.ipynb).
 # - **By default we solve MD exactly,** where the paper trains it by gradient descent.
-#   [An appendix](tables.ipynb) tries the paper's way, and tests its claim that MD-CCS's $\lambda$ is stable.
+#   [An appendix](tables.ipynb) tries the paper's way. It also tests the paper's claim that MD-CCS's
+#   $\lambda$ hardly changes between cells.
 # - **The ceiling can be too low,** which flatters MD. Where runs of CCS scatter widely, nine give a poor
 #   consensus.
 
 # %% [markdown] tags=["published"]
 # > **In the published run:** we chose the ceiling, its threshold and the cards' intervals after seeing
-# > results. [On a second model](confirmation.ipynb) MD-CCS again finds CCS's direction, but MD-Acc's
+# > results, and the opening picture's cell because it is a clear case.
+# > [On a second model](confirmation.ipynb) MD-CCS again finds CCS's direction, but MD-Acc's
 # > lead all but vanishes. flan-t5 was tuned on BoolQ and RTE, among other tasks, so it may have seen some
 # > of our questions.
 

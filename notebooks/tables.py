@@ -199,18 +199,19 @@ for column, what in (captions | {"cosine": "Table 2, the cosine to CCS"}).items(
 
 # %% tags=["summary", "hide-input"]
 means = solvers.groupby("method").mean(numeric_only=True)
-sentence = (
-    "Trained by gradient descent, MD-CCS has a cosine to CCS of {cosine:.2f}, against {before:.2f}."
-)
+sentence = "By gradient descent, MD-CCS's cosine to CCS goes from {before:.2f} to {cosine:.2f}."
 values = {"cosine": means["cosine"]["MD-CCS, by descent"], "before": means["cosine"]["MD-CCS"]}
 if labelled:
-    sentence += " MD-Acc's lead over CCS is then {lead:.3f}, against {lead_before:.3f}."
+    sentence += " MD-Acc's lead over CCS goes from {lead_before:.3f} to {lead:.3f}."
     leads = means["accuracy"] - ccs["accuracy"].mean()
     values |= {"lead": leads["MD-Acc, by descent"], "lead_before": leads["MD-Acc"]}
 finding("md-by-descent", sentence, **values)
 
 # %% [markdown] tags=["published"]
-# > **In the published run:** DESCENT
+# > **In the published run:** both of the paper's results survive its optimiser. MD-CCS comes a little less
+# > close to CCS, and nearly all of that loss is on DeBERTa. MD-Acc is no less accurate on average. Our
+# > sixteen values lie closer together near 1 than the paper's do, and we placed them knowing where the
+# > exact solution peaks. One start at each is also fewer than the paper's three, and then ten.
 
 # %% [markdown]
 # ## Is MD-CCS's λ stable?
@@ -218,12 +219,19 @@ finding("md-by-descent", sentence, **values)
 # The paper finds that MD-CCS's $\lambda$ is always near 1, and hardly changes between models and data
 # sets (its sections 4 and D.3). But its search covers only 0.9 to 0.999, because its first experiments
 # ended there. So its tables could show nothing else. Our sixteen values cover the whole range, and the
-# claim can fail.
+# claim can fail. We also ask what it costs to give every cell the same $\lambda$: first by gradient
+# descent, and then with the solver of the tables above, at the median of the values that it chose.
 
 # %%
 cosines = np.array([curve["cosine"] for curve in curves])  # (cells, λ)
 peaks = np.array(LAMBDAS)[cosines.argmax(1)]
-best_for_all = cosines.mean(0).argmax()
+cost = cosines.max(1).mean() - cosines.mean(0).max()
+
+searched = results[results["method"] == "MD-CCS"]
+median = searched["lambda"].median()
+in_equation = median / (4 - 3 * median) if lambda_scale == "authors" else median
+same_for_all = {"MD": pb.MD(in_equation, solver=md_solver)}
+fixed = pb.compare_cells(cells, same_for_all, cosine=True, **options)
 
 # %% tags=["hide-input"]
 along = pd.concat(curves).rename(columns={"lam": "lambda"})[["model", "data", "lambda", "cosine"]]
@@ -233,7 +241,7 @@ with plots.styled():
     figure, axes = plots.panels(columns, rows, height=1.2 + 2 * rows, sharey=True)
     for panel, (model, of_model) in zip(axes, by_model, strict=False):
         band = plots.lambda_position([0.9, 0.999])
-        panel.axvspan(*band, color=plots.PALE, alpha=0.6, linewidth=0, label="the paper's search")
+        panel.axvspan(*band, color=plots.PALE, linewidth=0, label="the paper's search")
         for k, (data, curve) in enumerate(of_model.groupby("data", sort=False)):
             look = {"marker": plots.MARKERS[k % len(plots.MARKERS)], "label": data}
             x, y = plots.lambda_position(curve["lambda"]), curve["cosine"].to_numpy()
@@ -257,13 +265,18 @@ show(
 finding(
     "lambda-stable",
     "Over the whole range of λ, MD comes closest to CCS at 0.9 or above in **{inside} of {cells}** "
-    "cells. With λ = {lam:g} for them all, the mean cosine is {cost:.2f} lower than with each "
-    "cell's best.",
+    "cells. One λ for them all costs {cost:.2f} of the mean cosine by gradient descent, and "
+    "{solver_cost:.2f} with the {solver} solver of the tables.",
     inside=(peaks >= 0.9).sum(),
     cells=len(cells),
-    lam=LAMBDAS[best_for_all],
-    cost=cosines.max(1).mean() - cosines[:, best_for_all].mean(),
+    cost=cost,
+    solver=md_solver,
+    solver_cost=searched["cosine"].mean() - fixed["cosine"].mean(),
 )
 
 # %% [markdown] tags=["published"]
-# > **In the published run:** STABLE
+# > **In the published run:** the claim mostly holds, and the narrow search did not create it. Every
+# > peak is at 0.85 or above. But many curves fall off a cliff, where gradient descent
+# > [no longer reaches the minimum](differences.ipynb), and the cliff moves from cell to cell. So with the
+# > paper's optimiser no one $\lambda$ suits them all. With the exact solver, one value serves nearly
+# > as well as a search in all but one cell.
