@@ -120,7 +120,8 @@ else:
 # %% [markdown] tags=["published"]
 # > **In the published run:** centring does little for asking. For the probe it does a great deal in
 # > one cell: GPT-Neo's states hold a news item's topic, though its answers are near chance. We had seen
-# > [what centring does there](answer_word.ipynb) before we made this comparison.
+# > [what centring does there](answer_word.ipynb) before we made this comparison. And there the
+# > probe [needs labels for its sign](no_labels.ipynb).
 
 # %% [markdown]
 # ## Is there one feature?

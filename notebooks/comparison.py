@@ -423,9 +423,9 @@ finding("comparison", sentence, **values)
 # %% [markdown] tags=["published"]
 # > **In the published run:** we chose the ceiling, its threshold and the cards' intervals after seeing
 # > results, and the opening picture's cell because it is a clear case.
-# > [On a second model](confirmation.ipynb) MD-CCS again finds CCS's direction, but MD-Acc's
-# > lead all but vanishes. flan-t5 was tuned on BoolQ and RTE, among other tasks, so it may have seen some
-# > of our questions.
+# > Both results survive the paper's gradient descent. [On a second model](confirmation.ipynb) MD-CCS
+# > again finds CCS's direction, but MD-Acc's lead all but vanishes. flan-t5 was tuned on BoolQ and RTE,
+# > among other tasks, so it may have seen some of our questions.
 
 # %% [markdown]
 # ## Exercise

@@ -7,7 +7,10 @@
 # them for both?
 
 # %% [markdown] tags=["published", "summary"]
-# > **In the published run:** NOLABELS
+# > **In the published run:** **for $\lambda$, yes; for the sign, not always.** A rule that reads only the
+# > states does nearly as well as MD-Acc, and better still once the answer word is taken out. The model's
+# > own answers give the right sign if they beat chance. Where they do not, they can turn a good probe
+# > backwards.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -136,7 +139,7 @@ else:
 if centred:
     finding(
         "auto-centred",
-        "After centring by answer, MD with no labels scores **{accuracy:.3f}**, against "
+        "After centring by answer, MD with no labels scores **{accuracy:.3f}** but for its sign, against "
         "{supervised:.3f} for a probe trained on labels. Its lead over CCS, centred likewise, is "
         "{over_ccs:.3f}.",
         accuracy=accuracies["after centring"]["MD, auto"],
@@ -145,7 +148,9 @@ if centred:
     )
 
 # %% [markdown] tags=["published"]
-# > **In the published run:** CENTRED
+# > **In the published run:** the whole gain is on AG News, our only data set with more than two answers.
+# > It closes about half of the gap to the supervised probe. CCS gains about as much, so MD's lead over it
+# > hardly changes.
 
 # %% [markdown]
 # ## A sign from the model
@@ -157,7 +162,7 @@ if centred:
 
 # %%
 def signs_of(cells: list[pb.Cell]) -> pd.DataFrame:
-    """Say for each cell whose model was asked if the sign is right, and if the probe is useful."""
+    """Score the probe with the model's sign, in each cell whose model was asked."""
     rows = []
     for cell in cells:
         answers = cell.model_answers(calibrated=True)  # −1 where the model was not asked
@@ -166,8 +171,9 @@ def signs_of(cells: list[pb.Cell]) -> pd.DataFrame:
             probe = clone(auto).fit(cell.X_train).orient(cell.X[asked], answers[asked])
             known = cell.labelled_train
             training = pb.sign_free_accuracy(cell.y[known], probe.predict(cell.X[known]))
-            rows.append((probe.score(cell.X_test, cell.y_test) > 0.5, training > 0.6))
-    return pd.DataFrame(rows, columns=["right", "useful"], dtype=bool)
+            rows.append((probe.score(cell.X_test, cell.y_test), training > 0.6))
+    scored = pd.DataFrame(rows, columns=["accuracy", "useful"])
+    return scored.assign(right=scored["accuracy"] > 0.5)
 
 
 signs, centred_signs = signs_of(cells), signs_of(centred)
@@ -182,17 +188,24 @@ if len(signs):
         right=signs["right"].sum(),
         asked=len(signs),
         useful=signs["useful"].sum(),
-        useful_and_right=signs.all(axis=1).sum(),
+        useful_and_right=(signs["useful"] & signs["right"]).sum(),
     )
 else:
     say("No answers of a model are stored with these states, so there is none to ask.")
 if len(centred_signs):
     finding(
         "auto-sign-centred",
-        "In the cells that centring changes, it is then right in {right} of {asked}.",
+        "In the cells that centring changes, it is then right in {right} of {asked}. With the "
+        "model's sign, the lowest test accuracy among them is {lowest:.2f}.",
+        lowest=centred_signs["accuracy"].min(),
         right=centred_signs["right"].sum(),
         asked=len(centred_signs),
     )
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** the failure is GPT-Neo on AG News. After centring, its states tell the
+# > topics apart, but its own answers are at chance, and they point the probe the wrong way. So the sign
+# > failed in the one cell where the probe is far ahead of [asking the model](checks.ipynb).
 
 # %% [markdown]
 # ## Limits
