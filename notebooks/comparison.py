@@ -388,7 +388,7 @@ else:
         "md-over-cells",
         "MD-CCS's cosine, less three quarters of the ceiling, is {margin:.3f}. **Judged over cells, "
         "{unseen} of the {cards} claims here would not count as seen.**",
-        unseen=sum(row["low"] <= 0 for row in over_cells.values()),
+        unseen=sum(not row["low"] > 0 for row in over_cells.values()),
         cards=len(over_cells),
         **over_cells,
         **{f"{key}_{end}": row[end] for key, row in over_cells.items() for end in ("low", "high")},

@@ -66,7 +66,7 @@ def test_the_dot_plots_draw_the_results_on_view(chapter, name, label):
 def test_the_opening_picture_marks_what_each_rule_chose(chapter):
     run = chapter("comparison")
     frame, figure = run.shown["two-lambdas"]
-    cell = run.cells[0]
+    cell = run.example
     for row in frame.query("method != 'CCS'").to_dict("records"):
         probe = cell.fit(pb.MD(losses.text_lambda(row["lambda"])))
         assert row["training accuracy"] == pytest.approx(probe.score(cell.X_train, cell.y_train))
