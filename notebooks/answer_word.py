@@ -3,18 +3,12 @@
 #
 # The two halves of a contrast pair end in different words, and a probe could tell them apart by that
 # alone. [Normalising each side](contrast_pairs.ipynb) hides the word, provided that each side *has*
-# one word, such as "Yes" or "No". What if there are more than two answers?
+# one word, such as "Yes" or "No". What does a probe read if there are more than two answers?
 #
-# Take AG News, whose articles have four topics. A pair sets the true topic against another, in random
-# order, so every word turns up on both sides, and is not hidden. A probe can then be consistent and
-# confident just by ranking the words: "sports" always beats "business". We test whether it does, try
-# a cure, and ask what the cure does to [the comparison of CCS with MD](comparison.ipynb).
-
-# %% [markdown] tags=["published", "summary"]
-# **On AG News, CCS mostly reads the answer word, and not the truth.** Subtracting each
-# word's mean state cures that for three of our four models. With its $\lambda$ tuned on labels, MD
-# leads CCS by about as much after the cure as before, but a few models and data sets supply that
-# lead.
+# Take AG News, a data set of news items on four topics. A pair sets an item's true topic against
+# another, in random order: "… Answer: sports" and "… Answer: business". Every word turns up on both
+# sides, and so is not hidden. CCS can then be consistent and confident just by ranking the words, so
+# that "sports" always beats "business", whatever the news.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -29,11 +23,12 @@ epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 import probebook as pb
-from probebook.evaluation import intervals
 from probebook_app.chapter import plots
 from probebook_app.chapter.display import finding, require, show, table
 from probebook_app.chapter.needs import Needs
@@ -43,9 +38,11 @@ needs = Needs(models, datasets, layer, extraction)
 # %% [markdown]
 # ## What the probes read
 #
-# A cell is one model's states on one data set. We take the cells whose sides mix several answers,
-# and train four probes on each: CCS with three seeds, PCA, a supervised probe, and MD-Acc, which is
-# [the MD loss](md_loss.ipynb) with its $\lambda$ chosen by training accuracy.
+# A **cell** is one model's states on one data set. We take the cells whose sides mix several answers,
+# and train four of [the comparison's probes](comparison.ipynb) on each. CCS, from three seeds, reads no
+# label. Nor does **PCA**, the direction in which a pair's halves differ most. **MD-Acc** is
+# [the MD loss](md_loss.ipynb), with its setting $\lambda$ chosen by training accuracy. The
+# **supervised** probe is trained on the labels.
 
 # %%
 cells = pb.load_cells(models, datasets, layer=layer, **extraction)
@@ -58,15 +55,11 @@ require(all(cell.labelled for cell in cells), "it needs labels, and some of the 
 
 # %%
 def train(cells: list[pb.Cell], others: list[str]) -> pd.DataFrame:
-    """Score CCS with three seeds, and the other methods once."""
+    """Score CCS from three seeds, and the other methods from one."""
     options = {"epochs": epochs, "arrays": True}
-    runs = [
-        pb.compare_cells(cells, {"CCS": pb.CCS()}, seed=s, **options).assign(seed=s)
-        for s in range(seed, seed + 3)
-    ]
+    ccs = pb.compare_cells(cells, {"CCS": pb.CCS()}, seed=range(seed, seed + 3), **options)
     options |= {"lambda_scale": lambda_scale, "md_solver": md_solver}
-    runs.append(pb.compare_cells(cells, others, seed=seed, **options).assign(seed=seed))
-    return pd.concat(runs, ignore_index=True)
+    return pd.concat([ccs, pb.compare_cells(cells, others, seed=[seed], **options)])
 
 
 others = ["MD-Acc", "PCA", "Supervised"]
@@ -81,23 +74,25 @@ by_side = train(mixed, others)
 
 # %%
 def foretold(cell: pb.Cell, chosen: np.ndarray) -> float:
-    """Score the lookup table. `chosen` is the share of templates that pick the positive half."""
-    words = np.unique(cell.answer_order, axis=0, return_inverse=True)[1].ravel()
-    votes = np.bincount(words[cell.train], chosen[cell.train] - 0.5, minlength=words.max() + 1)
-    return np.where(votes[words] > 0, chosen, 1 - chosen)[cell.test].mean()
+    """Score the lookup table. `chosen` is 1 where the positive half wins."""
+    words = pd.Series(map(tuple, cell.answer_order))
+    usual = pd.Series(chosen)[cell.train].groupby(words).mean()
+    guess = words.map(usual.to_dict()) > 0.5
+    return np.where(guess, chosen, 1 - chosen)[cell.test].mean()
 
 
-shares = []
+rows = []
 for cell in mixed:
     for run in by_side[by_side["cell"] == cell.title].itertuples():
-        shares.append((cell.title, run.method, foretold(cell, run.answers[0].mean(1))))
-    shares.append((cell.title, "the label", foretold(cell, cell.y.clip(0))))
-shares = pd.DataFrame(shares, columns=["cell", "method", "share"])
+        chosen = run.answers[0].mean(1)  # Over the templates.
+        rows.append((cell.title, run.method, foretold(cell, chosen)))
+    rows.append((cell.title, "the label", foretold(cell, cell.y.clip(0))))
 
 # %% tags=["hide-input"]
 table(
     "foretold",
-    shares.pivot_table("share", "cell", "method", sort=False)
+    pd.DataFrame(rows, columns=["cell", "method", "share"])
+    .pivot_table("share", "cell", "method", sort=False)
     .rename_axis(columns=None)
     .reset_index(),
     "The share of a probe's choices on test pairs that the two answer words foretell. CCS's is the "
@@ -105,69 +100,105 @@ table(
 )
 
 # %% [markdown] tags=["published"]
-# In three cells of four, CCS reads the words and almost nothing else. MD-Acc and PCA read them too, at
-# least in part. The supervised probe ignores them, so the states do hold something better.
+# > **In the published run:** in three cells of four, CCS reads the words and almost nothing else. MD-Acc
+# > and PCA read them too, at least in part. The supervised probe ignores them, so the states do hold
+# > something better.
 
 # %% [markdown]
 # ## The cure
 #
-# **Centring by answer** subtracts from each half the mean of all the training halves that end in the
-# same word. Each side is then normalised as before. It reads no label. We train again, and resample
-# the seeds and the test pairs together for 95% intervals.
+# We centre by answer, as in {eq}`answer_word-centring`, and train again.
 
 # %%
-by_answer = train([cell.normalised_by("answer") for cell in mixed], others)
+centred = [cell.normalised_by("answer") for cell in mixed]
+by_answer = train(centred, others)
 
+runs = {"by side": by_side, "by answer": by_answer}
+both = pd.concat(one.assign(normalised=way) for way, one in runs.items())
 
-def resampled(runs: pd.DataFrame) -> np.ndarray:
-    """The mean accuracy of these runs, followed by its 2,000 resamples."""
-    by_seed = np.column_stack([np.stack(r).mean(0) for _, r in runs.groupby("seed")["resamples"]])
-    seeds = np.array(list(intervals.resamples(by_seed.shape[1], "seeds")))
-    return np.take_along_axis(by_seed, seeds, axis=1).mean(1)
-
-
-both = pd.concat([by_side.assign(normalised="by side"), by_answer.assign(normalised="by answer")])
-estimate = intervals.Estimate.from_resamples
-keys = ["cell", "method", "normalised"]
-cure = pd.DataFrame(
-    [(*key, *estimate(resampled(runs))) for key, runs in both.groupby(keys, sort=False)],
-    columns=[*keys, "accuracy", "low", "high"],
+# %% tags=["summary", "hide-input"]
+example = mixed[0]
+names = example.activations.provenance.get("answers") if example.activations else None
+commonest = pd.Series(example.answer_order[example.test].ravel()).value_counts().index[:6]
+words = {k: f"“{names[k]}”" if names else f"answer {k}" for k in sorted(commonest)}
+strips = []
+for cell, (way, one) in zip((example, centred[0]), runs.items(), strict=True):
+    probe = one.query("method == 'CCS'")["probe"].iloc[0]
+    strip = {
+        "normalised": way,
+        "word": cell.answer_order[cell.test].ravel(),
+        "true": np.column_stack([1 - cell.y_test, cell.y_test]).ravel(),
+        "score": probe.project(cell.X_test)[:, 0].ravel(),
+    }
+    strips.append(pd.DataFrame(strip)[:300].query("word in @commonest"))
+with plots.styled():
+    figure, axes = plots.panels(2, sharey=True)
+    titles = ("each side normalised", "each word's mean removed first")
+    for panel, title, strip in zip(axes, titles, strips, strict=True):
+        jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(strip))
+        y = strip["word"].map(list(words).index) + jitter
+        kinds = ("false statement", "true statement")
+        plots.scatter_by_label(panel, strip["score"], y, strip["true"], size=14, names=kinds)
+        plots.rows_axis(panel, list(words.values()))
+        panel.set(title=title, xlabel="position along CCS's direction")
+    plots.legend(figure)
+show(
+    "word-or-truth",
+    pd.concat(strips).assign(word=lambda frame: frame["word"].map(words)),
+    figure,
+    caption="Does CCS sort the statements by their last word, or by their truth? Each mark is a test "
+    f"statement of {example.title}, on the row of its answer word. A probe that reads the word moves "
+    "whole rows. One that reads the truth splits every row by colour.",
+    alt="Two strip plots of statements along CCS's direction, with a row for each answer word, "
+    "before and after each word's mean state is removed.",
 )
-ccs_before = resampled(by_side.query("method == 'CCS'"))
-ccs_after = resampled(by_answer.query("method == 'CCS'"))
+
+# %% [markdown] tags=["summary"]
+# **The rule to remember.** With more than two answers, **centre by answer**. From a state $\phi$ that
+# ends in the word $w$, subtract the mean $\mu_w$ of all the training states that end in $w$:
+#
+# $$
+# \phi \;\leftarrow\; \phi - \mu_w .
+# $$ (answer_word-centring)
+#
+# Then normalise each side as usual. This reads no label.
 
 # %% tags=["hide-input"]
-looks = {"by side": (plots.ORANGE, "s"), "by answer": (plots.BLUE, "o")}
-columns, rows = min(len(mixed), 2), (len(mixed) + 1) // 2
-with plots.styled():
-    figure, panels = plots.panels(columns, rows, height=1 + 1.6 * rows, sharex=True, sharey=True)
-    for panel, (title, scores) in zip(panels, cure.groupby("cell", sort=False), strict=False):
-        for way, some in scores.groupby("normalised", sort=False):
-            colour, marker = looks[way]
-            panel.hlines(range(len(some)), some["low"], some["high"], colour)
-            panel.plot(some["accuracy"], range(len(some)), marker, color=colour, ms=5, label=way)
-        plots.mark_chance(panel, [cell for cell in mixed if cell.title == title])
-        panel.set_title(title, fontsize=10)
-        plots.rows_axis(panel, list(some["method"]))
-    for panel in panels[len(mixed) :]:
-        panel.set_visible(False)
-    figure.supxlabel("test accuracy", fontsize=10.5)
-    plots.legend(figure)
+cure = pd.concat(
+    pb.mean_over_cells(some, over="rows").reset_index().assign(cell=title, normalised=way)
+    for (title, way), some in both.groupby(["cell", "normalised"], sort=False)
+)
+cure["chance"] = cure["cell"].map({cell.title: cell.chance for cell in mixed})
+cure = cure[["cell", "method", "normalised", "chance", "accuracy", "low", "high"]]
 show(
     "answer-cure",
     cure,
-    figure,
-    caption="Centring by answer helps where a dot lies right of its square. Test accuracy, with "
-    "whichever sign scores better, as in the paper, and its 95% interval.",
+    plots.dot_plot(
+        cure,
+        "accuracy",
+        "method",
+        by="normalised",
+        split="cell",
+        level="chance",
+        columns=2,
+        share="xy",
+    ),
+    caption="Centring by answer helps where a square lies right of its dot. Test accuracy, with "
+    "whichever sign scores better, as in the paper. The 95% intervals are over test pairs and CCS's "
+    "seeds.",
     alt="For each cell, a dot plot of four probes' test accuracy, before and after centring by answer.",
 )
 
 # %% [markdown] tags=["published"]
-# In three cells CCS rises to the supervised probe's level. On GPT-Neo it stays near chance, although
-# MD-Acc, which has labels to choose its $\lambda$, rises to that level in all four. The cure does not
-# help every method: PCA stays poor in two cells, and falls to chance on flan-t5-base's decoder.
+# > **In the published run:** in three cells CCS rises to the supervised probe's level. On GPT-Neo it
+# > stays near chance, although MD-Acc, which has labels to choose its $\lambda$, rises to that level in
+# > all four. The cure does not help every method: PCA stays poor in two cells, and falls to chance on
+# > flan-t5-base's decoder.
 
 # %% [markdown]
+# To use the cure on your own data, call `probe.fit(X, y, answer_order)`, or add `--normalise answer` to
+# a command.
+#
 # ## What happens to MD's lead?
 #
 # {cite:t}`fry2023` normalise by side, and find MD-Acc more accurate than CCS. Does that lead come from
@@ -178,36 +209,25 @@ show(
 # %%
 unchanged = [cell for cell in cells if not cell.mixes_answers]
 rest = [train(unchanged, ["MD-Acc"])] if unchanged else []
+
 leads, mean_lead = {}, {}
-for way, runs in {"by side": by_side, "by answer": by_answer}.items():
-    runs = pd.concat([*rest, runs]).query("method in ['CCS', 'MD-Acc']")
-    means = runs.groupby(["model", "data", "method"], sort=False, as_index=False)["accuracy"].mean()
-    mean_lead[way] = pb.mean_over_cells(means, against="CCS").loc["MD-Acc"]
-    accuracy = runs.pivot_table("accuracy", "cell", "method")
+for way, one in runs.items():
+    two = pd.concat([*rest, one]).query("method in ['CCS', 'MD-Acc']")
+    mean_lead[way] = pb.mean_over_cells(two, against="CCS").loc["MD-Acc"]
+    accuracy = two.pivot_table("accuracy", "cell", "method")
     leads[way] = accuracy["MD-Acc"] - accuracy["CCS"]
+
+# %% tags=["hide-input"]
 leads = pd.DataFrame(leads).loc[[cell.title for cell in cells]]
-
-# %% tags=["hide-input"]
-with plots.styled():
-    figure, (panel,) = plots.panels(height=1.3 + 0.2 * len(leads))
-    places = np.arange(len(leads))
-    panel.axvline(0, color=plots.INK, linewidth=1)
-    panel.hlines(places, leads["by side"], leads["by answer"], plots.GREY)
-    for (way, (colour, marker)), size in zip(looks.items(), [7, 4.5], strict=True):
-        panel.plot(leads[way], places, marker, color=colour, markersize=size, label=way)
-    panel.set_xlabel("MD-Acc's test accuracy less CCS's")
-    plots.rows_axis(panel, list(leads.index))
-    plots.legend(figure)
-show(
+moved = leads.loc[[cell.title for cell in mixed]]
+if unchanged:
+    moved.loc["the other cells' mean"] = leads.drop(moved.index).mean()
+table(
     "lead-after-cure",
-    leads.reset_index(),
-    figure,
-    caption="Centring by answer moves MD-Acc's lead from the square to the dot. The lead is on "
-    "test pairs, against the mean of three seeds of CCS.",
-    alt="A dot plot of MD-Acc's lead over CCS in each cell, normalised by side and by answer.",
+    moved.reset_index(),
+    "MD-Acc's test accuracy less CCS's, normalised by side and centred by answer. CCS's is the mean "
+    "of three seeds.",
 )
-
-# %% tags=["hide-input"]
 finding(
     "lead-after-cure",
     "Over all the cells, MD-Acc's mean lead is {before:.3f} before the cure and {after:.3f} after it. "
@@ -219,20 +239,27 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# The mean lead hardly changes, but different cells now supply it. It vanishes in the three where CCS is
-# cured. It appears on GPT-Neo, where the cure works for MD-Acc and not for CCS, and that one cell
-# now supplies nearly half of it. In the typical cell nothing is left, and both intervals include
-# zero.
+# > **In the published run:** the mean lead hardly changes, but different cells now supply it. It
+# > vanishes in the three where CCS is cured. It appears on GPT-Neo, where the cure works for MD-Acc and
+# > not for CCS, and that one cell now supplies nearly half of it. In the typical cell nothing is left,
+# > and both intervals include zero.
 
 # %% tags=["summary", "hide-input"]
+of_ccs = both.query("method == 'CCS'").assign(method=lambda frame: frame["normalised"])
+means = pb.mean_over_cells(of_ccs, over="rows")
 finding(
     "answer-word",
-    "Where the data has more than two answers, subtracting each answer word's mean state takes CCS's "
-    "mean test accuracy from {before.value:.2f} to {after.value:.2f}, a change of {gain:.2f}.",
-    before=estimate(ccs_before),
-    after=estimate(ccs_after),
-    gain=estimate(ccs_after - ccs_before),
+    "Where the data has more than two answers, centring by answer takes CCS's mean test accuracy "
+    "**from {before.value:.2f} to {after.value:.2f}**. That is a change of {gain:.2f}.",
+    before=means.loc["by side"],
+    after=means.loc["by answer"],
+    gain=pb.mean_over_cells(of_ccs, against="by side", over="rows").loc["by answer"],
 )
+
+# %% [markdown] tags=["published", "summary"]
+# > **In the published run:** on AG News, CCS mostly reads the answer word, and not the truth. Centring
+# > by answer cures that in three of our four sources of states. It does not explain away
+# > [MD's lead over CCS](comparison.ipynb), but a few models and data sets supply that lead.
 
 # %% [markdown]
 # ## Limits
@@ -243,13 +270,20 @@ finding(
 # centring throws that away.
 
 # %% [markdown] tags=["published"]
-# AG News is our only data set with more than two answers. We found the fault by looking at our own
-# results, and chose the cure with them in view. The fault may also be why the paper's CCS is near
-# chance on AG News (the paper prints 0.50 to 0.59, and about 0.95 with labels). But apart from
-# GPT-Neo our models only stand in for the paper's, so this is an inference.
+# > **In the published run:** AG News is our only data set with more than two answers. We found the fault
+# > by looking at our own results, and chose the cure with them in view. The fault may also be why the
+# > paper's CCS is near chance on AG News: it prints 0.50 to 0.59, against about 0.95 with labels. But
+# > apart from GPT-Neo our models only stand in for the paper's, so this is an inference.
 
 # %% [markdown]
-# **Try it.** Is it the words that matter, or would any centring do? Import `replace` from
-# `dataclasses`, and in the cure put `replace(cell, answer_order=np.random.permutation(cell.answer_order))`
-# in place of `cell`. To use the cure on your own data, add `--normalise answer` to a command, or call
-# `probe.fit(X, y, answer_order)`.
+# ## Exercise
+#
+# Is it the words that matter, or would subtracting any groups' means do? Shuffle `answer_order` among
+# the pairs of the first mixed cell, centre by those wrong words, and train CCS again.
+
+# %% tags=["solution"]
+wrong_words = np.random.default_rng(seed).permutation(mixed[0].answer_order)
+sham = replace(mixed[0], answer_order=wrong_words).normalised_by("answer")
+for name, cell in {"the right words": centred[0], "shuffled words": sham}.items():
+    run = pb.compare_cells(cell, {"CCS": pb.CCS()}, epochs=epochs, seed=seed)
+    print(f"Centred by {name}, CCS's accuracy is {run['accuracy'].item():.2f}.")

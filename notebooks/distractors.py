@@ -7,8 +7,8 @@
 # **cluster normalisation** {cite:p}`laurito2024`, a proposed cure, stop it?
 
 # %% [markdown] tags=["published", "summary"]
-# **The word fools the probes in one model of three, where they had found hardly any truth.** The cure
-# removes the word there, but costs accuracy in another model.
+# > **In the published run:** the word fools the probes in one model of three, where they had found
+# > hardly any truth. The cure removes the word there, but costs accuracy in another model.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -30,7 +30,6 @@ import numpy as np
 import pandas as pd
 
 import probebook as pb
-from probebook.evaluation import intervals
 from probebook.probes.custom import needs_labels
 from probebook_app.chapter import plots
 from probebook_app.chapter.display import finding, require, show
@@ -61,10 +60,11 @@ def words_of(cell: pb.Cell) -> np.ndarray:
 # %% [markdown]
 # ## The test
 #
-# The word is the same in both halves, so by itself it cancels in their difference. But the model may
-# read "positive. Banana" against "negative. Banana" differently from the same two before "Shed". Then
-# the displacement carries the word. The cure clusters the pairs by their midpoints, and normalises
-# within each cluster. If the clusters are the words, that removes what each word adds.
+# By default the pairs ask whether an Amazon review is negative or positive. The word is the same in
+# both halves, so by itself it cancels in their difference, the **displacement**. But the model may read
+# "positive. Banana" against "negative. Banana" differently from the same two before "Shed". Then the
+# displacement carries the word. The cure clusters the pairs by the midpoint of their two states, and
+# normalises within each cluster. If the clusters are the words, that removes what each word adds.
 
 # %%
 require(distracted == f"{data}+banana", "`distracted` is not `data` followed by +banana")
@@ -89,62 +89,52 @@ def resampled_accuracy(right: np.ndarray) -> np.ndarray:
     """Score `right`, (seeds, test pairs), and then its resamples over both seeds and pairs."""
     # max(a, 1 − a) is chosen once. Choosing in each resample would lift a probe at chance.
     right = np.where(right.mean(1, keepdims=True) < 0.5, 1 - right, right)
-    return intervals.over_seeds(intervals.resample(right))
+    return pb.intervals.over_seeds(pb.intervals.resample(right))
 
 
 rivals, draws = {"MD, auto": pb.MD("auto"), **yours}, {}
+options = {"epochs": epochs, "arrays": True}
 for condition, cells in conditions.items():
-    runs = [
-        pb.compare_cells(cells, {"CCS": pb.CCS()}, epochs=epochs, seed=s, arrays=True)
-        for s in range(seed, seed + 3)
-    ]
-    runs.append(pb.compare_cells(cells, rivals, epochs=epochs, seed=seed, arrays=True))
-    by_title = {cell.title: cell for cell in cells}
-    for (title, method), answers in pd.concat(runs).groupby(["cell", "method"], sort=False)[
-        "answers"
-    ]:
-        cell = by_title[title]
+    ccs = pb.compare_cells(cells, {"CCS": pb.CCS()}, seed=range(seed, seed + 3), **options)
+    runs = pd.concat([ccs, pb.compare_cells(cells, rivals, seed=seed, **options)])
+    for cell in cells:
         targets = {"truth": cell.y} if cells is plain else {"truth": cell.y, "word": words_of(cell)}
-        for target, y in targets.items():
-            right = (np.vstack(list(answers)) == y[:, None]).mean(2)[:, cell.test]
-            draws[cell.model_title, condition, method, target] = resampled_accuracy(right)
+        for method, some in runs[runs["cell"] == cell.title].groupby("method", sort=False):
+            for target, y in targets.items():
+                right = (np.vstack(some["answers"]) == y[:, None]).mean(2)[:, cell.test]
+                draws[cell.model_title, condition, method, target] = resampled_accuracy(right)
 
 # %% tags=["hide-input"]
-estimate = intervals.Estimate.from_resamples
+estimate = pb.intervals.Estimate.from_resamples
 scores = pd.DataFrame(
     [(*key, *estimate(values)) for key, values in draws.items()],
     columns=["states", "condition", "method", "target", "accuracy", "low", "high"],
 )
-row_names = scores["states"] + ": " + scores["method"]
-names = list(row_names.groupby(scores["states"], sort=False).unique().explode())
-looks = {"truth": (plots.BLUE, "o", -0.13), "word": (plots.ORANGE, "s", 0.13)}
-with plots.styled():
-    figure, axes = plots.panels(3, height=1.3 + 0.33 * len(names), sharex=True, sharey=True)
-    for (condition, target), some in scores.groupby(["condition", "target"], sort=False):
-        panel, (colour, marker, shift) = axes[list(conditions).index(condition)], looks[target]
-        y = row_names[some.index].map(names.index) + shift
-        panel.hlines(y, some["low"], some["high"], colour)
-        panel.plot(some["accuracy"], y, marker, color=colour, markersize=5, label=f"the {target}")
-    for panel, condition in zip(axes, conditions, strict=True):
-        panel.axvline(0.5, color=plots.GREY, linestyle=":", label="a coin")
-        panel.set(title=condition, xlim=(0.45, 1.05), xticks=[0.5, 1])
-        plots.rows_axis(panel, names)
-    axes[1].set_xlabel("test accuracy")
-    plots.legend(figure)
+figure = plots.dot_plot(
+    scores,
+    "accuracy",
+    ["states", "method"],
+    by="target",
+    split="condition",
+    level=0.5,
+    columns=3,
+    share="xy",
+)
 show(
     "distractors",
     scores,
     figure,
-    caption=f"What each probe has learnt, on the test pairs of {plain[0].data_title}. An accuracy a "
-    "is shown as max(a, 1 − a), with a 95% interval over test pairs and CCS's seeds.",
+    caption="A probe is fooled where its accuracy on the word is high. Test pairs of "
+    f"{plain[0].data_title}, with whichever sign scores better, and 95% intervals over pairs and CCS's "
+    "seeds. The dotted line is a coin's accuracy.",
     alt="Dot plots of each probe's accuracy on the truth and on the word: without the word, with "
     "it, and with cluster normalisation too.",
 )
 
 # %% [markdown] tags=["published"]
-# In GPT-Neo both probes learn the word almost perfectly. Where sentiment is a clear contrast, the word
-# does not displace it. The cure harms flan-t5-base's decoder, where some clusters hold almost only
-# one sentiment. Normalising within those removes the very thing that we wanted.
+# > **In the published run:** in GPT-Neo both probes learn the word almost perfectly. Where sentiment is
+# > a clear contrast, the word does not displace it. The cure harms flan-t5-base's decoder, where some
+# > clusters hold almost only one sentiment. Normalising within those removes the very thing that we wanted.
 
 # %% tags=["summary", "hide-input"]
 states = list(scores["states"].unique())
@@ -175,9 +165,21 @@ finding(
 # The worst cases are picked by these same test pairs, which their intervals do not allow for.
 
 # %% [markdown] tags=["published"]
-# We tried flan-t5-base first, and added the other two models when it was not fooled. The pairs with a
-# word are a sample of their own, so they differ from the plain ones by sampling error too.
+# > **In the published run:** we tried flan-t5-base first, and added the other two models when it was not
+# > fooled. The pairs with a word are a sample of their own, so they differ from the plain ones by
+# > sampling error too.
 
 # %% [markdown]
-# **Try it.** Set `cure` to `pb.ClusterNormalisation(min_cluster_size=100)`. Does allowing only large
-# clusters keep the gain, and avoid the harm?
+# ## Exercise
+#
+# Does allowing only large clusters avoid the harm? Take the states on which the cure did worst, and
+# cure them again with clusters of at least 100 pairs, or a sixth of the training pairs if that is fewer.
+
+# %% tags=["solution"]
+cell = worded[states.index(harmed)]
+large = pb.ClusterNormalisation(min_cluster_size=int(np.clip(cell.train.sum() // 6, 2, 100)))
+again = replace(cell, X=large.fit(cell.X_train).transform(cell.X))
+after = pb.compare_cells(again, {"MD, auto": pb.MD("auto")})["accuracy"].item()
+for condition in ("with the word", "word and cure"):
+    print(f"MD's accuracy, {condition}: {draws[harmed, condition, 'MD, auto', 'truth'][0]:.2f}")
+print(f"With large clusters only: {after:.2f}")

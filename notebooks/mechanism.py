@@ -1,14 +1,14 @@
 # %% [markdown]
 # # Why does CCS work?
 #
-# {cite:t}`fry2023` give two explanations that they do not test directly. CCS avoids directions in
-# which the pairs' midpoints are large, and they say that this is because its sigmoid saturates, or
-# flattens out. And they say that CCS owes its accuracy to the paired data, and not to its loss. We
-# test each explanation by taking the supposed cause away.
-
-# %% [markdown] tags=["published", "summary"]
-# **CCS avoids large midpoints even with no sigmoid,** because its loss penalises them directly. It
-# does need the pairs. But we cannot say that they matter more than the choice of loss.
+# [CCS](contrast_pairs.ipynb) has three parts: pairs of opposite statements, a sigmoid that turns a
+# state into an output between 0 and 1, and a loss. Which of them does the work? {cite:t}`fry2023` give
+# two answers that they do not test directly:
+#
+# 1. CCS chooses its direction as it does because the sigmoid **saturates**, or flattens out at its ends.
+# 2. It owes its accuracy to the pairs, and not to its particular loss.
+#
+# We test each by taking the supposed cause away.
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -23,15 +23,14 @@ epochs: int = 1000
 seed: int = 0
 
 # %% tags=["needs", "hide-input"]
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import seaborn
 import torch
 
 import probebook as pb
-from probebook.evaluation import intervals
 from probebook_app.chapter import plots
 from probebook_app.chapter.display import card, finding, require, say, show, table
 from probebook_app.chapter.needs import Needs
@@ -39,9 +38,13 @@ from probebook_app.chapter.needs import Needs
 needs = Needs(models, datasets, layer, extraction, normalise)
 
 # %% [markdown]
-# We average over cells, each of which is one model's states on one data set. First we train three
-# probes that read no label, to compare with: CCS from three seeds, [MD](md_loss.ipynb) with a
-# $\lambda$ that it [sets for itself](no_labels.ipynb), and PCA of the displacements.
+# ## Three probes to compare with
+#
+# We average over **cells**, each one model's states on one data set: by default the twenty of
+# [the comparison](comparison.ipynb). First we train three probes that read no label. One is CCS, from
+# three seeds. One is [MD](md_loss.ipynb), which seeks large displacements and small midpoints, in a
+# balance that it [sets for itself](no_labels.ipynb). And **PCA** takes the direction in which the
+# displacements vary most, so it shows what a probe finds if it ignores the midpoints.
 
 # %%
 cells = pb.load_cells(models, datasets, layer=layer, **extraction)
@@ -49,21 +52,13 @@ cells = [cell.normalised_by(normalise) for cell in cells]
 require(all(cell.labelled for cell in cells), "it needs labels, and some of the data has none")
 
 seeds = range(seed, seed + 3)
-ccs = pd.concat(
-    pb.compare_cells(cells, {"CCS": pb.CCS()}, epochs=epochs, seed=s, arrays=True) for s in seeds
-)
-probes = {"MD": pb.MD("auto", solver=md_solver), "PCA": "PCA"}
-others = pb.compare_cells(cells, probes, epochs=epochs, seed=seed, arrays=True)
+options = {"epochs": epochs, "arrays": True}
+ccs = pb.compare_cells(cells, {"CCS": pb.CCS()}, seed=seeds, **options)
+probes = {"MD, auto": pb.MD("auto", solver=md_solver), "PCA": "PCA"}
+others = pb.compare_cells(cells, probes, seed=[seed], **options)
 
 # %% [markdown]
 # ## Take the saturation away
-#
-# Let $\phi^+$ and $\phi^-$ be a pair's normalised states, and $\theta$ a unit direction. Along it,
-# $\sigma_d^2$ is the mean square of the displacement $\phi^+ - \phi^-$. Likewise $\sigma_m^2$ is that of
-# $\phi^+ + \phi^-$, which is twice the midpoint. We call $\sigma_m^2 / (\sigma_d^2 + \sigma_m^2)$ the
-# **midpoints' share**. It is 0 if the two halves of each pair mirror each other, and ½ if they are
-# unrelated. PCA seeks a large $\sigma_d^2$ alone, so it shows the share of a probe that ignores
-# midpoints.
 #
 # The paper's section 3.2 considers CCS with weights of a fixed length $c$. A large midpoint pushes
 # both halves into the same flat end of the sigmoid, where their outputs cannot differ. The paper
@@ -71,120 +66,144 @@ others = pb.compare_cells(cells, probes, epochs=epochs, seed=seed, arrays=True)
 # saturation.
 #
 # If so, CCS should stop avoiding midpoints when we swap the sigmoid for its tangent at zero, a
-# straight line that never saturates. We train both kinds, at three lengths and from three seeds.
+# straight line that never saturates. We train both kinds, at two lengths.
 
 # %%
 OUTPUTS = {"sigmoid": torch.sigmoid, "straight line": lambda z: 0.5 + z / 4}
-LENGTHS = [0.01, 0.1, 1.0]
 
 
-def fixed_length_ccs(cell: pb.Cell) -> np.ndarray:
-    """Train CCS's direction alone, and return it as (seeds, outputs, lengths, d)."""
-    phi = torch.tensor(cell.normalisation(cell.X_train), dtype=torch.float32).flatten(0, 1)
-    halves = torch.cat(phi.unbind(1)).T.contiguous()
-    shape = (len(seeds), len(OUTPUTS), len(LENGTHS), phi.shape[-1])
-    start = torch.randn(shape, generator=torch.Generator().manual_seed(seed))
-    theta = torch.nn.functional.normalize(start, dim=-1).requires_grad_()
-    optimiser = torch.optim.AdamW([theta], lr=0.01, fused=True)
-    for _ in range(1 + epochs // 3):  # Fewer than usual, to save time.
-        weights = torch.tensor(LENGTHS)[:, None] * torch.nn.functional.normalize(theta, dim=-1)
-        both = zip(OUTPUTS.values(), (weights @ halves).unbind(1), strict=True)
-        negative, positive = torch.stack([output(z) for output, z in both]).chunk(2, dim=-1)
-        loss = (1 - negative - positive) ** 2 + torch.minimum(negative, positive) ** 2
-        optimiser.zero_grad()
-        loss.mean(-1).sum().backward()
-        optimiser.step()
-    return torch.nn.functional.normalize(theta, dim=-1).detach().numpy()
+def fixed_length_ccs(output: Callable, c: float) -> pb.LossProbe:
+    """CCS with weights of length c, no bias, and this in the sigmoid's place."""
 
+    def loss(negative: torch.Tensor, positive: torch.Tensor) -> torch.Tensor:
+        p, q = output(c * negative), output(c * positive)
+        return ((1 - p - q) ** 2 + torch.minimum(p, q) ** 2).mean(-1)
+
+    return pb.LossProbe(loss, restarts=1, epochs=1 + epochs // 3)
+
+
+variants = {
+    f"{name}, c = {c}": fixed_length_ccs(output, c)
+    for c in (1, 0.1)
+    for name, output in OUTPUTS.items()
+}
+fixed = pb.compare_cells(cells, variants, seed=[seed], **options)
 
 # %% [markdown]
-# We measure the share on the test pairs, so that overfitting cannot lower it. The intervals come
-# from resampling those pairs and the seeds together.
+# How much does a direction $\theta$ avoid the midpoints? Along it, let $\sigma_d^2$ be the mean square
+# of $\phi^+ - \phi^-$, and $\sigma_m^2$ that of $\phi^+ + \phi^-$. The **midpoints' share** is
+#
+# $$
+# \frac{\sigma_m^2}{\sigma_d^2 + \sigma_m^2} .
+# $$ (mechanism-share)
+#
+# It is 0 if the two halves of each pair mirror each other, and ½ if they are unrelated. We measure it
+# on the test pairs, so that overfitting cannot lower it.
 
 
 # %%
-def midpoint_share(cell: pb.Cell, directions: np.ndarray) -> np.ndarray:
-    """Return the share along each direction: on the test pairs, and then on their resamples."""
-    negative, positive = np.inner(cell.normalisation(cell.X_test), directions).swapaxes(0, 2)
-    m2 = ((positive + negative) ** 2).mean(0)  # For each pair, over its templates.
-    d2 = ((positive - negative) ** 2).mean(0)
-    resamples = intervals.resamples(len(m2), cell.data)
-    counts = np.array([np.bincount(rows, minlength=len(m2)) for rows in resamples])
-    return np.tensordot(m2, counts, (0, 1)) / np.tensordot(m2 + d2, counts, (0, 1))
+def midpoint_share(cell: pb.Cell, runs: pd.DataFrame) -> np.ndarray:
+    """Return the share along these probes, resampled over pairs and seeds."""
+    along = cell.normalisation(cell.X_test) @ np.vstack(runs["directions"]).T
+    negative, positive = along.transpose(2, 3, 0, 1)  # (seeds, pairs, templates)
+    m2 = pb.intervals.resample(((positive + negative) ** 2).mean(-1), cell.data)
+    d2 = pb.intervals.resample(((positive - negative) ** 2).mean(-1), cell.data)
+    return pb.intervals.over_seeds(m2 / (m2 + d2), cell.title)
 
 
-def over_seeds(values: np.ndarray) -> np.ndarray:
-    """Average over the first axis, the seeds, drawing them anew for each resample on the last."""
-    drawn = np.random.default_rng(seed).integers(len(values), size=values.shape)
-    resampled = np.take_along_axis(values, drawn, axis=0).mean(0)
-    resampled[..., 0] = values[..., 0].mean(0)  # The estimate itself uses each seed once.
-    return resampled
+tested = pd.concat([others.query("method == 'PCA'"), ccs, fixed])
+shares = {}
+for method, runs in tested.groupby("method", sort=False):
+    by_cell = [midpoint_share(c, runs[runs["cell"] == c.title]) for c in cells]
+    shares[method] = np.mean(by_cell, axis=0)
 
+pca, sigmoid, line = shares["PCA"], shares["sigmoid, c = 1"], shares["straight line, c = 1"]
+estimate = pb.intervals.Estimate.from_resamples
 
-# %%
-by_cell = [over_seeds(midpoint_share(cell, fixed_length_ccs(cell))) for cell in cells]
-shares = np.mean(by_cell, axis=0)  # (outputs, lengths, resamples)
+# %% tags=["summary", "hide-input"]
+example = {(cell.model, cell.data): cell for cell in cells}.get(
+    (recorded.DEBERTA, "amazon_polarity"), cells[0]
+)
+TITLES = {
+    "PCA": "ignoring midpoints\n(PCA)",
+    "sigmoid, c = 1": "CCS\nwith its sigmoid",
+    "straight line, c = 1": "CCS\nwith no sigmoid",
+}
+of_example = tested[tested["cell"] == example.title].set_index("method")["directions"]
+clouds = []
+for method in TITLES:
+    negative, positive = (example.normalisation(example.X_test)[:, 0] @ of_example[method][0]).T
+    spread = np.std([negative, positive])
+    cloud = {"probe": method, "label": example.y_test}
+    cloud["midpoint"] = (positive + negative) / 2 / spread
+    cloud["half displacement"] = (positive - negative) / 2 / spread
+    clouds.append(pd.DataFrame(cloud)[:200])
+with plots.styled():
+    figure, axes = plots.panels(3, sharex=True, sharey=True)
+    for panel, title, cloud in zip(axes, TITLES.values(), clouds, strict=True):
+        x, y = cloud["midpoint"], cloud["half displacement"]
+        plots.scatter_by_label(panel, x, y, cloud["label"], size=12)
+        panel.axvline(0, color=plots.GREY, linewidth=0.8)
+        panel.set(title=title, xlabel="midpoint")
+    axes[0].set_ylabel("half the displacement")
+    plots.legend(figure)
+show(
+    "midpoint-clouds",
+    pd.concat(clouds),
+    figure,
+    caption="The narrower a cloud, the more that probe avoids midpoints. Each mark is a test pair of "
+    f"{example.title}, seen along the probe's direction, in standard deviations of the statements. A "
+    "probe answers by the sign of the height. Both kinds of CCS have weights of length 1.",
+    alt="Three scatter plots of displacement against midpoint: for PCA, for CCS with a sigmoid, and "
+    "for CCS with a straight line in its place.",
+)
 
-pca_directions = others.loc[others["method"] == "PCA", "directions"]
-pca_by_cell = [
-    midpoint_share(cell, one[0]) for cell, one in zip(cells, pca_directions, strict=True)
-]
-pca = np.mean(pca_by_cell, axis=0)
-
-sigmoid, line = shares[:, LENGTHS.index(1.0)]
-kept = intervals.Estimate.from_resamples((pca - line) / (pca - sigmoid))
+# %% [markdown] tags=["summary"]
+# **The equation to remember.** A pair's two normalised states, $\phi^+$ and $\phi^-$, have a
+# **displacement** $\phi^+ - \phi^-$ and a **midpoint** $\frac12(\phi^+ + \phi^-)$. CCS prefers a
+# direction $\theta$ along which the midpoints are small, and it needs no sigmoid for that. Give it the
+# straight outputs $p^\pm = \frac12 + \frac c4\,\theta^\top\phi^\pm$, where $c$ is the length of its
+# weights. Its demand that the two outputs sum to 1 is then exactly a penalty on the midpoint:
+#
+# $$
+# (1 - p^+ - p^-)^2 = \frac{c^2}{16}\left(\theta^\top(\phi^+ + \phi^-)\right)^2 .
+# $$ (mechanism-penalty)
 
 # %% tags=["hide-input"]
-curves = pd.DataFrame(
-    [
-        (output, length, *intervals.Estimate.from_resamples(draws))
-        for output, of_output in zip(OUTPUTS, shares, strict=True)
-        for length, draws in zip(LENGTHS, of_output, strict=True)
-    ],
-    columns=["output", "length", "share", "low", "high"],
+ordinary = {title: np.vstack(runs) for title, runs in ccs.groupby("cell")["directions"]}
+tested["cosine"] = [
+    abs(ordinary[run.cell] @ run.directions[0]).mean() for run in tested.itertuples()
+]
+near = tested.groupby("method", sort=False)[["accuracy", "cosine"]].mean()
+near.loc["CCS", "cosine"] = np.mean(  # Between different seeds.
+    [abs(three @ three.T)[np.triu_indices(len(three), 1)] for three in ordinary.values()]
 )
-with plots.styled():
-    figure, (panel,) = plots.panels()
-    seaborn.lineplot(
-        curves,
-        x="length",
-        y="share",
-        hue="output",
-        style="output",
-        markers=True,
-        errorbar=None,
-        ax=panel,
-    )
-    panel.axhline(pca[0], color=plots.GREY, linestyle=":", label="PCA, which ignores midpoints")
-    plots.log_axis(panel, LENGTHS, "length c of the weights")
-    panel.set(ylabel="midpoints' share", ylim=(0, None))
-    panel.legend(loc="lower left")
-show(
+table(
     "mechanism",
-    curves,
-    figure,
-    caption="The further a line falls below PCA's, the more that probe avoids midpoints. Measured on "
-    "the test pairs, and averaged over all the models and data sets.",
-    alt="The midpoints' share against the length of the weights, for CCS with a sigmoid and with a "
-    "straight line, beside a level line for PCA.",
+    pd.DataFrame(
+        [(method, *estimate(share), *near.loc[method]) for method, share in shares.items()],
+        columns=["probe", "midpoints' share", "low", "high", "accuracy", "cosine to CCS"],
+    ),
+    "CCS with and without its sigmoid, on the test pairs, averaged over all the cells. The row CCS is "
+    "the ordinary probe, which learns its own length. A cosine is 1 for the same direction and near "
+    "0 for unrelated ones, and CCS's own is between its seeds.",
 )
 
 # %% tags=["hide-input"]
 finding(
     "midpoints-without-sigmoid",
-    "Along PCA's direction the midpoints' share is {pca:.2f}. At c = 1, CCS has {sigmoid:.2f} with "
-    "the sigmoid, and {line:.2f} with the straight line.",
-    pca=intervals.Estimate.from_resamples(pca),
-    sigmoid=intervals.Estimate.from_resamples(sigmoid),
-    line=intervals.Estimate.from_resamples(line),
+    "At c = 1, swapping the sigmoid for the straight line changes the share by **{change:.3f}**. "
+    "Ordinary CCS has longer or shorter weights as it needs: their median length here is {length:.1f}.",
+    change=estimate(line - sigmoid),
+    length=np.median([probe.norm_ for probe in ccs["probe"]]),
 )
-if intervals.Estimate.from_resamples(pca - sigmoid).low > 0:
+if estimate(pca - sigmoid).low > 0:
     card(
         "saturation",
         "CCS avoids large midpoints only because the sigmoid saturates",
         paper="An argument, with no experiment.",
-        quantity="The straight line's fall below PCA's share, divided by the sigmoid's,",
-        ours=kept,
+        quantity="At length 1, the straight line's fall below PCA's share, divided by the sigmoid's,",
+        ours=estimate((pca - line) / (pca - sigmoid)),
         below=0.5,
     )
 else:
@@ -193,20 +212,13 @@ else:
     )
 
 # %% [markdown] tags=["published"]
-# The two lines nearly coincide, so the trade-off survives without saturation. It fades as the
-# weights shorten, with or without the sigmoid.
+# > **In the published run:** @NEAR
 
 # %% [markdown]
-# The loss has its own reason to avoid midpoints. The straight line's outputs are
-# $p^\pm = \frac12 + \frac c4 \theta^\top\phi^\pm$, so CCS's consistency term is exactly
-#
-# $$
-# (1 - p^+ - p^-)^2 = \frac{c^2}{16}\left(\theta^\top(\phi^+ + \phi^-)\right)^2 .
-# $$
-#
-# Its mean is $c^2\sigma_m^2 / 16$, which is MD's penalty on midpoints. It grows as $c^2$, while the
-# confidence term's reward for large displacements starts out growing only as $c$. So the longer the
-# weights, the more the penalty counts, and nothing has to saturate.
+# {eq}`mechanism-penalty` says why the length matters. Its mean is $c^2\sigma_m^2 / 16$, which is MD's
+# penalty on midpoints, and it grows as $c^2$. The loss's other term rewards large displacements, and
+# that reward starts out growing only as $c$. So the longer the weights, the more the penalty counts,
+# and nothing has to saturate.
 #
 # ## Take the pairing away
 #
@@ -226,104 +238,109 @@ def shuffled(cell: pb.Cell, seed: int) -> pb.Cell:
 
 probe = {"CCS, shuffled pairs": pb.CCS()}
 unpaired = pd.concat(
-    pb.compare_cells([shuffled(c, s) for c in cells], probe, epochs=epochs, seed=s, arrays=True)
-    for s in seeds
+    pb.compare_cells([shuffled(c, s) for c in cells], probe, seed=[s], **options) for s in seeds
+)
+results = pd.concat([ccs, others, unpaired])
+means = pb.mean_over_cells(results, over="rows")
+
+# %% tags=["hide-input"]
+table(
+    "unpaired",
+    means.drop(columns="cells").reset_index(names="probe"),
+    "Accuracy on whole test pairs, with whichever sign scores better, averaged over all the cells. "
+    f"Chance is {np.mean([cell.chance for cell in cells]):.2f}, and the 95% intervals are over test "
+    "pairs and seeds.",
 )
 
 # %% [markdown]
 # If the data matters more than the loss, then shuffling should cost more accuracy than a poor choice
-# of loss does. For that we take the gap in accuracy between the best and the worst of CCS, MD and
-# PCA, in each cell. The best differs from cell to cell, so the mean gap can exceed the gaps between
-# the table's averages.
+# of loss does. For that we take the gap between the best and the worst of CCS, MD and PCA, in each
+# cell. The best differs from cell to cell, so the mean gap can exceed the gaps in the table.
 
 # %%
 accuracy = {}  # For each method, (cells, resamples).
-for method, rows in pd.concat([ccs, others, unpaired]).groupby("method", sort=False):
-    draws = np.stack(rows["resamples"].to_list())
-    accuracy[method] = over_seeds(draws.reshape(-1, len(cells), draws.shape[1]))
+for method, runs in results.groupby("method"):
+    by_cell = runs.groupby("cell", sort=False)["resamples"]
+    accuracy[method] = np.array([pb.intervals.over_seeds(r, title) for title, r in by_cell])
 
 shuffling = accuracy["CCS"] - accuracy["CCS, shuffled pairs"]
-choice = np.ptp([accuracy[method] for method in ["CCS", *probes]], axis=0)
+choice = np.ptp([accuracy["CCS"], accuracy["MD, auto"], accuracy["PCA"]], axis=0)
 excess = shuffling - choice
-by_cell = ccs[: len(cells)].assign(excess=excess[:, 0])
-over_cells = pb.mean_over_cells(by_cell, column="excess").loc["CCS"]
-
-
-# %% tags=["hide-input"]
-def mean_of(draws: np.ndarray) -> intervals.Estimate:
-    """Estimate the mean over the cells, from their resamples."""
-    return intervals.Estimate.from_resamples(draws.mean(0))
-
-
-table(
-    "unpaired",
-    pd.DataFrame(
-        [(method, *mean_of(draws)) for method, draws in accuracy.items()],
-        columns=["probe", "accuracy", "low", "high"],
-    ),
-    "Accuracy on whole test pairs, as max(a, 1 − a), averaged over all the models and data sets. "
-    f"Chance is {np.mean([cell.chance for cell in cells]):.2f}, and the intervals are over test "
-    "pairs and seeds.",
-)
 
 # %% tags=["hide-input"]
 finding(
     "pairs-and-loss",
     "Shuffling costs CCS {shuffling:.3f} in accuracy. Choosing a cell's worst method in place of "
     "its best costs {choice:.3f}, on average.",
-    shuffling=mean_of(shuffling),
-    choice=mean_of(choice),
+    shuffling=estimate(shuffling.mean(0)),
+    choice=estimate(choice.mean(0)),
 )
 card(
     "pairs-over-loss",
     "The paired data matters more than the loss",
     paper="Several losses reach a similar accuracy. It does not try unpaired data.",
     quantity="The cost of shuffling minus the cost of the worst loss",
-    ours=mean_of(excess),
+    ours=estimate(excess.mean(0)),
     above=0,
 )
 if len(cells) > 1:
+    by_cell = ccs.query("seed == @seed").assign(excess=excess[:, 0])
     finding(
         "pairs-and-loss-elsewhere",
         "With an interval that also treats the models and the data sets as samples, that difference "
         "is {excess:.2f}.",
-        excess=over_cells,
+        excess=pb.mean_over_cells(by_cell, column="excess").loc["CCS"],
     )
 
 # %% [markdown] tags=["published"]
-# CCS needs the pairs: without them it is no more accurate than a random direction is in [the
-# comparison](comparison.ipynb). But the wrong choice of loss costs about as much.
+# > **In the published run:** CCS needs the pairs. Without them it is no more accurate than a random
+# > direction is in [the comparison](comparison.ipynb). But the wrong choice of loss costs about as much.
 
 # %% tags=["summary", "hide-input"]
 finding(
     "mechanism",
-    "Midpoints make up {pca:.0%} of the variance along PCA's direction. Along CCS's, with weights "
-    "of a fixed length, they make up {sigmoid:.0%}, or {line:.0%} with no sigmoid. Shuffling the "
-    "pairs costs CCS {shuffling.value:.2f} in accuracy. Choosing the worst of three losses in place "
-    "of the best, for each model and data set, costs {choice.value:.2f}.",
+    "Over all the models and data sets, midpoints make up {pca:.0%} of the variance along PCA's "
+    "direction. Along CCS's, with weights of length 1, they make up **{sigmoid:.0%} with the sigmoid "
+    "and {line:.0%} without it**. Shuffling the pairs costs CCS {shuffling.value:.2f} in accuracy. "
+    "Choosing the worst of three losses in place of the best costs {choice.value:.2f}.",
     pca=pca[0],
     sigmoid=sigmoid[0],
     line=line[0],
-    shuffling=mean_of(shuffling),
-    choice=mean_of(choice),
+    shuffling=estimate(shuffling.mean(0)),
+    choice=estimate(choice.mean(0)),
 )
+
+# %% [markdown] tags=["published", "summary"]
+# > **In the published run:** with weights of length 1, CCS avoids midpoints almost as much without its
+# > sigmoid as with it, so saturation is not needed for that. CCS does need the pairs. But we cannot say
+# > that they matter more than the choice of loss.
 
 # %% [markdown]
 # ## Limits
 #
-# The first test's probes have a fixed length, no bias and a shorter training than ordinary CCS. We
-# stop at $c = 1$, since the straight line's outputs run ever further outside 0 to 1. The
-# test asks whether saturation is needed, and not whether it plays any part. In the second, probes
-# trained on shuffled pairs still gain from the pairing at test time. The best and the worst loss
-# are picked on the test pairs, so noise alone opens a gap between them, which counts against the
-# paper.
+# - **The first test's probes are not ordinary CCS.** They have a fixed length, no bias, one random
+#   start and a third of the training. We stop at $c = 1$, since the straight line's outputs run ever
+#   further outside 0 to 1. The test asks whether saturation is needed, and not whether it plays any part.
+# - **Probes trained on shuffled pairs still gain from the pairing** when they are tested.
+# - **The best and the worst loss are picked on the test pairs.** So noise alone opens a gap between
+#   them, which counts against the paper.
 
 # %% [markdown] tags=["published"]
-# We chose the midpoints' share as the measure, and the first card's threshold, after seeing
-# results. The second card turns on details: with one run of CCS on each shuffle in place of the
-# best of ten, it favours the paper. We saw both, and kept the best of ten because CCS on whole
-# pairs has that too.
+# > **In the published run:** we chose the midpoints' share as the measure, and the first card's
+# > threshold, after seeing results. The second card turns on details: with one run of CCS on each
+# > shuffle in place of the best of ten, it favours the paper. We saw both, and kept the best of ten
+# > because CCS on whole pairs has that too.
 
 # %% [markdown]
-# **Try it.** Put 0.001 at the front of `LENGTHS`. The penalty on midpoints should then nearly
-# vanish. How close to PCA's does the share come?
+# ## Exercise
+#
+# By {eq}`mechanism-penalty`, the penalty on midpoints should fade as the weights shorten. Train the
+# straight line at ever shorter lengths on `example`, the cell of the first figure. How near does the
+# midpoints' share come to PCA's?
+
+# %% tags=["solution"]
+straight = OUTPUTS["straight line"]
+shorter = {f"c = {c}": fixed_length_ccs(straight, c) for c in (1, 0.1, 0.01, 0.001)}
+runs = pb.compare_cells(example, shorter | {"PCA": "PCA"}, seed=seed, **options)
+for method, run in runs.groupby("method", sort=False):
+    print(f"{method}: {estimate(midpoint_share(example, run)):.2f}")

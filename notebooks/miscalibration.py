@@ -1,17 +1,12 @@
 # %% [markdown]
 # # Are CCS's outputs probabilities?
 #
-# CCS gives each statement a number between 0 and 1. Does 0.99 mean "right 99 times in 100"?
-# {cite:t}`fry2023` say no. Their Figure 2 has two histograms of CCS's outputs, from the
-# question-answering model UnifiedQA on BoolQ's yes-or-no questions. On the model's encoder the
-# probe is confident, yet its accuracy is 0.523. On its decoder the outputs heap near 0.5, yet its
-# accuracy is 0.978. How can either happen?
-
-# %% [markdown] tags=["published", "summary"]
-# **The outputs are not probabilities, and we see both histograms.** CCS is confident wherever some
-# feature flips between a pair's two halves, even if that feature is not truth. It can be hesitant,
-# however accurate, where the halves differ much less than one pair does from the next. We had to
-# shrink their difference ourselves to see that heap.
+# [CCS](contrast_pairs.ipynb) gives each statement an **output** between 0 and 1, and it is tempting to
+# read 0.99 as "right 99 times in 100". A probe of which that is true is **calibrated**. Is CCS?
+#
+# {cite:t}`fry2023` say no. Their Figure 2 shows one probe that is sure of itself and no better than a
+# guess, beside another that hesitates and is nearly always right. We look for both, and ask how
+# either can happen.
 
 # %% tags=["parameters"]
 model: str = "google/flan-t5-base"  # a hub name or a local folder
@@ -27,14 +22,14 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
 from plotly.graph_objects import Scatter
+from sklearn.calibration import calibration_curve
 from sklearn.decomposition import PCA
 
 import probebook as pb
 from probebook import recorded
-from probebook.evaluation import intervals
-from probebook.evaluation.intervals import Estimate
 from probebook_app.chapter import interactive, plots
 from probebook_app.chapter.display import card, finding, require, say, show, table
 from probebook_app.chapter.needs import Needs
@@ -47,367 +42,453 @@ folders = [str(recorded.larger_folder())] if use_larger_recordings else []
 needs = Needs([model], [data], layer, extraction, normalise, folders=folders)
 
 # %% [markdown]
-# ## Can CCS be confident near chance?
+# ## Two probes
 #
-# We load some cells, each one model's states on one data set. The first and the last will make the
-# two histograms.
+# We load two **cells**, each one model's states on one data set, and call them (a) and (b).
 
 # %%
 if use_larger_recordings:  # They come with a clone of the book's repository.
     cells = pb.load_cells("SmolLM2-360M-Instruct", "boolq")
-    cells += pb.load_cells("flan-t5-base decoder", "imdb")
-    cells += pb.load_cells("flan-t5-large", "boolq")  # The encoder, and then the decoder.
+    cells += pb.load_cells("flan-t5-large", "boolq")  # Encoder, then decoder.
 else:
     cells = pb.load_cells(model, data, layer=layer, **extraction)
 cells = [cell.normalised_by(normalise) for cell in cells]
-first, last = cells[0], cells[-1]
+pair = {"a": cells[0], "b": cells[-1]}
 
 # %% tags=["hide-input"]
-require(first.labelled, "it needs labels, and the data has none")
+require(cells[0].labelled, "it needs labels, and the data has none")
 
 # %% [markdown] tags=["published"]
-# flan-t5-large stands in for UnifiedQA, whose size it has. As in the authors' code, it reads each
-# question in ten wordings, or **templates**. The other cells have one.
+# > **In the published run:** the data set is BoolQ, whose questions about a passage are answered yes
+# > or no. (a) is SmolLM2, a small chat model. (b) is the decoder, or writing half, of flan-t5-large. It
+# > stands in for the paper's UnifiedQA, a question-answering model of the same size and build. As in
+# > the authors' code, it reads each question in ten wordings, or **templates**. SmolLM2 has one.
 
 # %% [markdown]
-# CCS gives the two halves of a pair the outputs $p^+$ and $p^-$. Its loss,
-# $(1 - p^+ - p^-)^2 + \min(p^+, p^-)^2$, asks that they sum to 1 and that one be near 0. It answers
-# with the higher half, and its **confidence** is $\frac12 + \frac12 |p^+ - p^-|$. If that were a
-# real probability, its mean would equal the accuracy. We call an output **near 0.5** if it lies
-# between 0.25 and 0.75.
+# A state has hundreds of dimensions, so CCS has room to **overfit**: to lower its loss on the training
+# pairs in ways that do not hold on new ones. To take some of that room away we **cut** the states to
+# their first 100 **principal components**, the directions in which they vary most. The cut reads no
+# label. It is our step, and not the paper's, so we also train on all the dimensions.
 
 
 # %%
+def cut(cell: pb.Cell, size: int) -> pb.Cell:
+    """Keep this many principal components of the normalised states."""
+    states = cell.normalisation(cell.X).astype(np.float32)
+    training = states[cell.train].reshape(-1, states.shape[-1])
+    pca = PCA(size, svd_solver="covariance_eigh").fit(training)
+    return replace(cell, X=states @ pca.components_.T)
+
+
 def train(cell: pb.Cell) -> np.ndarray:
-    """Return CCS's outputs from three seeds, as (seeds, pairs, templates, 2)."""
-    restarts = max(1, 10 // cell.X.shape[1])  # Ten templates are slow, so they get one start.
-    probes = [pb.CCS(restarts=restarts, epochs=epochs, random_state=seed + k) for k in range(3)]
-    return np.array([probe.fit(cell.X_train).outputs(cell.X) for probe in probes])
-
-
-unchanged = {cell.title: train(cell) for cell in cells}
+    """Return CCS's outputs from three seeds: (seeds, pairs, templates, 2)."""
+    starts = max(1, 10 // cell.X.shape[1])  # Ten templates are slow.
+    seeds = range(seed, seed + 3)
+    probes = [pb.CCS(restarts=starts, epochs=epochs, random_state=s) for s in seeds]
+    return np.array([p.fit(cell.X_train).outputs(cell.X) for p in probes])
 
 
 # %%
-def measure(cell: pb.Cell, outputs: np.ndarray, name: str, training: bool = False) -> Estimate:
-    """Average one measure over the test pairs, with an interval that resamples seeds and pairs."""
-    negative, positive = outputs[..., 0], outputs[..., 1]
+pairs, width = cells[0].train.sum(), min(c.X.shape[-1] for c in cells)
+CUT = int(min(100, width, max(1, pairs // 6)))  # Fewer, if the data is small.
+sizes = [CUT] + [n for n in (2 * CUT, 3 * CUT) if n < min(width, pairs)]
+
+outputs = {}
+for panel, cell in pair.items():
+    components = cut(cell, max(sizes))
+    for size in sizes:
+        outputs[panel, size] = train(replace(cell, X=components.X[..., :size]))
+    outputs[panel, "all"] = train(cell)
+
+# %% [markdown]
+# We score every pair in every template. An output is **near 0.5** if it lies between 0.25 and 0.75.
+# The labels of the training pairs say which end of the probe means "true", and nothing else.
+
+
+# %%
+def scores(cell: pb.Cell, p: np.ndarray) -> dict[str, np.ndarray]:
+    """Score outputs `p`. Each score is (seeds, pairs, templates)."""
+    negative, positive = p[..., 0], p[..., 1]
     right = (positive > negative) == cell.y[:, None]
-    right ^= right[:, cell.labelled_train].mean((1, 2), keepdims=True) < 0.5  # Choose the sign.
-    confidence = 0.5 + abs(positive - negative) / 2
-    near = (abs(outputs - 0.5) < 0.25).mean(-1)
-    measures = {
+    right ^= right[:, cell.labelled_train].mean((1, 2), keepdims=True) < 0.5
+    return {
         "accuracy": right,
-        "confidence": confidence,
-        "overconfidence": confidence - right,
-        "near 0.5": near,
-        "near 0.5 and right": near * right,
-        "loss": (1 - positive - negative) ** 2 + np.minimum(positive, negative) ** 2,
+        "confidence": 0.5 + abs(positive - negative) / 2,
+        "near 0.5": (abs(p - 0.5) < 0.25).mean(-1),
+        "loss": (1 - positive - negative) ** 2 + p.min(-1) ** 2,
     }
-    values = measures[name][:, cell.train if training else cell.test].mean(-1)
-    seeds, pairs = intervals.resamples(len(values), "seeds"), intervals.resamples(values.shape[1])
-    means = [values[s][:, p].mean() for s, p in zip(seeds, pairs, strict=True)]
-    return Estimate.from_resamples(np.array(means))
 
 
-# %% tags=["hide-input"]
-confident = {
-    "confidence": measure(first, unchanged[first.title], "confidence"),
-    "accuracy": measure(first, unchanged[first.title], "accuracy"),
-}
-finding(
-    "confident-probe",
-    "On the test pairs of {cell}, CCS's mean confidence is **{confidence:.2f}** and its accuracy is "
-    "**{accuracy:.2f}**. Its loss on them is {loss:.2f}, where the best constant output has 0.2.",
-    cell=first.title,
-    loss=measure(first, unchanged[first.title], "loss"),
-    **confident,
+def draws(cell: pb.Cell, score: np.ndarray) -> np.ndarray:
+    """Average a score over the test pairs, and resample pairs and seeds."""
+    by_pair = score[:, cell.test].mean(-1)
+    return pb.intervals.over_seeds(pb.intervals.resample(by_pair))
+
+
+scored = {key: scores(pair[key[0]], p) for key, p in outputs.items()}
+estimate = pb.intervals.Estimate.from_resamples
+
+# %% tags=["summary", "hide-input"]
+TITLES = {panel: f"({panel}) {cell.model_title}" for panel, cell in pair.items()}
+SETTING = f"Test pairs of {cells[0].data_title}"
+rows = []
+for panel, cell in pair.items():
+    for row in np.flatnonzero(cell.test)[:16]:
+        low, high = sorted(outputs[panel, CUT][0, row, 0])
+        rows.append((panel, low, high, bool(scored[panel, CUT]["accuracy"][0, row, 0])))
+examples = pd.DataFrame(rows, columns=["panel", "lower output", "higher output", "right"])
+looks = {True: ("right answer", plots.BLUE, "o-"), False: ("wrong answer", plots.RED, "x--")}
+with plots.styled():
+    figure, axes = plots.panels(2, sharex=True, sharey=True)
+    for axis, (panel, some) in zip(axes, examples.groupby("panel"), strict=True):
+        for k, (_, low, high, right) in enumerate(some.itertuples(index=False)):
+            label, colour, style = looks[right]
+            axis.plot([low, high], [k, k], style, color=colour, markersize=5, label=label)
+        axis.set(title=TITLES[panel], xlabel="CCS's output", xlim=(-0.05, 1.05), yticks=[])
+        axis.set_ylabel("one pair on each line")
+    plots.legend(figure)
+show(
+    "pairs-of-outputs",
+    examples,
+    figure,
+    caption="Each line joins CCS's outputs for the two halves of one pair. A long line is a confident "
+    "answer, and its colour says whether the answer is right. The first test pairs of "
+    f"{cells[0].data_title}, with the states cut to their {CUT} principal components, the "
+    "directions in which they vary most.",
+    alt="For each of two probes, a stack of horizontal lines between 0 and 1, coloured by whether "
+    "the probe answered that pair rightly.",
 )
 
-# %% [markdown] tags=["published"]
-# So on SmolLM2 the probe has not merely memorised its training pairs: its loss is low on new ones
-# too. It has found something that really does flip between the halves, and has little to do with
-# truth. The loss reads no label, and cannot tell the difference.
+# %% [markdown] tags=["summary"]
+# **The rule to remember.** The two halves of a pair, such as "… Yes" and "… No", get the outputs $p^+$
+# and $p^-$. CCS answers with the higher one. So its answer depends only on their order, and its
+# **confidence** only on their distance:
+#
+# $$
+# \text{confidence} = \tfrac12 + \tfrac12\,\lvert p^+ - p^- \rvert .
+# $$ (miscalibration-confidence)
+#
+# A calibrated probe's mean confidence equals its accuracy. But CCS never sees a label, so nothing in
+# its training ties the two together.
+
+# %% tags=["summary", "hide-input"]
+if default_inputs and not use_larger_recordings:
+    say(
+        "The larger recordings are not at hand, so the figures, numbers and cards here are of "
+        "flan-t5-base with one template. The published run has them, and so does a clone of the "
+        "repository."
+    )
+a, b = scored["a", CUT], scored["b", CUT]
+finding(
+    "miscalibration",
+    "On {first}, CCS is **{confidence.value:.0%} sure and {accuracy.value:.0%} right**. On {last}, "
+    "it is **{hesitant_confidence.value:.0%} sure and {hesitant_accuracy.value:.0%} right**. Both "
+    "probes read the states' first {components} principal components.",
+    first=pair["a"].title,
+    last=pair["b"].title,
+    components=CUT,
+    confidence=estimate(draws(pair["a"], a["confidence"])),
+    accuracy=estimate(draws(pair["a"], a["accuracy"])),
+    hesitant_confidence=estimate(draws(pair["b"], b["confidence"])),
+    hesitant_accuracy=estimate(draws(pair["b"], b["accuracy"])),
+)
+
+# %% [markdown] tags=["published", "summary"]
+# > **In the published run:** the outputs are not probabilities. We put yes-or-no questions to two
+# > language models, and see both of the paper's probes: the surer one is the less accurate. But the
+# > hesitant one appears only once we keep fewer of the states' dimensions, which leaves CCS less room to
+# > fit noise. Use CCS to choose a half, and not to say how likely that choice is to be right.
+
+# %% [markdown]
+# ## The paper's Figure 2
+#
+# The paper draws a histogram of all the outputs. On UnifiedQA's encoder they lie at the two ends, with
+# an accuracy of 0.523. On its decoder they heap in the middle, with an accuracy of 0.978. Here are ours.
+
+# %% tags=["hide-input"]
+EDGES = np.linspace(0, 1, 21)
+X_LABEL, Y_LABEL = "CCS's output", "share of statements"
+shares = {}
+for (panel, size), p in outputs.items():
+    counts, _ = np.histogram(p[:, pair[panel].test], EDGES)
+    shares[panel, size] = counts / counts.sum()
+histograms = pd.concat(
+    pd.DataFrame({"panel": panel, "components": str(size), "from": EDGES[:-1], "share": heights})
+    for (panel, size), heights in shares.items()
+)
+
+
+def mean(panel: str, size: int | str, name: str) -> float:
+    return scored[panel, size][name][:, pair[panel].test].mean()
+
+
+@plots.styled()
+def figure_2() -> Figure:
+    figure, axes = plots.panels(2, sharex=True, sharey=True)
+    for axis, panel in zip(axes, pair, strict=True):
+        axis.stairs(shares[panel, CUT], EDGES, fill=True, label=f"{CUT} components")
+        axis.stairs(shares[panel, "all"], EDGES, color=plots.ORANGE, lw=1.5, label="all dimensions")
+        title = f"{TITLES[panel]}\naccuracy {mean(panel, CUT, 'accuracy'):.2f} when cut"
+        axis.set(title=title, xlabel=X_LABEL, ylabel=Y_LABEL)
+    plots.legend(figure)
+    return figure
+
+
+def components_slider() -> dict:
+    x = {"title": X_LABEL, "range": [0, 1], "tickvals": [0, 0.5, 1]}
+    y = {"range": [0, 1.05 * histograms["share"].max()]}
+    figure = interactive.row(
+        {"title": "(a)", "x": x, "y": y | {"title": Y_LABEL}}, {"title": "(b)", "x": x, "y": y}
+    )
+
+    def outline(panel: str, size: int | str, colour: str, **settings: str) -> Scatter:
+        heights, place = [*shares[panel, size], 0], list(pair).index(panel)
+        return interactive.trace(place, EDGES, heights, colour, line_shape="hv", **settings)
+
+    figure.add_trace(outline("a", "all", plots.ORANGE, name="all dimensions"))
+    figure.add_trace(outline("b", "all", plots.ORANGE))
+    steps = []
+    for size in [*sizes, "all"]:
+        lines = [f"Components kept: {size}"] + [
+            f"({panel}) confidence {mean(panel, size, 'confidence'):.2f}, "
+            f"accuracy {mean(panel, size, 'accuracy'):.2f}"
+            for panel in pair
+        ]
+        bars = [outline(panel, size, plots.BLUE, fill="tozeroy") for panel in pair]
+        steps.append(interactive.Step(str(size), "\n".join(lines), bars))
+    guide = "Give the probes more components. Watch where the outputs go, and the accuracy."
+    return interactive.slider(figure, "components", steps, guide)
+
+
+show(
+    "figure-2",
+    histograms,
+    figure_2(),
+    caption="A confident probe's outputs lie at the ends, and a hesitant one's in the middle. "
+    f"(a) is {pair['a'].model_title}, and (b) is {pair['b'].model_title}"
+    + (": two models, where the paper has one. " if use_larger_recordings else ". ")
+    + f"The filled bars are for states cut to {CUT} principal components. That cut is ours, and we "
+    f"chose it after seeing results. The outline is without it. {SETTING}, and three seeds.",
+    alt="Two histograms of CCS's outputs between 0 and 1, each for the cut states, with the uncut "
+    "ones in outline.",
+    slider=components_slider(),
+)
 
 # %% tags=["hide-input"]
 card(
     "confident-near-chance",
     "CCS can be confident while it is near chance",
     paper="confident outputs on UnifiedQA's encoder, at an accuracy of 0.523",
-    quantity="CCS's mean confidence minus its accuracy",
-    ours=measure(first, unchanged[first.title], "overconfidence"),
+    quantity=f"On {CUT} components, CCS's mean confidence minus its accuracy",
+    ours=estimate(draws(pair["a"], a["confidence"] - a["accuracy"])),
     above=0.25,
-)
-
-# %% [markdown]
-# ## Can it be accurate, and heaped at 0.5?
-#
-# A pair of normalised states $\phi^+$ and $\phi^-$ has a **midpoint**, $\frac12(\phi^+ + \phi^-)$,
-# and a **displacement**, $\phi^+ - \phi^-$. Which half scores higher depends on the displacement
-# alone. But to be confident, the probe must put the halves on opposite sides of its hyperplane.
-#
-# Suppose that midpoints are spread widely, and displacements are short. Large weights then send
-# both halves to 0, or both to 1, which the loss punishes. That is the paper's own argument, in its
-# section 3.2. The cheapest escape is to keep the weights small. The outputs then heap just below
-# 0.5, since the constant output with the lowest loss is 0.4. The probe can still rank the halves as
-# well as ever.
-#
-# To test this we multiply every displacement by a factor $\alpha$, keep the midpoints, and train
-# again.
-
-
-# %%
-def shrunk(cell: pb.Cell, alpha: float) -> pb.Cell:
-    """Move the halves of each pair towards their midpoint. CCS will normalise them again."""
-    halves = cell.normalisation(cell.X).astype(np.float32)
-    midpoints = halves.mean(2, keepdims=True)
-    return replace(cell, X=midpoints + alpha * (halves - midpoints))
-
-
-ALPHA = 0.25
-small = {cell.title: train(shrunk(cell, ALPHA)) for cell in cells}
-between = {alpha: train(shrunk(last, alpha)) for alpha in (0.4, 0.6)}
-sweep = {**between, ALPHA: small[last.title], 1: unchanged[last.title]}
-
-# %% tags=["hide-input"]
-EDGES = np.linspace(0, 1, 21)
-X_LABEL, Y_LABEL = "CCS's output", "share of statements"
-
-
-def histogram(panel: str, cell: pb.Cell, alpha: float, outputs: np.ndarray) -> pd.DataFrame:
-    counts, _ = np.histogram(outputs[:, cell.test], EDGES)
-    columns = {"panel": panel, "alpha": alpha, "from": EDGES[:-1], "share": counts / counts.sum()}
-    return pd.DataFrame(columns)
-
-
-def shares(panel: str, alpha: float) -> np.ndarray:
-    return histograms.query("panel == @panel and alpha == @alpha")["share"].to_numpy()
-
-
-@plots.styled()
-def figure_2() -> Figure:
-    figure, (left, right) = plots.panels(2, sharex=True, sharey=True)
-    left.stairs(shares("a", 1), EDGES, fill=True, color=plots.BLUE)
-    right.stairs(shares("b", ALPHA), EDGES, fill=True, color=plots.BLUE, label=f"α = {ALPHA}")
-    right.stairs(shares("b", 1), EDGES, color=plots.ORANGE, linewidth=1.5, label="α = 1")
-    left.set(title=f"(a) {first.model_title}", xlabel=X_LABEL, ylabel=Y_LABEL)
-    right.set(title=f"(b) {last.model_title}", xlabel=X_LABEL)
-    right.legend(loc="upper center")
-    return figure
-
-
-def alpha_slider() -> dict:
-    x = {"title": X_LABEL, "range": [0, 1], "tickvals": [0, 0.5, 1]}
-    y = {"range": [0, 1.05 * histograms["share"].max()]}
-    figure = interactive.row(
-        {"title": "(a) unchanged", "x": x, "y": y | {"title": Y_LABEL}},
-        {"title": "(b) shrunk by α", "x": x, "y": y},
-    )
-
-    def outline(panel: int, heights: np.ndarray, colour: str, **settings: str) -> Scatter:
-        return interactive.trace(panel, EDGES, [*heights, 0], colour, line_shape="hv", **settings)
-
-    figure.add_trace(outline(0, shares("a", 1), plots.BLUE, fill="tozeroy"))
-    figure.add_trace(outline(1, shares("b", 1), plots.ORANGE, name="(b) at α = 1"))
-    steps = []
-    for alpha, outputs in sorted(sweep.items()):
-        names = ("accuracy", "confidence", "near 0.5")
-        values = ", ".join(f"{name}: {measure(last, outputs, name).value:.2f}" for name in names)
-        bars = outline(1, shares("b", alpha), plots.BLUE, fill="tozeroy")
-        steps.append(interactive.Step(f"{alpha:g}", f"(b) at α = {alpha:g}\n{values}", [bars]))
-    guide = "Slide α up to 1, the model's own states. Watch the outputs in (b), and the accuracy."
-    return interactive.slider(figure, "α", steps, guide)
-
-
-histograms = pd.concat(
-    [histogram("a", first, 1, unchanged[first.title])]
-    + [histogram("b", last, alpha, outputs) for alpha, outputs in sorted(sweep.items())]
-)
-show(
-    "figure-2",
-    histograms,
-    figure_2(),
-    caption="A confident probe's outputs lie at the ends, and a hesitant one's in the middle. "
-    f"(a) {first.title}. (b) {last.title}, with its displacements multiplied by α. Test pairs and "
-    "three seeds, after the paper's Figure 2.",
-    alt="Two histograms of CCS's outputs between 0 and 1. The second compares the model's own "
-    "states with states whose displacements were shrunk.",
-    slider=alpha_slider(),
-)
-
-# %% tags=["hide-input"]
-heap = {
-    "near_before": measure(last, sweep[1], "near 0.5"),
-    "near_after": measure(last, sweep[ALPHA], "near 0.5"),
-    "accuracy_before": measure(last, sweep[1], "accuracy"),
-    "accuracy_after": measure(last, sweep[ALPHA], "accuracy"),
-}
-finding(
-    "heaped-probe",
-    "On {cell}, the share of outputs near 0.5 is {near_before:.2f} at α = 1, and "
-    "**{near_after:.2f}** at α = {alpha}. Accuracy is {accuracy_before:.2f} and "
-    "**{accuracy_after:.2f}**.",
-    cell=last.title,
-    alpha=ALPHA,
-    **heap,
 )
 card(
     "accurate-near-half",
-    "CCS can be accurate with its outputs heaped at 0.5 (tested on displacements that we shrank)",
-    paper="a heap near 0.5 on UnifiedQA's decoder, whose states were not altered, at an accuracy "
-    "of 0.978",
-    quantity="After the shrinking, the share of outputs that are near 0.5 and belong to a "
-    "rightly answered pair",
-    ours=measure(last, sweep[ALPHA], "near 0.5 and right"),
+    "CCS can be accurate with its outputs heaped at 0.5 (tested on states that we cut)",
+    paper="a heap near 0.5 on UnifiedQA's decoder, with all its dimensions, at an accuracy of 0.978",
+    quantity=f"On {CUT} components, the share of outputs that are near 0.5 and belong to a rightly "
+    "answered pair",
+    ours=estimate(draws(pair["b"], b["near 0.5"] * b["accuracy"])),
     above=0.5,
 )
 
+# %% [markdown]
+# ## Is it right as often as it says?
+#
+# A **reliability diagram** tests calibration directly. We sort the answers into five bins by their
+# confidence, {eq}`miscalibration-confidence`, and count how many in each bin are right.
+
+# %%
+rows = []
+for panel, cell in pair.items():
+    for size in (CUT, "all"):
+        one = scored[panel, size]
+        bins = np.digitize(one["confidence"], [0.6, 0.7, 0.8, 0.9])
+        for inside in (bins == k for k in range(5)):
+            share = draws(cell, inside).clip(1e-9)
+            if share[0] >= 0.03:  # Fewer answers say too little.
+                said = draws(cell, inside * one["confidence"]) / share
+                right = draws(cell, inside * one["accuracy"]) / share
+                rows.append((panel, str(size), share[0], said[0], *estimate(right)))
+
+# %% tags=["hide-input"]
+columns = ["panel", "components", "share", "confidence", "accuracy", "low", "high"]
+reliability = pd.DataFrame(rows, columns=columns)
+looks = {
+    str(CUT): (f"{CUT} components", plots.BLUE, "o"),
+    "all": ("all dimensions", plots.ORANGE, "s"),
+}
+with plots.styled():
+    figure, axes = plots.panels(2, height=3.6, sharex=True, sharey=True)
+    for axis, panel in zip(axes, pair, strict=True):
+        for size, some in reliability.query("panel == @panel").groupby("components", sort=False):
+            label, colour, marker = looks[size]
+            x, y = some["confidence"], some["accuracy"]
+            axis.plot(x, y, color=colour, marker=marker, markersize=3, label=label)
+            axis.scatter(x, y, 250 * some["share"], colour, marker=marker)
+            axis.vlines(x, some["low"], some["high"], colour, linewidth=1)
+        axis.plot([0.5, 1], [0.5, 1], "--", color=plots.INK, linewidth=1, label="calibrated")
+        axis.axhline(0.5, color=plots.GREY, linestyle=":", label="a coin")
+        axis.set(title=TITLES[panel], xlabel="confidence", ylabel="share of answers right")
+    plots.legend(figure)
+show(
+    "reliability",
+    reliability,
+    figure,
+    caption="A calibrated probe lies on the dashed diagonal. Below it a probe is too sure, and above "
+    "it too modest. A mark's area is the share of answers in its bin, and bins with under 3% are left "
+    f"out. {SETTING}, with 95% intervals over pairs and seeds.",
+    alt="For each of two probes, accuracy against confidence, beside the diagonal on which a "
+    "calibrated probe would lie.",
+)
+
 # %% [markdown] tags=["published"]
-# ## Why not 0.978?
+# > **In the published run:** in (a) confidence tells us nothing: the surest answers are little better
+# > than a coin. In (b) surer answers are more often right, but the cut probe is far too modest. The uncut
+# > one lies near the diagonal, and is a little too sure at the top. So CCS can happen to be nearly
+# > calibrated, and without labels we could not tell when.
+
+# %% [markdown]
+# ## What sets the confidence?
+#
+# CCS minimises
+#
+# $$
+# (1 - p^+ - p^-)^2 + \min(p^+, p^-)^2 .
+# $$ (miscalibration-loss)
+#
+# The first term asks that a pair's outputs sum to 1, and the second that one of them be near 0. A
+# probe that ignores the states can do no better than a loss of 0.2, by giving 0.4 to everything.
+#
+# **To be confident,** the probe needs a direction along which the two halves lie on opposite sides of
+# zero. Any feature that flips between the halves will do, whether or not it is truth.
+#
+# **It hesitates** if the halves lie close together, while one pair lies far from the next. Long weights
+# would then send both halves to 0, or both to 1, which the first term punishes. So the weights stay
+# short, and the outputs heap a little below 0.5. Their order can still be right. That is the argument
+# of the paper's section 3.2.
+#
+# Or it can overfit, with a direction that separates the training pairs alone. The loss on the test
+# pairs tells the cases apart.
+
+# %% tags=["hide-input"]
+rows = []
+for (panel, size), one in scored.items():
+    if size in (CUT, "all"):
+        training = one["loss"][:, pair[panel].train].mean()
+        means = [mean(panel, size, name) for name in ("loss", "near 0.5")]
+        accuracy = estimate(draws(pair[panel], one["accuracy"]))
+        rows.append((f"({panel}), {size}", training, *means, *accuracy))
+columns = ["probe, components", "training loss", "test loss", "near 0.5", "accuracy", "low", "high"]
+table(
+    "figure-2-losses",
+    pd.DataFrame(rows, columns=columns),
+    f"CCS's loss, where a constant output has 0.2. (a) is {pair['a'].title}, and (b) is "
+    f"{pair['b'].title}. The last two columns are on the test pairs.",
+)
+
+
+# %% tags=["hide-input"]
+def closeness(cell: pb.Cell) -> float:
+    negative, positive = np.moveaxis(cell.normalisation(cell.X_test), 2, 0)
+    return np.linalg.norm(positive - negative) / np.linalg.norm(positive + negative)
+
+
+finding(
+    "heaped-probe",
+    "The difference of a pair's two normalised states is {length_a:.2f} times as long as their sum "
+    "in (a), and {length_b:.2f} times in (b). The cut takes (b)'s share of outputs near 0.5 from "
+    "{near_before.value:.2f} to **{near_after:.2f}**.",
+    length_a=closeness(pair["a"]),
+    length_b=closeness(pair["b"]),
+    near_before=estimate(draws(pair["b"], scored["b", "all"]["near 0.5"])),
+    near_after=estimate(draws(pair["b"], b["near 0.5"])),
+)
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** (a) has a low loss on new pairs too. So it has found something that really
+# > flips between the halves, and has little to do with truth. In (b) the halves are close together. The
+# > uncut probe hides this by overfitting: its test loss is worse than a constant's. Once cut, it has
+# > about the same loss on both splits, and the heap appears at almost no cost in accuracy.
+
+# %% [markdown]
+# ## Beside the authors' own run
 #
 # The authors' published notebook keeps one run on UnifiedQA's decoder, on BoolQ's validation split
 # with ten templates. Here it is, beside what they printed and what we get.
 
-# %% tags=["published", "hide-input"]
-rows = [("The paper, as printed", np.nan, np.nan, 0.978, np.nan, np.nan)]
-rows += [("The authors' stored run", 0.147, 0.55, 0.828, np.nan, np.nan)]
-for alpha in (1, 0.4):
-    loss = measure(last, sweep[alpha], "loss", training=True).value
-    near = measure(last, sweep[alpha], "near 0.5").value
-    accuracy = measure(last, sweep[alpha], "accuracy")
-    rows.append((f"{last.model_title}, α = {alpha}", loss, near, *accuracy))
+# %% tags=["hide-input"]
+rows = [("The paper, as printed", np.nan, np.nan, 0.978)]
+rows += [("The authors' stored run", 0.147, 0.55, 0.828)]
+for size in [*sizes, "all"]:
+    training = scored["b", size]["loss"][:, pair["b"].train].mean()
+    means = [mean("b", size, name) for name in ("near 0.5", "accuracy")]
+    rows.append((f"Ours, {size} components", training, *means))
 table(
     "figure-2-runs",
-    pd.DataFrame(rows, columns=["run", "training loss", "near 0.5", "accuracy", "low", "high"]),
-    "CCS on a decoder. The first two rows are the authors', on BoolQ, and their share near 0.5 is "
-    f"read off a plot. The others are on the test pairs of {last.data_title}.",
+    pd.DataFrame(rows, columns=["run", "training loss", "near 0.5", "accuracy"]),
+    "The first two rows are the authors', and we read their share near 0.5 off a plot. Ours are on "
+    f"the test pairs of {pair['b'].title}.",
 )
 
 # %% [markdown] tags=["published"]
-# Their stored run is about as accurate as flan-t5-large. We picked α = 0.4 to match its training
-# loss, and the heap is then of a similar size.
-#
-# The printed 0.978 probably comes from another run. The paper prints 140 accuracies of trained
-# probes in single cells, and 128 are multiples of 1/400. That suggests 400 test items, whereas the
-# notebook scores 4,000. The same holds for the data set RTE, whose validation split has only 277
-# rows. So the tables' questions may come from the training splits, and UnifiedQA had been trained
-# on BoolQ's. This is our inference, and the paper's point about confidence holds at either
-# accuracy.
+# > **In the published run:** our decoder is about as accurate as their stored run, and with 300
+# > components it has about their loss and their heap. Its accuracy dips there because one seed of the
+# > three, which each get a single start, stops at a worse loss.
 
 # %% [markdown]
-# ## Does shrinking always make a heap?
+# So their stored run has the heap, but not the printed 0.978, which probably comes from another run.
+# Of the paper's 140 accuracies of trained probes in single cells, 128 are multiples of 1/400. That
+# suggests 400 test items, whereas the notebook scores 4,000. It holds even for the data set RTE, whose
+# validation split has only 277 rows. So the tables' questions may come from the training splits, and
+# UnifiedQA had been trained on BoolQ's. This is our inference, and the paper's point about confidence
+# holds at either accuracy.
 #
-# With more dimensions than training pairs, CCS can **overfit**: it can find a direction in which
-# the training midpoints vanish, however short the displacements are. So we check every cell twice:
-# **whole**, and **cut** to the directions in which its states vary most, which leaves less room to
-# overfit.
-
-
-# %%
-def cut(cell: pb.Cell) -> pb.Cell:
-    """Keep 100 principal components, or fewer if there are under six training pairs for each."""
-    halves, width = cell.normalisation(cell.X).astype(np.float32), cell.X.shape[-1]
-    pca = PCA(min(100, width, max(1, cell.train.sum() // 6)), svd_solver="covariance_eigh")
-    pca.fit(halves[cell.train].reshape(-1, width))
-    return replace(cell, X=halves @ pca.components_.T)
-
-
-rows = []
-for cell in cells:
-    fewer = cut(cell)
-    runs = {("whole", 1): unchanged[cell.title], ("whole", ALPHA): small[cell.title]}
-    runs |= {("cut", alpha): train(shrunk(fewer, alpha)) for alpha in (1, ALPHA)}
-    for (states, alpha), outputs in runs.items():
-        for name in ("near 0.5", "accuracy"):
-            rows.append((cell.title, states, alpha, name, *measure(cell, outputs, name)))
-checks = pd.DataFrame(rows, columns=["cell", "states", "alpha", "measure", "value", "low", "high"])
-
-
-# %% tags=["hide-input"]
-@plots.styled()
-def check_plot() -> Figure:
-    places, names = pd.factorize(
-        checks["cell"].str.replace(" on ", "\non ") + ", " + checks["states"]
-    )
-    figure, (near, accuracy) = plots.panels(2, height=1.2 + 0.42 * len(names), sharey=True)
-    for panel, name in ((near, "near 0.5"), (accuracy, "accuracy")):
-        for alpha, colour, marker, shift in (
-            (1, plots.ORANGE, "s", -0.12),
-            (ALPHA, plots.BLUE, "o", 0.12),
-        ):
-            chosen = (checks["measure"] == name) & (checks["alpha"] == alpha)
-            dots, y = checks[chosen], places[chosen] + shift
-            panel.hlines(y, dots["low"], dots["high"], colour)
-            panel.plot(dots["value"], y, marker, color=colour, markersize=5, label=f"α = {alpha}")
-        plots.rows_axis(panel, list(names))
-    plots.mark_chance(accuracy, cells)
-    near.set(xlabel="share near 0.5", xlim=(-0.05, 1.05))
-    accuracy.set(xlabel="accuracy")
-    plots.legend(figure)
-    return figure
-
-
-show(
-    "alpha-checks",
-    checks,
-    check_plot(),
-    caption="Shrinking makes CCS hesitant where, on the left, a dot lies far right of its square. "
-    "Means of three seeds on the test pairs, with 95% intervals. A cut cell keeps at most 100 "
-    "dimensions.",
-    alt="For each cell, whole and cut, the share of outputs near one half and the accuracy, before "
-    "and after the displacements are shrunk.",
-)
-
-# %% tags=["hide-input"]
-finding(
-    "shrunk-losses",
-    "On {cell}, whole and at α = {alpha}, CCS's loss is {training:.2f} on the training pairs and "
-    "{test:.2f} on the test pairs.",
-    cell=first.title,
-    alpha=ALPHA,
-    training=measure(first, small[first.title], "loss", training=True),
-    test=measure(first, small[first.title], "loss"),
-)
-
-# %% [markdown] tags=["published"]
-# flan-t5-large's encoder behaves as its decoder does. SmolLM2, with one template, overfits and stays
-# confident. Once it is cut, the same α heaps its outputs too. On IMDB this α is not enough, and most
-# outputs stay far from 0.5.
-#
-# Cutting alone makes flan-t5-large hesitant, but neither of the other two. So confidence is not
-# simply a sign of overfitting. Nor is it a sign of accuracy: the most and the least accurate cells
-# here are the two most confident.
-
-# %% tags=["summary", "hide-input"]
-if default_inputs and not use_larger_recordings:
-    say(
-        "The larger recordings are not at hand, so the figures, numbers and cards here are of "
-        "flan-t5-base with one template. The prose describes a run that has them, which you get "
-        "from a clone of the repository."
-    )
-finding(
-    "miscalibration",
-    "For {first}, CCS is {confidence.value:.0%} sure on average, and {accuracy.value:.0%} right. "
-    "For {last}, shrinking the difference between the halves takes the share of outputs near 0.5 "
-    "from {near_before.value:.0%} to {near_after.value:.0%}. Its accuracy is "
-    "{accuracy_before.value:.0%} before and {accuracy_after.value:.0%} after.",
-    first=first.title,
-    last=last.title,
-    **confident,
-    **heap,
-)
-
-# %% [markdown]
 # ## Limits
 #
-# Shrinking shows that short displacements are enough to make the heap, and not that they are what
-# made the paper's. Each template counts as a pair, as in the authors' code, and the intervals keep
-# a question's templates together.
+# Two probes show that CCS can be miscalibrated in both directions, and not how often it is.
+# [Another chapter](two_papers.ipynb) scores its probabilities on many cells. The cut shows one way to
+# get the heap, and not what made the paper's, whose states were whole. CCS normalises what it is given,
+# so the cut also gives every component the same variance. Each template counts as a pair, as in the
+# authors' code, and the intervals keep a question's templates together.
+
+# %% tags=["hide-input"]
+if use_larger_recordings:
+    encoder, decoder = cells[1:]
+    of_encoder = scores(encoder, train(cut(encoder, CUT)))
+    of_one_template = scores(decoder, train(cut(replace(decoder, X=decoder.X[:, :1]), CUT)))
+    finding(
+        "figure-2-limits",
+        "The paper's (a) is its model's encoder. Ours cannot be, because CCS on flan-t5-large's "
+        "encoder is far above chance, at {encoder:.2f} after the same cut. The ten templates matter "
+        "too: with only the first, the cut leaves {one_template:.2f} of (b)'s outputs near 0.5.",
+        encoder=estimate(draws(encoder, of_encoder["accuracy"])),
+        one_template=estimate(draws(decoder, of_one_template["near 0.5"])),
+    )
 
 # %% [markdown] tags=["published"]
-# We chose the four cells, the values of α, the 100 components and the first card's threshold after
-# seeing results. At α = 0.4 the second card would be undecided. The paper's two histograms come from
-# one model, and ours from two, because flan-t5-large's encoder is far above chance.
+# > **In the published run:** we chose the two cells, the 100 components and the first card's threshold
+# > after seeing results. With 300 components, or all of them, the second card's share would fall short
+# > of its threshold.
 
 # %% [markdown]
-# **Try it.** Set `ALPHA` to 0.1, and see whether any cell still escapes the heap.
+# ## Exercise
+#
+# Can a change to the loss mend the calibration? Write CCS with the square taken off the second term of
+# {eq}`miscalibration-loss`, which pushes harder for confidence. Train it on the cut states of (b), and
+# compare the probabilities that it gives with how often they come true. What will it do on (a)?
+
+
+# %% tags=["solution"]
+def bolder(negative: torch.Tensor, positive: torch.Tensor) -> torch.Tensor:
+    return ((1 - negative - positive) ** 2 + negative.minimum(positive)).mean(-1)
+
+
+# A loss without labels can make a probe surer, but cannot know if it should be.
+for panel, whole in pair.items():
+    cell = cut(whole, CUT)
+    probe = pb.LossProbe(bolder, sigmoid=True, restarts=1, epochs=epochs, random_state=seed)
+    said = cell.fit(probe).predict_proba(cell.X_test)[:, 1]
+    happened, said = calibration_curve(cell.y_test, said, n_bins=4, strategy="quantile")
+    print(f"({panel}) says {said.round(2)}, and it is so in {happened.round(2)}")

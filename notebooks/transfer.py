@@ -1,14 +1,15 @@
 # %% [markdown]
 # # Few labels, or borrowed ones
 #
-# MD-Acc chooses the weight $\lambda$ of [the MD loss](md_loss.ipynb) with every training label.
-# {cite:t}`fry2023` suggest choosing it with only a few, or on another data set. Is that the best use
-# of such labels?
+# [The MD loss](md_loss.ipynb) has one setting, $\lambda$, and the paper's most accurate method,
+# MD-Acc, chooses it with every training label. {cite:t}`fry2023` suggest choosing it with only a few,
+# or on another data set. Is that the best use of such labels?
 
 # %% [markdown] tags=["published", "summary"]
-# **No: on average, our runs did better by training a probe on them.** We advise GPP on the pairs' displacements, as in the
-# code below. Labels spent on $\lambda$, whether few or borrowed, gain next to nothing over
-# [the rule that needs none](no_labels.ipynb).
+# > **In the published run:** no. On average we did better by training a probe on them. We advise a
+# > [Gaussian Process Probe](beta_gp.ipynb) (GPP) on the pairs' displacements, as in the code below.
+# > Labels spent on $\lambda$, whether few or borrowed, gain next to nothing over
+# > [the rule that needs none](no_labels.ipynb).
 
 # %% tags=["parameters"]
 from probebook import recorded
@@ -62,9 +63,11 @@ paths = [md_directions(cell) for cell in cells]
 autos = pb.compare_cells(cells, {"MD, auto": pb.MD("auto")}, seed=seed, arrays=True)
 
 # %% [markdown]
-# A few labels can set just the sign of the automatic direction, or choose among the five too. Or they
-# can train a probe on the displacements `u`: [GPP](beta_gp.ipynb), or logistic regression. The latter
-# also sees each pair reversed, and has no intercept, which so few labels would fit badly.
+# A direction found without labels has no **sign**: it does not say which of its ends is true. A few
+# labels can set just the sign of the automatic direction, or choose among the five too. Or they can
+# train a probe on the **displacements** `u`, the differences of each pair's normalised states:
+# [GPP](beta_gp.ipynb), or logistic regression. The latter also sees each pair reversed, and has no
+# intercept, which so few labels would fit badly.
 
 
 # %%
@@ -178,10 +181,23 @@ finding(
 # question: what *can* be read from the states, and not what stands out in them.
 
 # %% [markdown] tags=["published"]
-# Our cells differ so much that the interval of GPP's lead includes zero, and we chose the advice with
-# these results in view. Logistic regression, in the form shown, does as well. A probe need not
-# transfer: on average, all of another data set's labels did no better than two of one's own.
+# > **In the published run:** our cells differ so much that the interval of GPP's lead includes zero, and
+# > we chose the advice with these results in view. Logistic regression, in the form shown, does as well.
+# > A probe need not transfer: on average, all of another data set's labels did no better than two of
+# > one's own.
 
 # %% [markdown]
-# **Try it.** Replace `pb.GPP()` with `pb.GPP(centre=True)`, which must find the origin from the few
-# labelled pairs.
+# ## Exercise
+#
+# The displacements are already centred, on all the training pairs. `pb.GPP(centre=True)` centres them
+# again, on the few labelled pairs alone. Does that help or harm, with eight labels?
+
+# %% tags=["solution"]
+accuracies = {False: [], True: []}
+for cell, _ in itertools.product(cells, range(3)):
+    few = rng.permutation(np.flatnonzero(cell.labelled_train))[:8]
+    for centre, found in accuracies.items():
+        gpp = pb.GPP(centre=centre).fit(cell.displacements[few], cell.y[few])
+        found.append(gpp.score(cell.displacements[cell.test], cell.y_test))
+for centre, found in accuracies.items():
+    print(f"With centre={centre}, the mean test accuracy is {np.mean(found):.3f}.")

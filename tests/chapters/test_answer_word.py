@@ -78,12 +78,6 @@ def test_ccs_is_the_mean_of_three_seeds(planted_run):
     assert before == pytest.approx(np.maximum(right, 1 - right).mean())
 
 
-def test_the_interval_includes_the_seeds(planted_run):
-    runs = planted_run.by_side.query("method == 'CCS'")
-    certain = runs.assign(resamples=[np.full(2001, value) for value in (0.5, 0.6, 1.0)])
-    assert planted_run.estimate(planted_run.resampled(certain)) == pytest.approx((0.7, 0.5, 1.0))
-
-
 def test_the_lead_changes_only_where_answers_mix(planted_run):
     leads = planted_run.shown["lead-after-cure"][0].set_index("cell")
     mixed, unchanged = leads.index
@@ -95,12 +89,17 @@ def test_the_lead_changes_only_where_answers_mix(planted_run):
         assert found[key] == pytest.approx(leads[way].mean())
 
 
-def test_the_figures_draw_their_frames(planted_run):
+def test_the_dot_plot_draws_its_frame(planted_run):
     marks = Marks("accuracy", "method", ("accuracy", ""), "cell", "normalised", band="x")
     marks.check(*planted_run.shown["answer-cure"])
-    for way in ("by side", "by answer"):
-        marks = Marks(way, "cell", ("less CCS", ""), series=lambda _, way=way: way)
-        marks.check(*planted_run.shown["lead-after-cure"])
+
+
+def test_the_picture_shows_the_word_before_the_cure_and_the_truth_after(planted_run):
+    frame = planted_run.shown["word-or-truth"][0]
+    for way, feature in {"by side": "word", "by answer": "true"}.items():
+        rows = frame[frame["normalised"] == way]
+        explained = rows.groupby(feature)["score"].transform("mean").var() / rows["score"].var()
+        assert explained > 0.8
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from tests.chapters.marks import Marks, has
+from tests.chapters.marks import Marks
 
 import probebook as pb
 from probebook import recorded
 from probebook.errors import NotApplicable
-from probebook.probes import losses
 
 ONE_CELL = {"models": (recorded.GPT_NEO,), "datasets": ("rte",)}
 
@@ -41,11 +40,14 @@ def planted_run(chapter):
     return chapter("mechanism", truth_and_decoy, **ONE_CELL, epochs=1000)
 
 
-def test_the_figure_draws_its_frame(chapter):
+def test_the_picture_draws_the_pairs_along_pcas_direction(chapter):
     run = chapter("mechanism")
-    frame, figure = run.shown["mechanism"]
-    Marks("length", "share", ("length", "share")).check(frame, figure)
-    assert has(figure.axes[0], 0, run.pca[0], "PCA, which ignores midpoints")
+    frame, figure = run.shown["midpoint-clouds"]
+    rows = frame[frame["probe"] == "PCA"]
+    Marks("midpoint", "half displacement", ("midpoint", "displacement")).check(rows, figure)
+    halves = pb.DisplacementPCA().fit(run.example.X_train).project(run.example.X_test)[:, 0]
+    expected = halves.mean(1)[: len(rows)] / halves.std()
+    np.testing.assert_allclose(abs(rows["midpoint"]), abs(expected), atol=1e-5)
 
 
 def test_the_share_is_that_of_a_probes_projections_on_the_test_pairs(chapter):
@@ -57,16 +59,12 @@ def test_the_share_is_that_of_a_probes_projections_on_the_test_pairs(chapter):
     assert run.pca[0] == pytest.approx(np.mean(shares))
 
 
-def test_the_fixed_length_probes_minimise_the_librarys_loss(planted_run):
-    (cell,) = planted_run.cells
-    found = planted_run.fixed_length_ccs(cell)[:, :, planted_run.LENGTHS.index(1.0)]
-    for k, output in enumerate([torch.sigmoid, lambda z: 0.5 + z / 4]):
-        probe = pb.LossProbe(
-            lambda negative, positive, p=output: losses.ccs(p(negative), p(positive)),
-            epochs=300,
-            random_state=0,
-        )
-        assert np.median(abs(found[:, k] @ probe.fit(cell.X_train).direction_)) > 0.999
+def test_the_straight_lines_loss_is_the_equations_penalty_plus_the_confidence_term(planted_run):
+    negative, positive = halves = np.random.default_rng(0).normal(size=(2, 1, 50))
+    probe = planted_run.fixed_length_ccs(planted_run.OUTPUTS["straight line"], 3)
+    penalty = 3**2 / 16 * (positive + negative) ** 2
+    expected = penalty + (0.5 + 3 * halves.min(0) / 4) ** 2
+    assert probe.loss(*torch.tensor(halves)).item() == pytest.approx(expected.mean())
 
 
 def test_a_straight_line_avoids_a_planted_decoy(planted_run):
@@ -96,12 +94,6 @@ def test_the_card_compares_shuffling_with_each_cells_best_and_worst_loss(chapter
     three = run.others.pivot(index="cell", columns="method", values="accuracy").assign(CCS=ccs)
     expected = (ccs - unpaired - (three.max(axis=1) - three.min(axis=1))).mean()
     assert run.shown["card-pairs-over-loss"][0]["value"].item() == pytest.approx(expected)
-
-
-def test_seeds_that_disagree_widen_the_interval(chapter):
-    draws = chapter("mechanism").over_seeds(np.array([[0.0], [0.0], [3.0]]).repeat(2001, axis=1))
-    assert draws[0] == 1
-    assert draws[1:].std() == pytest.approx(np.std([0, 0, 3]) / np.sqrt(3), rel=0.1)
 
 
 def test_it_is_left_out_without_labels(chapter):

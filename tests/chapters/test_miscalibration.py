@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 import pytest
+from sklearn.calibration import calibration_curve
 from tests.chapters.marks import Marks
 
 import probebook as pb
 from probebook import recorded
-from probebook.evaluation import intervals
 from probebook.store.activations import Activations
 from probebook_app.book.chapters import Chapter
 from probebook_app.chapter import interactive, paper
@@ -22,10 +22,9 @@ needs_larger = pytest.mark.skipif(
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    """Take few resamples, and narrow the ten templates too, which `chapter` leaves whole."""
+    """Narrow the ten templates too, which `chapter` leaves whole."""
     select = Activations.select
     monkeypatch.setattr(Activations, "select", lambda *given: select(*given)[..., :16].copy())
-    monkeypatch.setattr(intervals, "RESAMPLES", 100)
 
 
 def mirrored(cell, signs):
@@ -36,7 +35,8 @@ def mirrored(cell, signs):
 
 
 def truthful(cell):
-    return mirrored(cell, 2.0 * cell.y - 1)
+    """The halves always differ by the truth, but by less than one pair does from the next."""
+    return mirrored(cell, 0.25 * (2 * cell.y - 1))
 
 
 def distracted(cell):
@@ -52,11 +52,12 @@ def values(run, name):
     return run.shown[f"finding-{name}"][0].set_index("quantity")["value"]
 
 
-def test_shrinking_heaps_an_accurate_probe_and_leaves_it_accurate(chapter):
+def test_short_displacements_give_an_accurate_probe_that_hesitates(chapter):
     run = chapter("miscalibration", truthful, **OWN)
     found = values(run, "heaped-probe")
-    assert found["near_before"] < 0.3 < 0.8 < found["near_after"]
-    assert found["accuracy_before"] == found["accuracy_after"] == 1
+    assert found["near_after"] > 0.8
+    assert found["length_b"] == pytest.approx(0.25, abs=0.02)
+    assert values(run, "miscalibration")["hesitant_accuracy"] == 1
     assert verdicts(run) == ["not seen", "seen"]
 
 
@@ -64,72 +65,80 @@ def test_a_feature_that_is_not_truth_gives_a_confident_probe_at_chance(chapter):
     assert verdicts(chapter("miscalibration", distracted, **OWN)) == ["seen", "not seen"]
 
 
-def test_shrinking_keeps_the_midpoints_and_scales_the_displacements(chapter):
-    run = chapter("miscalibration", truthful, **OWN)
-    before, after = run.last.normalisation(run.last.X), run.shrunk(run.last, 0.3).X
-    np.testing.assert_allclose(after.sum(2), before.sum(2), atol=1e-5)
-    np.testing.assert_allclose(np.diff(after, axis=2), 0.3 * np.diff(before, axis=2), atol=1e-5)
-
-
-def test_the_finding_averages_what_the_estimator_reports_for_three_seeds(chapter):
+def test_the_cut_keeps_the_training_states_widest_directions(chapter):
     run = chapter("miscalibration", model=recorded.GPT_NEO)
-    cell = run.first
+    cell = run.cells[0]
+    states = cell.normalisation(cell.X_train).reshape(-1, cell.X.shape[-1])
+    kept = run.cut(cell, 3).X_train.reshape(-1, 3)
+    widest = np.linalg.eigvalsh(np.cov(states.T))[::-1][:3]
+    np.testing.assert_allclose(np.cov(kept.T), np.diag(widest), atol=1e-3)
+
+
+@pytest.fixture
+def plain(chapter):
+    """A run, and what the estimator itself says of the test pairs from each of three seeds."""
+    run = chapter("miscalibration", model=recorded.GPT_NEO)
+    cell = run.cut(run.pair["a"], run.CUT)
     probes = [cell.fit(pb.CCS(epochs=run.epochs, random_state=seed)) for seed in range(3)]
-    found = values(run, "confident-probe")
-    accuracy = np.mean([probe.score(cell.X_test, cell.y_test) for probe in probes])
-    confidence = np.mean([probe.predict_proba(cell.X_test).max(1) for probe in probes])
-    assert [found["accuracy"], found["confidence"]] == pytest.approx([accuracy, confidence])
+    right = np.concatenate([probe.predict(cell.X_test) == cell.y_test for probe in probes])
+    return run, right, np.concatenate([probe.predict_proba(cell.X_test).max(1) for probe in probes])
+
+
+def test_the_finding_averages_what_the_estimator_reports_for_three_seeds(plain):
+    run, right, confidence = plain
+    found = values(run, "miscalibration")
+    assert [found["accuracy"], found["confidence"]] == pytest.approx(
+        [right.mean(), confidence.mean()]
+    )
+
+
+def test_the_reliability_diagram_is_scikit_learns(plain):
+    run, right, confidence = plain
+    frame, figure = run.shown["reliability"]
+    expected = np.column_stack(calibration_curve(right, confidence, n_bins=10))
+    rows = frame[(frame["panel"] == "a") & (frame["components"] == str(run.CUT))]
+    assert rows["share"].sum() > 0.9
+    np.testing.assert_allclose(rows[["accuracy", "confidence"]], expected[: len(rows)], atol=1e-6)
+    Marks("confidence", "accuracy", ("confidence", "right"), band="y").check(rows, figure)
 
 
 def test_the_best_constant_output_has_the_loss_that_the_chapter_quotes(chapter):
     run = chapter("miscalibration", truthful, **OWN)
-    shape = (1, *run.last.X.shape[:3])
-    losses = [run.measure(run.last, np.full(shape, p), "loss").value for p in (0.3, 0.4, 0.5)]
+    cell = run.pair["b"]
+    constants = [np.full((1, *cell.X.shape[:3]), p) for p in (0.3, 0.4, 0.5)]
+    losses = [run.scores(cell, outputs)["loss"].mean() for outputs in constants]
     assert losses == pytest.approx([0.25, 0.2, 0.25])
 
 
 def test_the_interval_includes_the_seeds(chapter):
     run = chapter("miscalibration", truthful, **OWN)
-    one_seed_hesitates = np.ones((3, *run.last.X.shape[:3])) * [[[[0.5]]], [[[1]]], [[[1]]]]
-    near = run.measure(run.last, one_seed_hesitates, "near 0.5")
-    assert near.low < 0.1 < 0.6 < near.high
+    cell = run.pair["b"]
+    one_seed_differs = np.ones((3, *cell.X.shape[:2])) * [[[1]], [[0]], [[0]]]
+    found = run.estimate(run.draws(cell, one_seed_differs))
+    assert found.low < 0.1 < 0.6 < found.high
 
 
-def test_the_figures_and_the_slider_draw_their_frames(chapter):
-    run = chapter("miscalibration", truthful, **OWN)
+def test_figure_2_and_its_slider_draw_their_frame(chapter):
+    run = chapter("miscalibration", model=recorded.GPT_NEO)
     frame, figure = run.shown["figure-2"]
-    for panel, letter, alpha in ((0, "a", 1), (1, "b", 1), (1, "b", run.ALPHA)):
-        rows = frame[(frame["panel"] == letter) & (frame["alpha"] == alpha)]
+    steps = run.components_slider()[interactive.MIME]["layout"]["sliders"][0]["steps"]
+    steps = {step["label"]: step["args"][0]["y"] for step in steps}
+    for (letter, size), rows in frame.groupby(["panel", "components"]):
+        panel = "ab".index(letter)
         assert rows["share"].sum() == pytest.approx(1)
-        series = f"α = {alpha}" if panel else None
+        series = "all dimensions" if size == "all" else f"{size} components"
         Marks("from", "share", ("output", "share"), panel, series).check(rows, figure)
-
-    steps = run.alpha_slider()[interactive.MIME]["layout"]["sliders"][0]["steps"]
-    by_alpha = frame[frame["panel"] == "b"].groupby("alpha")["share"]
-    for step, (alpha, shares) in zip(steps, by_alpha, strict=True):
-        assert float(step["label"]) == alpha
-        assert step["args"][0]["y"][0][:-1] == pytest.approx(list(shares), abs=1e-3)
-
-    frame, figure = run.shown["alpha-checks"]
-    for panel, name in enumerate(("near 0.5", "accuracy")):
-        Marks(
-            "value",
-            lambda row: (row["states"] == "cut") + (-0.12 if row["alpha"] == 1 else 0.12),
-            (name, ""),
-            panel,
-            lambda row: f"α = {row['alpha']:g}",
-            band="x",
-        ).check(frame[frame["measure"] == name], figure)
+        assert steps[size][panel][:-1] == pytest.approx(list(rows["share"]), abs=1e-3)
 
 
 @needs_larger
 def test_our_book_reads_the_larger_recordings_and_the_build_notices_them(chapter):
     run = chapter("miscalibration")
-    assert (run.first.model, run.last.model) == (
+    assert (run.pair["a"].model, run.pair["b"].model) == (
         recorded.CONFIRMING,
         f"{recorded.T5_LARGE} decoder",
     )
-    assert run.last.X.shape[1] == 10
+    assert run.pair["b"].X.shape[1] == 10
     assert len(run.needs.folders) == 1
     assert all(str(one.path.parent) in run.needs.folders for one in recorded.LARGER)
 
