@@ -66,7 +66,7 @@ others = pb.compare_cells(cells, probes, seed=[seed], **options)
 # saturation.
 #
 # If so, CCS should stop avoiding midpoints when we swap the sigmoid for its tangent at zero, a
-# straight line that never saturates. We train both kinds, at two lengths.
+# straight line that never saturates. We train both kinds, with $c = 1$.
 
 # %%
 OUTPUTS = {"sigmoid": torch.sigmoid, "straight line": lambda z: 0.5 + z / 4}
@@ -82,11 +82,7 @@ def fixed_length_ccs(output: Callable, c: float) -> pb.LossProbe:
     return pb.LossProbe(loss, restarts=1, epochs=1 + epochs // 3)
 
 
-variants = {
-    f"{name}, c = {c}": fixed_length_ccs(output, c)
-    for c in (1, 0.1)
-    for name, output in OUTPUTS.items()
-}
+variants = {f"{name}, c = 1": fixed_length_ccs(output, 1) for name, output in OUTPUTS.items()}
 fixed = pb.compare_cells(cells, variants, seed=[seed], **options)
 
 # %% [markdown]
@@ -151,7 +147,7 @@ show(
     "midpoint-clouds",
     pd.concat(clouds),
     figure,
-    caption="The narrower a cloud, the more that probe avoids midpoints. Each mark is a test pair of "
+    caption="The taller and narrower a cloud, the more that probe avoids midpoints. Each mark is a test pair of "
     f"{example.title}, seen along the probe's direction, in standard deviations of the statements. A "
     "probe answers by the sign of the height. Both kinds of CCS have weights of length 1.",
     alt="Three scatter plots of displacement against midpoint: for PCA, for CCS with a sigmoid, and "
@@ -193,7 +189,7 @@ table(
 finding(
     "midpoints-without-sigmoid",
     "At c = 1, swapping the sigmoid for the straight line changes the share by **{change:.3f}**. "
-    "Ordinary CCS has longer or shorter weights as it needs: their median length here is {length:.1f}.",
+    "Ordinary CCS learns its length, which in the median is {length:.1f}.",
     change=estimate(line - sigmoid),
     length=np.median([probe.norm_ for probe in ccs["probe"]]),
 )
@@ -212,7 +208,10 @@ else:
     )
 
 # %% [markdown] tags=["published"]
-# > **In the published run:** @NEAR
+# > **In the published run:** the straight line avoids midpoints almost as much as the sigmoid does, and
+# > is as accurate. Both have about the share of ordinary CCS, whose weights are several times longer.
+# > They are not the same probe, though: the sigmoid's direction is clearly nearer to ordinary CCS's. So
+# > saturation does shape the direction, but the trade-off survives without it.
 
 # %% [markdown]
 # {eq}`mechanism-penalty` says why the length matters. Its mean is $c^2\sigma_m^2 / 16$, which is MD's
@@ -224,8 +223,8 @@ else:
 #
 # The paper's section 5 says that the paired data drives CCS's success, and that the loss is not
 # essential. So we shuffle the positive halves among the training pairs. Every statement is still
-# there, but the two halves of a pair no longer belong together. The test pairs stay whole. Each
-# seed has its own shuffle.
+# there, but the two halves of a pair no longer belong together. The test pairs stay whole. We
+# shuffle twice, each time with another seed.
 
 
 # %%
@@ -238,7 +237,7 @@ def shuffled(cell: pb.Cell, seed: int) -> pb.Cell:
 
 probe = {"CCS, shuffled pairs": pb.CCS()}
 unpaired = pd.concat(
-    pb.compare_cells([shuffled(c, s) for c in cells], probe, seed=[s], **options) for s in seeds
+    pb.compare_cells([shuffled(c, s) for c in cells], probe, seed=[s], **options) for s in seeds[:2]
 )
 results = pd.concat([ccs, others, unpaired])
 means = pb.mean_over_cells(results, over="rows")
@@ -312,8 +311,8 @@ finding(
 
 # %% [markdown] tags=["published", "summary"]
 # > **In the published run:** with weights of length 1, CCS avoids midpoints almost as much without its
-# > sigmoid as with it, so saturation is not needed for that. CCS does need the pairs. But we cannot say
-# > that they matter more than the choice of loss.
+# > sigmoid as with it, though along a somewhat different direction. CCS does need the pairs. But
+# > we cannot say that they matter more than the choice of loss.
 
 # %% [markdown]
 # ## Limits
@@ -335,7 +334,7 @@ finding(
 # ## Exercise
 #
 # By {eq}`mechanism-penalty`, the penalty on midpoints should fade as the weights shorten. Train the
-# straight line at ever shorter lengths on `example`, the cell of the first figure. How near does the
+# straight line at ever shorter lengths on `example`, the cell of the figure. How near does the
 # midpoints' share come to PCA's?
 
 # %% tags=["solution"]

@@ -344,7 +344,7 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# > **In the published run:** in (a) confidence tells us nothing: the surest answers are little better
+# > **In the published run:** in (a) confidence tells us little: the surest answers are hardly better
 # > than a coin. In (b) surer answers are more often right, but the cut probe is far too modest. The uncut
 # > one lies near the diagonal, and is a little too sure at the top. So CCS can happen to be nearly
 # > calibrated, and without labels we could not tell when.
