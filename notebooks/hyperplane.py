@@ -234,6 +234,8 @@ finding(
     "Over cells, CCS's gain is {ccs:.3f}. Mass-mean's is {mass_mean:.3f}.",
     ccs=over_cells.loc["CCS"],
     mass_mean=over_cells.loc["mass-mean"],
+    low=over_cells.loc["CCS", "low"],
+    high=over_cells.loc["CCS", "high"],
 )
 
 # %% [markdown] tags=["published"]

@@ -24,7 +24,9 @@ if __name__ == "__main__":
     status = main(["build", "--out", str(out)])
     if status:
         sys.exit(status)
-    places = {name: name for name in names} | {"results/cosines.png": "book/cosines.png"}
+    places = {name: name for name in names}
+    for picture in ("pair-lines.png", "two-doubts.png"):  # The README shows these.
+        places[f"results/{picture}"] = f"book/{picture}"
     for made, kept in places.items():
         content = (out / made).read_bytes()
         if not (SOURCES / kept).exists() or (SOURCES / kept).read_bytes() != content:

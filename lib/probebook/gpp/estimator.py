@@ -43,8 +43,8 @@ class GPP(ClassifierMixin, BaseEstimator):
             the values given; "asymmetric" fits an ε for each label. Either keeps all the
             observations in memory.
         centre: Subtract the observations' mean from every input. The kernel is a cosine, so
-            without this, embeddings with a large common part all look alike. It keeps all the
-            observations in memory.
+            without this, embeddings with a large common part all look alike. But that part can also
+            be what gives an unfamiliar input away. It keeps all the observations in memory.
         device: By default CUDA if there is one, else the CPU. It must have float64.
 
     Attributes:
