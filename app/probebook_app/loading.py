@@ -17,9 +17,9 @@ from probebook import recorded
 from probebook.disk import digest
 from probebook.errors import ProbebookError
 from probebook.evaluation.arrays import is_npz, read_cell
-from probebook.evaluation.cells import Cell, check_layer
+from probebook.evaluation.cells import Cell
 from probebook.recorded import truth
-from probebook.store.activations import Activations
+from probebook.store.activations import Activations, check_layer
 from probebook.store.tensorfile import ACTIVATIONS
 from probebook_app.data.benchmarks import BENCHMARKS
 from probebook_app.data.pairs import Pair

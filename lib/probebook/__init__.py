@@ -8,99 +8,63 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from probebook.errors import ProbebookError
+    from probebook.errors import ProbebookError as ProbebookError
     from probebook.evaluation import intervals as intervals
-    from probebook.evaluation.arrays import compare, load_activations
-    from probebook.evaluation.cells import Cell
-    from probebook.evaluation.experiments import compare_cells, mean_over_cells
-    from probebook.extraction.states import extract
-    from probebook.gpp.estimator import GPP
-    from probebook.probes.baselines import MassMean
-    from probebook.probes.clusters import ClusterNormalisation
-    from probebook.probes.displacements import Displacements
-    from probebook.probes.estimators import (
-        CCS,
-        MA,
-        MD,
-        SMR,
-        VINC,
-        DisplacementPCA,
-        RandomProbe,
-        SupervisedProbe,
-    )
-    from probebook.probes.loss_probe import LossProbe
-    from probebook.probes.metrics import sign_free_accuracy
-    from probebook.probes.steering_vector import steering_vector
-    from probebook.steering.hooks import steer
-    from probebook.store.saved_probes import load_probe, save_probe
-    from probebook_app.loading import load_cells
+    from probebook.evaluation.arrays import compare as compare
+    from probebook.evaluation.arrays import load_activations as load_activations
+    from probebook.evaluation.cells import Cell as Cell
+    from probebook.evaluation.experiments import compare_cells as compare_cells
+    from probebook.evaluation.experiments import mean_over_cells as mean_over_cells
+    from probebook.extraction.states import extract as extract
+    from probebook.gpp.estimator import GPP as GPP
+    from probebook.probes.baselines import MassMean as MassMean
+    from probebook.probes.clusters import ClusterNormalisation as ClusterNormalisation
+    from probebook.probes.displacements import Displacements as Displacements
+    from probebook.probes.estimators import CCS as CCS
+    from probebook.probes.estimators import MA as MA
+    from probebook.probes.estimators import MD as MD
+    from probebook.probes.estimators import SMR as SMR
+    from probebook.probes.estimators import VINC as VINC
+    from probebook.probes.estimators import DisplacementPCA as DisplacementPCA
+    from probebook.probes.estimators import RandomProbe as RandomProbe
+    from probebook.probes.estimators import SupervisedProbe as SupervisedProbe
+    from probebook.probes.loss_probe import LossProbe as LossProbe
+    from probebook.probes.metrics import sign_free_accuracy as sign_free_accuracy
+    from probebook.probes.steering_vector import steering_vector as steering_vector
+    from probebook.steering.hooks import steer as steer
+    from probebook.store.saved_probes import load_probe as load_probe
+    from probebook.store.saved_probes import save_probe as save_probe
+    from probebook_app.loading import load_cells as load_cells
 
-__all__ = [
-    "CCS",
-    "GPP",
-    "MA",
-    "MD",
-    "SMR",
-    "VINC",
-    "Cell",
-    "ClusterNormalisation",
-    "DisplacementPCA",
-    "Displacements",
-    "LossProbe",
-    "MassMean",
-    "ProbebookError",
-    "RandomProbe",
-    "SupervisedProbe",
-    "compare",
-    "compare_cells",
-    "extract",
-    "load_activations",
-    "load_cells",
-    "load_probe",
-    "mean_over_cells",
-    "save_probe",
-    "sign_free_accuracy",
-    "steer",
-    "steering_vector",
-]
-
-_MODULES = {
-    "CCS": "probes.estimators",
-    "MA": "probes.estimators",
-    "MD": "probes.estimators",
-    "SMR": "probes.estimators",
-    "VINC": "probes.estimators",
-    "DisplacementPCA": "probes.estimators",
-    "RandomProbe": "probes.estimators",
-    "SupervisedProbe": "probes.estimators",
-    "ClusterNormalisation": "probes.clusters",
-    "load_activations": "evaluation.arrays",
-    "load_probe": "store.saved_probes",
-    "save_probe": "store.saved_probes",
-    "compare": "evaluation.arrays",
-    "Cell": "evaluation.cells",
-    "compare_cells": "evaluation.experiments",
-    "mean_over_cells": "evaluation.experiments",
-    "LossProbe": "probes.loss_probe",
-    "Displacements": "probes.displacements",
-    "MassMean": "probes.baselines",
-    "steering_vector": "probes.steering_vector",
-    "GPP": "gpp.estimator",
-    "ProbebookError": "errors",
-    "extract": "extraction.states",
-    "sign_free_accuracy": "probes.metrics",
-    "steer": "steering.hooks",
+_PROBES = ("CCS", "MA", "MD", "SMR", "VINC", "DisplacementPCA", "RandomProbe", "SupervisedProbe")
+_NAMES_IN = {
+    "probebook.errors": ["ProbebookError"],
+    "probebook.evaluation.arrays": ["compare", "load_activations"],
+    "probebook.evaluation.cells": ["Cell"],
+    "probebook.evaluation.experiments": ["compare_cells", "mean_over_cells"],
+    "probebook.extraction.states": ["extract"],
+    "probebook.gpp.estimator": ["GPP"],
+    "probebook.probes.baselines": ["MassMean"],
+    "probebook.probes.clusters": ["ClusterNormalisation"],
+    "probebook.probes.displacements": ["Displacements"],
+    "probebook.probes.estimators": _PROBES,
+    "probebook.probes.loss_probe": ["LossProbe"],
+    "probebook.probes.metrics": ["sign_free_accuracy"],
+    "probebook.probes.steering_vector": ["steering_vector"],
+    "probebook.steering.hooks": ["steer"],
+    "probebook.store.saved_probes": ["load_probe", "save_probe"],
+    "probebook_app.loading": ["load_cells"],  # It starts from the names of data sets.
 }
+__all__ = sorted(name for names in _NAMES_IN.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "load_cells":  # It starts from the names of data sets, so the application has it.
-        return importlib.import_module("probebook_app.loading").load_cells
     if name == "intervals":
         return importlib.import_module("probebook.evaluation.intervals")
-    if name not in _MODULES:
-        raise AttributeError(f"module 'probebook' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"probebook.{_MODULES[name]}"), name)
+    for module, names in _NAMES_IN.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'probebook' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

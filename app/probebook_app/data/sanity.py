@@ -6,8 +6,6 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import intervals
 from probebook_app.data.benchmarks import BENCHMARKS
@@ -62,7 +60,7 @@ def note_word_counts(sample: Sample) -> None:
     rows = score["test_rows"]
     counts = Counter(pair.label for pair in itertools.compress(sample.pairs, ~sample.train))
     chance = max(counts[0], counts[1]) / (counts[0] + counts[1])
-    accuracy = intervals.share(np.arange(rows) < round(score["accuracy"] * rows))
+    accuracy = intervals.wilson(score["accuracy"], rows)
     if accuracy.low > chance:
         meaning = "A probe that does no better may be reading only the wording."
     elif accuracy.high < 1 - chance and not sample.source.group:

@@ -17,9 +17,7 @@ from probebook.errors import ProbebookError, first_line, notify
 from probebook.evaluation.cells import (
     Cell,
     Mask,
-    check_layer,
     check_same_model,
-    check_seed,
     state_keys,
 )
 from probebook.evaluation.comparison import Methods, Result, train_and_score
@@ -28,7 +26,7 @@ from probebook.probes.baselines import BASELINES, as_states
 from probebook.probes.inputs import Floats, Labels, as_answer_order, as_labels
 from probebook.probes.protocol import Protocol, listed_methods
 from probebook.splits import UNLABELLED, join_groups, split_groups, split_rows
-from probebook.store.activations import Activations
+from probebook.store.activations import Activations, check_layer
 
 _NPZ_ARRAYS = ("X", "y", "train", "answer_order", "groups")
 # The names under which users are likely to have saved these. Left unread, they change the result.
@@ -105,7 +103,6 @@ def compare(
     """
     if not isinstance(methods or {}, Mapping):
         raise ProbebookError('methods must map names to estimators, as in {"Mine": mine}.')
-    check_seed(seed)
     cell = _cell_from_arrays("X", "X", X, y, train, answer_order, groups)
     cell = cell.normalised_by("side" if answer_order is None else "answer")
     results = compare_all([cell], Protocol(epochs, seed), methods or {}, baselines=baselines)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from probebook.errors import ProbebookError
 from probebook.probes.baselines import contrasts
 from probebook.probes.estimators import PairProbe
-from probebook.probes.inputs import Floats, Labels, check_both_labels, check_choice
+from probebook.probes.inputs import Floats, Labels, check_both_labels, check_choice, check_seed
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.recorded import TITLES
 from probebook.splits import UNLABELLED
@@ -97,7 +97,6 @@ class Cell:
         cls, activations: Activations, part: str | None = None, layer: int = -1
     ) -> "Cell":
         """Make a cell of one layer of one part of an activation file."""
-        check_layer(layer)
         part = part or activations.default_part
         return cls(
             model=activations.provenance["model"],
@@ -353,21 +352,6 @@ def _read_only(value: Any) -> Any:
 def _check_mask(name: str, mask: Any, rows: int) -> None:
     if not isinstance(mask, np.ndarray) or mask.dtype != bool or mask.shape != (rows,):
         raise ProbebookError(f"A cell's {name} must be a boolean array of the shape ({rows},).")
-
-
-def check_layer(layer: Any) -> None:
-    """Refuse anything but the number of one layer."""
-    if not isinstance(layer, Integral):
-        raise ProbebookError(
-            f"One layer is read at a time, so layer must be a whole number, not {layer!r}. "
-            "The last is -1."
-        )
-
-
-def check_seed(seed: Any) -> None:
-    """Refuse anything but a seed that NumPy takes, and that gives the same result each time."""
-    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
-        raise ProbebookError(f"seed must be from 0 to {2**32 - 1}, not {seed!r}.")
 
 
 def check_same_model(cells: Sequence[Cell], names: Sequence[object] | None = None) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 from probebook.errors import ProbebookError, notify
 from probebook.evaluation import intervals
 from probebook.evaluation.arrays import checked_labels
-from probebook.evaluation.cells import Cell, check_seed
+from probebook.evaluation.cells import Cell
 from probebook.evaluation.comparison import Methods, Result, train_and_score
 from probebook.evaluation.intervals import Estimate
 from probebook.parallel import using_scheduler
@@ -68,11 +68,9 @@ def compare_cells(
         `lambda`, `training rows`, and the `cell`'s title. What does not apply is NaN.
     """
     seeds = list(seed) if isinstance(seed, Iterable) else [seed]
-    for one in seeds:
-        check_seed(one)
+    protocols = [Protocol(epochs, one, lambda_scale, smr_mean, md_solver) for one in seeds]
     if not seeds or len(set(seeds)) < len(seeds):
         raise ProbebookError(f"seed must hold one or more different seeds, not {seeds}.")
-    protocols = [Protocol(epochs, int(one), lambda_scale, smr_mean, md_solver) for one in seeds]
     checked_cells = _checked_cells(cells)
     chosen = _checked_methods(methods, checked_cells)
     for_each_cell = [chosen] * len(checked_cells)

@@ -6,8 +6,11 @@ its *parts*, "encoder" and "decoder", name them. Any other language model has on
 
 import inspect
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
+import torch
 import transformers
 from torch import nn
 from transformers.models.auto import modeling_auto
@@ -135,6 +138,21 @@ def blocks_of(network: Any, kind: Kind, part: str, depth: int) -> list[nn.Module
         if isinstance(module, nn.ModuleList) and len(module) == depth:
             return list(module)
     return []
+
+
+def input_device(network: Any) -> torch.device:
+    """Return where inputs go. Offloaded weights are on no device, and accelerate moves inputs."""
+    return torch.device("cpu") if network.device.type == "meta" else network.device
+
+
+@contextmanager
+def without_dropout(network: nn.Module) -> Iterator[None]:
+    """Put a network in evaluation mode, and afterwards give each module back its own mode."""
+    with ExitStack() as restore:
+        for module in network.modules():
+            restore.callback(setattr, module, "training", module.training)
+            module.training = False
+        yield
 
 
 def forward_arguments(module: Any) -> dict[str, bool]:

@@ -14,11 +14,13 @@ from torch import Tensor
 from tqdm import tqdm
 
 from probebook.errors import ProbebookError
+from probebook.extraction import architecture
 from probebook.extraction.architecture import forward_arguments, takes_images_alone, tower_path
 from probebook.extraction.batching import Batcher, Outputs, in_groups, release_memory
 from probebook.extraction.checkpoint import Checkpoint
 from probebook.extraction.image_files import open_image
 from probebook.extraction.model import unwrap
+from probebook.probes.inputs import is_whole_number
 
 # How many tokens an image counts as, in a batch's budget.
 _TOKENS_PER_IMAGE = 256
@@ -35,8 +37,7 @@ def extract_images(
     or a loaded network, with its `processor`.
     """
     for number in layer if isinstance(layer, list) else [layer]:
-        is_whole = isinstance(number, int | np.integer) and not isinstance(number, bool)
-        if layer != "all" and not is_whole:
+        if layer != "all" and not is_whole_number(number):
             raise ProbebookError(f"Layer {number!r} is out of range: give a whole number or 'all'.")
     if isinstance(model, str | os.PathLike):
         checkpoint = Checkpoint(os.fspath(model), **options)
@@ -49,9 +50,7 @@ def extract_images(
         model = unwrap(model)
         if takes_images_alone(model.base_model):  # Leave out a classifier's head.
             model = model.base_model
-        name = type(model).__name__
-        # Offloaded weights are on no device, and accelerate moves the inputs to where they run.
-        device = torch.device("cpu") if model.device.type == "meta" else model.device
+        name, device = type(model).__name__, architecture.input_device(model)
         tower = _vision_tower(model, name)
         if not callable(processor):
             raise ProbebookError(
@@ -122,7 +121,7 @@ def _run(
 @contextmanager
 def _reading(network: Any) -> Iterator[None]:
     """Turn off dropout, masking and TF32 for one job, and then put each back as it was."""
-    settings: list[tuple[Any, str, Any]] = [(part, "training", False) for part in network.modules()]
+    settings: list[tuple[Any, str, Any]] = []
     if hasattr(network.config, "mask_ratio"):  # A masked autoencoder hides patches at random.
         settings.append((network.config, "mask_ratio", 0.0))
     # By default CUDA rounds the inputs of a float32 convolution to TF32, which has three digits.
@@ -130,7 +129,7 @@ def _reading(network: Any) -> Iterator[None]:
         settings.append((torch.backends.cudnn.conv, "fp32_precision", "ieee"))
     else:
         settings.append((torch.backends.cudnn, "allow_tf32", False))
-    with ExitStack() as restore:
+    with architecture.without_dropout(network), ExitStack() as restore:
         for owner, name, value in settings:
             restore.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)

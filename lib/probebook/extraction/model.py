@@ -14,7 +14,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import transformers
 
@@ -23,6 +22,7 @@ from probebook.extraction import architecture
 from probebook.extraction.batching import Batcher, release_memory
 from probebook.extraction.chats import check_chat, is_text_part, split_reply, text_of, with_mark
 from probebook.extraction.checkpoint import Checkpoint, refuse_prompt_adapter
+from probebook.probes.inputs import is_whole_number
 
 # The date that a chat template is always told. Llama 3's templates fall back on this one.
 CHAT_DATE = datetime(2024, 7, 26)
@@ -223,8 +223,7 @@ class Model(Checkpoint):
             )
         if layer == "all":
             return list(range(count))
-        is_number = isinstance(layer, int | np.integer) and not isinstance(layer, bool)
-        if not is_number or not -count <= int(layer) < count:
+        if not is_whole_number(layer) or not -count <= int(layer) < count:
             raise ProbebookError(
                 f"Layer {layer!r} is out of range: the {part} of {self.name} has layers 0 (the "
                 f"embeddings) to {count - 1}. Negative numbers count from the end; 'all' takes all."
@@ -477,24 +476,16 @@ class LoadedModel(Model):
             self.network, generation_config.to_dict() if generation_config else {}
         )
         self.dtype = str(self.network.dtype).removeprefix("torch.")
-        # Offloaded weights are on no device, and accelerate moves the inputs to where they run.
-        is_offloaded = self.network.device.type == "meta"
-        self.device = torch.device("cpu") if is_offloaded else self.network.device
+        self.device = architecture.input_device(self.network)
         self.chat_template = self.legacy = False
         self.causal = None
         self.shortcuts = {}
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Turn dropout off for one job, and afterwards give each module back its own mode."""
-        modes = {module: module.training for module in self.network.modules()}
-        try:
-            for module in modes:
-                module.training = False
+        """Turn dropout off for one job, and keep the weights."""
+        with architecture.without_dropout(self.network):
             yield
-        finally:
-            for module, training in modes.items():
-                module.training = training
 
 
 def unwrap(network: Any) -> Any:

@@ -6,6 +6,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from probebook.probes.baselines import contrasts
 from probebook.probes.inputs import Floats, as_pairs, check_both_labels
 from probebook.probes.normalisation import Normalisation
 
@@ -27,7 +28,7 @@ class Displacements(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Floats:
         """Return one row for each pair."""
         check_is_fitted(self)
-        return self.normalisation_.displacements(as_pairs(X)).mean(1)
+        return contrasts(self.normalisation_(as_pairs(X))).mean(1)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

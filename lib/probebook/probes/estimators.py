@@ -64,6 +64,7 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         bias_: The b of `outputs`; 0 for a probe that has none.
     """
 
+    _normalisation: Normalisation
     _answer_means: AnswerMeans | None = None
     _file_means: FileMeans | None = None  # Only `probebook fit` sets them.
 
@@ -84,8 +85,12 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         options = {name: settings[name] for name in _TRAINER_OPTIONS if name in settings}
         trainer = Trainer(centred, **options)
         best = self._train(trainer, labels).best()
-        self.set_trained(trainer.normalisation, best)
-        self._answer_means = answer_means
+        self._forget()
+        self._normalisation, self._answer_means = trainer.normalisation, answer_means
+        self.norm_ = float(np.linalg.norm(best.weights))
+        self.bias_ = float(best.bias[0])
+        self.direction_: Floats = best.directions[0]
+        self.classes_ = np.array([0, 1])
         if labels is not None:
             self._choose_sign(pairs, labels, answer_order)
         return self
@@ -97,16 +102,6 @@ class PairProbe(ClassifierMixin, BaseEstimator):
     def _train_at(self, trainer: Trainer, lams: Sequence[float]) -> Probes:
         """Train one probe for each λ, in one batch. Only a method with a search for λ needs it."""
         raise NotImplementedError
-
-    def set_trained(self, normalisation: Normalisation, trained: Probes) -> Self:
-        """Set the fitted attributes from a batch of one probe that a `Trainer` has trained."""
-        self._forget()
-        self._normalisation = normalisation
-        self.norm_ = float(np.linalg.norm(trained.weights))
-        self.bias_ = float(trained.bias[0])
-        self.direction_: Floats = trained.directions[0]
-        self.classes_ = np.array([0, 1])
-        return self
 
     def needs_labels(self) -> bool:
         """Tell whether training needs labels. Otherwise they only decide the probe's sign."""

@@ -93,10 +93,21 @@ def as_answer_order(order: Any, count: int) -> Labels:
     return answers.astype(np.int64)
 
 
+def is_whole_number(value: Any) -> bool:
+    """Tell whether a value is an integer of Python's or NumPy's. True and False are not."""
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
 def check_count(name: str, value: Any) -> None:
     """Refuse a setting that is not a whole number of at least 1."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+    if not is_whole_number(value) or value < 1:
         raise ProbebookError(f"{name} must be a whole number, at least 1, not {value!r}.")
+
+
+def check_seed(seed: Any) -> None:
+    """Refuse anything but a seed that NumPy takes, and that gives the same result each time."""
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise ProbebookError(f"seed must be from 0 to {2**32 - 1}, not {seed!r}.")
 
 
 def check_positive(name: str, value: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from probebook.errors import ProbebookError
-from probebook.probes.inputs import Floats, Labels, as_labels
+from probebook.probes.inputs import Floats, as_labels
 
 
 def sign_free_accuracy(y_true: Any, y_pred: Any) -> float:
@@ -23,18 +23,6 @@ def sign_free_accuracy(y_true: Any, y_pred: Any) -> float:
 def sign_free(accuracy: Any) -> Any:
     """Return max(a, 1 − a) for an accuracy a, or for an array of them."""
     return np.maximum(accuracy, 1 - accuracy)
-
-
-def share_correct(directions: Floats, displacements: Floats, y: Labels) -> Floats:
-    """Return the share of each pair's templates that each direction answers correctly.
-
-    `directions` is `(k, d)`, `displacements` is `(n, templates, d)`, and the result is
-    `(k, labelled pairs)`. A pair with a negative label is unlabelled, and is left out.
-    """
-    labelled = y >= 0
-    chooses_positive = displacements[labelled] @ directions.T > 0
-    correct = chooses_positive == y[labelled, None, None]
-    return correct.mean(1).T
 
 
 def cosines(directions: Floats, references: Floats) -> Floats:

@@ -65,11 +65,6 @@ class Normalisation:
         normalised *= self.gain
         return normalised
 
-    def displacements(self, pairs: Floats) -> Floats:
-        """Return u = φ⁺ − φ⁻, as `(n, templates, d)`."""
-        normalised = self(pairs)
-        return normalised[:, :, 1] - normalised[:, :, 0]
-
 
 @dataclass(frozen=True)
 class AnswerMeans:

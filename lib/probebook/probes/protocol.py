@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from sklearn.base import clone
 
-from probebook.errors import ProbebookError
 from probebook.probes import losses
 from probebook.probes.estimators import (
     CCS,
@@ -27,7 +26,7 @@ from probebook.probes.estimators import (
     RandomProbe,
     SupervisedProbe,
 )
-from probebook.probes.inputs import Floats, Labels, check_choice, check_count
+from probebook.probes.inputs import Floats, Labels, check_choice, check_count, check_seed
 from probebook.probes.metrics import cosines
 from probebook.probes.search import (
     ACCURACY_INTERVAL,
@@ -124,8 +123,8 @@ class Protocol:
 
     def __post_init__(self) -> None:
         check_count("epochs", self.epochs)
-        if not 0 <= self.seed < 2**32:
-            raise ProbebookError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}.")
+        check_seed(self.seed)
+        object.__setattr__(self, "seed", int(self.seed))  # NumPy's would be another cache key.
         check_choice("lambda_scale", self.lambda_scale, ("authors", "text"))
         check_choice("smr_mean", self.smr_mean, get_args(losses.SmrMean))
         check_choice("md_solver", self.md_solver, ("exact", "gradient"))

@@ -19,7 +19,7 @@ from probebook.errors import ProbebookError
 from probebook.hardware import choose_device
 from probebook.probes.exact import ExactMD
 from probebook.probes.inputs import Floats, Labels, check_count, check_positive
-from probebook.probes.metrics import share_correct, sign_free
+from probebook.probes.metrics import sign_free
 from probebook.probes.normalisation import Normalisation
 
 # From one or more tensors `(k, pairs)`, for k probes, to one loss for each probe, `(k,)`.
@@ -76,7 +76,6 @@ class Trainer:
         learning_rate: float = 0.01,
         random_state: Any = None,
         device: str | None = None,
-        normalisation: Normalisation | None = None,
     ) -> None:
         self._device = choose_device(device, mps=False)
         check_count("epochs", epochs)
@@ -86,7 +85,7 @@ class Trainer:
         self._rng = check_random_state(random_state)
 
         self.templates = pairs.shape[1]
-        self.normalisation = normalisation or Normalisation.of(pairs)
+        self.normalisation = Normalisation.of(pairs)
         self._feature_varies = self.normalisation.gain.any(axis=(0, 1))
         halves = self.normalisation(pairs).reshape(-1, *pairs.shape[2:])
         if not self._feature_varies.all():
@@ -147,8 +146,10 @@ class Trainer:
 
     def accuracy(self, directions: Floats, y: Labels) -> Floats:
         """Return each direction's max(a, 1 − a), for its accuracy a on the labelled pairs."""
-        u = self.u.reshape(len(y), self.templates, -1)
-        return sign_free(share_correct(directions[:, self._feature_varies], u, y).mean(1))
+        labelled = y >= 0
+        u = self.u.reshape(len(y), self.templates, -1)[labelled]
+        chooses_positive = u @ directions[:, self._feature_varies].T > 0
+        return sign_free((chooses_positive == y[labelled, None, None]).mean((0, 1)))
 
     @torch.inference_mode(False)  # Autograd refuses a tensor that was made in inference mode.
     def tensor(self, values: Any) -> Tensor:

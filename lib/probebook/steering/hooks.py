@@ -5,7 +5,6 @@ place to hook is found by watching one forward pass: a layer's site is the modul
 takes, the very values that `extract` reads.
 """
 
-import numbers
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,7 +21,7 @@ from transformers import PreTrainedModel
 from probebook.errors import ProbebookError, notify
 from probebook.extraction import architecture
 from probebook.extraction.batching import one_text_at_a_time
-from probebook.probes.inputs import as_numbers
+from probebook.probes.inputs import as_numbers, is_whole_number
 from probebook.steering.positions import Positions
 
 # A function from a layer's states, `(texts, tokens, d)`, to the states that replace them.
@@ -183,7 +182,7 @@ def find_sites(network: Any, layers: Iterable[int], part: str | None = None) -> 
 
     count = len(parts[part])
     wanted = list(layers) if isinstance(layers, Iterable) else []
-    if not wanted or not all(_is_whole_number(k) and -count <= k < count for k in wanted):
+    if not wanted or not all(is_whole_number(k) and -count <= k < count for k in wanted):
         raise ProbebookError(
             f"layers must be a list of numbers from 0 (the embeddings) to {count - 1}, not "
             f"{layers!r}. Negative numbers count from the end."
@@ -201,10 +200,6 @@ def find_sites(network: Any, layers: Iterable[int], part: str | None = None) -> 
             )
         sites.append(site)
     return sites
-
-
-def _is_whole_number(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
 def _watch(network: Any) -> dict[str, list[Site | None]]:
@@ -227,9 +222,8 @@ def _watch(network: Any) -> dict[str, list[Site | None]]:
         note(name, output, is_input=False)
 
     with ExitStack() as undo, torch.no_grad(), torch.compiler.set_stance("force_eager"):
+        undo.enter_context(architecture.without_dropout(network))
         for name, module in network.named_modules():
-            undo.callback(setattr, module, "training", module.training)
-            module.training = False
             undo.enter_context(module.register_forward_pre_hook(partial(note_input, name)))
             if not isinstance(module, nn.Embedding):  # `inputs_embeds` would go round it.
                 undo.enter_context(module.register_forward_hook(partial(note_output, name)))
@@ -248,9 +242,7 @@ def _watch(network: Any) -> dict[str, list[Site | None]]:
 def _all_states(network: Any) -> dict[str, list[Tensor]]:
     """Give each part's layers on a few tokens. The last is the one after the final norm."""
     kind = architecture.kind_of(network.config)
-    # Offloaded weights are on no device, and accelerate moves the inputs to where they run.
-    device = "cpu" if network.device.type == "meta" else network.device
-    ids = torch.tensor([[5, 7, 4, 6, 8]], device=device)
+    ids = torch.tensor([[5, 7, 4, 6, 8]], device=architecture.input_device(network))
     options = {"output_hidden_states": True, "return_dict": True}
     output = architecture.text_stack(network, kind)(input_ids=ids, **options)
     layers = [*output.hidden_states[:-1], output.get("last_hidden_state", output.hidden_states[-1])]

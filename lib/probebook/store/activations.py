@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probebook.errors import ProbebookError
+from probebook.probes.inputs import is_whole_number
 from probebook.store.tensorfile import ACTIVATIONS
 
 # Raise this whenever a change to the extractor changes what it computes.
@@ -158,18 +159,23 @@ class Activations:
         )
 
 
+def check_layer(layer: Any) -> None:
+    """Refuse anything but the number of one layer."""
+    if not is_whole_number(layer):
+        raise ProbebookError(
+            f"One layer is read at a time, so layer must be a whole number, not {layer!r}. "
+            "The last is -1."
+        )
+
+
 def _layer_index(
     layers: Mapping[str, list[int]], provenance: Mapping[str, Any], part: str, layer: int
 ) -> int:
     """Find a layer among those that a file holds of this part."""
     if part not in layers:
         raise ProbebookError(f"There are no {part} states, only {list(layers)}.")
+    check_layer(layer)
     stored = layers[part]
-    if isinstance(layer, bool) or not isinstance(layer, int | np.integer):
-        raise ProbebookError(
-            f"One layer is read at a time, so the layer must be a whole number, not {layer!r}. "
-            f"The {part} has {stored}."
-        )
     if layer == -1:
         return len(stored) - 1
     last = provenance.get("depths", {}).get(part, stored[-1])
