@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 import probebook as pb
-from probebook.extraction.model import Model
 from probebook.settings import DEVICE
+from probebook_app.extracting.job_model import JobModel
 from probebook_app.steering.interventions import Push
 from probebook_app.steering.true_false import Question, TrueFalseTask
 
@@ -157,7 +157,7 @@ def test_steering_of_generate(check, tiny, tokens):
     folder = tiny("llama")
 
     def job():
-        network = Model(folder).network
+        network = JobModel(folder).network
         ids = torch.tensor([[1, 4, 6]], device=network.device)
         with pb.steer(network, torch.tensor(VECTOR, device=network.device), [1], tokens=tokens):
             return network.generate(ids, max_new_tokens=3).cpu().numpy()
@@ -171,7 +171,7 @@ def test_true_false_answers(check, tiny):
     pushes = [Push(VECTOR), Push(VECTOR, ablate=True)]
 
     def job():
-        task = TrueFalseTask(Model(folder), question, [1], 2)
+        task = TrueFalseTask(JobModel(folder), question, [1], 2)
         # The public call would hide a failure of the shared prefix, by falling back.
         return [task._by_shared_prefix(TEXTS[0], pushes), task.by_whole_passes(TEXTS[0], pushes)]
 
@@ -179,7 +179,7 @@ def test_true_false_answers(check, tiny):
 
 
 def test_true_false_answers_with_the_head_on_another_device(tiny):
-    model = Model(tiny("llama"), device="cpu")
+    model = JobModel(tiny("llama"), device="cpu")
     task = TrueFalseTask(model, Question(" is it", ("no", "yes"), []), [1], 2)
     expected = task.by_whole_passes(TEXTS[0], [Push(VECTOR)])
     with StandIn():

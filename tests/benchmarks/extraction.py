@@ -17,9 +17,9 @@ import transformers
 
 import probebook as pb
 from probebook import recorded
-from probebook.extraction.model import Model
 from probebook.hardware import describe_device
 from probebook_app.data.source import open_source
+from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import extract_states
 from probebook_app.options import DataOptions
 from probebook_app.recording.texts import recorded_sample
@@ -117,7 +117,7 @@ def largest_error(found, expected):
 
 def time_pairs(name, pairs, turns):
     """Print how long each contender takes for the last layer of these pairs."""
-    model = Model(name, device="cpu")
+    model = JobModel(name, device="cpu")
     network = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
     network.config.use_cache = False
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
@@ -132,7 +132,7 @@ def time_pairs(name, pairs, turns):
     if importlib.util.find_spec("steering_vectors"):
         contenders["steering-vectors"] = partial(steering_vectors, *arguments, *BLOCKS[name])
     if has_bfloat16():
-        rounded = Model(name, device="cpu", dtype="bfloat16")
+        rounded = JobModel(name, device="cpu", dtype="bfloat16")
         contenders["ours in bfloat16"] = partial(ours, rounded, pairs)
         ours(rounded, pairs[:1])
     ours(model, pairs[:1])  # Loads the weights, and tries the shortcuts.
@@ -155,7 +155,7 @@ def time_half_depth(name, texts):
 
     Of an encoder-decoder it reads the encoder, since the decoder needs all of that.
     """
-    model = Model(name)
+    model = JobModel(name)
     part = model.parts[0]
     depth = model.depths[part]
     extract = partial(pb.extract, name, texts, part=part, device="cpu")
@@ -172,7 +172,7 @@ def time_mean_pooling(name, texts, turns):
     """Print how long the mean takes against the last token, in every layer of a loaded model."""
     network = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    part = Model(name).parts[0]
+    part = JobModel(name).parts[0]
     extract = partial(pb.extract, network, tokenizer=tokenizer, part=part, layer="all")
     extract(texts[:1])  # Brings the weights into memory.
     contenders = {pool: partial(extract, texts, pool=pool) for pool in ("last", "mean")}
@@ -205,7 +205,7 @@ def main(data_dir, count=16, turns=2):
         print("This processor is not known to have bfloat16, so that is left out.")
     sample = recorded_sample(recorded.find(recorded.T5, "boolq"), data_dir).pairs
     for name in recorded.GRID_MODELS:
-        tokenize = Model(name).tokenize
+        tokenize = JobModel(name).tokenize
         time_pairs(name, of_middle_length(sample, count, tokenize), turns)
         pairs = of_middle_length(sample, 4 * count, tokenize)
         texts = [pair.texts[0][0] for pair in pairs]

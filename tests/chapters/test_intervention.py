@@ -8,9 +8,9 @@ import pytest
 from tests.chapters.marks import Marks
 
 import probebook as pb
-from probebook.extraction.model import Model
 from probebook.probes.baselines import Logistic
 from probebook.recorded import truth
+from probebook_app.extracting.job_model import JobModel
 from probebook_app.steering.interventions import Push
 from probebook_app.steering.true_false import Question, TrueFalseTask
 
@@ -25,7 +25,7 @@ def recorded_run(chapter):
 
 @pytest.mark.parametrize("name", ["llama", "gpt2"])
 def test_the_push_on_view_is_the_one_that_is_recorded(recorded_run, tiny, name):
-    model = Model(str(tiny(name)))
+    model = JobModel(str(tiny(name)))
     question = Question(" is it good", ("no", "yes"), [("the cat sat", 1), ("a tree ran", 0)])
     statement, vector = "the bird flew on a mat", np.random.default_rng(0).normal(size=16)
     pushes = [0 * vector, vector, -vector]

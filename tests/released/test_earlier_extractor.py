@@ -13,9 +13,9 @@ import torch
 import transformers
 
 import probebook as pb
-from probebook.extraction.location import Location
 from probebook.store.activations import Activations
 from probebook.store.tensorfile import PROBE
+from probebook_app.extracting.revisions import HashedLocation
 
 STORED = Path(__file__).with_name("75af7e7") / "stored"
 NO_YES = ["--template", "{statement} is it", "--answers", "no", "yes"]
@@ -68,7 +68,7 @@ def test_position_0_is_averaged_only_for_an_earlier_probe(margins):
     states = plain(model, "the cat sat")
     assert len(states) == 3
 
-    recorded = header["about"] | {"revision": Location.find(model, None).revision}
+    recorded = header["about"] | {"revision": HashedLocation.find(model, None).revision}
     for about in (recorded, {"layer": 1, "pool": "mean"}):
         replace(PROBE, version=4).write(Path("old"), header | {"about": about}, tensors)
         probe = pb.load_probe("old")
@@ -108,7 +108,9 @@ def test_an_earlier_probe_keeps_its_limit_of_512_tokens(margins):
     tokenizer = transformers.AutoTokenizer.from_pretrained("model", model_max_length=1000)
     tokenizer.save_pretrained("model")
     probe = pb.load_probe("statements-last.probe.safetensors")
-    pb.save_probe(probe, "old", probe.about_ | {"revision": Location.find("model", None).revision})
+    pb.save_probe(
+        probe, "old", probe.about_ | {"revision": HashedLocation.find("model", None).revision}
+    )
     Path("a.csv").write_text(f"statement\nthe cat\n{'cat ' * 600}\n")
     assert [margin is None for margin in margins("old", "a.csv")] == [False, True]
     assert None not in margins("old", "a.csv", "--max-tokens", 1000)
@@ -140,14 +142,14 @@ def test_only_the_files_that_are_loaded_make_a_models_version(run):
     for file in sorted(Path("model").iterdir()):
         total.update(file.name.encode() + hashlib.sha256(file.read_bytes()).digest())
     stored = Activations.load(Path("statements-last.safetensors"))
-    assert Location.find("model", None).revision == stored.provenance["revision"]
+    assert HashedLocation.find("model", None).revision == stored.provenance["revision"]
     replace(stored, provenance=stored.provenance | {"revision": total.hexdigest()}).save(
         Path("old")
     )
 
     for name in ("eval_results.json", "notes.txt", "train.py", "best_model.bin"):
         Path("model", name).write_text("{}")
-    assert Location.find("model", None).revision == stored.provenance["revision"]
+    assert HashedLocation.find("model", None).revision == stored.provenance["revision"]
     assert audit("statements-last.safetensors") == audit("old") == 0
     Path("model/chat_template.jinja").write_text("{{ messages }}")
     assert audit("statements-last.safetensors") == audit("old") != 0

@@ -18,8 +18,8 @@ from probebook_app.options import ExtractionOptions, flag, given_options
 if TYPE_CHECKING:
     import pandas as pd
 
-    from probebook.extraction.model import Model
     from probebook_app.data.source import Source
+    from probebook_app.extracting.job_model import JobModel
 
 # How many layers `steer` pushes at, unless --layers names them.
 STEERED_LAYERS = 5
@@ -304,17 +304,17 @@ def _open_rows(data: str, about: dict[str, Any], options: ExtractionOptions) -> 
 
 def _open_model(
     location: str | None, about: dict[str, Any], options: ExtractionOptions, source: "Source"
-) -> tuple["Model", str, int]:
+) -> tuple["JobModel", str, int]:
     """Return the probe's model, and the part and the layer that it reads, counted from 0."""
-    from probebook.extraction.model import Model
     from probebook.store.activations import is_legacy
+    from probebook_app.extracting.job_model import JobModel
     from probebook_app.extracting.jobs import model_from_provenance
 
     if _has_provenance(about):
         model = model_from_provenance(about, location, options)
     else:
         settings = options.for_model() | {"chat_template": bool(options.chat_template)}
-        model = Model(location or about["model"], legacy=is_legacy(about), **settings)
+        model = JobModel(location or about["model"], legacy=is_legacy(about), **settings)
         is_in_doubt = options.chat_template is None and source.recipe.templates and not model.legacy
         if is_in_doubt and model.tokenizer.chat_template:
             raise ProbebookError(

@@ -18,8 +18,7 @@ from numpy.typing import NDArray
 from probebook import recorded
 from probebook.errors import ProbebookError, notify
 from probebook.extraction.batching import Outputs
-from probebook.extraction.model import CHAT_DATE, Chat, Model, Reading, has_revisions
-from probebook.extraction.pairs import encoder_decoder_answers, pair_states
+from probebook.extraction.model import CHAT_DATE, Chat, Reading
 from probebook.extraction.states import Layers, pooled_states
 from probebook.extraction.text_checks import Inputs, check_chats_differ, check_tokens
 from probebook.hardware import describe_device
@@ -32,6 +31,8 @@ from probebook_app.data.rows import count_rows
 from probebook_app.data.sampling import Sample, draw
 from probebook_app.data.sanity import check_pairs, note_word_counts
 from probebook_app.data.source import BANANA, Source, open_source
+from probebook_app.extracting.job_model import JobModel, has_revisions
+from probebook_app.extracting.pair_pass import encoder_decoder_answers, pair_states
 from probebook_app.extracting.shards import run_in_shards
 from probebook_app.options import ExtractionOptions
 
@@ -101,7 +102,7 @@ def _open_all(
     options: ExtractionOptions,
     part: str | None,
     needs_layer: int,
-) -> tuple[dict[str, Source], dict[recorded.Subject, Model]]:
+) -> tuple[dict[str, Source], dict[recorded.Subject, JobModel]]:
     """Open every data set and each job's model, and report all their problems in one error."""
     problems = []
     sources = {}
@@ -115,7 +116,7 @@ def _open_all(
         except ProbebookError as error:
             problems.append(str(error))
     models = {}
-    open_model = functools.cache(functools.partial(Model, **options.for_model()))
+    open_model = functools.cache(functools.partial(JobModel, **options.for_model()))
     for job, layer in jobs.items():
         name, data = job
         # By default, only a prompt and its answers go through a chat template.
@@ -139,7 +140,7 @@ def _open_all(
 
 
 def _draw_sample(
-    data: str, source: Source, models: Sequence[Model], options: ExtractionOptions, fewest: int
+    data: str, source: Source, models: Sequence[JobModel], options: ExtractionOptions, fewest: int
 ) -> Sample:
     """Draw a sample of the pairs that fit all these models, and check that it can be used."""
     fits = LengthFilter(models, options.max_tokens)
@@ -174,7 +175,7 @@ def default_size(data: str) -> int | None:
 
 
 def extract_pairs(
-    model: Model,
+    model: JobModel,
     sample: Sample,
     *,
     max_tokens: int | None,
@@ -229,7 +230,9 @@ def extract_pairs(
     )
 
 
-def _provenance(model: Model, sample: Sample, max_tokens: int | None, pool: str) -> dict[str, Any]:
+def _provenance(
+    model: JobModel, sample: Sample, max_tokens: int | None, pool: str
+) -> dict[str, Any]:
     """Describe the model, the data and the software, so that the states can be made again."""
     device = "a Dask cluster" if os.environ.get(SCHEDULER) else describe_device(model.device)
     libraries = {name: version(name) for name in _RECORDED_LIBRARIES}
@@ -264,7 +267,7 @@ def _provenance(model: Model, sample: Sample, max_tokens: int | None, pool: str)
 
 
 def extract_states(
-    model: Model,
+    model: JobModel,
     pairs: Sequence[Pair],
     layers: Layers,
     *,
@@ -291,7 +294,7 @@ def extract_states(
 
 
 def _run_rows(
-    model: Model, pairs: Sequence[Pair], layers: Layers, pool: str, zero_shot: bool, cache: bool
+    model: JobModel, pairs: Sequence[Pair], layers: Layers, pool: str, zero_shot: bool, cache: bool
 ) -> dict[str, NDArray[np.float32]]:
     """Tokenize and run each row under each template, a shard at a time."""
     templates = len(pairs[0].texts)
@@ -320,7 +323,7 @@ def _run_rows(
 
 
 def _batch_states(
-    model: Model, rows: list[list[Reading]], layers: Layers, pool: str, zero_shot: bool
+    model: JobModel, rows: list[list[Reading]], layers: Layers, pool: str, zero_shot: bool
 ) -> Outputs:
     """Run one batch as `pb.extract` does, but a decoder's pairs with their shared prefix once."""
     texts = [half for halves in rows for half in halves]
@@ -331,7 +334,7 @@ def _batch_states(
     return {name: values.unflatten(0, (len(rows), -1)) for name, values in outputs.items()}
 
 
-def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDArray[np.float32]:
+def extract_answers(model: JobModel, pairs: Sequence[Pair], *, cache: bool) -> NDArray[np.float32]:
     """Return an encoder-decoder's log-probabilities of the two answers, `(pairs, templates, 2)`."""
     questions = []
     for pair in pairs:
@@ -353,7 +356,7 @@ def extract_answers(model: Model, pairs: Sequence[Pair], *, cache: bool) -> NDAr
 # A pair's tokens, and the checks on them
 
 
-def _tokenize(model: Model, pair: Pair, template: int, pool: str = "last") -> list[Reading]:
+def _tokenize(model: JobModel, pair: Pair, template: int, pool: str = "last") -> list[Reading]:
     """Tokenize a row's chat, or each of its statements under one template.
 
     With a chat template, a statement is a chat too. For its last token that chat stops at the
@@ -376,7 +379,7 @@ def _tokenize(model: Model, pair: Pair, template: int, pool: str = "last") -> li
         raise ProbebookError(f"Row {pair.row + 1}: {error}") from None
 
 
-def _texts_with_tokens(model: Model, pairs: Sequence[Pair]) -> Inputs:
+def _texts_with_tokens(model: JobModel, pairs: Sequence[Pair]) -> Inputs:
     """Yield the row, the text or chat, and the token ids of every statement of the pairs."""
     for pair in pairs:
         for template, texts in enumerate(pair.texts):
@@ -410,7 +413,7 @@ class LengthFilter:
     Call it with a pair. It remembers what it refused, so that `advice` can say what to do.
     """
 
-    def __init__(self, models: Sequence[Model], max_tokens: int | None) -> None:
+    def __init__(self, models: Sequence[JobModel], max_tokens: int | None) -> None:
         self._models = models
         self._max_tokens = max_tokens
         # The lengths of the pairs that only `max_tokens` kept out.
@@ -444,7 +447,7 @@ class LengthFilter:
         )
 
 
-def check_read_position(model: Model, source: Source, example: Pair) -> None:
+def check_read_position(model: JobModel, source: Source, example: Pair) -> None:
     """Check that the model will read the pairs as the user means.
 
     `--read-at letter` is refused unless the answer's letter is the text's last token. If the split
@@ -471,7 +474,7 @@ def check_read_position(model: Model, source: Source, example: Pair) -> None:
 
 def model_from_provenance(
     provenance: dict[str, Any], location: str | None, options: ExtractionOptions
-) -> Model:
+) -> JobModel:
     """Open the very model that made a file. A local one needs its folder as `location`."""
     name = provenance["model"]
     was_folder = len(provenance["revision"]) == 64  # A SHA-256, where a commit has 40 digits.
@@ -481,7 +484,9 @@ def model_from_provenance(
     settings = {"chat_template": False} | {
         key: provenance[key] for key in keys if key in provenance
     }
-    model = Model(location or name, legacy=is_legacy(provenance), **options.for_model() | settings)
+    model = JobModel(
+        location or name, legacy=is_legacy(provenance), **options.for_model() | settings
+    )
     if not has_revisions(model, provenance):
         if model.files.is_at(provenance["revision"]):
             cause = f"its base model, {model.base.path}, has other files"

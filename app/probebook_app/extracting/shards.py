@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from probebook import extraction
 from probebook.disk import cache_folder, digest, source_digest, writing
 from probebook.extraction.batching import Outputs, longest_first, progress_bar
-from probebook.extraction.model import Model
 from probebook.parallel import run_tasks
 from probebook.store.activations import EXTRACTOR_VERSION
 from probebook.store.tensorfile import Tensors, read_cached, write_cached
+from probebook_app.extracting.job_model import JobModel
 
 SHARD_SIZE = 48
 
@@ -30,11 +30,11 @@ SHARD_SIZE = 48
 _SOURCES = (__file__, extraction.__file__)
 _SOURCE_DIGEST = digest([source_digest(Path(file).parent) for file in _SOURCES])
 
-ModelForward = Callable[[Model, list[Any]], Outputs]
+ModelForward = Callable[[JobModel, list[Any]], Outputs]
 
 
 def run_in_shards(
-    model: Model,
+    model: JobModel,
     forward: ModelForward,
     tokens_of: Callable[[int], Any],
     lengths: Sequence[int],
@@ -94,7 +94,7 @@ def run_in_shards(
 
 
 def _compute_shard(
-    model: Model, forward: ModelForward, inputs: list[Any], lengths: list[int]
+    model: JobModel, forward: ModelForward, inputs: list[Any], lengths: list[int]
 ) -> tuple[Tensors, str]:
     """Run one shard in batches, and return its outputs with a digest of what computed them."""
     with model.lock:
@@ -102,7 +102,7 @@ def _compute_shard(
     return {name: values.numpy() for name, values in outputs.items()}, _software_digest(model)
 
 
-def _software_digest(model: Model) -> str:
+def _software_digest(model: JobModel) -> str:
     """Return a digest of the extractor's source, the libraries and the kind of device, here."""
     libraries = [torch.__version__, transformers.__version__]
     if model.has_adapter:

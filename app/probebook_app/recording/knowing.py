@@ -22,13 +22,13 @@ from tqdm import tqdm
 from probebook import recorded
 from probebook.disk import digest, file_digest
 from probebook.errors import ProbebookError
-from probebook.extraction.model import Model
 from probebook.extraction.states import extract
 from probebook.hardware import describe_device
 from probebook.probes.inputs import Floats
 from probebook.recorded import truth
 from probebook.store.tensorfile import KNOWING, Tensors, cached
 from probebook_app.extracting.audit import Audit
+from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import model_from_provenance
 from probebook_app.options import ExtractionOptions
 from probebook_app.steering.interventions import Push
@@ -134,7 +134,7 @@ def _scenario(text: str) -> str:
 
 def record(rows: Rows, path: Path) -> Path:
     """Run the model on the rows, and write the file."""
-    model = Model(truth.MODEL, revision=truth.REVISION, dtype="float32")
+    model = JobModel(truth.MODEL, revision=truth.REVISION, dtype="float32")
     texts = rows.replies["statement"]
     replies = _in_blocks(_read_replies, model, texts.tolist())
     halves = _in_blocks(_read_cities, model, rows.sentences())
@@ -157,7 +157,7 @@ def record(rows: Rows, path: Path) -> Path:
 
 
 def _in_blocks(
-    read: Callable[[Model, Sequence[str]], Tensors], model: Model, texts: list[str]
+    read: Callable[[JobModel, Sequence[str]], Tensors], model: JobModel, texts: list[str]
 ) -> Tensors:
     """Apply `read` to a block of texts at a time. Each block is cached, so a killed run resumes."""
     settings = [_SOURCE_DIGEST, model.revision, model.dtype, truth.READ_AT, truth.EXAMPLES]
@@ -168,11 +168,11 @@ def _in_blocks(
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
-def _read_replies(model: Model, texts: Sequence[str]) -> Tensors:
+def _read_replies(model: JobModel, texts: Sequence[str]) -> Tensors:
     return {"states": extract(model.network, texts, tokenizer=model.tokenizer, layer=truth.READ_AT)}
 
 
-def _read_cities(model: Model, texts: Sequence[str]) -> Tensors:
+def _read_cities(model: JobModel, texts: Sequence[str]) -> Tensors:
     """Return each bare sentence's state and log-probability, and the model's answer about it."""
     bare = model.tokenize(texts)
     prompts = list(map(_task(model).tokens, texts))
@@ -192,14 +192,14 @@ def _read_cities(model: Model, texts: Sequence[str]) -> Tensors:
     }
 
 
-def _task(model: Model) -> TrueFalseTask:
+def _task(model: JobModel) -> TrueFalseTask:
     run = truth.RUNS["cities"]
     question = Question(run.question, run.words, truth.EXAMPLES)
     return TrueFalseTask(model, question, [truth.READ_AT], span=1)
 
 
 @torch.inference_mode()
-def _run_as_tree(model: Model, texts: Sequence[list[int]]) -> tuple[Any, list[list[int]]]:
+def _run_as_tree(model: JobModel, texts: Sequence[list[int]]) -> tuple[Any, list[list[int]]]:
     """Run all the texts as one sequence, in which an opening that several share stands once.
 
     Each token attends only to the earlier tokens of its own text. Returns the network's output,
@@ -273,7 +273,7 @@ def audit(
 
 
 @torch.inference_mode()
-def _read_alone(model: Model, text: str) -> tuple[Floats, dict[str, float]]:
+def _read_alone(model: JobModel, text: str) -> tuple[Floats, dict[str, float]]:
     """Compute what `_read_cities` does for one sentence, by ordinary forward passes."""
     ids = torch.tensor(model.tokenize([text]), device=model.device)
     output = model.network(input_ids=ids, labels=ids, output_hidden_states=True)

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from probebook import recorded
-from probebook.extraction.model import Model
 from probebook_app.data.pairs import Pair
 from probebook_app.data.sampling import Sample, draw
 from probebook_app.data.source import BANANA, Source, open_source
+from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import LengthFilter, default_size, extract_pairs
 from probebook_app.options import DataOptions
 
@@ -33,7 +33,7 @@ def record(
             sample = _first_pairs(sample, *recording.first)
         revision = recorded.REVISIONS[recording.model]
         activations = extract_pairs(
-            Model(recording.model, revision=revision, chat_template=recording.chat),
+            JobModel(recording.model, revision=revision, chat_template=recording.chat),
             sample,
             max_tokens=recording.max_tokens,
             layer=recording.layer,
@@ -48,7 +48,7 @@ def recorded_sample(recording: recorded.Recording, data_dir: Path | None) -> Sam
     """Draw a recording's sample, from the rows that fit every model and template that shares it."""
     group = _with_same_sample(recording)
     names = dict.fromkeys(member.model for member in group)
-    models = [Model(name, revision=recorded.REVISIONS[name]) for name in names]
+    models = [JobModel(name, revision=recorded.REVISIONS[name]) for name in names]
     fits = LengthFilter(models, recording.max_tokens)
     templates = dict.fromkeys(member.template for member in group)
     first, *others = (_open_source(recording.data, template, data_dir) for template in templates)

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from probebook import recorded
 from probebook.errors import ProbebookError
-from probebook.extraction.model import Model
 from probebook.probes.baselines import Logistic, MassMean
 from probebook.probes.estimators import CCS, MD, DisplacementPCA
 from probebook.probes.inputs import Floats
@@ -26,6 +25,7 @@ from probebook_app.data.sampling import Sample, group_numbers
 from probebook_app.data.source import Source, open_source
 from probebook_app.extracting.audit import Audit
 from probebook_app.extracting.audit import audit as audit_states
+from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import extract_pairs, model_from_provenance
 from probebook_app.options import DataOptions, ExtractionOptions
 from probebook_app.steering.experiment import statement_of
@@ -112,7 +112,7 @@ def record(names: Sequence[str], sources: dict[str, Source], out: Path) -> Itera
     """Write the files `names`, and any states that they need. Yields each one's path."""
     if not sources:
         return
-    model = Model(truth.MODEL, revision=truth.REVISION, dtype=truth.DTYPE)
+    model = JobModel(truth.MODEL, revision=truth.REVISION, dtype=truth.DTYPE)
     for topic, source in sources.items():
         path = out / truth.file_name(topic)
         if path.name in names or not path.exists():
@@ -124,7 +124,7 @@ def record(names: Sequence[str], sources: dict[str, Source], out: Path) -> Itera
         yield out / truth.INTERVENTIONS
 
 
-def _extract(model: Model, source: Source) -> Activations:
+def _extract(model: JobModel, source: Source) -> Activations:
     """Extract one topic's sample, and keep the recorded layers."""
     sample = topic_sample(source, truth.PAIRS, recorded.SEED)
     whole = extract_pairs(model, sample, max_tokens=recorded.MAX_TOKENS, layer="all")
@@ -132,7 +132,7 @@ def _extract(model: Model, source: Source) -> Activations:
     return replace(whole, states={"decoder": states}, layers={"decoder": truth.LAYERS})
 
 
-def _vectors(model: Model, stored: Activations) -> dict[str, Floats]:
+def _vectors(model: JobModel, stored: Activations) -> dict[str, Floats]:
     """Compute the probes' directions and the controls, each as long as mass-mean's class gap."""
     X, y = stored.select(layer=truth.READ_AT)[stored.train, 0], stored.labels[stored.train]
     found = {name: steering_vector(probe.fit(X, y), X, y) for name, probe in _PROBES.items()}
@@ -161,7 +161,7 @@ def _pushes(run: truth.Run, directions: Sequence[str]) -> Iterator[tuple[str, fl
 
 
 def _intervene(
-    model: Model, sources: dict[str, Source], stored: dict[str, Activations], path: Path
+    model: JobModel, sources: dict[str, Source], stored: dict[str, Activations], path: Path
 ) -> None:
     """Push the test statements of every run along every direction, and write the answers."""
     trained_on = stored[truth.TRAINED_ON]
@@ -192,7 +192,7 @@ def _intervene(
     INTERVENTIONS.write(path, about, made.tensors)
 
 
-def _task_of(model: Model, about: dict[str, Any], name: str) -> TrueFalseTask:
+def _task_of(model: JobModel, about: dict[str, Any], name: str) -> TrueFalseTask:
     run = about["runs"][name]
     question = Question(run["question"], tuple(run["words"]), about["examples"])
     return TrueFalseTask(model, question, about["layers"], about["span"])

@@ -14,24 +14,27 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from probebook import extraction, steering
-from probebook.disk import digest, source_digest
+from probebook.disk import digest, file_digest, source_digest
 from probebook.errors import ProbebookError
-from probebook.extraction.architecture import cache_argument, forward_arguments
+from probebook.extraction.architecture import forward_arguments
 from probebook.extraction.batching import is_out_of_memory
-from probebook.extraction.model import Model
-from probebook.extraction.pairs import shared_prefix_length
 from probebook.probes.inputs import Floats
 from probebook.steering.hooks import find_sites, hooked, make_push, steer
 from probebook.store.tensorfile import Tensors, cached
+from probebook_app.extracting import job_model, pair_pass
+from probebook_app.extracting.job_model import JobModel
+from probebook_app.extracting.pair_pass import cache_argument, shared_prefix_length
 from probebook_app.steering.interventions import Push
 
 # The most tokens in one batch, the cached ones included.
 _BATCH_TOKENS = 8192
 # How far, in logits, two ways of computing one answer may differ by rounding.
 TOLERANCES = {"float32": 2e-3, "float16": 0.1, "bfloat16": 0.5}
-# The code that an answer depends on, as it was on import: this folder, and two of the library's.
-_SOURCES = (__file__, extraction.__file__, steering.__file__)
-SOURCE_DIGEST = digest([source_digest(Path(file).parent) for file in _SOURCES])
+# The code that an answer depends on, as it was on import: this folder, two of the library's, and
+# two files of `extracting`.
+_FOLDERS = [Path(file).parent for file in (__file__, extraction.__file__, steering.__file__)]
+_FILES = [Path(job_model.__file__), Path(pair_pass.__file__)]
+SOURCE_DIGEST = digest([*map(source_digest, _FOLDERS), *map(file_digest, _FILES)])
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,9 @@ class TrueFalseTask:
     word for false.
     """
 
-    def __init__(self, model: Model, question: Question, layers: Sequence[int], span: int) -> None:
+    def __init__(
+        self, model: JobModel, question: Question, layers: Sequence[int], span: int
+    ) -> None:
         if model.kind != "decoder" or not model.has_lm_head:
             raise ProbebookError(
                 f"{model.name} cannot be asked for answers: that takes a decoder-only model with "

@@ -19,7 +19,7 @@ Kind = Literal["encoder", "decoder", "encoder-decoder"]
 
 # The auto classes that load a model with its language-modelling head. Each maps a model type to
 # the name of its class.
-_LM_AUTO_CLASSES = {
+LM_AUTO_CLASSES = {
     "AutoModelForCausalLM": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     "AutoModelForSeq2SeqLM": modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
     "AutoModelForImageTextToText": modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
@@ -40,7 +40,6 @@ _NEED_MORE_THAN_TEXT = (
     "voxtral_realtime",
 )
 _IRREGULAR_LAYERS = ("altclip", "canine", "funnel", "pegasus_x")
-_NO_BATCHED_ANSWERS = ("fsmt", "prophetnet")
 
 
 # The kind of model, and the class that loads it
@@ -63,7 +62,7 @@ def kind_of(config: Any) -> Kind:
         # BERT and the models like it can be either, and say which.
         causal = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
     else:
-        generates = any(config.model_type in types for types in _LM_AUTO_CLASSES.values())
+        generates = any(config.model_type in types for types in LM_AUTO_CLASSES.values())
         causal = generates or _saved_with_lm_head(config)
     return "decoder" if causal else "encoder"
 
@@ -78,7 +77,7 @@ def auto_class(config: Any, kind: Kind) -> Any:
     )
     head_is_useful = kind != "encoder" and _saved_with_lm_head(config)
     if head_is_useful or not loads_without_head:
-        for name, model_types in _LM_AUTO_CLASSES.items():
+        for name, model_types in LM_AUTO_CLASSES.items():
             if kind == "encoder-decoder" and name == "AutoModelForCausalLM":
                 continue  # That would load the decoder alone.
             if config.model_type in model_types or name in remote_classes:
@@ -86,15 +85,9 @@ def auto_class(config: Any, kind: Kind) -> Any:
     return transformers.AutoModel
 
 
-def can_answer(config: Any, kind: Kind) -> bool:
-    """Tell whether the model, as it is loaded, gives probabilities for the next token."""
-    has_head = auto_class(config, kind).__name__ in _LM_AUTO_CLASSES
-    return has_head and kind != "encoder" and config.model_type not in _NO_BATCHED_ANSWERS
-
-
 def _saved_with_lm_head(config: Any) -> bool:
     """Tell whether the class that saved the weights had a language-modelling head."""
-    lm_classes = [types.get(config.model_type) for types in _LM_AUTO_CLASSES.values()]
+    lm_classes = [types.get(config.model_type) for types in LM_AUTO_CLASSES.values()]
     saved_by = config.architectures or ()
     return any(name.endswith(_LM_CLASS_SUFFIXES) or name in lm_classes for name in saved_by)
 
@@ -162,11 +155,6 @@ def forward_arguments(module: Any) -> dict[str, bool]:
         for name, parameter in inspect.signature(module.forward).parameters.items()
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
-
-
-def cache_argument(network: Any) -> str:
-    """Name the argument that takes cached keys and values. It depends on transformers' version."""
-    return "cache" if "cache" in forward_arguments(network) else "past_key_values"
 
 
 def takes_images_alone(module: Any) -> bool:

@@ -8,7 +8,7 @@ import re
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -52,12 +52,13 @@ class Checkpoint:
         device: A torch device, or "auto" to have accelerate spread the weights over all devices.
         dtype: "float32", "bfloat16" or "float16".
         trust_remote_code: Whether to run code that comes with the model.
-        max_memory: Limits for the device "auto", such as "0=20GiB" and "cpu=8GiB".
 
     Attributes:
         files: The files that `name` refers to.
         base: The files of the weights. They differ from `files` for an adapter saved by itself.
     """
+
+    _location_class = Location
 
     def __init__(
         self,
@@ -68,23 +69,21 @@ class Checkpoint:
         device: str | None = None,
         dtype: str = "float32",
         trust_remote_code: bool = False,
-        max_memory: Sequence[str] = (),
     ) -> None:
         if dtype not in _DTYPES:
             raise ProbebookError(f"dtype must be one of {list(_DTYPES)}, not {dtype!r}.")
-        if max_memory and (device != "auto" or not all("=" in limit for limit in max_memory)):
-            raise ProbebookError("--max-memory needs --device auto, and limits such as 0=20GiB.")
         self.dtype = dtype
         self._trust_remote_code = trust_remote_code
         self._device_name = None if device == "auto" else device
-        self._accelerate_options = _accelerate_options(max_memory) if device == "auto" else {}
+        # The arguments of `from_pretrained` that spread a model over devices and the disk.
+        self._spreading: dict[str, Any] = {"device_map": "auto"} if device == "auto" else {}
         # Refuse a bad device now, unless a cluster runs the model: only its workers need it.
         if not os.environ.get(SCHEDULER):
             self.device = choose_device(self._device_name)
 
         self.location = str(name)
         with self.loading():
-            self.files = self.base = Location.find(name, revision)
+            self.files = self.base = self._location_class.find(name, revision)
             adapter_config = self.files.read_json(ADAPTER_CONFIG)
             if adapter_config is not None:
                 self.base = _find_base_model(self.files, adapter_config, base_revision)
@@ -145,14 +144,14 @@ class Checkpoint:
             "dtype": _DTYPES[self.dtype],
             "use_kernels": False,
             "output_loading_info": True,
-            **self._accelerate_options,
+            **self._spreading,
         }
         if self.has_adapter:
             # Have transformers look for the adapter where there is none. If it loaded one, it
             # would report on that alone, and not on missing weights of the base model.
             options["adapter_kwargs"] = {"subfolder": "no adapter"}
         with ExitStack() as cleanup:
-            if self._accelerate_options:
+            if self._spreading:
                 options["offload_folder"] = cleanup.enter_context(_new_offload_folder())
             network, report = self.load(auto_class, **options)
             # From here on, the folder is removed with the network, or else when Python exits.
@@ -170,9 +169,7 @@ class Checkpoint:
         with self.loading():
             if self.has_adapter:
                 _load_adapter(network, self.files)
-            if self.files.has_changed or self.base.has_changed:
-                raise ProbebookError(f"The files of {self.name} changed while in use. Start again.")
-            if not self._accelerate_options:
+            if not self._spreading:
                 network.to(self.device)
         return network.eval()
 
@@ -221,15 +218,6 @@ def _explain_failure(location: str, error: Exception) -> str:
     return message
 
 
-def _accelerate_options(max_memory: Sequence[str]) -> dict[str, Any]:
-    """Return the arguments of `from_pretrained` that spread a model over devices and the disk."""
-    limits = {}
-    for limit in max_memory:
-        device, size = limit.split("=", 1)
-        limits[int(device) if device.isdecimal() else device] = size
-    return {"device_map": "auto", "max_memory": limits or None}
-
-
 def _new_offload_folder() -> tempfile.TemporaryDirectory[str]:
     """Make a folder for one network's offloaded weights, whose files are named by layer alone."""
     parent = cache_folder("offload")
@@ -267,7 +255,7 @@ def _find_base_model(adapter: Location, config: dict[str, Any], revision: str | 
         raise ProbebookError(f"{adapter.name} is an adapter that names no base model. {advice}")
     not_found = f"{adapter.name} is an adapter for {name!r}, which cannot be found or read."
     try:
-        base = Location.find(name, revision or config.get("revision"))
+        base = type(adapter).find(name, revision or config.get("revision"))
     except (OSError, ValueError):
         raise ProbebookError(f"{not_found} {advice}") from None
     if base.read_json(ADAPTER_CONFIG) is not None:

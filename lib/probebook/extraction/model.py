@@ -3,9 +3,7 @@
 import copy
 import functools
 import gc
-import json
 import sys
-import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -87,28 +85,18 @@ class VisionModelError(ProbebookError):
 class Model(Checkpoint):
     """A language model and its tokenizer. The weights load when `network` is first used.
 
-    Args:
-        name: A hub name or a local folder.
-        chat_template: Whether statements go through the tokenizer's chat template. With None, they
-            do if the model is a decoder that has one.
-        legacy: Whether to read inputs as for an earlier extractor's file. See `is_legacy`.
-        options: Those of `Checkpoint`.
+    The arguments are those of `Checkpoint`.
 
     Attributes:
         kind: "encoder", "decoder" or "encoder-decoder".
         depths: The number of blocks in each part.
-        has_lm_head: Whether the model can give the probability of an answer.
         start_token: The token that an encoder-decoder's decoder reads first, if it is fixed.
     """
 
-    def __init__(
-        self,
-        name: str | Path,
-        *,
-        chat_template: bool | None = False,
-        legacy: bool = False,
-        **options: Any,
-    ) -> None:
+    # Whether inputs are read as for an earlier extractor's file. See `store.activations.is_legacy`.
+    legacy = False
+
+    def __init__(self, name: str | Path, **options: Any) -> None:
         super().__init__(name, **options)
         with self.loading():
             self.kind = architecture.kind_of(self.config)
@@ -118,18 +106,7 @@ class Model(Checkpoint):
                 generation_config = self.base.read_json("generation_config.json")
             self._read_architecture(self.empty_network(self._auto_class), generation_config or {})
         self.tokenizer = self._load_tokenizer()
-        if chat_template and not self.tokenizer.chat_template:
-            raise ProbebookError(f"{self.name} has no chat template. Leave out --chat-template.")
-        if chat_template is None:
-            chat_template = self.kind == "decoder" and bool(self.tokenizer.chat_template)
-        self.chat_template = chat_template
-        self.legacy = legacy
-        self._options = options
-        # The threads of a Dask worker share one model, and take turns to run it.
-        self.lock = threading.Lock()
-        # What `pairs.is_causal` and `states.safe_shortcuts` have found out so far.
-        self.causal: bool | None = None
-        self.shortcuts: dict[str, Shortcuts] = {}
+        self.shortcuts: dict[str, Shortcuts] = {}  # What `states.safe_shortcuts` has found so far.
 
     def _read_architecture(self, network: Any, generation_config: dict[str, Any]) -> None:
         """Learn what needs no weights, and refuse a model that gives no states for a text."""
@@ -143,7 +120,6 @@ class Model(Checkpoint):
                 "token of a text alone. Use a language model."
             )
         self.depths = {part: depth for part, depth in depths.items() if depth is not None}
-        self.class_name = f"{type(network).__module__}.{type(network).__name__}"
         self.vocabulary_size = architecture.vocabulary_size(stack)
         self._max_positions = architecture.max_positions(self.config, self.parts[0], stack)
         self._used_module = ""
@@ -157,8 +133,6 @@ class Model(Checkpoint):
             # These two start from the text's own last token, which names its language.
             starts_from_text = self.config.model_type in ("mbart", "plbart")
             self._lacks_start_token = self.start_token is None and not starts_from_text
-        can_answer = architecture.can_answer(self.config, self.kind)
-        self.has_lm_head = can_answer and not self._lacks_start_token
 
     def _load_tokenizer(self) -> Any:
         """Load the tokenizer, and refuse the empty one that transformers makes of no files."""
@@ -190,17 +164,6 @@ class Model(Checkpoint):
         limits = (self._max_positions, self.tokenizer.model_max_length)
         return int(min((limit for limit in limits if limit and limit > 0), default=sys.maxsize))
 
-    @property
-    def provenance(self) -> dict[str, str]:
-        """What else the states depend on: the date given to a chat, and an adapter's base model."""
-        provenance = {}
-        if self.chat_template:
-            provenance["chat_date"] = CHAT_DATE.date().isoformat()
-        if self.base is not self.files:
-            provenance["base_model"] = self.base.name
-            provenance["base_revision"] = self.base.revision
-        return provenance
-
     def parts_to_pool(self, pool: str | None) -> tuple[str, ...]:
         """List the parts that can be pooled so. An encoder-decoder's decoder reads no text."""
         if self.kind == "encoder-decoder" and pool != "last":
@@ -231,15 +194,6 @@ class Model(Checkpoint):
         return [int(layer) % count]
 
     # Tokens
-
-    def tokenize(self, texts: Sequence[str], *, special: bool = True) -> list[list[int]]:
-        """Return each text's token ids, neither padded nor cut, with special tokens if asked."""
-        return self._encode(texts, add_special_tokens=special)["input_ids"]
-
-    def tokenize_chats(self, chats: Sequence[Chat]) -> list[list[int]]:
-        """Return the token ids of chats that stop at their last word, before the turn's end."""
-        texts = self._render(chats, "a question and its answer", continue_final_message=True)
-        return self.tokenize(texts, special=False)
 
     def read(self, content: str | Chat, pool: str | None = None) -> Reading:
         """Tokenize a text or a chat, and find its own tokens among those that are added to it.
@@ -374,30 +328,6 @@ class Model(Checkpoint):
             )
         return encoded
 
-    @functools.cached_property
-    def added_tokens(self) -> tuple[list[int], list[int]]:
-        """The special tokens that the tokenizer puts before every text, and those it puts after."""
-        ids, start, stop, _ = self.read("a")
-        return list(ids[:start]), list(ids[stop:])
-
-    @property
-    def text_start_token(self) -> int | None:
-        """The token after which a causal model expects a text to begin, if it has one.
-
-        A model with no start token has seen each text after the end token of the one before.
-        """
-        config = self.config.get_text_config()
-        candidates = (
-            self.tokenizer.bos_token_id,
-            getattr(config, "bos_token_id", None),
-            self.tokenizer.eos_token_id,
-            getattr(config, "eos_token_id", None),
-        )
-        for token in candidates:
-            if isinstance(token, int) and 0 <= token < self.vocabulary_size:
-                return token
-        return None
-
     # The weights
 
     @functools.cached_property
@@ -432,15 +362,6 @@ class Model(Checkpoint):
         if network() is not None:  # Hooks, such as accelerate's, tie it into reference cycles.
             gc.collect()
         release_memory()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle only the name and options. A worker loads the model once for all its tasks."""
-        options = self._options | {
-            "revision": self.revision,
-            "base_revision": self.base.revision,
-            "chat_template": self.chat_template,
-        }
-        return _model_on_worker, (self.location, json.dumps(options))
 
 
 class LoadedModel(Model):
@@ -477,8 +398,6 @@ class LoadedModel(Model):
         )
         self.dtype = str(self.network.dtype).removeprefix("torch.")
         self.device = architecture.input_device(self.network)
-        self.chat_template = self.legacy = False
-        self.causal = None
         self.shortcuts = {}
 
     @contextmanager
@@ -518,22 +437,3 @@ def _with_fixed_date(template: str) -> str:
     filters = "".join(f" | replace({old!r}, {new!r})" for old, new in replacements)
     macro = "{% macro strftime_now(format) %}{{ format" + filters + " }}{% endmacro %}\n"
     return macro + template
-
-
-# Finding the same model again
-
-
-@functools.lru_cache(1)
-def _model_on_worker(location: str, options_json: str) -> Model:
-    """Unpickle a model. The cache keeps it, and its weights, for the worker's next task."""
-    options = json.loads(options_json)
-    model = Model(location, **options)
-    if not has_revisions(model, options):
-        raise ProbebookError(f"A worker has another version of the model at {location}.")
-    return model
-
-
-def has_revisions(model: Model, expected: dict[str, Any]) -> bool:
-    """Tell whether a model is at the expected "revision" and, if there is one, "base_revision"."""
-    base_revision = expected.get("base_revision", model.base.revision)
-    return model.files.is_at(expected["revision"]) and model.base.is_at(base_revision)

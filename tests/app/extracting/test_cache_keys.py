@@ -22,7 +22,8 @@ def source_digests():
     ("edited", "discarded"),
     [
         ("lib/probebook/extraction/states.py", {"shards", "answers"}),
-        ("lib/probebook/extraction/pairs.py", {"shards", "answers"}),
+        ("app/probebook_app/extracting/pair_pass.py", {"shards", "answers"}),
+        ("app/probebook_app/extracting/job_model.py", {"shards", "answers"}),
         ("lib/probebook/steering/hooks.py", {"answers"}),
         ("app/probebook_app/extracting/jobs.py", {"shards"}),
         ("app/probebook_app/steering/true_false.py", {"answers"}),

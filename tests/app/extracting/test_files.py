@@ -11,10 +11,10 @@ import torch
 
 import probebook as pb
 from probebook.extraction.batching import Batcher, progress_bar
-from probebook.extraction.model import Model
 from probebook.store import activations as format_module
 from probebook.store.activations import Activations
 from probebook_app.extracting import jobs, shards
+from probebook_app.extracting.job_model import JobModel
 
 
 @pytest.fixture
@@ -97,9 +97,9 @@ def test_the_revision_covers_weights_of_any_name(tiny, tmp_path):
     weights = (model / "model.safetensors").rename(model / "part-1.safetensors")
     index = {"weight_map": dict.fromkeys(safetensors.torch.load_file(weights), weights.name)}
     (model / "model.safetensors.index.json").write_text(json.dumps(index | {"metadata": {}}))
-    before = Model(model)
+    before = JobModel(model)
     weights.write_bytes(weights.read_bytes()[:-4] + b"\0\0\0?")
-    assert Model(model).revision != before.revision
+    assert JobModel(model).revision != before.revision
     with pytest.raises(pb.ProbebookError, match="changed while in use"):
         _ = before.network
 

@@ -15,9 +15,9 @@ import pytest
 import transformers
 
 import probebook as pb
-from probebook.extraction.model import Model
 from probebook.store.activations import Activations
 from probebook_app.extracting import shards
+from probebook_app.extracting.job_model import JobModel
 
 CHAT = "{% for m in messages %}{{ 'cat' if m.role == 'user' else 'dog' }} "
 CHAT += "{{ m.content }} tree {% endfor %}"
@@ -63,7 +63,7 @@ def test_a_chat_template_is_told_a_fixed_date(extract, tiny, tmp_path):
 def test_a_folder_without_its_tokenizer_is_refused(tiny, tmp_path, name):
     model = shutil.copytree(tiny(name), tmp_path / "bare", ignore=shutil.ignore_patterns("tok*"))
     with pytest.raises(pb.ProbebookError, match="no tokenizer files"):
-        Model(model)
+        JobModel(model)
 
 
 def test_a_token_without_an_embedding_is_refused(tiny, tmp_path):
@@ -117,9 +117,9 @@ def test_remote_code_runs_only_when_asked(tiny, tmp_path, monkeypatch):
     )
     monkeypatch.setattr(sys, "path", [*sys.path])
     with pytest.raises(pb.ProbebookError, match="--trust-remote-code"):
-        Model(model)
+        JobModel(model)
     assert not ran.exists()
-    assert Model(model, trust_remote_code=True).kind == "decoder"
+    assert JobModel(model, trust_remote_code=True).kind == "decoder"
     assert ran.exists()
     states = pb.extract(model, ["the cat"], trust_remote_code=True)
     np.testing.assert_allclose(states, pb.extract(tiny("gpt2"), ["the cat"]), atol=1e-5)
@@ -131,7 +131,7 @@ def test_a_model_offloaded_by_accelerate_gives_the_same_states(extract, tiny, pr
     shutil.rmtree(private_cache)
     spread = extract(tiny(name), "--device", "auto", "--max-memory", "cpu=12KB")
     np.testing.assert_allclose(spread.select(), whole.select(), atol=1e-4)
-    placed = Model(tiny(name), device="auto", max_memory=["cpu=12KB"]).network.hf_device_map
+    placed = JobModel(tiny(name), device="auto", max_memory=["cpu=12KB"]).network.hf_device_map
     assert "disk" in placed.values()
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import probebook as pb
-from probebook.extraction.model import Model
+from probebook_app.extracting.job_model import JobModel
 from probebook_app.steering import true_false
 from probebook_app.steering.interventions import Push
 from probebook_app.steering.true_false import Question, TrueFalseTask
@@ -33,7 +33,7 @@ def by_hand(model, statement, layers, span):
 @pytest.mark.parametrize(("layers", "span"), [([1], 1), ([0, 1], 2)])
 def test_logit_differences_are_those_of_whole_passes(tiny, name, layers, span, monkeypatch):
     monkeypatch.setattr(true_false, "_BATCH_TOKENS", 70)  # Three pushes to a batch.
-    model = Model(tiny(name))
+    model = JobModel(tiny(name))
     task = TrueFalseTask(model, QUESTION, layers, span)
     for statement in STATEMENTS:
         expected = list(by_hand(model, statement, layers, span))
@@ -41,7 +41,7 @@ def test_logit_differences_are_those_of_whole_passes(tiny, name, layers, span, m
 
 
 def test_a_shared_prefix_that_misses_the_pushes_is_dropped(tiny, monkeypatch):
-    model = Model(tiny("llama"))
+    model = JobModel(tiny("llama"))
     task = TrueFalseTask(model, QUESTION, [1], 1)
     expected = list(by_hand(model, STATEMENTS[0], [1], 1))
     monkeypatch.setattr(task, "_by_shared_prefix", lambda *_: np.full(len(PUSHES), expected[0]))
@@ -52,19 +52,19 @@ def test_a_shared_prefix_that_misses_the_pushes_is_dropped(tiny, monkeypatch):
 @pytest.mark.parametrize("name", ["bert", "t5", "headless"])
 def test_a_model_that_cannot_go_on_from_a_text_is_refused(tiny, name):
     with pytest.raises(pb.ProbebookError, match="decoder-only"):
-        TrueFalseTask(Model(tiny(name)), QUESTION, [1], 1)
+        TrueFalseTask(JobModel(tiny(name)), QUESTION, [1], 1)
 
 
 def test_a_second_run_computes_only_the_new_statements(tiny, private_cache):
     for count in (1, 2):
-        task = TrueFalseTask(Model(tiny("llama")), QUESTION, [1], 1)
+        task = TrueFalseTask(JobModel(tiny("llama")), QUESTION, [1], 1)
         leads = task.run(STATEMENTS[:count], PUSHES)
         assert len(list((private_cache / "true_false").iterdir())) == count
     assert not np.allclose(task.run(STATEMENTS, PUSHES[::-1]), leads)
 
 
 def test_an_edit_of_the_source_computes_the_answers_again(tiny, private_cache, monkeypatch):
-    task = TrueFalseTask(Model(tiny("llama")), QUESTION, [1], 1)
+    task = TrueFalseTask(JobModel(tiny("llama")), QUESTION, [1], 1)
     task.run(STATEMENTS[:1], PUSHES)
     monkeypatch.setattr(true_false, "SOURCE_DIGEST", "edited")
     task.run(STATEMENTS[:1], PUSHES)
@@ -72,8 +72,8 @@ def test_an_edit_of_the_source_computes_the_answers_again(tiny, private_cache, m
 
 
 def test_an_offloaded_model_gives_the_same_answers(tiny):
-    model = Model(tiny("llama"), device="auto", max_memory=["cpu=1KB"])
+    model = JobModel(tiny("llama"), device="auto", max_memory=["cpu=1KB"])
     assert model.network.device.type == "meta"
     found = TrueFalseTask(model, QUESTION, [1], 1).logit_differences(STATEMENTS[0], PUSHES)
-    expected = list(by_hand(Model(tiny("llama")), STATEMENTS[0], [1], 1))
+    expected = list(by_hand(JobModel(tiny("llama")), STATEMENTS[0], [1], 1))
     np.testing.assert_allclose(found, expected, **CLOSE)

@@ -13,8 +13,8 @@ import torch
 import transformers
 
 import probebook as pb
-from probebook.extraction.model import Model
 from probebook.store.activations import Activations
+from probebook_app.extracting.job_model import JobModel
 
 TEXTS = ["the cat sat on the mat", "a dog ran"]
 CLOSE = {"atol": 3e-5, "rtol": 1e-4}  # float32 sums in another order.
@@ -79,7 +79,7 @@ def test_an_adapter_is_spread_with_its_base_but_not_offloaded(tiny, tmp_path):
     expected = train(tiny("llama"), folder := tmp_path / "adapter")
     np.testing.assert_allclose(pb.extract(folder, TEXTS, device="auto"), expected, **CLOSE)
     with pytest.raises(pb.ProbebookError, match="offloaded"):
-        _ = Model(folder, device="auto", max_memory=["cpu=12KB"]).network
+        _ = JobModel(folder, device="auto", max_memory=["cpu=12KB"]).network
 
 
 def test_the_cache_and_the_audit_follow_the_adapter_and_its_base(tiny, tmp_path, run, pairs_file):
@@ -114,7 +114,7 @@ def test_an_adapter_and_its_base_on_the_hub_each_have_their_commit(tiny, tmp_pat
     expected = train(tiny("llama"), folders["adapter"])
     edit(folders["adapter"], base_model_name_or_path="lab/base")
     np.testing.assert_allclose(pb.extract("lab/adapter", TEXTS), expected, **CLOSE)
-    model = Model("lab/adapter")
+    model = JobModel("lab/adapter")
     assert (model.revision, model.provenance["base_revision"]) == ("b" * 40, "a" * 40)
 
 
@@ -132,7 +132,7 @@ def test_refused_before_the_weights_load(tiny, tmp_path, changes, message):
     train(tiny("llama"), tmp_path)
     edit(tmp_path, **changes)
     with pytest.raises(pb.ProbebookError, match=message):
-        Model(tmp_path)
+        JobModel(tmp_path)
 
 
 def test_an_adapter_on_an_adapter_is_refused(tiny, tmp_path):
@@ -141,7 +141,7 @@ def test_an_adapter_on_an_adapter_is_refused(tiny, tmp_path):
     shutil.copytree(tiny("llama"), tmp_path / "a", dirs_exist_ok=True)
     edit(tmp_path / "b", base_model_name_or_path=str(tmp_path / "a"))
     with pytest.raises(pb.ProbebookError, match="an adapter of its own"):
-        Model(tmp_path / "b")
+        JobModel(tmp_path / "b")
 
 
 @pytest.mark.parametrize("targets", [["q_proj"], ["q_proj", "k_proj", "v_proj"]])
@@ -167,4 +167,4 @@ def test_without_peft_the_base_weights_are_not_used_alone(tiny, tmp_path, monkey
     shutil.copytree(tiny("llama"), tmp_path, dirs_exist_ok=True)
     monkeypatch.setitem(sys.modules, "peft", None)
     with pytest.raises(pb.ProbebookError, match=r"extra \[peft\]"):
-        Model(tmp_path)
+        JobModel(tmp_path)

@@ -18,8 +18,8 @@ import transformers
 import probebook as pb
 from probebook.extraction.batching import Batcher
 from probebook.extraction.checkpoint import Checkpoint
-from probebook.extraction.model import Model
 from probebook.recorded import Subject
+from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import extract_all
 from probebook_app.options import ExtractionOptions
 
@@ -32,7 +32,7 @@ def test_no_kernel_is_fetched_from_the_hub(tiny, tmp_path, monkeypatch):
     model = shutil.copytree(tiny("llama"), tmp_path / "model")
     config = json.loads((model / "config.json").read_text())
     (model / "config.json").write_text(json.dumps(config | {"attn_implementation": "lab/kernel"}))
-    assert Model(model, device="auto").network.config._attn_implementation == "sdpa"
+    assert JobModel(model, device="auto").network.config._attn_implementation == "sdpa"
     assert asked == [False]
 
 
@@ -90,7 +90,7 @@ def test_bin_weights_load_and_are_not_sent_for_conversion(tiny, tmp_path, monkey
 
 
 def test_unload_frees_the_weights_and_then_cudas_cache(tiny, monkeypatch):
-    model, freed = Model(tiny("gpt2")), []
+    model, freed = JobModel(tiny("gpt2")), []
     model.network.cycle = [model.network]
     network = weakref.ref(model.network)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
@@ -141,7 +141,7 @@ def test_any_other_failure_of_a_pass_is_one_line():
 def test_a_clusters_client_needs_no_gpu(tiny, run, pairs_file, tmp_path, monkeypatch):
     folder = tiny("gpt2")
     with pytest.raises(pb.ProbebookError, match="Cannot use the device"):
-        Model(folder, device="cuda:99")
+        JobModel(folder, device="cuda:99")
     asked = []
 
     def on_workers(_, task, calls):

@@ -8,9 +8,9 @@ import torch
 import transformers
 
 import probebook as pb
-from probebook.extraction.model import Model
 from probebook.store.activations import Activations
 from probebook_app.data.pairs import Pair
+from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import extract_states
 
 PROMPTS = ["the cat sat on the mat is it", "the cat sat under a tree", "a dog ran"]
@@ -38,7 +38,7 @@ def modules_run(model, run):
     ],
 )
 def test_no_block_runs_after_the_deepest_layer(tiny, name, part, skipped):
-    model = Model(tiny(name))
+    model = JobModel(tiny(name))
     ran = []  # The modules that run in the last pass, which comes after the shortcuts' trials.
     for path, module in model.network.named_modules():
         module.register_forward_hook(lambda *_, path=path: ran.append(path))
@@ -50,7 +50,7 @@ def test_no_block_runs_after_the_deepest_layer(tiny, name, part, skipped):
 
 
 def test_pairs_stop_early_in_their_prefix_and_in_their_endings(tiny):
-    model = Model(tiny("llama"))
+    model = JobModel(tiny("llama"))
     ran = modules_run(model, lambda: extract_states(model, PAIRS, {"decoder": [1]}, cache=False))
     assert ran.count("model.layers.0.mlp") == 2
     assert not any("layers.1." in name for name in ran)
@@ -59,7 +59,7 @@ def test_pairs_stop_early_in_their_prefix_and_in_their_endings(tiny):
 @pytest.mark.parametrize("layers", [[0], [1], [0, 1]])
 @pytest.mark.parametrize("name", ["gpt2", "neo", "mistral"])
 def test_pairs_that_stop_early_have_the_states_of_a_whole_pass(tiny, name, layers):
-    model = Model(tiny(name))
+    model = JobModel(tiny(name))
     whole = extract_states(model, PAIRS, {"decoder": [0, 1, 2]}, cache=False)["decoder"]
     stopped = extract_states(model, PAIRS, {"decoder": layers}, cache=False)["decoder"]
     np.testing.assert_allclose(stopped, whole[..., layers, :], atol=1e-6)

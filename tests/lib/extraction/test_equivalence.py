@@ -7,9 +7,10 @@ import pytest
 import torch
 import transformers
 
-from probebook.extraction.model import Model, Shortcuts
+from probebook.extraction.model import Shortcuts
 from probebook.extraction.states import extract
 from probebook_app.data.pairs import Pair
+from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import extract_answers, extract_states
 
 KINDS = {
@@ -57,7 +58,7 @@ def alone(folder, texts):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_kind_comes_from_the_config(tiny, name):
-    assert Model(tiny(name)).kind == KINDS[name]
+    assert JobModel(tiny(name)).kind == KINDS[name]
 
 
 @pytest.mark.parametrize(("side", "pad_token"), [("left", True), ("right", False)])
@@ -80,7 +81,7 @@ def test_one_layer_of_the_default_part(tiny, name, part, layer):
 @pytest.mark.parametrize("name", KINDS)
 def test_pairs_equal_each_half_alone(tiny, name):
     """With long prefixes, with none, and where one half begins the other."""
-    model = Model(tiny(name))
+    model = JobModel(tiny(name))
     layers = {part: model.layers(part, "all") for part in model.parts}
     for extra in [[], [("cat is bad", "dog is bad")], [("the cat sat", "the cat sat on it")]]:
         pairs = PAIRS + [Pair(9, (halves,), 0, (0, 1), halves) for halves in extra]
@@ -96,7 +97,7 @@ def test_pairs_equal_each_half_alone(tiny, name):
 @pytest.mark.parametrize("name", ["gpt2", "neo", "llama", "mamba", "t5", "bart"])
 @torch.no_grad()
 def test_zero_shot_is_the_models_own_loss_on_the_answer(tiny, name):
-    model = Model(tiny(name), device="cpu")
+    model = JobModel(tiny(name), device="cpu")
     if model.kind == "decoder":
         ours = extract_states(model, PAIRS, {"decoder": [1]}, cache=False, zero_shot=True)[
             "zero_shot"
@@ -117,7 +118,7 @@ def test_zero_shot_is_the_models_own_loss_on_the_answer(tiny, name):
 
 
 def test_a_causal_model_reads_the_shared_prefix_once(tiny):
-    model, seen = Model(tiny("gpt2")), []
+    model, seen = JobModel(tiny("gpt2")), []
     extract_states(model, PAIRS[:1], {"decoder": [2]}, cache=False)  # Tries the shortcuts.
     model.network.get_input_embeddings().register_forward_hook(
         lambda _, inputs, __: seen.append(inputs[0].numel())
@@ -127,7 +128,7 @@ def test_a_causal_model_reads_the_shared_prefix_once(tiny):
 
 
 def test_both_stacks_come_from_one_encoder_pass(tiny):
-    model, calls = Model(tiny("t5")), []
+    model, calls = JobModel(tiny("t5")), []
     layers = {"encoder": [2], "decoder": [3]}
     extract_states(model, PAIRS[:1], layers, cache=False)  # Tries the shortcuts.
     model.network.get_encoder().register_forward_hook(lambda *_: calls.append(1))
@@ -139,7 +140,7 @@ def test_both_stacks_come_from_one_encoder_pass(tiny):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("name", ["neo", "llama"])
 def test_rounding_costs_no_shortcut(tiny, name, dtype):
-    model = Model(tiny(name), dtype=dtype, device="cpu")
+    model = JobModel(tiny(name), dtype=dtype, device="cpu")
     extract_states(model, PAIRS[:1], {"decoder": [1]}, cache=False)
     (safe,) = model.shortcuts.values()
     assert safe == Shortcuts(
@@ -148,7 +149,7 @@ def test_rounding_costs_no_shortcut(tiny, name, dtype):
 
 
 def test_a_decoder_that_sees_ahead_gives_its_states_and_no_answers(tiny):
-    model = Model(tiny("llama"))
+    model = JobModel(tiny("llama"))
     model.network.model.norm.register_forward_hook(lambda _, __, out: out + out[:, -1:])
     found = extract_states(model, PAIRS, {"decoder": [2]}, cache=False, zero_shot=True)
     expected = alone(tiny("llama"), [text for pair in PAIRS for text in pair.texts[0]])

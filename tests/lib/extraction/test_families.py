@@ -9,8 +9,8 @@ import torch
 import transformers
 
 import probebook as pb
-from probebook.extraction.model import Model
 from probebook_app.data.pairs import Pair
+from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import extract_answers, extract_states
 
 # What each size becomes, under any of its names, in a config and in those nested inside it.
@@ -198,7 +198,7 @@ def plain_answer(network, tokenizer, prompt, answer):
 
 
 def check(folder, network, tokenizer):
-    model = Model(folder)
+    model = JobModel(folder)
     layers = {part: model.layers(part, "all") for part in model.parts}
     found = extract_states(model, PAIRS, layers, cache=False, zero_shot=True)
     plain = [plain_states(network, tokenizer(t, return_tensors="pt").input_ids) for t in TEXTS]
@@ -261,7 +261,7 @@ def test_the_longest_text_is_the_longest_that_the_model_takes(
     saved, tmp_path, name, changes, longest
 ):
     network, _ = saved(name, changes)
-    assert Model(tmp_path).max_tokens == longest
+    assert JobModel(tmp_path).max_tokens == longest
     pb.extract(tmp_path, ["cat " * (longest - 2)])
     with pytest.raises((IndexError, RuntimeError)):
         network(torch.full((1, longest + 1), 5))

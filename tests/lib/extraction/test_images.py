@@ -40,7 +40,7 @@ def test_a_vision_model_reads_a_string_as_a_path(classifier, processor, tmp_path
         mixed = pb.extract(model, ["cat.png", PIXELS[1]], **given)
         np.testing.assert_allclose(mixed, expected, atol=1e-5)
     with pytest.raises(pb.ProbebookError, match="reads only images"):
-        Model(tmp_path)  # As the commands open it.
+        Model(tmp_path)
 
 
 def test_a_loaded_model_runs_without_dropout_or_tf32_and_is_left_as_it_was(classifier, processor):

@@ -9,8 +9,8 @@ import torch
 import transformers
 
 import probebook as pb
-from probebook.extraction.model import Model
 from probebook_app.data.pairs import Pair
+from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import (
     extract_states,
     model_from_provenance,
@@ -57,7 +57,7 @@ def test_a_special_token_that_a_text_has_is_not_added_again(tiny, tmp_path, name
 @pytest.mark.parametrize("name", ["gpt2", "mamba"])
 @torch.no_grad()
 def test_a_likelihood_is_that_of_the_texts_own_tokens(tiny, tmp_path, name, tokens):
-    model = Model(with_tokenizer(tiny(name), tiny(tokens), tmp_path / "model"), device="cpu")
+    model = JobModel(with_tokenizer(tiny(name), tiny(tokens), tmp_path / "model"), device="cpu")
     longest = " ".join(["cat"] * (64 - len(model.tokenizer("").input_ids)))
     texts = [("not a bird flew", "a bird flew"), ("the cat", "a very good dog"), ("no", longest)]
     pairs = [pair_of(*both) for both in [*texts, ("it is not good", "it is good")]]
@@ -87,7 +87,7 @@ def test_each_offloaded_model_has_a_folder_that_goes_with_it(tiny, tmp_path, pri
         torch.save(network.state_dict(), folder / "pytorch_model.bin")
         expected.append(network(ids).logits)
         (folder / "model.safetensors").unlink()
-        models.append(Model(folder, device="auto", max_memory=["cpu=12KB"]))
+        models.append(JobModel(folder, device="auto", max_memory=["cpu=12KB"]))
         assert "disk" in models[-1].network.hf_device_map.values()
     for model, logits in zip(models, expected, strict=True):
         torch.testing.assert_close(model.network(ids.to(model.device)).logits.cpu(), logits)
@@ -114,7 +114,7 @@ def test_progress_bars_stay_as_the_user_had_them(tiny, capsys, shown):
 
 
 def test_another_model_of_the_same_name_is_told_apart_by_its_folder(tiny, tmp_path):
-    used = Model(shutil.copytree(tiny("gpt2"), tmp_path / "run1" / "final"))
+    used = JobModel(shutil.copytree(tiny("gpt2"), tmp_path / "run1" / "final"))
     other = shutil.copytree(tiny("llama"), tmp_path / "run2" / "final")
     provenance = {"model": used.name, "revision": used.revision}
     with pytest.raises(pb.ProbebookError, match=rf"run2.final is not.*{used.revision[:12]}"):

@@ -9,7 +9,7 @@ import transformers
 
 import probebook as pb
 from probebook.extraction.architecture import forward_arguments
-from probebook.extraction.model import Model
+from probebook_app.extracting.job_model import JobModel
 
 IDS = torch.tensor([[1, 4, 6, 9, 12, 7], [1, 5, 7, 10, 13, 8]])
 VECTOR = torch.tensor(np.random.default_rng(0).normal(size=16), dtype=torch.float32)
@@ -36,7 +36,7 @@ def states(network, layer, **inputs):
 
 @pytest.mark.parametrize("name", [*PLACES, "headless", "mamba", "bert", "deberta", "t5", "bart"])
 def test_the_layer_that_extract_reads_moves_by_the_vector_and_no_lower_one(tiny, name):
-    model = Model(tiny(name))
+    model = JobModel(tiny(name))
 
     def extract(part):
         texts, options = ["the cat sat on it", "a dog ran"], {"layer": "all", "part": part}
@@ -180,7 +180,7 @@ def test_tokens_that_could_be_misread_are_refused(llama, tokens):
 
 def load(tiny, name):
     if name != "t5":
-        return Model(tiny(name), device="cpu").network
+        return JobModel(tiny(name), device="cpu").network
     # transformers makes too small a cache for a T5 whose decoder is the deeper part.
     return transformers.AutoModelForSeq2SeqLM.from_pretrained(tiny(name), num_decoder_layers=2)
 

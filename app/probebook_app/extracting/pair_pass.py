@@ -7,6 +7,7 @@ endings go on from its cache. The states are those that `states` gives for each 
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,17 +15,18 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 
 from probebook.errors import ProbebookError, notify
 from probebook.extraction import states
-from probebook.extraction.architecture import cache_argument
+from probebook.extraction.architecture import forward_arguments
 from probebook.extraction.batching import Outputs, in_groups
-from probebook.extraction.model import Model, Reading, Shortcuts, Tokens
+from probebook.extraction.model import Reading, Shortcuts, Tokens
 from probebook.extraction.states import Layers, pad, safe_shortcuts
+from probebook_app.extracting.job_model import JobModel
 
 # The shared prefix
 
 
 @torch.inference_mode()
 def pair_states(
-    model: Model, texts: Sequence[Reading], layers: Layers, *, zero_shot: bool
+    model: JobModel, texts: Sequence[Reading], layers: Layers, *, zero_shot: bool
 ) -> Outputs:
     """Return a decoder's state at each text's last token, as `states.pooled_states` would.
 
@@ -52,7 +54,7 @@ def pair_states(
     return outputs
 
 
-def is_causal(model: Model) -> bool:
+def is_causal(model: JobModel) -> bool:
     """Tell whether no token of a decoder sees a later one, by trying, whatever its config says."""
     if model.causal is None:
         texts, last_layer = states.trial_texts(model)[:2], {"decoder": [model.depths["decoder"]]}
@@ -65,7 +67,7 @@ def is_causal(model: Model) -> bool:
 
 
 def _run_pairs(
-    model: Model, texts: Sequence[Reading], layers: Layers, shortcuts: Shortcuts, zero_shot: bool
+    model: JobModel, texts: Sequence[Reading], layers: Layers, shortcuts: Shortcuts, zero_shot: bool
 ) -> Outputs:
     """Run the pairs' prefixes and then their endings, as far as the shortcuts allow.
 
@@ -99,7 +101,7 @@ def _run_pairs(
 
 
 def _prefix_cache(
-    model: Model, prefixes: Tensor, layers: Sequence[int], early_stop: bool
+    model: JobModel, prefixes: Tensor, layers: Sequence[int], early_stop: bool
 ) -> dict[str, DynamicCache]:
     """Run each pair's prefix, and return its keys and values, twice, as a keyword argument."""
     cache = DynamicCache(config=model.network.config)
@@ -115,6 +117,11 @@ def _prefix_cache(
     return argument
 
 
+def cache_argument(network: Any) -> str:
+    """Name the argument that takes cached keys and values. It depends on transformers' version."""
+    return "cache" if "cache" in forward_arguments(network) else "past_key_values"
+
+
 def shared_prefix_length(first: Tokens, second: Tokens) -> int:
     """Count the tokens of the prefix that two texts share."""
     for index, (one, other) in enumerate(zip(first, second, strict=False)):
@@ -126,7 +133,7 @@ def shared_prefix_length(first: Tokens, second: Tokens) -> int:
 # The model's own answers
 
 
-def _find_answers(model: Model, texts: Sequence[Reading]) -> list[Reading]:
+def _find_answers(model: JobModel, texts: Sequence[Reading]) -> list[Reading]:
     """Mark each text's answer: its own tokens after those that it shares with its pair's other."""
     # The tokenizer may add an end token to a text, but adds none to a chat.
     end_tokens = 0 if model.chat_template else len(model.added_tokens[1])
@@ -155,7 +162,7 @@ def _log_probability(logits: Tensor, ids: Tensor, answers: Sequence[Reading]) ->
     return per_token.sum(1)
 
 
-def _score_answers(model: Model, answers: Sequence[Reading]) -> Tensor:
+def _score_answers(model: JobModel, answers: Sequence[Reading]) -> Tensor:
     """Return each answer's log-probability under a decoder, from a pass over its whole text."""
     answers = [_after_start_token(model, answer) for answer in answers]
     ids, mask = pad(model, answers)
@@ -165,7 +172,7 @@ def _score_answers(model: Model, answers: Sequence[Reading]) -> Tensor:
     return _log_probability(logits, ids, answers)
 
 
-def _after_start_token(model: Model, answer: Reading) -> Reading:
+def _after_start_token(model: JobModel, answer: Reading) -> Reading:
     """Put a start token before an answer that opens its text, to predict its first token from."""
     if answer.start > 0:
         return answer
@@ -178,7 +185,7 @@ def _after_start_token(model: Model, answer: Reading) -> Reading:
 
 
 @torch.inference_mode()
-def encoder_decoder_answers(model: Model, questions: Sequence[Sequence[Tokens]]) -> Outputs:
+def encoder_decoder_answers(model: JobModel, questions: Sequence[Sequence[Tokens]]) -> Outputs:
     """Return "zero_shot", `(questions, 2)`: log p(answer | prompt) under an encoder-decoder.
 
     Each question is a prompt, which the encoder reads once, and two answers for the decoder.
