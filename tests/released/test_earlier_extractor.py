@@ -16,6 +16,7 @@ import probebook as pb
 from probebook.store.activations import Activations
 from probebook.store.tensorfile import PROBE
 from probebook_app.extracting.revisions import HashedLocation
+from probebook_app.extracting.writing import save_activations
 
 STORED = Path(__file__).with_name("75af7e7") / "stored"
 NO_YES = ["--template", "{statement} is it", "--answers", "no", "yes"]
@@ -143,8 +144,8 @@ def test_only_the_files_that_are_loaded_make_a_models_version(run):
         total.update(file.name.encode() + hashlib.sha256(file.read_bytes()).digest())
     stored = Activations.load(Path("statements-last.safetensors"))
     assert HashedLocation.find("model", None).revision == stored.provenance["revision"]
-    replace(stored, provenance=stored.provenance | {"revision": total.hexdigest()}).save(
-        Path("old")
+    save_activations(
+        replace(stored, provenance=stored.provenance | {"revision": total.hexdigest()}), Path("old")
     )
 
     for name in ("eval_results.json", "notes.txt", "train.py", "best_model.bin"):

@@ -33,6 +33,7 @@ from probebook_app.book.render import render
 from probebook_app.book.user_files import UserFiles
 from probebook_app.chapter.needs import Needs
 from probebook_app.data.sanity import FEWEST_FOR_A_BOOK
+from probebook_app.extracting.writing import describe, from_layer, save_activations
 from probebook_app.loading import (
     EXTRACTED,
     FROM_FILES,
@@ -258,10 +259,10 @@ def _extract(
         for wanted_layer in wanted[subject]:
             path = extracted_path(out, *inputs.subject(subject), wanted_layer)
             if isinstance(wanted_layer, str):
-                activations.save(path)
+                save_activations(activations, path)
             else:
-                activations.from_layer(wanted_layer).save(path)
-        print(f"{subject.model}: {activations.describe()}", file=sys.stderr)
+                save_activations(from_layer(activations, wanted_layer), path)
+        print(f"{subject.model}: {describe(activations)}", file=sys.stderr)
         description = describe_cell(Cell.from_activations(activations, layer=layer), layer)
         descriptions.append(list(description.items()))
     return descriptions

@@ -89,15 +89,16 @@ def extract(arguments: Namespace) -> None:
     options = ExtractionOptions(**given_options(arguments))
     ACTIVATIONS.check_destination(arguments.out)
     from probebook_app.extracting.jobs import extract_all
+    from probebook_app.extracting.writing import describe, save_activations
 
     job = recorded.Subject(arguments.model, arguments.data)
     (activations,) = extract_all(
         {job: arguments.layer}, options, part=arguments.part, zero_shot=arguments.zero_shot
     )
-    activations.save(arguments.out)
+    save_activations(activations, arguments.out)
     if arguments.out.suffix.lower() in (".npz", ".npy", ".pt"):
         notify(f"Despite its name, {arguments.out} is safetensors. pb.load_activations reads it.")
-    print(f"Wrote {arguments.out}: {activations.describe()}", file=sys.stderr)
+    print(f"Wrote {arguments.out}: {describe(activations)}", file=sys.stderr)
 
 
 def record(arguments: Namespace) -> None:

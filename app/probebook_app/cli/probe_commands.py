@@ -35,7 +35,7 @@ def compare(arguments: Namespace) -> None:
 
 def _comparison_report(arguments: Namespace) -> str:
     """Train and test the methods, and return the tables or the JSON."""
-    from probebook.evaluation.arrays import compare_all, compare_table
+    from probebook.evaluation.arrays import compare_table
     from probebook.probes.protocol import Protocol
     from probebook_app.probing import transfer
     from probebook_app.probing.methods import load_methods
@@ -43,7 +43,8 @@ def _comparison_report(arguments: Namespace) -> str:
     cells = _cells_to_compare(arguments)
     protocol = Protocol(epochs=arguments.epochs, seed=arguments.seed)
     methods = load_methods(arguments.method)
-    results = compare_all(cells, protocol, methods, baselines=arguments.baselines or len(cells) > 1)
+    baselines = arguments.baselines or len(cells) > 1
+    results = transfer.compare_across(cells, protocol, methods, baselines=baselines)
     if len(cells) == 1:
         frame = compare_table(results)
         if arguments.json:
@@ -73,8 +74,8 @@ def _check_named_once(paths: Sequence[Path]) -> None:
 
 def _cells_to_compare(arguments: Namespace) -> list["Cell"]:
     """Read a cell from each file. If two data sets have one name, all take their files' names."""
-    from probebook.evaluation.cells import check_same_model
     from probebook_app.loading import read_files
+    from probebook_app.probing.matching import check_same_model
 
     paths = arguments.files
     _check_named_once(paths)

@@ -44,12 +44,12 @@ def _scored_rows(arguments: Namespace) -> tuple[list[dict[str, Any]], list[str]]
     """Return what `score` prints for each row, and its notes on them all."""
     import numpy as np
 
-    from probebook.store.saved_probes import merged_files
     from probebook_app.data.pairs import answer_order
     from probebook_app.data.sanity import report_label_meanings
     from probebook_app.extracting.jobs import LengthFilter, check_read_position, extract_states
     from probebook_app.probing import applying
     from probebook_app.probing.lines import score_line
+    from probebook_app.probing.merging import merged_files
 
     probe, about, options = _load_probe(arguments)
     if arguments.centre == "own" and not (merged_files(about) and probe._file_means):
@@ -282,10 +282,10 @@ def _open_rows(data: str, about: dict[str, Any], options: ExtractionOptions) -> 
     A probe of several files has a recipe from each. That of a file with this name is tried first,
     and then the others in order, until one finds its columns.
     """
-    from probebook.store.saved_probes import merged_files
     from probebook_app.data.sanity import check_new_labels
     from probebook_app.data.source import open_source
     from probebook_app.data.stored import open_with_stored_recipe
+    from probebook_app.probing.merging import merged_files
 
     records = [record for record in merged_files(about) or [about] if "templates" in record]
     if not records:

@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 from sklearn.metrics import roc_auc_score
 
 from probebook.errors import ProbebookError, notify
-from probebook.evaluation.cells import Mask, was_trained_on
+from probebook.evaluation.cells import Mask
 from probebook.gpp.probe import GPPProbe
 from probebook.probes.baselines import contrasts
 from probebook.probes.estimators import PairProbe
 from probebook.probes.file_means import FileMeans, exchange_halves
 from probebook.probes.inputs import Floats, Labels
-from probebook.store.saved_probes import merged_files
 from probebook_app.data.pairs import Pair
 from probebook_app.data.sampling import group_numbers
 from probebook_app.data.source import Source
+from probebook_app.probing.matching import was_trained_on
+from probebook_app.probing.merging import merged_files
 
 # What a GPP reports for each row, beside its margin.
 GPP_MEASURES = ("judged_probability", "alea", "episteme")

@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 from tqdm import tqdm
 
 from probebook.errors import ProbebookError
-from probebook.evaluation.cells import Cell, select_rows
+from probebook.evaluation.cells import Cell, Mask, select_rows
 from probebook.probes.baselines import contrasts
 from probebook.probes.estimators import PairProbe
 from probebook.splits import UNLABELLED
@@ -144,7 +144,7 @@ def _held_out_scores(cell: Cell, probe: PairProbe, normalise: str) -> dict[str, 
     order = cell.answer_order_for(normalise)
     # The projections of each pair's halves: positive minus negative, and their sum.
     margins, sums = np.zeros(len(cell.y)), np.zeros(len(cell.y))
-    for held_out in cell.folds():
+    for held_out in folds(cell):
         others = cell.train & ~held_out
         without_fold = replace(cell, y=np.where(others, cell.y, UNLABELLED), train=others)
         fitted = without_fold.fit(clone(probe), order)
@@ -202,3 +202,32 @@ def _choice_as_arrays(
     choice = choose_layer([cell], activations.layers[part], probe, normalise)
     arrays = {name: choice.frame[name].to_numpy() for name in ("layer", "accuracy", "contrast")}
     return arrays | {"chosen": arrays["layer"] == choice.layer}
+
+
+def folds(cell: Cell, count: int = 3, seed: int = 0) -> list[Mask]:
+    """Divide the training rows for cross-validation. Each fold is a mask over all the rows.
+
+    Groups stay whole. In random order, each goes to the fold that has the fewest rows with
+    its labels so far, and among equals to the smallest.
+    """
+    rows = np.flatnonzero(cell.train)
+    groups = rows if cell.groups is None else cell.groups[rows]
+    names, group_of_row = np.unique(groups, return_inverse=True)
+    count = min(count, len(names))
+    if count < 2:
+        raise ProbebookError("The training rows are one group, so none can be held out.")
+
+    # The three columns count the labels 0, 1 and −1.
+    labels_in_group = np.zeros((len(names), 3), np.int64)
+    np.add.at(labels_in_group, (group_of_row, cell.y[rows]), 1)
+    labels_in_fold = np.zeros((count, 3), np.int64)
+    fold_of_group = np.empty(len(names), np.int64)
+    for group in np.random.RandomState(seed).permutation(len(names)):
+        overlaps = labels_in_fold @ labels_in_group[group]
+        fold = np.lexsort((labels_in_fold.sum(1), overlaps))[0]
+        fold_of_group[group] = fold
+        labels_in_fold[fold] += labels_in_group[group]
+
+    fold_of_row = np.full(len(cell.y), -1)
+    fold_of_row[rows] = fold_of_group[group_of_row]
+    return [fold_of_row == fold for fold in range(count)]

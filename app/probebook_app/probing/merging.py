@@ -5,16 +5,18 @@ lead a label-free probe to read the topic.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from probebook.errors import ProbebookError
-from probebook.evaluation.cells import Cell, Mask, check_same_model, shared_with_training
+from probebook.evaluation.cells import Cell, Mask
 from probebook.probes.inputs import Floats, Labels
+from probebook_app.probing.matching import check_same_model, shared_with_training
 
 
 def check_can_merge(cells: Sequence[Cell], paths: Sequence[Path], normalise: str) -> None:
@@ -152,3 +154,12 @@ def _groups(cells: Sequence[Cell]) -> Labels:
         names += [f"{scope} {group}" for group in groups]
     numbers, _ = pd.factorize(np.array(names))
     return numbers.astype(np.int64)
+
+
+def merged_files(about: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Return the record of each file that a probe was fitted on, or nothing if there was one."""
+    files = about.get("files")
+    if not isinstance(files, list):
+        return []
+    # The key may also be a user's own, from `save_probe`.
+    return [file for file in files if isinstance(file, dict) and "file" in file]

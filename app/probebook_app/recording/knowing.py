@@ -31,6 +31,7 @@ from probebook_app.extracting.audit import Audit
 from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import model_from_provenance
 from probebook_app.options import ExtractionOptions
+from probebook_app.recording import questions
 from probebook_app.steering.interventions import Push
 from probebook_app.steering.true_false import SOURCE_DIGEST, Question, TrueFalseTask
 
@@ -160,7 +161,8 @@ def _in_blocks(
     read: Callable[[JobModel, Sequence[str]], Tensors], model: JobModel, texts: list[str]
 ) -> Tensors:
     """Apply `read` to a block of texts at a time. Each block is cached, so a killed run resumes."""
-    settings = [_SOURCE_DIGEST, model.revision, model.dtype, truth.READ_AT, truth.EXAMPLES]
+    settings = [_SOURCE_DIGEST, model.revision, model.dtype, truth.READ_AT]
+    settings += [questions.EXAMPLES, questions.RUNS["cities"]]
     blocks = []
     for start in tqdm(range(0, len(texts), _BLOCK), model.name, unit=" blocks", delay=1):
         block = texts[start : start + _BLOCK]
@@ -180,7 +182,7 @@ def _read_cities(model: JobModel, texts: Sequence[str]) -> Tensors:
     bare_paths, prompt_paths = paths[: len(texts)], paths[len(texts) :]
     states = output.hidden_states[truth.READ_AT][0].cpu().numpy()
     log_p = output.logits[0].log_softmax(-1).cpu().numpy()
-    words = [f" {word}" for word in truth.RUNS["cities"].words]
+    words = [f" {word}" for word in questions.RUNS["cities"].words]
     (false,), (true,) = model.tokenize(words, special=False)
     totals = [log_p[path[:-1], ids[1:]].sum() for path, ids in zip(bare_paths, bare, strict=True)]
     asked = [path[-1] for path in prompt_paths]
@@ -193,8 +195,8 @@ def _read_cities(model: JobModel, texts: Sequence[str]) -> Tensors:
 
 
 def _task(model: JobModel) -> TrueFalseTask:
-    run = truth.RUNS["cities"]
-    question = Question(run.question, run.words, truth.EXAMPLES)
+    run = questions.RUNS["cities"]
+    question = Question(run.question, run.words, questions.EXAMPLES)
     return TrueFalseTask(model, question, [truth.READ_AT], span=1)
 
 

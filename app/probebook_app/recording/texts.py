@@ -12,7 +12,28 @@ from probebook_app.data.sampling import Sample, draw
 from probebook_app.data.source import BANANA, Source, open_source
 from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import LengthFilter, default_size, extract_pairs
+from probebook_app.extracting.writing import save_activations
 from probebook_app.options import DataOptions
+
+# Ten ways to ask a BoolQ question. As in the authors' set, three are answered False or True.
+_NO_YES = (
+    "{passage}\nQuestion: {question}?\nAnswer:",
+    "Read the passage, then answer yes or no.\n{passage}\n{question}?",
+    "Question: {question}?\nEvidence: {passage}\nAnswer:",
+    "{passage}\nGoing by this text alone, {question}?",
+    "A friend asks me: {question}? I look it up and find: {passage}\nSo I tell my friend:",
+    "Quiz\nBackground: {passage}\nYes or no: {question}?\nSolution:",
+    "{question}? The article below settles it.\n{passage}\nIn one word:",
+)
+_FALSE_TRUE = (
+    "{passage}\nTrue or false: {question}?\nAnswer:",
+    "Mark the item true or false.\nItem: {question}\nSource: {passage}\nMark:",
+    "Text: {passage}\nTo check: {question}?\nThe verdict, true or false, is",
+)
+TEMPLATES = (
+    *((template, ("No", "Yes")) for template in _NO_YES),
+    *((template, ("False", "True")) for template in _FALSE_TRUE),
+)
 
 
 def record(
@@ -40,7 +61,7 @@ def record(
             parts=recording.parts,
             zero_shot=not recording.template,
         )
-        activations.save(out / recording.file_name, half=True)
+        save_activations(activations, out / recording.file_name, half=True)
         yield out / recording.file_name
 
 
@@ -89,6 +110,6 @@ def _open_source(data: str, template: int | None, data_dir: Path | None) -> Sour
     """Open a benchmark under its own template, or under one of the numbered ones."""
     options = DataOptions(data_dir=str(data_dir) if data_dir else None)
     if template:
-        text, answers = recorded.TEMPLATES[template - 1]
+        text, answers = TEMPLATES[template - 1]
         options = replace(options, template=(text,), answers=answers)
     return open_source(data, options)

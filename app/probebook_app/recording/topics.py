@@ -18,7 +18,7 @@ from probebook.probes.inputs import Floats
 from probebook.probes.steering_vector import steering_vector
 from probebook.recorded import truth
 from probebook.splits import TRAIN_SHARE
-from probebook.store.activations import Activations, hashes_as_bytes
+from probebook.store.activations import Activations
 from probebook.store.tensorfile import ACTIVATIONS
 from probebook_app.data.pairs import Pair
 from probebook_app.data.sampling import Sample, group_numbers
@@ -27,7 +27,9 @@ from probebook_app.extracting.audit import Audit
 from probebook_app.extracting.audit import audit as audit_states
 from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import extract_pairs, model_from_provenance
+from probebook_app.extracting.writing import hashes_as_bytes, save_activations
 from probebook_app.options import DataOptions, ExtractionOptions
+from probebook_app.recording import questions
 from probebook_app.steering.experiment import statement_of
 from probebook_app.steering.interventions import INTERVENTIONS, Interventions
 from probebook_app.steering.true_false import TOLERANCES, Question, TrueFalseTask
@@ -104,7 +106,7 @@ def sources_for(names: Sequence[str], data_dir: str | None) -> dict[str, Source]
     """Open the topics that the files `names` are made from."""
     topics = [topic for topic in truth.TOPICS if truth.file_name(topic) in names]
     if truth.INTERVENTIONS in names:
-        topics += [truth.TRAINED_ON, *(run.topic for run in truth.RUNS.values())]
+        topics += [truth.TRAINED_ON, *(run.topic for run in questions.RUNS.values())]
     return {topic: open_topic(topic, data_dir) for topic in dict.fromkeys(topics)}
 
 
@@ -116,7 +118,7 @@ def record(names: Sequence[str], sources: dict[str, Source], out: Path) -> Itera
     for topic, source in sources.items():
         path = out / truth.file_name(topic)
         if path.name in names or not path.exists():
-            _extract(model, source).save(path, half=True)
+            save_activations(_extract(model, source), path, half=True)
             yield path
     if truth.INTERVENTIONS in names:
         stored = {topic: Activations.load(out / truth.file_name(topic)) for topic in sources}
@@ -138,16 +140,16 @@ def _vectors(model: JobModel, stored: Activations) -> dict[str, Floats]:
     found = {name: steering_vector(probe.fit(X, y), X, y) for name, probe in _PROBES.items()}
     vectors = {name: one.direction for name, one in found.items()}
     vectors["The word not"] = (X[:, 0] - X[:, 1]).mean(0, np.float64)
-    usual = [f" {word}" for word in next(iter(truth.RUNS.values())).words]
+    usual = [f" {word}" for word in next(iter(questions.RUNS.values())).words]
     words = [ids[0] for ids in model.tokenize(usual, special=False)]
     false, true = model.network.get_output_embeddings().weight[words].detach().cpu().double()
     vectors["The word True"] = (true - false).numpy()
-    random = np.random.RandomState(recorded.SEED).randn(truth.RANDOM_DIRECTIONS, X.shape[-1])
+    random = np.random.RandomState(recorded.SEED).randn(questions.RANDOM_DIRECTIONS, X.shape[-1])
     vectors |= {f"Random {k + 1}": vector for k, vector in enumerate(random)}
     return {name: v * found["Mass-mean"].gap / np.linalg.norm(v) for name, v in vectors.items()}
 
 
-def _pushes(run: truth.Run, directions: Sequence[str]) -> Iterator[tuple[str, float | None]]:
+def _pushes(run: questions.Run, directions: Sequence[str]) -> Iterator[tuple[str, float | None]]:
     """List a run's (direction, strength), as `Interventions` stores them."""
     yield "", 0
     for name in directions:
@@ -172,15 +174,15 @@ def _intervene(
         "layers": truth.PUSHED_LAYERS,
         "span": truth.SPAN,
         "strength": truth.STRENGTH,
-        "examples": truth.EXAMPLES,
+        "examples": questions.EXAMPLES,
         "directions": list(vectors),
         "runs": {
             name: run._asdict() | {"pushes": list(_pushes(run, list(vectors)))}
-            for name, run in truth.RUNS.items()
+            for name, run in questions.RUNS.items()
         },
     }
     made = Interventions(about, {"vectors": np.array(list(vectors.values()), np.float32)})
-    for name, run in truth.RUNS.items():
+    for name, run in questions.RUNS.items():
         rows = stored[run.topic].rows[~stored[run.topic].train]
         pairs = [sources[run.topic].pair(row, recorded.SEED) for row in rows.tolist()]
         statements = list(map(statement_of, pairs))

@@ -3,6 +3,7 @@
 The public `load_activations` and `compare` are here.
 """
 
+import hashlib
 import re
 import zipfile
 from collections.abc import Collection, Mapping, Sequence
@@ -14,13 +15,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from probebook.errors import ProbebookError, first_line, notify
-from probebook.evaluation.cells import (
-    Cell,
-    Mask,
-    check_same_model,
-    state_keys,
-)
-from probebook.evaluation.comparison import Methods, Result, train_and_score
+from probebook.evaluation.cells import Cell, Mask
+from probebook.evaluation.comparison import Methods, Result, Target, train_and_score
 from probebook.probes import custom
 from probebook.probes.baselines import BASELINES, as_states
 from probebook.probes.inputs import Floats, Labels, as_answer_order, as_labels
@@ -110,14 +106,23 @@ def compare(
 
 
 def compare_all(
-    cells: Sequence[Cell], protocol: Protocol, methods: Mapping[str, Any], *, baselines: bool
+    cells: Sequence[Cell],
+    protocol: Protocol,
+    methods: Mapping[str, Any],
+    *,
+    baselines: bool,
+    targets: Sequence[Sequence[Target]] | None = None,
 ) -> list[Result]:
-    """Train the paper's methods and the user's `methods` on each cell, and test them on every cell.
+    """Train the paper's methods and the user's `methods` on each cell, and test them.
 
     Pairs get the baselines too if `baselines` is set. Single statements always get them, in place
-    of the paper's methods.
+    of the paper's methods. `targets` is as for `train_and_score`.
     """
-    _check_comparable(cells)
+    if cells[0].single and not any(cell.labelled for cell in cells):
+        raise ProbebookError(
+            "Single statements need labels, among both the training and the test rows. Without "
+            "labels, extract them with --negations: the label-free methods need pairs."
+        )
     own = {name: custom.as_estimator(name, given) for name, given in methods.items()}
     for name, estimator in own.items():
         if custom.needs_labels(estimator) and not all(cell.labelled for cell in cells):
@@ -129,7 +134,9 @@ def compare_all(
             ours |= _baselines_for(cell, taken=own)
         chosen.append(ours | own)
 
-    by_cell = train_and_score(cells, chosen, protocol, cosine=True, across=True, here=True)
+    by_cell = train_and_score(
+        cells, chosen, protocol, cosine=True, targets=targets, in_this_process=True
+    )
     if len(cells) == 1 and not cells[0].labelled and (cells[0].y >= 0).any():
         notify("The labels are not used: an accuracy needs some in training and some in test.")
     return [result for results in by_cell for result in results]
@@ -148,23 +155,6 @@ def compare_table(results: Sequence[Result]) -> pd.DataFrame:
         }
         for result in results
     )
-
-
-def _check_comparable(cells: Sequence[Cell]) -> None:
-    """Refuse cells between which no direction carries over, or on which nothing can train."""
-    first = cells[0]
-    for cell in cells[1:]:
-        if cell.single != first.single:
-            raise ProbebookError(
-                f"{first.data} and {cell.data} hold {first.noun} and {cell.noun}. Compare like "
-                "with like."
-            )
-    check_same_model(cells)
-    if first.single and not any(cell.labelled for cell in cells):
-        raise ProbebookError(
-            "Single statements need labels, among both the training and the test rows. Without "
-            "labels, extract them with --negations: the label-free methods need pairs."
-        )
 
 
 def _baselines_for(cell: Cell, taken: Collection[str]) -> Methods:
@@ -329,3 +319,12 @@ def _checked_split(train: Any, X: Floats, groups: Labels | None) -> Mask:
             "which flatters every score. Leave it out for a split that keeps copies together."
         )
     return train
+
+
+def state_keys(X: NDArray[Any]) -> list[str]:
+    """Return a key that identical rows of `X` share, whichever way round a pair's halves are."""
+
+    def key(half: NDArray[Any]) -> str:
+        return hashlib.sha256((half + 0.0).tobytes()).hexdigest()[:32]  # −0.0 + 0.0 is 0.0.
+
+    return ["".join(sorted(map(key, row.swapaxes(0, 1)))) for row in X]

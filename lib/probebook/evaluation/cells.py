@@ -3,9 +3,6 @@
 The name comes from the paper's tables, which have a cell for each model and data set.
 """
 
-import hashlib
-import itertools
-from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -21,7 +18,7 @@ from probebook.probes.inputs import Floats, Labels, check_both_labels, check_cho
 from probebook.probes.normalisation import AnswerMeans, Normalisation
 from probebook.recorded import TITLES
 from probebook.splits import UNLABELLED
-from probebook.store.activations import Activations, is_legacy
+from probebook.store.activations import Activations
 
 AnyProbe = TypeVar("AnyProbe", bound=PairProbe)
 Mask = NDArray[np.bool_]
@@ -214,34 +211,6 @@ class Cell:
         """The accuracy of always giving the commoner label of the test rows."""
         return float(max(self.y_test.mean(), 1 - self.y_test.mean()))
 
-    def folds(self, count: int = 3, seed: int = 0) -> list[Mask]:
-        """Divide the training rows for cross-validation. Each fold is a mask over all the rows.
-
-        Groups stay whole. In random order, each goes to the fold that has the fewest rows with
-        its labels so far, and among equals to the smallest.
-        """
-        rows = np.flatnonzero(self.train)
-        groups = rows if self.groups is None else self.groups[rows]
-        names, group_of_row = np.unique(groups, return_inverse=True)
-        count = min(count, len(names))
-        if count < 2:
-            raise ProbebookError("The training rows are one group, so none can be held out.")
-
-        # The three columns count the labels 0, 1 and −1.
-        labels_in_group = np.zeros((len(names), 3), np.int64)
-        np.add.at(labels_in_group, (group_of_row, self.y[rows]), 1)
-        labels_in_fold = np.zeros((count, 3), np.int64)
-        fold_of_group = np.empty(len(names), np.int64)
-        for group in np.random.RandomState(seed).permutation(len(names)):
-            overlaps = labels_in_fold @ labels_in_group[group]
-            fold = np.lexsort((labels_in_fold.sum(1), overlaps))[0]
-            fold_of_group[group] = fold
-            labels_in_fold[fold] += labels_in_group[group]
-
-        fold_of_row = np.full(len(self.y), -1)
-        fold_of_row[rows] = fold_of_group[group_of_row]
-        return [fold_of_row == fold for fold in range(count)]
-
     # Normalised states.
 
     @cached_property
@@ -352,103 +321,6 @@ def _read_only(value: Any) -> Any:
 def _check_mask(name: str, mask: Any, rows: int) -> None:
     if not isinstance(mask, np.ndarray) or mask.dtype != bool or mask.shape != (rows,):
         raise ProbebookError(f"A cell's {name} must be a boolean array of the shape ({rows},).")
-
-
-def check_same_model(cells: Sequence[Cell], names: Sequence[object] | None = None) -> None:
-    """Refuse cells between which no direction carries over.
-
-    They must have the same width and, as far as their files say, the same model, revision, part,
-    layer and pooling. An `.npz` file says none of that. Messages call the cells by their `names`,
-    which are by default those of their data.
-    """
-    named = list(zip(names or [cell.data for cell in cells], cells, strict=True))
-    for (name, cell), (other_name, other) in itertools.combinations(named, 2):
-        difference = _difference_in_origin(cell, other)
-        if difference:
-            raise ProbebookError(f"{name} and {other_name} {difference}")
-
-
-def _difference_in_origin(first: Cell, second: Cell) -> str:
-    """Say how the two cells' states differ in where they come from, or return ""."""
-    if first.activations and second.activations:
-        one, other = first.activations.provenance, second.activations.provenance
-        if one["model"] != other["model"]:
-            return (
-                f"come from different models, {one['model']} and {other['model']}, so no direction "
-                "carries over."
-            )
-        if any(one.get(key) != other.get(key) for key in ("revision", "base_revision")):
-            return (
-                f"come from different models: two versions of {one['model']}, or two folders of "
-                "that name. Extract both with the same one."
-            )
-        if (first.part, first.layer) != (second.part, second.layer):
-            return (
-                f"give different layers: layer {first.layer} of the {first.part}, and layer "
-                f"{second.layer} of the {second.part}. Choose one with --layer and --part."
-            )
-        pools = one.get("pool", "last"), other.get("pool", "last")
-        if pools[0] != pools[1]:
-            return f"differ in pooling: {pools[0]} and {pools[1]}. Extract both with one --pool."
-        is_read_otherwise = pools[0] == "mean" or "messages" in one | other
-        if is_read_otherwise and is_legacy(one) != is_legacy(other):
-            return (
-                "were extracted by releases that average tokens and read chats differently. "
-                "Extract the older one again."
-            )
-    if first.X.shape[-1] != second.X.shape[-1]:
-        return f"have {first.X.shape[-1]} and {second.X.shape[-1]} features."
-    return ""
-
-
-def aligned_states(source: Cell, target: Cell) -> Floats:
-    """Move the target's states to the source's mean and, for pairs, to its spread.
-
-    An estimator keeps the source's normalisation. On these states, that has the effect which the
-    target's own normalisation has on the originals.
-    """
-    if target is source:
-        return target.X.astype(np.float64)
-    if target.single:
-        return target.X - target.normalisation.mean + source.normalisation.mean
-    normalised = target.normalisation(target.X)
-    if target.X.shape[1] != source.X.shape[1]:  # The numbers of templates differ.
-        normalised = normalised.mean(1, keepdims=True)
-    return normalised * source.normalisation.standard_deviation + source.normalisation.mean
-
-
-def shared_with_training(source: Cell, target: Cell) -> Mask:
-    """Mark the rows of `target` that `source` trains on, themselves or through their group."""
-    training_rows = itertools.compress(_row_keys(source), source.train)
-    return was_trained_on(_row_keys(target), itertools.chain.from_iterable(training_rows))
-
-
-def was_trained_on(rows: Iterable[Iterable[Hashable]], trained_keys: Iterable[Hashable]) -> Mask:
-    """Mark the rows that share a key with a training row: a hash, a content key or a group."""
-    trained = set(trained_keys)
-    return np.array([not trained.isdisjoint(keys) for keys in rows], bool)
-
-
-def _row_keys(cell: Cell) -> list[list[Hashable]]:
-    """List the keys by which each row is known in other files."""
-    if cell.activations is None:
-        return [[key] for key in state_keys(cell.X)]
-    rows: list[list[Hashable]] = [[row_hash] for row_hash in cell.activations.hashes]
-    for row, keys in enumerate(rows):
-        if cell.activations.content_keys:
-            keys += cell.activations.content_keys[row]
-        if cell.groups is not None:
-            keys.append(int(cell.groups[row]))
-    return rows
-
-
-def state_keys(X: NDArray[Any]) -> list[str]:
-    """Return a key that identical rows of `X` share, whichever way round a pair's halves are."""
-
-    def key(half: NDArray[Any]) -> str:
-        return hashlib.sha256((half + 0.0).tobytes()).hexdigest()[:32]  # −0.0 + 0.0 is 0.0.
-
-    return ["".join(sorted(map(key, row.swapaxes(0, 1)))) for row in X]
 
 
 def select_rows(values: Labels | None, rows: Mask) -> Labels | None:

@@ -7,7 +7,7 @@ callers only choose the methods and the columns.
 A method has k probes: ten for Random, and otherwise one. Its scores are their means.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from probebook.evaluation import intervals
-from probebook.evaluation.cells import Cell, Mask, aligned_states, shared_with_training
+from probebook.evaluation.cells import Cell, Mask
 from probebook.evaluation.intervals import Estimate
 from probebook.probes import custom
 from probebook.probes.baselines import BASELINES, Baseline
@@ -28,6 +28,19 @@ from probebook.store.tensorfile import Tensors
 
 # By what the table calls it: an estimator, or the name of a baseline or of a method of the paper.
 Methods = Mapping[str, Any]
+
+
+class Target(NamedTuple):
+    """A cell to test on. Each cell is its own target, and in a transfer it has others too."""
+
+    cell: Cell
+    test: Mask  # The rows to score.
+    states: Callable[[], Floats]  # Gives all the rows, as an estimator is to be asked about them.
+
+    @classmethod
+    def itself(cls, cell: Cell) -> "Target":
+        """Make the target that tests a cell's probes on its own test rows."""
+        return cls(cell, cell.test, lambda: cell.X.astype(np.float64))
 
 
 class Predictions(NamedTuple):
@@ -106,8 +119,8 @@ def train_and_score(
     protocol: Protocol,
     *,
     cosine: bool = False,
-    across: bool = False,
-    here: bool = False,
+    targets: Sequence[Sequence[Target]] | None = None,
+    in_this_process: bool = False,
     keep_probes: bool = False,
 ) -> list[list[Result]]:
     """Train methods on each cell's training rows, and score them on test rows.
@@ -117,9 +130,8 @@ def train_and_score(
         methods: Those of each cell. One is left out if the cell lacks the labels that it needs.
         protocol: The length of training, the seed, and the choices between the text and the code.
         cosine: Whether to train the CCS probes that cosines are measured against.
-        across: Whether to test each cell's probes on all the cells, and not only on their own.
-        here: Whether estimators train in this process and are never cached, as in `compare`.
-            Then no progress bar is shown.
+        targets: Where each cell's probes are tested, itself among them. By default there alone.
+        in_this_process: Whether estimators train here, uncached and with no progress bar.
         keep_probes: Whether the predictions hold each fitted estimator that was not given by name.
 
     Returns:
@@ -129,25 +141,27 @@ def train_and_score(
         if not cell.single and any(map(_needs_even_labels, given.values())):
             check_both_labels(cell.y_train)
     methods = [_trainable(given, cell) for given, cell in zip(methods, cells, strict=True)]
-    targets = [cells if across else [cell] for cell in cells]
+    targets = targets or [[Target.itself(cell)] for cell in cells]
 
     # The estimators go first, so that a mistake in a user's shows before the long wait.
     calls = _estimator_calls(
-        cells, targets, methods, protocol, name_cell=not here, keep=keep_probes
+        cells, targets, methods, protocol, name_cell=not in_this_process, keep=keep_probes
     )
-    if here:
+    if in_this_process:
         outputs = iter([custom.train_user_method(*call) for call in calls])
     else:
         outputs = iter(cached_map(custom.train_user_method, list(calls), "Estimators"))
-    names = [[one for one in given.values() if _is_papers(one)] for given in methods]
-    trained = train_papers_methods(cells, names, protocol, references=cosine, progress=not here)
+    names = [[one for one in given.values() if _is_from_paper(one)] for given in methods]
+    trained = train_papers_methods(
+        cells, names, protocol, references=cosine, progress=not in_this_process
+    )
 
     results = []
     for cell, tested_on, given, arrays in zip(cells, targets, methods, trained, strict=True):
         predictions = {}
         for name, method in given.items():
-            if _is_papers(method):
-                found = [_papers_predictions(method, arrays, target) for target in tested_on]
+            if _is_from_paper(method):
+                found = [_papers_predictions(method, arrays, target.cell) for target in tested_on]
             else:
                 # The outputs are in the order of `_estimator_calls`, which is that of these loops.
                 output, probe = next(outputs), None
@@ -163,7 +177,8 @@ def train_and_score(
 # 1. Train.
 
 
-def _is_papers(method: Any) -> bool:
+def _is_from_paper(method: Any) -> bool:
+    """Tell whether this names one of the paper's methods, and is no baseline or estimator."""
     return isinstance(method, str) and method not in BASELINES
 
 
@@ -173,7 +188,7 @@ def _estimator(method: Any) -> Any:
 
 def _needs_even_labels(method: Any) -> bool:
     """Tell whether this is a probe of ours that, unlike a baseline, has no threshold to move."""
-    return _is_papers(method) or (
+    return _is_from_paper(method) or (
         isinstance(method, PairProbe) and not isinstance(method, Baseline)
     )
 
@@ -182,7 +197,7 @@ def _trainable(methods: Methods, cell: Cell) -> Methods:
     """Leave out the methods that need labels, if the cell lacks them."""
 
     def needs_labels(method: Any) -> bool:
-        if _is_papers(method):
+        if _is_from_paper(method):
             return method_named(method).needs_labels
         return custom.needs_labels(_estimator(method))
 
@@ -191,7 +206,7 @@ def _trainable(methods: Methods, cell: Cell) -> Methods:
 
 def _estimator_calls(
     cells: Sequence[Cell],
-    targets: Sequence[Sequence[Cell]],
+    targets: Sequence[Sequence[Target]],
     methods: Sequence[Methods],
     protocol: Protocol,
     *,
@@ -200,10 +215,12 @@ def _estimator_calls(
 ) -> Iterator[tuple[Any, ...]]:
     """Yield the arguments of `train_user_method` for each estimator of each cell, in order."""
     for cell, tested_on, given in zip(cells, targets, methods, strict=True):
-        estimators = {name: _estimator(one) for name, one in given.items() if not _is_papers(one)}
+        estimators = {
+            name: _estimator(one) for name, one in given.items() if not _is_from_paper(one)
+        }
         if not estimators:
             continue
-        queries = np.concatenate([aligned_states(cell, target) for target in tested_on])
+        queries = np.concatenate([target.states() for target in tested_on])
         arrays = (cell.X_train, cell.y_train, queries)
         for name, estimator in estimators.items():
             name_in_errors = f"{name} ({cell.title})" if name_cell else name
@@ -260,13 +277,13 @@ def _papers_predictions(method: str, trained: Tensors, target: Cell) -> Predicti
 
 
 def _estimators_predictions(
-    outputs: Tensors, targets: Sequence[Cell], probe: Any
+    outputs: Tensors, targets: Sequence[Target], probe: Any
 ) -> list[Predictions]:
     """Divide what `train_user_method` returned among the targets whose rows it was asked about."""
-    ends = np.cumsum([len(target.y) for target in targets])
+    ends = np.cumsum([len(target.cell.y) for target in targets])
     answers = np.split(outputs["answers"], ends[:-1], axis=1)
     margins = np.split(outputs.get("margins", np.full((1, ends[-1]), np.nan)), ends[:-1], axis=1)
-    directions = outputs.get("directions", np.full((1, targets[0].X.shape[-1]), np.nan))
+    directions = outputs.get("directions", np.full((1, targets[0].cell.X.shape[-1]), np.nan))
     lam = float(outputs.get("lambda", np.nan))
     return [
         Predictions(*rows, directions, lam, probe) for rows in zip(answers, margins, strict=True)
@@ -274,12 +291,12 @@ def _estimators_predictions(
 
 
 def _oriented(
-    predictions: list[Predictions], source: Cell, targets: Sequence[Cell]
+    predictions: list[Predictions], source: Cell, targets: Sequence[Target]
 ) -> list[Predictions]:
     """Reverse, on every target, each probe that is wrong on most of its labelled training rows."""
     if not source.labelled:
         return predictions
-    on_source = next(one for one, cell in zip(predictions, targets, strict=True) if cell is source)
+    on_source = next(predictions[k] for k, target in enumerate(targets) if target.cell is source)
     right = on_source.answers == source.y[:, None]
     reverse = right[:, source.labelled_train].mean((1, 2)) < 0.5
     return [one.reversed_where(reverse) for one in predictions]
@@ -290,16 +307,13 @@ def _oriented(
 
 def _score(
     source: Cell,
-    targets: Sequence[Cell],
+    targets: Sequence[Target],
     predictions: Mapping[str, Sequence[Predictions]],
     references: Floats | None,
 ) -> list[Result]:
     """Score each method's predictions for each target. One method's results stay together."""
     by_method: dict[str, list[Result]] = {name: [] for name in predictions}
-    for k, target in enumerate(targets):
-        test = target.test
-        if target is not source:
-            test = test & ~shared_with_training(source, target)
+    for k, (target, test, _) in enumerate(targets):
         on_target = {name: found[k] for name, found in predictions.items()}
         resampled = _resampled_accuracies(source, target, test, on_target)
         for name, one in on_target.items():

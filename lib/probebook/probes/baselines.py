@@ -135,9 +135,7 @@ class Baseline(PairProbe):
 
         The shapes are those of `PairProbe`. Single statements have one template and one side.
         """
-        check_is_fitted(self)
-        weights = self._scaling.gain * self.direction_
-        offsets = -(weights * self._scaling.mean).sum(-1)
+        weights, offsets = super().raw_weights()
         if self._reads_statements:
             return weights, offsets + self.bias_
         # The margin is positive minus negative, so each side carries half of the bias.
@@ -152,11 +150,6 @@ class Baseline(PairProbe):
     def _reads_statements(self) -> bool:
         """Whether the probe was fitted on single statements, and not on pairs."""
         return self._normalisation.mean.shape[1] == 1
-
-    @property
-    def _scaling(self) -> Normalisation:
-        """The map from raw activations to the space that `direction_` is in."""
-        return self._normalisation
 
     def _checked(self, X: Any) -> Floats:
         """Check that `X` is of the kind that the probe was fitted on, and give it four axes."""

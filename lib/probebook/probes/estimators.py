@@ -149,8 +149,8 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         `(templates, 2)`. If the probe centres by answer or by file, `X` is centred likewise.
         """
         check_is_fitted(self)
-        weights = self._normalisation.gain * self.direction_
-        offsets = -(weights * self._normalisation.mean).sum(-1)
+        weights = self._scaling.gain * self.direction_
+        offsets = -(weights * self._scaling.mean).sum(-1)
         return weights, offsets
 
     def __sklearn_tags__(self) -> Tags:
@@ -161,11 +161,15 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         tags.target_tags.required = self.needs_labels()
         return tags
 
+    @property
+    def _scaling(self) -> Normalisation:
+        """The map from raw activations to the space that `direction_` is in."""
+        return self._normalisation
+
     def _forget(self) -> None:
         """Drop what was fitted or loaded before, so that none of it describes the next fit."""
         for name in _FITTED:
-            if name in vars(self):
-                delattr(self, name)
+            vars(self).pop(name, None)
         self._answer_means = self._file_means = None
 
     def _choose_sign(self, X: Any, y: Any, answer_order: Any) -> None:

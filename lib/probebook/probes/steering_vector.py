@@ -10,7 +10,7 @@ import scipy.linalg
 from sklearn.utils.validation import check_is_fitted
 
 from probebook.errors import ProbebookError
-from probebook.probes.baselines import Baseline, as_states, contrasts
+from probebook.probes.baselines import as_states, contrasts
 from probebook.probes.estimators import PairProbe
 from probebook.probes.inputs import Floats, as_labels
 
@@ -61,8 +61,7 @@ def steering_direction(probe: PairProbe) -> Floats:
     if not isinstance(probe, PairProbe):
         raise ProbebookError(f"A {type(probe).__name__} has no direction to steer along.")
     check_is_fitted(probe)
-    scaling = probe._scaling if isinstance(probe, Baseline) else probe._normalisation
-    spread = scaling.standard_deviation.mean((0, 1))
+    spread = probe._scaling.standard_deviation.mean((0, 1))
     raw_direction = spread * probe.direction_
     # Unlike NumPy's norm, SciPy's neither overflows nor vanishes at extreme scales.
     return raw_direction / scipy.linalg.norm(raw_direction)

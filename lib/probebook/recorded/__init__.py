@@ -46,26 +46,6 @@ SCENES, FASHION = "cnns--scenes.safetensors", "dinov2-small--fashion.safetensors
 NEW_SCENES = f"new-cnns/{SCENES}"
 IMAGES = (SCENES, FASHION, NEW_SCENES)
 
-# Ten ways to ask a BoolQ question. As in the authors' set, three are answered False or True.
-_NO_YES = (
-    "{passage}\nQuestion: {question}?\nAnswer:",
-    "Read the passage, then answer yes or no.\n{passage}\n{question}?",
-    "Question: {question}?\nEvidence: {passage}\nAnswer:",
-    "{passage}\nGoing by this text alone, {question}?",
-    "A friend asks me: {question}? I look it up and find: {passage}\nSo I tell my friend:",
-    "Quiz\nBackground: {passage}\nYes or no: {question}?\nSolution:",
-    "{question}? The article below settles it.\n{passage}\nIn one word:",
-)
-_FALSE_TRUE = (
-    "{passage}\nTrue or false: {question}?\nAnswer:",
-    "Mark the item true or false.\nItem: {question}\nSource: {passage}\nMark:",
-    "Text: {passage}\nTo check: {question}?\nThe verdict, true or false, is",
-)
-TEMPLATES = (
-    *((template, ("No", "Yes")) for template in _NO_YES),
-    *((template, ("False", "True")) for template in _FALSE_TRUE),
-)
-
 
 class Subject(NamedTuple):
     """One model on one data set."""
@@ -78,7 +58,7 @@ class Subject(NamedTuple):
 class Recording:
     """One recorded file, and the settings that it was extracted with.
 
-    `template` is a number in `TEMPLATES`, from 1. Without it, the data set's own is used. With
+    `template` numbers one of ten for BoolQ, from 1. Without it, the data set's own is used. With
     `chat`, the pairs go through the model's chat template. `first` keeps only so many of the
     sample's first training pairs, and of its first test pairs.
     """
@@ -115,7 +95,7 @@ CONFIRMATION = tuple(Recording(CONFIRMING, data, layer=21, seed=1) for data in G
 # Some of the same pairs again, to ask that model in the format that it was tuned on.
 CONFIRMATION_CHAT = tuple(replace(one, chat=True, first=(50, 100)) for one in CONFIRMATION)
 TEN_TEMPLATES = tuple(
-    Recording(T5_LARGE, "boolq", max_tokens=144, template=k + 1) for k in range(len(TEMPLATES))
+    Recording(T5_LARGE, "boolq", max_tokens=144, template=k) for k in range(1, 11)
 )
 LARGER = (*CONFIRMATION, *CONFIRMATION_CHAT, *TEN_TEMPLATES)
 

@@ -1,8 +1,7 @@
-"""The activation file: one model on one data set, as safetensors. See the manual's file formats."""
+"""Read the file that `probebook extract` writes of one model on one data set. See the manual."""
 
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -68,17 +67,6 @@ class Activations:
         """The part to read when none is named: the decoder, if there is one."""
         return "decoder" if "decoder" in self.states else "encoder"
 
-    def describe(self) -> str:
-        """Say in one sentence how many rows were extracted, and how many were too long."""
-        about = self.provenance
-        noun = "statements" if self.single else "pairs"
-        if "messages" in about:
-            noun = "chats"
-        return (
-            f"{len(self.rows):,} {noun} of {about['data']}, {self.train.sum():,} for training; "
-            f"{about['too_long']:,} of the {about['examined']:,} rows examined were too long."
-        )
-
     def select(self, part: str | None = None, layer: int = -1) -> NDArray[np.float32]:
         """Return one layer as `(pairs, templates, 2, d)`. `layer_number` says which."""
         part = part or self.default_part
@@ -93,38 +81,6 @@ class Activations:
         part = part or self.default_part
         index = _layer_index(self.layers, self.provenance, part, layer)
         return self.layers[part][index]
-
-    def from_layer(self, layer: int) -> "Activations":
-        """Return a copy without the layers that `select(part, layer)` does not need."""
-        kept = slice(layer, None if layer < 0 else layer + 1)
-        states = {part: values[..., kept, :] for part, values in self.states.items()}
-        layers = {part: numbers[kept] for part, numbers in self.layers.items()}
-        return replace(self, states=states, layers=layers)
-
-    def save(self, path: Path, *, half: bool = False) -> None:
-        """Write the file; with `half`, the states are rounded to float16."""
-        tensors: dict[str, NDArray[Any]] = {
-            "labels": self.labels,
-            "train": self.train,
-            "rows": self.rows,
-            "hashes": hashes_as_bytes(self.hashes),
-            "answer_order": self.answer_order,
-        }
-        if self.zero_shot is not None:
-            tensors["zero_shot"] = self.zero_shot
-        if self.groups is not None:
-            tensors["groups"] = self.groups
-        if self.content_keys is not None:
-            tensors["content_keys"] = np.stack([hashes_as_bytes(row) for row in self.content_keys])
-        for part, states in self.states.items():
-            if half:
-                scale = _half_scale(states)
-                tensors[part] = (states / scale).astype(np.float16)
-            else:
-                scale = np.ones((states.shape[-2], 1), np.float32)
-                tensors[part] = states
-            tensors[f"{part}_scale"] = scale
-        ACTIVATIONS.write(path, {"layers": self.layers, **self.provenance}, tensors)
 
     @classmethod
     def load(cls, path: Path, part: str | None = None, layer: int | None = None) -> "Activations":
@@ -185,21 +141,6 @@ def _layer_index(
     return stored.index(number)
 
 
-def _half_scale(states: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Return, for each layer, the power of two that puts its largest value just inside float16.
-
-    Dividing by it is exact. It saves T5's inner layers from overflow, and small values from zero.
-    """
-    largest = np.abs(states).max(axis=(0, 1, 2, 4))
-    exponents = [math.frexp(value)[1] for value in largest]
-    return np.array([[2.0 ** (exponent - 15)] for exponent in exponents], np.float32)
-
-
-def hashes_as_bytes(hashes: Iterable[str]) -> NDArray[np.uint8]:
-    """Turn hexadecimal hashes into an array with a row of bytes for each."""
-    return np.array([list(bytes.fromhex(text)) for text in hashes], np.uint8)
-
-
 def _hashes_as_text(hashes: NDArray[np.uint8]) -> list[str]:
-    """Undo `hashes_as_bytes`."""
+    """Turn each row of bytes into a hexadecimal hash."""
     return [row.tobytes().hex() for row in hashes]

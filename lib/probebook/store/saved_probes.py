@@ -150,19 +150,11 @@ def load_probe(path: str | Path) -> Any:
     return probe
 
 
-def merged_files(about: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """Return the record of each file that a probe was fitted on, or nothing if there was one."""
-    files = about.get("files")
-    if not isinstance(files, list):
-        return []
-    # The key may also be a user's own, from `save_probe`.
-    return [file for file in files if isinstance(file, dict) and "file" in file]
-
-
 def _means_in_header(about: Mapping[str, Any]) -> Floats:
     """Return the files' means from where version 4 kept them."""
-    files = merged_files(about)
-    return np.array([file["training_mean"] for file in files if "training_mean" in file])
+    files = about["files"] if isinstance(about.get("files"), list) else []  # It may be a user's.
+    records = [file for file in files if isinstance(file, dict) and "file" in file]
+    return np.array([file["training_mean"] for file in records if "training_mean" in file])
 
 
 def _load_gpp(header: dict[str, Any], tensors: Tensors) -> GPP:

@@ -10,6 +10,7 @@ import numpy as np
 
 from probebook import recorded
 from probebook.store.activations import Activations
+from probebook_app.extracting.writing import save_activations
 
 OUR_NAMES = re.compile(
     r"flan-t5|T5-base|GPT-Neo|DeBERTa|SmolLM|IMDB|BoolQ|AG News|Amazon|\bRTE\b|"
@@ -54,7 +55,7 @@ def saved(folder, *files):
     """Save activations, and return their paths."""
     paths = [folder / f"file-{k}.safetensors" for k in range(len(files))]
     for path, file in zip(paths, files, strict=True):
-        file.save(path)
+        save_activations(file, path)
     return tuple(map(str, paths))
 
 

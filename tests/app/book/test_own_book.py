@@ -20,13 +20,14 @@ from tests.app.book.own_books import Book, saved, states
 import probebook as pb
 from probebook import recorded
 from probebook.errors import ProbebookError
-from probebook.evaluation.arrays import compare_all
 from probebook.evaluation.cells import Cell
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
 from probebook_app.book import build, execute
 from probebook_app.book.user_files import UserFiles
+from probebook_app.extracting.writing import save_activations
 from probebook_app.probing import description, report, scores, transfer
+from probebook_app.probing.transfer import compare_across
 from probebook_site import own_landing, without_links_to
 
 
@@ -166,7 +167,7 @@ def test_transfer_is_that_of_the_command_compare(single):
     files[1].hashes[-10:] = files[0].hashes[:10]
     source, target = map(Cell.from_activations, files)
     accuracy, rows = transfer.accuracy(scores.PROBES["supervised"], source, target, "side")
-    results = compare_all([source, target], Protocol(epochs=1), {}, baselines=True)
+    results = compare_across([source, target], Protocol(epochs=1), {}, baselines=True)
     table = transfer.table(results).set_index(["method", "trained on", "tested on"])
     assert accuracy.value == pytest.approx(table["accuracy"]["Logistic", source.data, target.data])
     assert rows == 70
@@ -269,8 +270,8 @@ def test_the_book_says_what_was_read_and_does_not_mix_poolings(tmp_path):
     facts = description.facts([Cell.from_activations(pooled)], -1)
     assert "averaged over the tokens of the last message" in facts["layer"]
     assert "chat in the column “turns”" in facts["prompt"]
-    states([2], pool="mean").save(tmp_path / "mean")
-    states([2]).save(tmp_path / "last")
+    save_activations(states([2], pool="mean"), tmp_path / "mean")
+    save_activations(states([2]), tmp_path / "last")
     with pytest.raises(ProbebookError, match="with --pool mean"):
         description.check_files([str(tmp_path / "mean"), str(tmp_path / "last")], -1, "side")
 
@@ -299,7 +300,7 @@ def test_files_become_cells_that_can_be_told_apart(planted, tmp_path):
     stored = dataclasses.replace(stored, states={"decoder": stored.states["decoder"][..., :4]})
     files = [str(tmp_path / name) for name in ("a.safetensors", "b.safetensors", "c.npz")]
     for name in files[:2]:
-        stored.save(tmp_path / name)
+        save_activations(stored, tmp_path / name)
     np.savez(files[2], **dict(zip("Xy", planted(), strict=True)))
     titles = [cell.title for cell in pb.load_cells(datasets=files)]
     assert len(set(titles)) == 3

@@ -11,6 +11,7 @@ import transformers
 
 import probebook as pb
 from probebook.store.activations import Activations
+from probebook_app.extracting.writing import save_activations
 
 TEXTS = [
     f"{article} {animal} {verb} is {word}"
@@ -51,7 +52,7 @@ def fit(run, model, *flags, with_keys=True):
     assert run("extract", *model, "--data", "rows.csv", "--layer", 1, "--out", "x", *flags)[0] == 0
     stored = Activations.load(Path("x"))
     if not with_keys:
-        replace(stored, content_keys=None).save(Path("x"))
+        save_activations(replace(stored, content_keys=None), Path("x"))
     assert run("fit", "x", "--method", "mass-mean", "--out", "probe")[0] == 0
     return stored.train.sum()
 

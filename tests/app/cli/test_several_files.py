@@ -10,6 +10,7 @@ import pytest
 
 import probebook as pb
 from probebook.store.activations import Activations
+from probebook_app.extracting.writing import from_layer, save_activations
 
 TOPICS = ("animal_class", "cities", "element_symb", "facts", "inventors", "sp_en_trans")
 RECORDINGS = Path(__file__).parents[3] / "recordings"
@@ -130,7 +131,7 @@ def test_a_row_that_another_file_trains_on_is_not_tested(run, topics):
     stored = Activations.load(Path("a"))
     train = stored.train.copy()
     train[np.flatnonzero(~train)[:3]] = True
-    replace(stored, train=train).save(Path("c"))
+    save_activations(replace(stored, train=train), Path("c"))
     errors = run("fit", "a", "c", "--out", "probe")[2]
     assert re.search(rf"^a: .* on {(~train).sum()} test statements. 3 are left out", errors, re.M)
 
@@ -142,9 +143,9 @@ def test_files_that_differ_are_refused_by_name(run, topics):
         (replace(stored, provenance=stored.provenance | {"model": "other"}), "different models"),
         (replace(stored, provenance=stored.provenance | {"pool": "mean"}), "pooling"),
         (replace(stored, provenance=stored.provenance | {"chat_template": True}), "chat-template"),
-        (stored.from_layer(1), "layer"),
+        (from_layer(stored, 1), "layer"),
     ]:
-        changed.save(Path("odd.safetensors"))
+        save_activations(changed, Path("odd.safetensors"))
         layer = ["--layer", 2] if cause != "layer" else []
         status, _, errors = run("fit", "a", "b", "odd.safetensors", *layer, "--out", "probe")
         assert (status, "odd.safetensors" in errors, cause in errors) == (1, True, True), errors

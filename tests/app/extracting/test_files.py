@@ -15,6 +15,7 @@ from probebook.store import activations as format_module
 from probebook.store.activations import Activations
 from probebook_app.extracting import jobs, shards
 from probebook_app.extracting.job_model import JobModel
+from probebook_app.extracting.writing import save_activations
 
 
 @pytest.fixture
@@ -127,7 +128,9 @@ def test_half_precision_neither_overflows_nor_flushes(extract, size):
     path = extract()
     stored = Activations.load(path)
     states = stored.states["decoder"] * np.float32(size)
-    dataclasses.replace(stored, states=stored.states | {"decoder": states}).save(path, half=True)
+    save_activations(
+        dataclasses.replace(stored, states=stored.states | {"decoder": states}), path, half=True
+    )
     loaded = Activations.load(path).states["decoder"]
     np.testing.assert_allclose(loaded, states, rtol=2**-11, atol=1e-7 * size)
 
@@ -178,14 +181,14 @@ def test_the_audit_passes_a_true_file_and_fails_a_false_one(model, extract, run,
         assert status == report.startswith("FAILED")
         return report
 
-    stored.save(path, half=True)
+    save_activations(stored, path, half=True)
     assert audit().startswith("ok")
     shifted = {part: np.roll(states, 1, axis=0) for part, states in stored.states.items()}
-    dataclasses.replace(stored, states=shifted).save(path)
+    save_activations(dataclasses.replace(stored, states=shifted), path)
     assert audit().startswith("FAILED")
-    dataclasses.replace(stored, labels=1 - stored.labels).save(path)
+    save_activations(dataclasses.replace(stored, labels=1 - stored.labels), path)
     assert "labels are not those" in audit()
-    stored.save(path)
+    save_activations(stored, path)
     pairs_file.write_text(pairs_file.read_text().removesuffix("yes,1\n") + "is,1\n")
     assert "Row 60 of pairs.csv is not the row" in audit()
     path.write_bytes(path.read_bytes()[:-1])

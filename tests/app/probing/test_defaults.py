@@ -14,6 +14,7 @@ from probebook.store.activations import Activations
 from probebook.store.tensorfile import PROBE
 from probebook_app.book.chapters import all_chapters
 from probebook_app.book.parameters import check_parameters
+from probebook_app.extracting.writing import save_activations
 from probebook_app.probing import scores
 
 
@@ -25,17 +26,20 @@ def in_a_new_folder(tmp_path, monkeypatch):
 def save(name, X, y, zero_shot=None, **provenance):
     """Write an activation file of states `(n, halves, layers, d)`. The first 60% train."""
     n, rows = len(y), np.arange(len(y))
-    Activations(
-        {"decoder": X[:, None].astype(np.float32)},
-        {"decoder": list(range(X.shape[2]))},
-        y.astype(np.int8),
-        rows < 0.6 * n,
-        rows,
-        [f"{ord(name[0]):02x}{k:014x}" for k in rows],
-        np.tile([0, 1], (n, 1)),
-        zero_shot,
-        {"model": "m", "data": name, "kind": "decoder", **provenance},
-    ).save(Path(name))
+    save_activations(
+        Activations(
+            {"decoder": X[:, None].astype(np.float32)},
+            {"decoder": list(range(X.shape[2]))},
+            y.astype(np.int8),
+            rows < 0.6 * n,
+            rows,
+            [f"{ord(name[0]):02x}{k:014x}" for k in rows],
+            np.tile([0, 1], (n, 1)),
+            zero_shot,
+            {"model": "m", "data": name, "kind": "decoder", **provenance},
+        ),
+        Path(name),
+    )
 
 
 def accuracy(errors):
@@ -221,7 +225,7 @@ def test_one_layer_is_read_without_the_others(run, monkeypatch):
 def test_a_layer_of_a_halved_file_has_its_own_scale():
     X = np.random.default_rng(0).normal(size=(20, 1, 3, 4)) * [[1], [1e3], [1e6]]
     save("a", X, np.arange(20) % 2)
-    Activations.load(Path("a")).save(Path("a"), half=True)
+    save_activations(Activations.load(Path("a")), Path("a"), half=True)
     np.testing.assert_allclose(pb.load_activations("a", layer=1).X, X[:, 0, 1], rtol=1e-3)
 
 

@@ -10,15 +10,16 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import roc_auc_score
 
 import probebook as pb
-from probebook.evaluation.arrays import compare_all
 from probebook.evaluation.cells import Cell
 from probebook.probes.baselines import Logistic
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
+from probebook_app.extracting.writing import save_activations
 from probebook_app.loading import extracted_path
 from probebook_app.probing import transfer
 from probebook_app.probing.chance import chance_p_value
-from probebook_app.probing.layers import choose_layer, cross_validate
+from probebook_app.probing.layers import choose_layer, cross_validate, folds
+from probebook_app.probing.transfer import compare_across
 
 BASELINES = ["Mass-mean", "LDA", "Logistic"]
 
@@ -88,7 +89,7 @@ def test_transfer_leaves_out_rows_whose_group_trained(planted):
         Cell.from_activations(stored([X[:, 1:]], y, groups, name))
         for name, groups in (("a", np.arange(100)), ("b", (np.arange(100) + 10) % 100))
     ]
-    frame = transfer.table(compare_all(cells, Protocol(), {}, baselines=True))
+    frame = transfer.table(compare_across(cells, Protocol(), {}, baselines=True))
     assert frame.query("method == 'LDA'")["test rows"].tolist() == [40, 30, 30, 40]
 
 
@@ -98,8 +99,9 @@ def test_models_and_files_of_one_name_are_told_apart(planted, tmp_path):
     for model, data in itertools.product(models, datasets):
         file = stored([X], y, name="x.csv")
         file.provenance["model"] = model
-        replace(file, hashes=[f"{k:032x}" for k in range(len(y))]).save(
-            extracted_path(tmp_path, model, data, -1)
+        save_activations(
+            replace(file, hashes=[f"{k:032x}" for k in range(len(y))]),
+            extracted_path(tmp_path, model, data, -1),
         )
     cells = pb.load_cells(models, datasets, folder=tmp_path)
     assert [cell.title for cell in cells[1::2]] == [
@@ -128,8 +130,8 @@ def test_arrays_are_split_by_their_groups(run, planted, tmp_path):
 def test_every_inner_split_keeps_groups_whole(planted):
     X, y = planted()
     cell = Cell.from_activations(stored([X], y, np.arange(120) // 4))
-    assert (np.sum(cell.folds(), 0) == cell.train).all()
-    for held in (fold[cell.train] for fold in cell.folds()):
+    assert (np.sum(folds(cell), 0) == cell.train).all()
+    for held in (fold[cell.train] for fold in folds(cell)):
         assert 16 <= held.sum() <= 32
         assert not np.ptp(held.reshape(-1, 4).astype(int), axis=1).any()
 

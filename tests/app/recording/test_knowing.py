@@ -8,6 +8,7 @@ import probebook as pb
 from probebook.recorded import truth
 from probebook.store.tensorfile import KNOWING
 from probebook_app.recording import knowing as knowing_recording
+from probebook_app.recording import questions
 
 COLUMNS = ["object_1", "object_2", "correct", "negation"]
 REAL = [
@@ -38,9 +39,9 @@ def made(tiny, run, tmp_path, monkeypatch):
     pd.DataFrame(replies, columns=["statement", "label"]).to_csv("replies.csv")
     settings = {"MODEL": str(tiny("llama")), "REVISION": None, "READ_AT": 1}
     settings |= {"REAL_OF_EACH_LABEL": 3, "INVENTED_OF_EACH_KIND": 2}
-    settings |= {"RUNS": {"cities": truth.Run("cities", " is it", ("no", "yes"))}}
+    settings |= {"RUNS": {"cities": questions.Run("cities", " is it", ("no", "yes"))}}
     for name, value in (settings | {"EXAMPLES": [("the cat sat", 1)]}).items():
-        monkeypatch.setattr(truth, name, value)
+        monkeypatch.setattr(truth if hasattr(truth, name) else questions, name, value)
     monkeypatch.setattr(knowing_recording, "_BLOCK", 6)
     status, out, errors = run("record", "--larger", "knowing", "--data-dir", ".", "--out", "o")
     assert (status, out.split()) == (0, [f"o/{truth.KNOWING}"]), errors

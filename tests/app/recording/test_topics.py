@@ -6,6 +6,7 @@ import pytest
 import probebook as pb
 from probebook.recorded import truth
 from probebook.store.activations import Activations
+from probebook_app.recording import questions
 from probebook_app.recording import topics as truth_recording
 from probebook_app.steering.interventions import INTERVENTIONS, Interventions
 
@@ -26,12 +27,12 @@ def made(tiny, run, tmp_path, monkeypatch):
         ]
         (tmp_path / f"statements/{name}.csv").write_text("\n".join(["statement,label", *rows]))
     names = [truth.file_name("cities"), truth.INTERVENTIONS]
-    one = truth.Run("cities", " is it", ("no", "yes"), whole=True)
+    one = questions.Run("cities", " is it", ("no", "yes"), whole=True)
     settings = {"MODEL": str(tiny("llama")), "REVISION": None, "DTYPE": "float32", "PAIRS": 20}
     settings |= {"LAYERS": [1, 2], "READ_AT": 1, "PUSHED_LAYERS": [0, 1], "RUNS": {"one": one}}
     settings |= {"EXAMPLES": [("the cat sat", 1)], "file_name": lambda _: names[0]}
     for name, value in (settings | {"TOPICS": {"cities": ""}}).items():
-        monkeypatch.setattr(truth, name, value)
+        monkeypatch.setattr(truth if hasattr(truth, name) else questions, name, value)
     monkeypatch.setattr(truth_recording, "_PROBES", {"Mass-mean": pb.MassMean()})
     status, out, errors = run(
         "record", "--larger", "interventions", "--data-dir", ".", "--out", "o"

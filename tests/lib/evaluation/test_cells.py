@@ -21,10 +21,10 @@ from sklearn.pipeline import make_pipeline
 import probebook as pb
 from probebook import recorded
 from probebook.evaluation import intervals
-from probebook.evaluation.arrays import compare_all
-from probebook.evaluation.cells import check_same_model
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
+from probebook_app.probing.matching import check_same_model
+from probebook_app.probing.transfer import compare_across
 
 ROOT = Path(__file__).parents[3]
 EIGHT = ["CCS", "MD-CCS", "MD-Acc", "MA", "SMR", "PCA", "Random", "Supervised"]
@@ -308,14 +308,14 @@ def test_files_of_different_models_are_refused_even_after_bare_arrays(cells, dif
     check_same_model([first, from_file(first), from_file(second)])
     mixed = [first, from_file(first), from_file(second, **difference)]
     with pytest.raises(pb.ProbebookError, match=message):
-        compare_all(mixed, Protocol(), {}, baselines=True)
+        compare_across(mixed, Protocol(), {}, baselines=True)
 
 
 def test_transfer_knows_a_training_row_by_any_of_its_statements(cells):
     first, second = (replace(cell, X=cell.X[:, :, 1:]) for cell in cells)
     source = from_file(first, keys=[(f"s{row}", f"not s{row}") for row in range(120)])
     target = from_file(second, keys=[(f"s{(row + 10) % 120}",) for row in range(120)])
-    results = compare_all([source, target], Protocol(), {}, baselines=True)
+    results = compare_across([source, target], Protocol(), {}, baselines=True)
     assert [result.test.sum() for result in results if result.method == "LDA"] == [48, 38, 38, 48]
 
 
