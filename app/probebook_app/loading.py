@@ -249,11 +249,17 @@ def _find_activations(
     return next(extract_all({recorded.Subject(model, data): layers}, options))
 
 
+def find_recording(model: str, data: str) -> recorded.Recording | None:
+    """Find the recording of a model on a data set. A larger one counts only if its file exists."""
+    at_hand = (*recorded.RECORDINGS, *(r for r in recorded.CONFIRMATION if r.path.exists()))
+    return next((r for r in at_hand if (r.model, r.data) == (model, data)), None)
+
+
 def recording_for(
     model: str, data: str, layer: int, options: ExtractionOptions
 ) -> recorded.Recording | None:
     """Return the recording of this model, data and layer, if it was made with these options."""
-    recording = recorded.find(model, data)
+    recording = find_recording(model, data)
     if not recording or recording.layer not in (layer, "all"):
         return None
     without_effect = {name: getattr(options, name) for name in ("data_dir", *LOADING_OPTIONS)}
@@ -290,8 +296,10 @@ def read_files(
         try:
             if has_layers and is_npz(path):
                 cells.append(read_cell(path, None, -1))
+            elif alone or is_npz(path):
+                cells.append(read_cell(path, part, layer))
             else:
-                cells.append(read_cell(path, part, layer, alone=alone))
+                cells.append(Cell.from_activations(Activations.load(path), part, layer))
         except ProbebookError as error:
             if len(paths) == 1 or str(path) in str(error).split():
                 raise

@@ -1,11 +1,9 @@
-"""Choose the device to compute on, describe it, and share out the processor's threads."""
+"""Choose the device to compute on, and share out the processor's threads."""
 
 import functools
 import os
-import platform
 from collections.abc import Callable, Sequence
 from multiprocessing.pool import ThreadPool
-from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -44,13 +42,6 @@ def choose_device(name: str | None, *, mps: bool = True) -> torch.device:
     if device.type == "mps" and not mps:
         return torch.device("cpu")
     return device
-
-
-def describe_device(device: torch.device) -> str:
-    """Name the device and its hardware, as in "cpu (AMD EPYC)"."""
-    if device.type == "cuda":
-        return f"cuda ({torch.cuda.get_device_name(device)})"
-    return f"{device.type} ({_processor_name()})"
 
 
 def map_on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -98,12 +89,3 @@ def _compute_on(name: str) -> torch.device:
     value = torch.empty(1, device=name).fill_(1)
     value.item()
     return value.device
-
-
-def _processor_name() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    if cpuinfo.exists():
-        for line in cpuinfo.read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.machine()

@@ -7,7 +7,7 @@ import pickle
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -20,7 +20,6 @@ from probebook.settings import DEVICE, SCHEDULER, environment
 
 Result = TypeVar("Result")
 Calls = Iterable[tuple[int, Sequence[Any]]]
-
 
 CONNECT_SECONDS = 10
 
@@ -137,14 +136,12 @@ def _pickle_with_code(value: Any, modules: Sequence[ModuleType]) -> bytes:
     import cloudpickle  # It comes with Dask.
 
     registered = cloudpickle.list_registry_pickle_by_value()
-    added = [module for module in modules if module.__name__ not in registered]
-    for module in added:
-        cloudpickle.register_pickle_by_value(module)
-    try:
+    with ExitStack() as undo:
+        for module in modules:
+            if module.__name__ not in registered:
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
         return cloudpickle.dumps(value)
-    finally:
-        for module in added:
-            cloudpickle.unregister_pickle_by_value(module)
 
 
 def _call_pickled(pickled: bytes) -> Any:

@@ -17,10 +17,11 @@ import transformers
 
 import probebook as pb
 from probebook import recorded
-from probebook.hardware import describe_device
 from probebook_app.data.source import open_source
 from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import extract_states
+from probebook_app.extracting.machine import describe_device
+from probebook_app.loading import find_recording
 from probebook_app.options import DataOptions
 from probebook_app.recording.texts import recorded_sample
 
@@ -203,7 +204,7 @@ def main(data_dir, count=16, turns=2):
         print(NO_STEERING_VECTORS)
     if not has_bfloat16():
         print("This processor is not known to have bfloat16, so that is left out.")
-    sample = recorded_sample(recorded.find(recorded.T5, "boolq"), data_dir).pairs
+    sample = recorded_sample(find_recording(recorded.T5, "boolq"), data_dir).pairs
     for name in recorded.GRID_MODELS:
         tokenize = JobModel(name).tokenize
         time_pairs(name, of_middle_length(sample, count, tokenize), turns)

@@ -16,11 +16,11 @@ import probebook as pb
 from probebook import recorded
 from probebook.evaluation import intervals
 from probebook.evaluation.comparison import train_papers_methods
-from probebook.hardware import describe_device
 from probebook.probes import losses
 from probebook.probes.protocol import Protocol, listed_methods
 from probebook.probes.training import Trainer
 from probebook.settings import CACHE, environment
+from probebook_app.extracting.machine import describe_device
 from probebook_app.vision.embedded import load_images
 
 RNG = np.random.default_rng(0)

@@ -12,6 +12,7 @@ import probebook as pb
 from probebook import recorded
 from probebook.store.activations import Activations
 from probebook_app.data.pairs import distractor
+from probebook_app.loading import find_recording
 
 GRID = {"models": (recorded.GPT_NEO,), "datasets": ("imdb", "rte")}
 
@@ -261,7 +262,7 @@ def test_both_ways_of_asking_are_scored_on_the_same_pairs(confirmation):
 def test_the_shared_rows_are_those_with_the_same_content(confirmation):
     shared = []
     for second in recorded.CONFIRMATION:
-        first = Activations.load(recorded.find(recorded.GPT_NEO, second.data).path)
+        first = Activations.load(find_recording(recorded.GPT_NEO, second.data).path)
         again = Activations.load(second.path)
         shared.append(len(set(first.rows) & set(again.rows)) / 1000)
         if second.data != "ag_news":  # Its wrong topic is drawn anew with each seed.

@@ -9,8 +9,8 @@ from tests.chapters.marks import Marks
 
 import probebook as pb
 from probebook.probes.baselines import Logistic
-from probebook.recorded import truth
 from probebook_app.extracting.job_model import JobModel
+from probebook_app.recording import questions
 from probebook_app.steering.interventions import Push
 from probebook_app.steering.true_false import Question, TrueFalseTask
 
@@ -29,7 +29,7 @@ def test_the_push_on_view_is_the_one_that_is_recorded(recorded_run, tiny, name):
     question = Question(" is it good", ("no", "yes"), [("the cat sat", 1), ("a tree ran", 0)])
     statement, vector = "the bird flew on a mat", np.random.default_rng(0).normal(size=16)
     pushes = [0 * vector, vector, -vector]
-    expected = TrueFalseTask(model, question, [0, 1], truth.SPAN).run(
+    expected = TrueFalseTask(model, question, [0, 1], questions.SPAN).run(
         [statement], [Push(push) for push in pushes]
     )[0]
     text = question.answered_examples + statement

@@ -25,11 +25,12 @@ from nbformat import NotebookNode
 from tqdm import tqdm
 
 from probebook.errors import NotApplicable, ProbebookError, notify
-from probebook.hardware import choose_device, describe_device
+from probebook.hardware import choose_device
 from probebook.settings import environment
 from probebook_app.book import progress
 from probebook_app.book.chapters import Chapter, title_of
 from probebook_app.book.progress import Timing
+from probebook_app.extracting.machine import describe_device
 
 FORMAT_VERSION = 1
 _MOST_KERNELS = 4  # Each takes most of a gigabyte.

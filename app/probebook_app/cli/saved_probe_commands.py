@@ -306,14 +306,15 @@ def _open_model(
     location: str | None, about: dict[str, Any], options: ExtractionOptions, source: "Source"
 ) -> tuple["JobModel", str, int]:
     """Return the probe's model, and the part and the layer that it reads, counted from 0."""
-    from probebook.store.activations import is_legacy
+    from probebook_app.data.recipes import is_legacy
     from probebook_app.extracting.job_model import JobModel
     from probebook_app.extracting.jobs import model_from_provenance
 
     if _has_provenance(about):
         model = model_from_provenance(about, location, options)
     else:
-        settings = options.for_model() | {"chat_template": bool(options.chat_template)}
+        settings = options.for_model()
+        settings["chat_template"] = bool(options.chat_template)
         model = JobModel(location or about["model"], legacy=is_legacy(about), **settings)
         is_in_doubt = options.chat_template is None and source.recipe.templates and not model.legacy
         if is_in_doubt and model.tokenizer.chat_template:

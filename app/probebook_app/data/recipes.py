@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from probebook.errors import ProbebookError
 from probebook.extraction.chats import EXAMPLE_MESSAGE, check_chat, text_of, what_is_said
-from probebook.store.activations import is_legacy
+from probebook.store.activations import EXTRACTOR_VERSION
 from probebook_app.data import labels
 from probebook_app.data.labels import AnswerSets
 from probebook_app.data.pairs import DISTRACTORS, Pair, Turns, distractor
@@ -429,6 +429,15 @@ def as_tuples(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(as_tuples(item) for item in value)
     return value
+
+
+def is_legacy(about: Mapping[str, Any]) -> bool:
+    """Tell whether a file or a probe has states from an extractor before version 3.
+
+    Those averaged position 0 too, read only a message's role and content, pooled a reply with its
+    reasoning, and added special tokens that a text already had. New rows for them are read so too.
+    """
+    return about.get("extractor_version", EXTRACTOR_VERSION) < 3
 
 
 def _up_to_last_letter(answer: str) -> str:

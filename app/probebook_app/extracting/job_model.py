@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any
 from probebook.errors import ProbebookError
 from probebook.extraction.architecture import LM_AUTO_CLASSES
 from probebook.extraction.model import CHAT_DATE, Chat, Model
+from probebook.hardware import choose_device
+from probebook.settings import SCHEDULER
 from probebook_app.extracting.revisions import HashedLocation
 
 # Model types whose head cannot score the answers of a batch.
@@ -47,6 +50,9 @@ class JobModel(Model):
         is_spread = options.get("device") == "auto"
         if max_memory and not (is_spread and all("=" in limit for limit in max_memory)):
             raise ProbebookError("--max-memory needs --device auto, and limits such as 0=20GiB.")
+        # Refuse a bad device now, unless a cluster runs the model: only its workers need it.
+        if not os.environ.get(SCHEDULER):
+            self.device = choose_device(None if is_spread else options.get("device"))
         super().__init__(name, **options)
         if max_memory:
             self._spreading["max_memory"] = _limits_by_device(max_memory)

@@ -21,17 +21,18 @@ from probebook.extraction.batching import Outputs
 from probebook.extraction.model import CHAT_DATE, Chat, Reading
 from probebook.extraction.states import Layers, pooled_states
 from probebook.extraction.text_checks import Inputs, check_chats_differ, check_tokens
-from probebook.hardware import describe_device
 from probebook.settings import SCHEDULER
 from probebook.splits import UNLABELLED
-from probebook.store.activations import EXTRACTOR_VERSION, Activations, is_legacy
+from probebook.store.activations import EXTRACTOR_VERSION, Activations
 from probebook_app.data.benchmarks import BENCHMARKS
 from probebook_app.data.pairs import Pair, answer_order, are_known_by_word
+from probebook_app.data.recipes import is_legacy
 from probebook_app.data.rows import count_rows
 from probebook_app.data.sampling import Sample, draw
 from probebook_app.data.sanity import check_pairs, note_word_counts
 from probebook_app.data.source import BANANA, Source, open_source
 from probebook_app.extracting.job_model import JobModel, has_revisions
+from probebook_app.extracting.machine import describe_device
 from probebook_app.extracting.pair_pass import encoder_decoder_answers, pair_states
 from probebook_app.extracting.shards import run_in_shards
 from probebook_app.options import ExtractionOptions
@@ -481,12 +482,10 @@ def model_from_provenance(
     if location is None and was_folder and not Path(name).is_dir():
         raise ProbebookError(f"{name} was a local folder. Say where it is with --model.")
     keys = ("revision", "base_revision", "dtype", "chat_template")
-    settings = {"chat_template": False} | {
-        key: provenance[key] for key in keys if key in provenance
-    }
-    model = JobModel(
-        location or name, legacy=is_legacy(provenance), **options.for_model() | settings
-    )
+    settings = options.for_model()
+    settings["chat_template"] = False  # Unless the file says otherwise.
+    settings |= {key: provenance[key] for key in keys if key in provenance}
+    model = JobModel(location or name, legacy=is_legacy(provenance), **settings)
     if not has_revisions(model, provenance):
         if model.files.is_at(provenance["revision"]):
             cause = f"its base model, {model.base.path}, has other files"

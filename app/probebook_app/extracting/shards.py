@@ -98,8 +98,11 @@ def _compute_shard(
 ) -> tuple[Tensors, str]:
     """Run one shard in batches, and return its outputs with a digest of what computed them."""
     with model.lock:
-        outputs = model.batcher.run(functools.partial(forward, model), inputs, lengths)
-    return {name: values.numpy() for name, values in outputs.items()}, _software_digest(model)
+        # A shard's inputs come longest first, as the batches do, so they stay in order.
+        batches = model.batcher.batches(functools.partial(forward, model), inputs, lengths)
+        results = [outputs for _, outputs in batches]
+    joined = {name: np.concatenate([one[name].numpy() for one in results]) for name in results[0]}
+    return joined, _software_digest(model)
 
 
 def _software_digest(model: JobModel) -> str:

@@ -67,7 +67,8 @@ def from_layer(activations: Activations, layer: int) -> Activations:
 def describe(activations: Activations) -> str:
     """Say in one sentence how many rows were extracted, and how many were too long."""
     about = activations.provenance
-    noun = "statements" if activations.single else "pairs"
+    halves = activations.states[activations.default_part].shape[2]
+    noun = "statements" if halves == 1 else "pairs"
     if "messages" in about:
         noun = "chats"
     rows, training = len(activations.rows), activations.train.sum()

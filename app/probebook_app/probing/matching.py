@@ -8,7 +8,7 @@ import numpy as np
 from probebook.errors import ProbebookError
 from probebook.evaluation.arrays import state_keys
 from probebook.evaluation.cells import Cell, Mask
-from probebook.store.activations import is_legacy
+from probebook_app.data.recipes import is_legacy
 
 
 def check_same_model(cells: Sequence[Cell], names: Sequence[object] | None = None) -> None:

@@ -21,8 +21,9 @@ from probebook import recorded
 from probebook.disk import file_digest
 from probebook.errors import ProbebookError
 from probebook.extraction.images import extract_images
-from probebook.hardware import choose_device, describe_device
+from probebook.hardware import choose_device
 from probebook.store.tensorfile import EMBEDDINGS, Tensors, cached
+from probebook_app.extracting.machine import describe_device
 from probebook_app.vision import image_datasets, networks, photographs, scenes
 from probebook_app.vision.embedded import THUMBNAILS
 from probebook_app.vision.scenes import Images

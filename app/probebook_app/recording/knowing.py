@@ -23,13 +23,13 @@ from probebook import recorded
 from probebook.disk import digest, file_digest
 from probebook.errors import ProbebookError
 from probebook.extraction.states import extract
-from probebook.hardware import describe_device
 from probebook.probes.inputs import Floats
 from probebook.recorded import truth
 from probebook.store.tensorfile import KNOWING, Tensors, cached
 from probebook_app.extracting.audit import Audit
 from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.jobs import model_from_provenance
+from probebook_app.extracting.machine import describe_device
 from probebook_app.options import ExtractionOptions
 from probebook_app.recording import questions
 from probebook_app.steering.interventions import Push

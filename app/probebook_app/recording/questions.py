@@ -1,9 +1,9 @@
-"""The questions that the recorded interventions ask of the model, and their examples."""
+"""The questions that the recorded interventions ask, their examples, and how hard they push."""
 
 from typing import NamedTuple
 
-from probebook.recorded import truth
-
+# Chosen on the cities' training statements. A strength is in class gaps, at each layer.
+PUSHED_LAYERS, SPAN, STRENGTH = [10, 11, 12, 13, 14], 2, 0.5
 RANDOM_DIRECTIONS = 10
 # None of these is in the data.
 EXAMPLES = [
@@ -24,12 +24,12 @@ class Run(NamedTuple):
     topic: str
     question: str = " Verdict:"
     words: tuple[str, str] = ("False", "True")
-    strengths: tuple[float, ...] = (truth.STRENGTH,)
+    strengths: tuple[float, ...] = (STRENGTH,)
     whole: bool = False
 
 
 RUNS = {
-    "Spanish": Run("sp_en_trans", strengths=(0.25, truth.STRENGTH, 1.0), whole=True),
+    "Spanish": Run("sp_en_trans", strengths=(0.25, STRENGTH, 1.0), whole=True),
     "cities": Run("cities", whole=True),
     "cities, question reversed": Run("cities", question=" Is that false?", words=("Yes", "No")),
 }

@@ -154,7 +154,7 @@ def _pushes(run: questions.Run, directions: Sequence[str]) -> Iterator[tuple[str
     yield "", 0
     for name in directions:
         if run.whole or not name.startswith("Random"):
-            strengths = run.strengths if name in _PROBES else [truth.STRENGTH]
+            strengths = run.strengths if name in _PROBES else [questions.STRENGTH]
             for strength in strengths:
                 yield name, -strength
                 yield name, strength
@@ -171,9 +171,9 @@ def _intervene(
     about = {name: trained_on.provenance[name] for name in _PROVENANCE} | {
         "trained_on": truth.TRAINED_ON,
         "read_at": truth.READ_AT,
-        "layers": truth.PUSHED_LAYERS,
-        "span": truth.SPAN,
-        "strength": truth.STRENGTH,
+        "layers": questions.PUSHED_LAYERS,
+        "span": questions.SPAN,
+        "strength": questions.STRENGTH,
         "examples": questions.EXAMPLES,
         "directions": list(vectors),
         "runs": {

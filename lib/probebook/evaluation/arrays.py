@@ -55,12 +55,10 @@ def load_activations(path: str | Path, *, part: str | None = None, layer: int = 
         `train`; and `model_answers`, the model's own calibrated choice in each pair. −1 marks a
         missing label or answer.
     """
-    cell = read_cell(Path(path), part, layer, alone=True)
+    cell = read_cell(Path(path), part, layer)
     X = cell.X[:, 0, 0] if cell.single else cell.X
-    # A cell's own arrays are read-only.
-    return PairArrays(
-        X.copy(), cell.y.copy(), cell.train.copy(), cell.model_answers(calibrated=True)
-    )
+    answers = cell.model_answers(calibrated=True)
+    return PairArrays(X.copy(), cell.y.copy(), cell.train.copy(), answers)  # Writable copies.
 
 
 def compare(
@@ -173,16 +171,11 @@ def _baselines_for(cell: Cell, taken: Collection[str]) -> Methods:
 # Reading files.
 
 
-def read_cell(path: Path, part: str | None, layer: int, *, alone: bool = False) -> Cell:
-    """Read a cell from a file of `probebook extract`, or from an `.npz` of `X` and `y`.
-
-    With `alone`, the file's other layers are not kept.
-    """
+def read_cell(path: Path, part: str | None, layer: int) -> Cell:
+    """Read one layer of a file of `probebook extract`, or an `.npz` of `X` and `y`, as a cell."""
     check_layer(layer)
     if not is_npz(path):
-        if alone:
-            return Cell.from_activations(Activations.load(path, part, layer))
-        return Cell.from_activations(Activations.load(path), part, layer)
+        return Cell.from_activations(Activations.load(path, part, layer))
     if part is not None or layer != -1:
         raise ProbebookError("An .npz file holds one layer: leave out --part and --layer.")
     arrays, unread = _read_npz(path)

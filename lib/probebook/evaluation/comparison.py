@@ -188,9 +188,8 @@ def _estimator(method: Any) -> Any:
 
 def _needs_even_labels(method: Any) -> bool:
     """Tell whether this is a probe of ours that, unlike a baseline, has no threshold to move."""
-    return _is_from_paper(method) or (
-        isinstance(method, PairProbe) and not isinstance(method, Baseline)
-    )
+    lacks_threshold = isinstance(method, PairProbe) and not isinstance(method, Baseline)
+    return lacks_threshold or _is_from_paper(method)
 
 
 def _trainable(methods: Methods, cell: Cell) -> Methods:

@@ -60,17 +60,6 @@ class Batcher:
         """Make a batcher with the usual budget for this kind of device."""
         return cls(_TOKEN_BUDGETS.get(device.type, _TOKEN_BUDGETS["cpu"]))
 
-    def run(
-        self,
-        forward: Forward,
-        items: Sequence[Any],
-        lengths: Sequence[int],
-        bar: tqdm | None = None,
-    ) -> Outputs:
-        """Call `forward` on the items, sorted by length, and return its outputs in their order."""
-        results = [outputs for _, outputs in self.batches(forward, items, lengths, bar)]
-        return _restore_order(results, longest_first(lengths))
-
     def batches(
         self,
         forward: Forward,
@@ -117,13 +106,7 @@ def in_groups(forward: Forward, items: Sequence[Any], key: Callable[[Any], Hasha
     for index, item in enumerate(items):
         groups.setdefault(key(item), []).append(index)
     results = [forward([items[k] for k in group]) for group in groups.values()]
-    order = [k for group in groups.values() for k in group]
-    return _restore_order(results, order)
-
-
-def _restore_order(results: Sequence[Outputs], order: Sequence[int]) -> Outputs:
-    """Join outputs that were computed in `order`, and put their rows back in the items' order."""
-    inverse = torch.tensor(order).argsort()
+    inverse = torch.tensor([k for group in groups.values() for k in group]).argsort()
     return {name: torch.cat([outputs[name] for outputs in results])[inverse] for name in results[0]}
 
 

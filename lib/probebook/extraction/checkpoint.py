@@ -22,7 +22,7 @@ from probebook.errors import ProbebookError, first_line
 from probebook.extraction.batching import is_out_of_memory
 from probebook.extraction.location import ADAPTER_CONFIG, Location
 from probebook.hardware import choose_device
-from probebook.settings import SCHEDULER, environment
+from probebook.settings import environment
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
@@ -77,9 +77,6 @@ class Checkpoint:
         self._device_name = None if device == "auto" else device
         # The arguments of `from_pretrained` that spread a model over devices and the disk.
         self._spreading: dict[str, Any] = {"device_map": "auto"} if device == "auto" else {}
-        # Refuse a bad device now, unless a cluster runs the model: only its workers need it.
-        if not os.environ.get(SCHEDULER):
-            self.device = choose_device(self._device_name)
 
         self.location = str(name)
         with self.loading():

@@ -115,7 +115,8 @@ def _run(
 
     batcher, lengths = Batcher.for_device(device), [_TOKENS_PER_IMAGE] * len(images)
     with _reading(network), tqdm(total=len(images), desc=name, unit=" images", delay=1) as bar:
-        return batcher.run(run_batch, range(len(images)), lengths)["states"].numpy()
+        batches = batcher.batches(run_batch, range(len(images)), lengths)  # They stay in order.
+        return torch.cat([outputs["states"] for _, outputs in batches]).numpy()
 
 
 @contextmanager

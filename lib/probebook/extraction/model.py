@@ -93,7 +93,7 @@ class Model(Checkpoint):
         start_token: The token that an encoder-decoder's decoder reads first, if it is fixed.
     """
 
-    # Whether inputs are read as for an earlier extractor's file. See `store.activations.is_legacy`.
+    # Whether inputs are read as the extractor read them before its version 3, for a stored file.
     legacy = False
 
     def __init__(self, name: str | Path, **options: Any) -> None:

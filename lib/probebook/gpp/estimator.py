@@ -1,6 +1,7 @@
 """GPP as a scikit-learn classifier. The mathematics is in `posterior`."""
 
 from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -29,6 +30,7 @@ from probebook.probes.inputs import (
 _CHUNK = 2048
 
 
+@dataclass(eq=False, repr=False)
 class GPP(ClassifierMixin, BaseEstimator):
     """A Gaussian Process Probe (Wang et al., 2023): a distribution over linear probes.
 
@@ -52,33 +54,24 @@ class GPP(ClassifierMixin, BaseEstimator):
         strength_: The strength in use.
     """
 
-    # These are the defaults for an estimator that was pickled before they existed.
-    centre = False
-    _origin: Any = 0.0  # What is subtracted from every input.
-    _uncentred: tuple[NDArray[Any], Tensor] | None = None  # With `centre`, all inputs and labels.
+    eps: float | tuple[float, float] = 0.1
+    strength: float = 5.0
+    _: KW_ONLY
+    learn_prior: Literal["symmetric", "asymmetric"] | None = None
+    centre: bool = False
+    device: str | None = None
 
-    _seen: Rows | Sums | None  # The observations so far.
-    _setting: Tensor  # (ε_α, ε_β, s), on the device in use.
-    _latents: tuple[Latent, Latent] | None  # f_α and f_β, once there are observations.
-
-    def __init__(
-        self,
-        eps: float | tuple[float, float] = 0.1,
-        strength: float = 5.0,
-        *,
-        learn_prior: Literal["symmetric", "asymmetric"] | None = None,
-        centre: bool = False,
-        device: str | None = None,
-    ) -> None:
-        self.eps = eps
-        self.strength = strength
-        self.learn_prior = learn_prior
-        self.centre = centre
-        self.device = device
+    _origin: Any = field(default=0.0, init=False)  # What is subtracted from every input.
+    # With `centre`, all the inputs and their labels.
+    _uncentred: tuple[NDArray[Any], Tensor] | None = field(default=None, init=False)
+    _seen: Rows | Sums | None = field(init=False)  # The observations so far.
+    _setting: Tensor = field(init=False)  # (ε_α, ε_β, s), on the device in use.
+    _latents: tuple[Latent, Latent] | None = field(init=False)  # f_α and f_β, after observations.
 
     def fit(self, X: Any, y: Any) -> Self:
         """Condition the prior on these observations alone."""
-        self.__dict__.pop("about_", None)  # What `load_probe` said of the earlier observations.
+        if hasattr(self, "about_"):  # What `load_probe` said of the earlier observations.
+            del self.about_
         return self._observe(X, y, None)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:

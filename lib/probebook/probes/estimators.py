@@ -169,7 +169,8 @@ class PairProbe(ClassifierMixin, BaseEstimator):
     def _forget(self) -> None:
         """Drop what was fitted or loaded before, so that none of it describes the next fit."""
         for name in _FITTED:
-            vars(self).pop(name, None)
+            if name in vars(self):
+                delattr(self, name)
         self._answer_means = self._file_means = None
 
     def _choose_sign(self, X: Any, y: Any, answer_order: Any) -> None:

@@ -135,10 +135,6 @@ class Protocol:
         starts = np.random.RandomState(self.seed if stream == 0 else [self.seed, stream])
         return Trainer(pairs, epochs=self.epochs, random_state=starts)
 
-    def text_lambda(self, lam: float) -> float:
-        """Convert a λ of MD from this run's scale to that of equation 6."""
-        return losses.text_lambda(lam) if self.lambda_scale == "authors" else lam
-
     def estimator(self, method: Method) -> PairProbe:
         """Return a copy of the method's estimator, with this run's MD solver and SMR mean."""
         estimator = clone(method.estimator)
@@ -217,8 +213,8 @@ def _train_method(
         return {method.name: np.concatenate([probe.directions for probe in draws])}
 
     def train(lams: Sequence[float]) -> Probes:
-        if isinstance(estimator, MD):
-            lams = [protocol.text_lambda(lam) for lam in lams]
+        if isinstance(estimator, MD) and protocol.lambda_scale == "authors":
+            lams = [losses.text_lambda(lam) for lam in lams]
         return estimator._train_at(trainer, lams)
 
     def measure(directions: Floats) -> Floats:

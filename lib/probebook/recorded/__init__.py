@@ -103,9 +103,3 @@ LARGER = (*CONFIRMATION, *CONFIRMATION_CHAT, *TEN_TEMPLATES)
 def larger_folder() -> Path:
     """Give the folder that `build --recordings` names, or else this clone's. A wheel has none."""
     return Path(os.environ.get(LARGER_FOLDER) or FOLDER.parents[2] / "recordings")
-
-
-def find(model: str, data: str) -> Recording | None:
-    """Find the recording of a model on a data set. A larger one counts only if its file exists."""
-    at_hand = (*RECORDINGS, *(r for r in CONFIRMATION if r.path.exists()))
-    return next((r for r in at_hand if (r.model, r.data) == (model, data)), None)

@@ -32,5 +32,3 @@ FILES = [*TOPIC_FILES, INTERVENTIONS, KNOWING, PROBE]
 
 # The directions come from the training pairs of one topic, at one layer.
 TRAINED_ON, READ_AT = "cities", 14
-# These were chosen on that topic's training statements. A strength is in class gaps, at each layer.
-PUSHED_LAYERS, SPAN, STRENGTH = [10, 11, 12, 13, 14], 2, 0.5

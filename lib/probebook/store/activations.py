@@ -16,15 +16,6 @@ from probebook.store.tensorfile import ACTIVATIONS
 EXTRACTOR_VERSION = 3
 
 
-def is_legacy(about: Mapping[str, Any]) -> bool:
-    """Tell whether a file or a probe has states from an extractor before version 3.
-
-    Those averaged position 0 too, read only a message's role and content, pooled a reply with its
-    reasoning, and added special tokens that a text already had. New rows for them are read so too.
-    """
-    return about.get("extractor_version", EXTRACTOR_VERSION) < 3
-
-
 @dataclass(frozen=True)
 class Activations:
     """A model's hidden states for the pairs, or the single statements, of one data set.
@@ -58,11 +49,6 @@ class Activations:
     content_keys: list[tuple[str, ...]] | None = None
 
     @property
-    def single(self) -> bool:
-        """Whether the rows are single statements, and not pairs."""
-        return self.states[self.default_part].shape[2] == 1
-
-    @property
     def default_part(self) -> str:
         """The part to read when none is named: the decoder, if there is one."""
         return "decoder" if "decoder" in self.states else "encoder"
@@ -70,8 +56,7 @@ class Activations:
     def select(self, part: str | None = None, layer: int = -1) -> NDArray[np.float32]:
         """Return one layer as `(pairs, templates, 2, d)`. `layer_number` says which."""
         part = part or self.default_part
-        index = _layer_index(self.layers, self.provenance, part, layer)
-        return self.states[part][..., index, :]
+        return self.states[part][..., _layer_index(self.layers, self.provenance, part, layer), :]
 
     def layer_number(self, part: str | None = None, layer: int = -1) -> int:
         """Return the model's own number for a layer, and refuse one that is not stored.

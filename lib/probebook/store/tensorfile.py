@@ -42,7 +42,11 @@ class Format:
         tensors = {name: np.asarray(values, order="C") for name, values in tensors.items()}
         # JSON turns every key into text. The checksum must be of the header as it will be read.
         header = json.loads(json.dumps({"format_version": self.version, **header}))
-        header["checksum"] = _checksum(json.dumps(header, sort_keys=True), tensors)
+        checksum = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+        for name, values in sorted(tensors.items()):
+            checksum.update(_signature(name, values.dtype, values.shape))
+            checksum.update(values.data)
+        header["checksum"] = checksum.hexdigest()
         metadata = {self.key: json.dumps(header, sort_keys=True)}
         with atomic_file(path) as partial:
             try:
@@ -141,16 +145,8 @@ def write_cached(path: Path, tensors: Tensors) -> None:
     _CACHED.write(path, {}, tensors)
 
 
-def _checksum(header_json: str, tensors: Tensors) -> str:
-    """Return the SHA-256 of the header and of each contiguous array's name, type, shape, bytes."""
-    total = hashlib.sha256(header_json.encode())
-    for name, values in sorted(tensors.items()):
-        total.update(_signature(name, values.dtype, values.shape))
-        total.update(values.data)
-    return total.hexdigest()
-
-
 def _signature(name: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """Return what a checksum covers of an array beside its values."""
     return f"{name} {dtype} {shape}".encode()
 
 

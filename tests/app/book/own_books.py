@@ -11,6 +11,7 @@ import numpy as np
 from probebook import recorded
 from probebook.store.activations import Activations
 from probebook_app.extracting.writing import save_activations
+from probebook_app.loading import find_recording
 
 OUR_NAMES = re.compile(
     r"flan-t5|T5-base|GPT-Neo|DeBERTa|SmolLM|IMDB|BoolQ|AG News|Amazon|\bRTE\b|"
@@ -27,7 +28,7 @@ CONCLUSIONS = re.compile(
 
 def states(signals, *, rows=200, d=6, single=False, labelled=True, seed=0, **provenance):
     """A file of the model acme/mine. Its layer k holds the labels with the strength signals[k]."""
-    stored = Activations.load(recorded.find(recorded.GPT_NEO, "rte").path)
+    stored = Activations.load(find_recording(recorded.GPT_NEO, "rte").path)
     rng = np.random.default_rng(seed)
     y = rng.permutation(np.arange(rows) % 2)
     X = rng.normal(size=(rows, 1, 2, len(signals), d))

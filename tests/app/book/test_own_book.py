@@ -26,6 +26,7 @@ from probebook.store.activations import Activations
 from probebook_app.book import build, execute
 from probebook_app.book.user_files import UserFiles
 from probebook_app.extracting.writing import save_activations
+from probebook_app.loading import find_recording
 from probebook_app.probing import description, report, scores, transfer
 from probebook_app.probing.transfer import compare_across
 from probebook_site import own_landing, without_links_to
@@ -296,7 +297,7 @@ def test_files_of_one_name_stay_apart_and_keep_no_path(tmp_path):
 
 
 def test_files_become_cells_that_can_be_told_apart(planted, tmp_path):
-    stored = Activations.load(recorded.find(recorded.GPT_NEO, "rte").path)
+    stored = Activations.load(find_recording(recorded.GPT_NEO, "rte").path)
     stored = dataclasses.replace(stored, states={"decoder": stored.states["decoder"][..., :4]})
     files = [str(tmp_path / name) for name in ("a.safetensors", "b.safetensors", "c.npz")]
     for name in files[:2]:

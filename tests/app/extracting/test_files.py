@@ -211,10 +211,13 @@ def test_the_budget_shrinks_until_a_batch_fits(error):
         return {"out": torch.tensor(batch)}
 
     lengths, room = [3, 9, 4, 8, 5, 7, 1, 2], 20
-    assert Batcher(999).run(run, lengths, lengths, progress_bar(0, ""))["out"].tolist() == lengths
+    found = {}
+    for indices, outputs in Batcher(999).batches(run, lengths, lengths, progress_bar(0, "")):
+        found |= dict(zip(indices, outputs["out"].tolist(), strict=True))
+    assert found == dict(enumerate(lengths))
     room = 8
     with pytest.raises(pb.ProbebookError, match="single input of 9 tokens"):
-        Batcher(999).run(run, lengths, lengths, progress_bar(0, ""))
+        list(Batcher(999).batches(run, lengths, lengths, progress_bar(0, "")))
 
 
 def test_states_that_overflow_are_an_error(tiny, tmp_path):

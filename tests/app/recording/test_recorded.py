@@ -6,6 +6,7 @@ import pytest
 import probebook as pb
 from probebook import recorded
 from probebook.store.activations import Activations
+from probebook_app.loading import find_recording
 
 
 @pytest.mark.parametrize("data", recorded.GRID_DATASETS)
@@ -38,7 +39,7 @@ def test_a_recording_is_what_its_name_says(recording):
 def test_a_chat_recording_repeats_the_first_pairs_and_is_not_taken_for_the_whole(chat):
     (cell,) = pb.load_cells(chat.model, chat.data)
     assert cell.X.shape == (1000, 1, 2, 960)
-    assert not recorded.find(chat.model, chat.data).chat
+    assert not find_recording(chat.model, chat.data).chat
     whole, again = cell.activations, Activations.load(chat.path)
     assert (whole.provenance["chat_template"], again.provenance["chat_template"]) == (False, True)
     hashes, repeated = np.array(whole.hashes), np.array(again.hashes)
@@ -71,5 +72,5 @@ def test_the_ten_templates_share_their_questions_labels_and_split():
 
 @pytest.mark.journey
 def test_the_bundled_recording_passes_the_audit(run):
-    status, report, _ = run("audit", recorded.find(recorded.SMALL, "reviews").path, "--seed", 0)
+    status, report, _ = run("audit", find_recording(recorded.SMALL, "reviews").path, "--seed", 0)
     assert (status, report[:2]) == (0, "ok")

@@ -23,6 +23,7 @@ from probebook import recorded
 from probebook.evaluation import intervals
 from probebook.probes.protocol import Protocol
 from probebook.store.activations import Activations
+from probebook_app.loading import find_recording
 from probebook_app.probing.matching import check_same_model
 from probebook_app.probing.transfer import compare_across
 
@@ -72,7 +73,7 @@ def test_the_twenty_cells_are_in_the_books_order_and_can_be_narrowed():
     assert (again.X == cells[6].X).all()
     assert pb.compare_cells(again, ["PCA"])["model"].tolist() == ["google/flan-t5-base decoder"]
     (one,) = pb.load_cells(models="gpt-neo-125m", datasets="BoolQ")
-    (same,) = pb.load_cells(datasets=[recorded.find(recorded.GPT_NEO, "boolq").path])
+    (same,) = pb.load_cells(datasets=[find_recording(recorded.GPT_NEO, "boolq").path])
     assert (one.X == cells[17].X).all() and (same.X == one.X).all()
     with pytest.raises(pb.ProbebookError, match="takes no model"):
         pb.load_cells("gpt2", "mine.safetensors")

@@ -135,7 +135,7 @@ def test_any_other_failure_of_a_pass_is_one_line():
         raise IndexError("index out of range\nin self")
 
     with pytest.raises(pb.ProbebookError, match=r"IndexError: index out of range$"):
-        Batcher(9).run(forward, [1, 2], [1, 1])
+        list(Batcher(9).batches(forward, [1, 2], [1, 1]))
 
 
 def test_a_clusters_client_needs_no_gpu(tiny, run, pairs_file, tmp_path, monkeypatch):

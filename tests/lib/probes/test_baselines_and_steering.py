@@ -9,9 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import probebook as pb
-from probebook import recorded
 from probebook.gpp.probe import GPPProbe
 from probebook.probes.baselines import LDA, Logistic
+from probebook_app.loading import find_recording
 
 PLAIN = [
     (pb.MassMean(), NearestCentroid()),
@@ -50,7 +50,7 @@ def test_displacements_are_equation_1(planted):
 
 
 def test_with_few_labels_gpp_needs_the_displacements_normalised():
-    X, y, train, _ = pb.load_activations(recorded.find("google/flan-t5-small", "reviews").path)
+    X, y, train, _ = pb.load_activations(find_recording("google/flan-t5-small", "reviews").path)
     few = np.flatnonzero(train)[:8]
     raw, normalised = (
         pb.GPP().fit(u[few], y[few]).score(u[~train], y[~train])

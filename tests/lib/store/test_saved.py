@@ -8,6 +8,7 @@ import pytest
 
 import probebook as pb
 from probebook import recorded
+from probebook_app.loading import find_recording
 
 FAST = {"epochs": 5, "random_state": np.random.RandomState(0)}
 PROBES = [pb.CCS(**FAST), pb.MD("auto"), pb.SMR(np.float32(0.5), **FAST), pb.DisplacementPCA()]
@@ -41,7 +42,7 @@ def test_the_kinds_of_file_are_not_confused(planted, tmp_path):
 
 
 def test_the_models_answers_orient_a_probe_without_labels():
-    X, y, train, answers = pb.load_activations(recorded.find(recorded.T5, "rte").path)
+    X, y, train, answers = pb.load_activations(find_recording(recorded.T5, "rte").path)
     asked = train & (answers >= 0)
     for wrong_way in (y, 1 - y):
         probe = pb.MD().fit(X[train], wrong_way[train]).orient(X[asked], answers[asked])
