@@ -11,9 +11,9 @@ import torch
 
 import probebook as pb
 from probebook.extraction.batching import Batcher, progress_bar
-from probebook.store import activations as format_module
 from probebook.store.activations import Activations
 from probebook_app.extracting import jobs, shards
+from probebook_app.extracting import writing as format_module
 from probebook_app.extracting.job_model import JobModel
 from probebook_app.extracting.writing import save_activations
 
