@@ -31,8 +31,9 @@ def two_models(tiny, tmp_path, monkeypatch):
         ("{passage}", ("no", "yes")),
         ("is it the very good cat {passage}", ("bad", "good")),
     ]
-    for name, value in {"RECORDINGS": plain, "LARGER": larger, "TEMPLATES": templates}.items():
-        monkeypatch.setattr(recorded, name, value)
+    monkeypatch.setattr(recorded, "RECORDINGS", plain)
+    monkeypatch.setattr(recorded, "LARGER", larger)
+    monkeypatch.setattr(recording, "TEMPLATES", templates)
     monkeypatch.setattr(recorded, "REVISIONS", dict.fromkeys(models))
     monkeypatch.setattr(recorded, "PAIRS", 20)
     monkeypatch.setattr("probebook.recorded.truth.FILES", [])
