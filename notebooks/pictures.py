@@ -31,7 +31,7 @@ import numpy as np
 import pandas as pd
 import PIL.ImageOps
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
 
 import probebook as pb
 from probebook.extraction.image_files import open_image
@@ -82,17 +82,24 @@ scores = pd.DataFrame({"file": pictures.names} | gpp.measures(Q)._asdict())
 # | `alea` | Like examples have mixed labels. Trust it only where the latent variance is low |
 # | `episteme` | GPP is sure of the probability |
 #
-# Two of them sort the queries. A **borderline** picture is near 0.5 although it is like the examples,
-# so we look for it in the more familiar half.
+# Two of them sort the queries. To learn what variance is usual, we hold out some examples at a time, and
+# ask about those. A query is **unlike the examples** if its variance is above nine in ten of theirs. Any
+# other goes by its probability, and is **borderline** from 0.4 to 0.6.
 
 # %%
+usual = [
+    pb.GPP(eps, strength).fit(A[kept], y[kept]).measures(A[held]).latent_variance
+    for kept, held in KFold(min(5, len(y)), shuffle=True, random_state=seed).split(A)
+]
+limit = np.quantile(np.concatenate(usual), 0.9)
+
 p, variance = scores["judged_probability"], scores["latent_variance"]
-familiar = variance <= variance.median()
+familiar = p[variance <= limit]
 sheets = {
-    "most surely yes": p[p > 0.5].nlargest(6).index,
-    "most surely no": p[p < 0.5].nsmallest(6).index,
-    "most borderline": (p[familiar] - 0.5).abs().nsmallest(6).index,
-    "least like any example": variance.nlargest(6).index,
+    "probably yes": familiar[familiar > 0.6].nlargest(6).index,
+    "probably no": familiar[familiar < 0.4].nsmallest(6).index,
+    "borderline": (familiar[familiar.between(0.4, 0.6)] - 0.5).abs().nsmallest(6).index,
+    "unlike the examples": variance[variance > limit].nlargest(6).index,
 }
 
 
@@ -119,7 +126,7 @@ with plots.styled():
             style = {"ha": "center", "va": "top", "size": 7.5, "color": plots.GREY}
             panel.text(place + 0.5, -0.36, short_name(row), **style)
         if rows.empty:
-            panel.text(3, 0.4, "No query falls on this side of 0.5.", ha="center")
+            panel.text(3, 0.4, "No query is of this kind.", ha="center")
         panel.set(xlim=(0, 6), ylim=(-0.66, 0.94), aspect="equal", title=title.capitalize())
         panel.set_axis_off()
 on_sheets = [scores.loc[rows].assign(sheet=title) for title, rows in sheets.items()]
@@ -128,10 +135,10 @@ show(
     pd.concat(on_sheets)[["sheet", "file", "judged_probability", "latent_variance"]],
     figure,
     caption=f"Is it “{concept}”? Under each query are its judged probability p, its latent variance v "
-    "and its name. Each row ranks the queries, so read the numbers too: if none is borderline or "
-    "strange, the row shows the nearest to it.",
-    alt="Four rows of small pictures: the queries that most surely have the concept, most surely lack "
-    "it, are most borderline, and are least like any example.",
+    "and its name. Each row has up to six of its kind, the clearest first. Borderline is a p from 0.4 to "
+    f"0.6, and unlike the examples is a v above {limit:.2f}.",
+    alt="Four rows of small pictures: the queries that probably have the concept, probably lack it, are "
+    "borderline, and are unlike the examples.",
 )
 
 # %% tags=["hide-input"]
@@ -174,13 +181,16 @@ if parts > 1:
 
 # %% tags=["summary", "hide-input"]
 if parts > 1:
+    accuracy, chance = pb.intervals.share(right), np.bincount(y).max() / len(y)
     finding(
         "pictures-accuracy",
         "On examples that it has not seen, GPP's accuracy is **{accuracy:.2f}**. Always answering with "
         "the larger class would get {chance:.2f}.",
-        accuracy=pb.intervals.share(right),
-        chance=np.bincount(y).max() / len(y),
+        accuracy=accuracy,
+        chance=chance,
     )
+    if accuracy.value < 0.8 or accuracy.low <= chance:
+        say(own_pictures.ADD_EXAMPLES)
 else:
     say("There is no held-out accuracy, which needs at least two examples of each class.")
 
@@ -233,14 +243,18 @@ show(
 # %% [markdown]
 # ## Keep the results
 #
-# The CSV has the columns `file`, `judged_probability`, `alea`, `episteme` and `latent_variance`. A file
+# The CSV has the columns `file`, `judged_probability`, `alea`, `episteme` and `latent_variance`. The
+# probability is that a picture belongs in the **second** folder of examples, in alphabetical order. A file
 # is named by its path inside `queries`. To ask a saved probe about new pictures, call
 # `pb.load_probe(probe).measures(pb.extract(model, paths))`.
 
 # %% tags=["hide-input"]
 if csv:
     own_pictures.write_scores(scores, csv)
-    say(f"The measures of {len(scores):,} queries are in {csv}.")
+    print(f"The measures of {len(scores):,} queries are in {csv}.")
+    print(
+        f"Its judged_probability is that of “{concept}”: near 1 is “{concept}”, near 0 “{without}”."
+    )
 
 # %%
 if probe:
@@ -267,7 +281,10 @@ if probe:
 # lowest. Give each the label that GPP expects, and see how far the queries' mean variance falls.
 
 # %% tags=["solution"]
-for which, row in {"highest": variance.idxmax(), "lowest": variance.idxmin()}.items():
+for which, row in {"least": variance.idxmax(), "most": variance.idxmin()}.items():
     taught = pb.GPP(eps, strength).fit(A, y).partial_fit(Q[[row]], gpp.predict(Q[[row]]))
     after = taught.measures(Q).latent_variance.mean()
-    print(f"Labelling the {which}: from {variance.mean():.3f} to {after:.3f}")
+    print(
+        f"If you labelled {pictures.names[row]}, the {which} familiar query, the queries' mean "
+        f"latent variance would fall from {variance.mean():.3f} to {after:.3f}."
+    )

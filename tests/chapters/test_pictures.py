@@ -12,8 +12,8 @@ from tests.chapters.marks import Marks
 
 import probebook as pb
 from probebook_app.book import chapters, parameters
-from probebook_app.chapter import own_pictures
-from probebook_app.vision.folders import read_folders
+from probebook_app.chapter import display, own_pictures
+from probebook_app.vision.folders import Pictures, read_folders
 
 RED, BLUE = (200, 20, 20), (20, 20, 200)
 
@@ -44,7 +44,28 @@ def test_the_stand_ins_sheets_hold_the_shapes_that_they_should(chapter):
     assert growth.loc[40, "episteme"].to_numpy() == pytest.approx(at_the_end.to_numpy())
 
 
-def test_a_users_folders_give_the_csv_and_the_probe(chapter):
+def test_a_few_queries_are_each_shown_once_under_a_true_heading(chapter, monkeypatch):
+    names = ["yes", "no", "between", "strange"]
+    X = np.repeat([[1, 0, 0], [0, 1, 0]], 10, axis=0) + np.random.RandomState(0).rand(20, 3) / 5
+    X[:6] = X[-6:] = [1, 1, 0]  # Examples that are filed under both classes.
+    Q = [X[10:14].mean(0), X[6:10].mean(0), [1, 1, 0], [0, 0, 1]]
+    paths = ["asked/a.png"] * 4
+    pictures = Pictures(["a", "b"], [], np.repeat([0, 1], 10), paths, names)
+    monkeypatch.setattr(own_pictures, "choose", lambda *_: (pictures, np.vstack([X, Q])))
+    said = []
+    monkeypatch.setattr(display, "say", said.append)
+    sheets = chapter("pictures", queries="four").shown["picture-sheets"][0]
+    assert list(sheets["file"]) == names
+    assert list(sheets["sheet"]) == [
+        "probably yes",
+        "probably no",
+        "borderline",
+        "unlike the examples",
+    ]
+    assert own_pictures.ADD_EXAMPLES in said  # Twelve of the twenty are a coin's toss.
+
+
+def test_a_users_folders_give_the_csv_and_the_probe(chapter, capsys):
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     transformers.set_seed(0)
     transformers.Dinov2Model(transformers.Dinov2Config(**sizes, image_size=28)).save_pretrained("m")
@@ -55,6 +76,7 @@ def test_a_users_folders_give_the_csv_and_the_probe(chapter):
     given = {"model": "m", "examples": "seen", "queries": "asked"}
     run = chapter("pictures", **given, csv="out/scores.csv", probe="gpp.safetensors")
 
+    assert "judged_probability is that of “Red”" in capsys.readouterr().out
     written = pd.read_csv("out/scores.csv")
     assert list(written) == ["file", "judged_probability", "alea", "episteme", "latent_variance"]
     assert list(written["file"]) == ["'=1+1.png", "a.png", "more/$x^$, <b>.png"]

@@ -22,6 +22,11 @@ STAND_IN = (
     "not, and capsules under both. No example is a cube. We made up this case to show each kind of "
     "answer, so it is no test of GPP."
 )
+ADD_EXAMPLES = (
+    "That is too low, or too uncertain, to rely on. Add more examples to both folders, and check "
+    "that each is in the right one. If the accuracy stays low, the concept may be fuzzy, or hidden "
+    "from this model."
+)
 
 
 def choose(model: str, examples: str, queries: str) -> tuple[Pictures, Floats | None]:
