@@ -214,13 +214,20 @@ def score(said: dict[str, pd.DataFrame], queries: pd.DataFrame) -> dict[str, pd.
 
 
 # %%
+def ask_repeatedly(pair: tuple[str, str], study: str) -> tuple[pd.DataFrame, list[dict]]:
+    queries = queries_for(pair, study)
+    rngs = [np.random.RandomState([seed, repeat]) for repeat in range(repeats)]
+    return queries, [ask(*observe(pair, rng), cifar.X[queries.index], rng) for rng in rngs]
+
+
+asked = {pair: ask_repeatedly(pair, study) for study in STUDIES for pair in STUDIES[study]}
+
+
 def run(study: str) -> pd.DataFrame:
     rows = []
     for pair in STUDIES[study]:
-        queries, name, scores = queries_for(pair, study), ", ".join(pair), []
-        for repeat in range(repeats):
-            rng = np.random.RandomState([seed, repeat])
-            scores.append(score(ask(*observe(pair, rng), cifar.X[queries.index], rng), queries))
+        queries, answers = asked[pair]
+        name, scores = ", ".join(pair), [score(said, queries) for said in answers]
         for measure, first in scores[0].items():
             if len(first):  # A pair may have no disputed image.
                 resampled = pb.intervals.resample([one[measure].T for one in scores], name)
@@ -327,6 +334,39 @@ table(
 # > guide to question 3: on the new classes it is *surer* of an unseen class than of a disputed image. With
 # > `seed = 1` the fourth rule is just refuted, and the other outcomes stay.
 
+# %% [markdown]
+# ## Three checks, added afterwards
+#
+# These came after the outcomes above, and change no rule. Can the probes tell the classes apart where
+# people agree? Does question 3 hold for each unseen class alone? And would alea alone tell a disputed image
+# from an unseen one?
+
+# %% tags=["hide-input"]
+checks, of_class = [], []
+for pair, (queries, answers) in asked.items():
+    agreed, disputed, unseen = (queries["kind"].to_numpy() == kind for kind in KINDS)
+    label, name = queries["label"].to_numpy(), ", ".join(pair)
+    for said in answers:
+        right = (said["leans"] > 0.5).eq(label == pair[1], axis=0)[agreed].mean()
+        alea, variance = said["fuzzy"][["GPP"]], said["strange"][["GPP"]]
+        above = beats(alea[disputed], alea[unseen])["GPP"].mean()
+        checks.append((name, right["GPP"], right["logistic"], above))
+        for other in np.unique(label[unseen]):
+            below = beats(variance[disputed], variance[label == other])["GPP"].mean()
+            of_class.append((name, other, 1 - below))
+checks = pd.DataFrame(checks, columns=["pair", "GPP right", "logistic right", "alea alone"])
+of_class = pd.DataFrame(of_class, columns=["pair", "unseen", "AUROC"])
+of_class = of_class.groupby(["pair", "unseen"])["AUROC"].mean().groupby("pair")
+checks = checks.groupby("pair", sort=False).mean()
+checks = checks.assign(**{"worst class": of_class.min(), "best class": of_class.max()})
+table(
+    "disagreement-checks",
+    checks.reset_index(),
+    "The share of agreed images that each probe gets right. Then the chance that alea rates a disputed "
+    "image above an unseen one, and question 3's AUROC for GPP on the worst and the best unseen class. "
+    f"Means over {repeats} draws. The last three pairs are the confirmation.",
+)
+
 # %% tags=["summary", "hide-input"]
 confirmed = means[means["study"] == "confirmation"].set_index(["measure", "method"])
 in_pilot = means[means["study"] == "pilot"].set_index(["measure", "method"])
@@ -346,23 +386,42 @@ finding(
     nearest=confirmed.loc[UNSEEN, "nearest cosine"],
 )
 
+# %% tags=["summary", "hide-input"]
+finding(
+    "disagreement-ranges",
+    "Over all six pairs, and for one unseen class at a time, the variance's success runs from {worst:.0%} to "
+    "{best:.0%}. Alea rates a disputed image above an unseen one {alea_least:.0%} to {alea_most:.0%} of the "
+    "time, by pair. Where people agree, GPP is right on {least:.0%} to {most:.0%} of a pair's images.",
+    alea_least=checks["alea alone"].min(),
+    alea_most=checks["alea alone"].max(),
+    worst=checks["worst class"].min(),
+    best=checks["best class"].max(),
+    least=checks["GPP right"].min(),
+    most=checks["GPP right"].max(),
+)
+
 # %% [markdown] tags=["published", "summary"]
-# > **In the published run:** GPP doubts where people do only weakly, and no better than a tuned logistic
-# > regression. It does tell "never seen" from "people disagree", which that regression cannot. But a plain
-# > distance to the observations does that about as well. GPP's merit is to give both from one untuned fit.
-# > An unseen class that looks like the observed ones can still slip through.
+# > **In the published run:** GPP doubts where people do no better than a tuned logistic regression. Both do
+# > so only weakly, which is partly the fault of our coarse embeddings. GPP's variance usually tells "never
+# > seen" from "people disagree", which that regression cannot, though a plain distance does about as well.
+# > GPP gives both doubts from one untuned fit, but alea is often as high for an unseen class as for a
+# > disputed image. So read the variance first.
 
 # %% [markdown]
 # ## Limits
 #
-# - This is one network, with 128 observations. People saw the original images, and the network saw JPEG
-#   copies at half of its usual size. The probe may doubt images that are plain to people for that reason.
+# - **The main limit is the embeddings.** People saw the original images, and the network saw JPEG copies at
+#   half of its usual size. The probes get many images wrong that are plain to people, and doubt those too.
+#   In a check outside the book, which no cell here repeats, we embedded 428 cats and dogs again at 224 pixels.
+#   In that one draw, GPP's accuracy on agreed images rose from 66% to 85%, and alea's AUROC from 0.56 to 0.69.
+#   Logistic regression's rose to 0.71, so GPP led at neither size.
+# - This is one network, with 128 observations.
 # - Few images are disputed, and only three pairs confirm. Those share classes, but the intervals treat them as
 #   independent, and take the agreed and unseen images of questions 2 and 3 as fixed.
 # - A split vote can be a slip of the hand as well as an ambiguous picture. Most shares are tied at 0 or 1,
 #   which lowers any probe's rank correlation.
-# - An unseen class is new only to the probe, and question 3 depends on how far it is from the pair, as the
-#   exercise shows.
+# - An unseen class is new only to the probe, and question 3 depends on how far it is from the pair. One that
+#   looks like the observed classes can slip through, as the exercise shows.
 #
 # ## Exercise
 #

@@ -3,8 +3,9 @@
 #
 # A probe that says "one half" may mean that images of this kind get the label half of the time, or
 # that it has never seen such an image. [GPP](beta_gp.ipynb) promises to tell the two apart. Does it, on
-# real networks? Below, it has been shown a few labelled images, the **observations**, and is asked
-# about new ones, the **queries**.
+# real networks? We test each doubt alone here, and [the next chapter](disagreement.ipynb) sets one against
+# the other. Below, GPP has been shown a few labelled images, the **observations**, and is asked about
+# new ones, the **queries**.
 
 # %% tags=["parameters"]
 embeddings: str = ""  # a folder from `probebook record`; by default the recorded ones
@@ -145,6 +146,7 @@ def judge_fuzzy(model: Embedded, concept: str) -> pd.DataFrame:
             y = crisp * (rng.uniform(size=count) < true)
         said = gpp.fit(A, y).measures(Q)._asdict()
         said |= {"GPP": said["judged_probability"], "LPE": lpe(A, y, Q, rng).judged_probability}
+        said["share of positive labels"] = y.mean()  # A baseline that ignores the image.
         draw = {"images": model.title, "observations": count, "repeat": repeat, "true": true}
         frames.append(pd.DataFrame(draw | said))
     return pd.concat(frames, ignore_index=True)
@@ -208,8 +210,9 @@ finding(
 # %% [markdown]
 # A correct mean can hide much scatter between images. So the card correlates the true and the judged
 # probability over single images. Only those with the concept count: with the others, a probe that found
-# the concept and ignored its fuzziness would already score well. One that ignored the image, and gave the
-# share of positive labels, would correlate too, but in the figure it would say half of the true probability.
+# the concept and ignored its fuzziness would already score well. The card is still a weak test, since a
+# baseline can pass it that ignores the image, and gives the share of positive labels. So we afterwards added
+# the **mean absolute error**, the mean distance from the true probability.
 
 
 # %%
@@ -219,7 +222,10 @@ def correlation(fuzzy: pd.DataFrame, method: str) -> pb.intervals.Estimate:
     return pb.intervals.mean(r.groupby("repeat").mean())
 
 
-r = {method: correlation(fuzzy, method) for method in ["GPP", "LPE"]}
+METHODS = ["GPP", "LPE", "share of positive labels"]
+r = {method: correlation(fuzzy, method) for method in METHODS}
+errors = fuzzy[METHODS].sub(fuzzy["true"], axis=0).abs()
+errors = errors.groupby([fuzzy["observations"], fuzzy["images"]]).mean()
 
 # %% tags=["hide-input"]
 finding(
@@ -239,6 +245,22 @@ card(
     ours=r["GPP"],
     above=0.5,
 )
+fuzzy_scores = {
+    "correlation": {method: r[method].value for method in METHODS},
+    "error": errors.mean(),
+    "error with 128": errors.loc[128].mean(),
+}
+table(
+    "fuzzy-errors",
+    pd.DataFrame(fuzzy_scores).reset_index(names="method"),
+    "The correlation with the true probability, and the mean absolute error, over both networks and all "
+    "the counts of observations. The last column is the error with 128 alone.",
+)
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** the baseline that ignores the image correlates better than GPP, so the card
+# > alone shows little. The error tells them apart. That baseline says about half of the true probability,
+# > however many labels it gets, while GPP's error falls.
 
 # %% [markdown]
 # ## Unfamiliar inputs
@@ -352,11 +374,22 @@ def by_test(detected: pd.DataFrame) -> pd.DataFrame:
     return detected.groupby(keys, sort=False, as_index=False)["AUROC"].mean()
 
 
-def lead(detected: pd.DataFrame, rivals: list[str]) -> pb.intervals.Estimate:
+def resampled_lead(detected: pd.DataFrame, rivals: list[str]) -> NDArray:
     """GPP's mean AUROC over the tests, minus that of the best rival."""
     means = pb.intervals.resampled_means(by_test(detected), ["method"], "AUROC")
-    best = np.max([means[(rival,)] for rival in rivals], axis=0)
-    return pb.intervals.Estimate.from_resamples(means[("GPP",)] - best)
+    return means[("GPP",)] - np.max([means[(rival,)] for rival in rivals], axis=0)
+
+
+def lead(detected: pd.DataFrame, rivals: list[str]) -> pb.intervals.Estimate:
+    return pb.intervals.Estimate.from_resamples(resampled_lead(detected, rivals))
+
+
+def lead_over_each_best(detected: pd.DataFrame) -> pb.intervals.Estimate:
+    """GPP's mean lead, where each test picks its own best of the authors' baselines."""
+    tests = detected.groupby(["images", "unfamiliar"])
+    return pb.intervals.Estimate.from_resamples(
+        np.mean([resampled_lead(test, AUTHORS) for _, test in tests], axis=0)
+    )
 
 
 # %% tags=["hide-input"]
@@ -367,6 +400,12 @@ card(
     quantity=f"Over {aurocs['method'].eq('GPP').sum()} tests, its lead in AUROC over the best of them",
     ours=lead(detected, AUTHORS),
     above=-0.02,
+)
+finding(
+    "unfamiliar-each",
+    "If each test may pick its own best of the three, with hindsight, the lead is {lead:.2f}. We added "
+    "this comparison after the card.",
+    lead=lead_over_each_best(detected),
 )
 is_photograph = detected["images"].str.endswith("ImageNet")
 parts = {"all": detected, "scenes and Fashion-MNIST": detected[~is_photograph]}
@@ -392,9 +431,10 @@ finding(
 )
 
 # %% [markdown] tags=["published", "summary"]
-# > **In the published run:** GPP tells the two doubts apart, and on photographs it is well ahead of its
-# > authors' baselines. But two simple methods that also go by direction do as well or better, and on our
-# > small network GPP takes noise for more familiar than real scenes.
+# > **In the published run:** GPP follows fuzzy labels, and usually notices unfamiliar inputs. At that it beats
+# > each of its authors' baselines on average, but not the best one for each test. Two simple methods that
+# > also go by direction do as well or better, and on our small network GPP takes noise for more familiar than
+# > real scenes.
 
 # %% tags=["hide-input"]
 if imagenet:
@@ -458,14 +498,21 @@ if imagenet:
         objects=unseen_classes["AUROC"][is_gpp & among_objects].mean(),
         animals=unseen_classes["AUROC"][is_gpp & ~among_objects].mean(),
     )
+    each = parts["ImageNet"].pivot_table("AUROC", ["images", "unfamiliar"], "method")
+    table(
+        "centring-costs",
+        (each["GPP"] - each["GPP, centred"]).reset_index(name="cost"),
+        "What centring costs in AUROC, in each test on ImageNet.",
+    )
 
 # %% [markdown] tags=["published"]
 # > **In the published run:** GPP fails in two ways.
 # >
 # > - **A network can map nonsense to the middle of its data.** M1 puts noise nearer to the common
 # >   direction than it puts real scenes, and centring helps. In ResNet-50 noise *lacks* that direction,
-# >   which gives it away, and centring loses the clue. **So centring is no general cure.** We first chose
-# >   it after seeing M1 fail. Leave it off, unless it wins on unfamiliar inputs of your own.
+# >   which gives it away, and centring loses the clue. That test is most of centring's cost, and
+# >   DINOv2 loses little. **So centring is no general cure.** We first chose it
+# >   after seeing M1 fail. Leave it off, unless it wins on unfamiliar inputs of your own.
 # > - **Varied observations cover little.** The objects run from volcanoes to violins, so a new object
 # >   is hardly more familiar than an animal.
 # >

@@ -57,6 +57,24 @@ def test_the_measures_are_the_usual_ones(run):
     assert said["correlation"] == pytest.approx(np.average(ranks, weights=list(map(len, classes))))
 
 
+def test_the_later_checks_are_plain_accuracies_and_aurocs(run):
+    queries = run.queries_for(PAIR, "pilot")
+    gpp = pb.GPP().fit(*run.observe(PAIR, np.random.RandomState([0, 0])))
+    queries = queries.assign(**gpp.measures(run.cifar.X[queries.index])._asdict())
+    agreed, disputed, unseen = (queries[queries["kind"] == kind] for kind in run.KINDS)
+    said = run.shown["disagreement-checks"][0].set_index("pair").loc["deer, horse"]
+
+    def auroc(higher, lower, measure):
+        is_higher = np.repeat([1, 0], [len(higher), len(lower)])
+        return roc_auc_score(is_higher, [*higher[measure], *lower[measure]])
+
+    right = gpp.predict(run.cifar.X[agreed.index]) == (agreed["label"] == "horse")
+    assert said["GPP right"] == pytest.approx(right.mean())
+    assert said["alea alone"] == pytest.approx(auroc(disputed, unseen, "alea"))
+    each = [auroc(part, disputed, "latent_variance") for _, part in unseen.groupby("label")]
+    assert [said["worst class"], said["best class"]] == pytest.approx([min(each), max(each)])
+
+
 def test_a_probe_that_knows_only_the_label_scores_as_guessing(run):
     queries, rng = run.queries_for(PAIR, "pilot"), np.random.RandomState(0)
     noise = pd.DataFrame(rng.uniform(size=(len(queries), 2)), columns=["GPP", "nearest cosine"])

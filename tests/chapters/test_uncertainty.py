@@ -51,6 +51,22 @@ def test_the_cards_are_plain_means_of_the_draws_and_of_the_eight_tests(chapter):
     assert run.shown["card-unfamiliar-inputs"][0]["value"].item() == pytest.approx(lead)
 
 
+def test_the_share_of_positive_labels_passes_the_card_and_fails_the_error(chapter):
+    scores = chapter("uncertainty").shown["fuzzy-errors"][0].set_index("method")
+    blind = scores.loc["share of positive labels"]
+    assert blind["correlation"] > 0.8
+    # It says half of the true probability, whose mean is 0.625.
+    assert blind["error with 128"] == pytest.approx(0.625 / 2, abs=0.03)
+    assert scores.loc["GPP", "error"] < blind["error"]
+
+
+def test_the_lead_over_each_tests_best_is_a_plain_mean(chapter):
+    shown = chapter("uncertainty").shown
+    tests = shown["unfamiliar"][0].pivot_table("AUROC", ["images", "unfamiliar"], "method")
+    leads = tests["GPP"] - tests[["LPE", "MaxProb", "Mahalanobis"]].max(axis=1)
+    assert shown["finding-unfamiliar-each"][0]["value"].item() == pytest.approx(leads.mean())
+
+
 def plain_auroc_on_noise(model, concept, unseen, counts, **settings):
     familiar, aurocs = ~model.concepts[unseen], []
     Q = np.vstack([model.X[1::2][familiar[1::2]], model.noise])
