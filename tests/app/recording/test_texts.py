@@ -14,6 +14,7 @@ from probebook.store.activations import Activations
 from probebook_app.data.stored import stored_pairs
 from probebook_app.options import DataOptions
 from probebook_app.recording import texts as recording
+from probebook_app.vision import photographs
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def two_models(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(recorded, "REVISIONS", dict.fromkeys(models))
     monkeypatch.setattr(recorded, "PAIRS", 20)
     monkeypatch.setattr("probebook.recorded.truth.FILES", [])
-    monkeypatch.setattr("probebook_app.vision.photographs.FILES", {})
+    monkeypatch.setattr(photographs, "FILES", {})
     rng = np.random.default_rng(0)
     texts = (" ".join(rng.choice(["cat", "dog", "sat", "ran"], 8 + k % 16)) for k in range(96))
     rows = [
