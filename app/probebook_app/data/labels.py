@@ -19,8 +19,16 @@ MISSING = ("", "-1", "na", "n/a", "nan", "null", "none")
 _TRUE_LABELS = ("true", "yes", "t", "y")
 _FALSE_LABELS = ("false", "no", "f", "n")
 # An answer says yes or no if it is one of these words, perhaps with "not" and filler words.
-_YES_WORDS = (*_TRUE_LABELS, "correct", "right", "agree", "positive", "entailment", "valid")
-_NO_WORDS = (*_FALSE_LABELS, "incorrect", "wrong", "disagree", "negative", "untrue", "invalid")
+_YES_WORDS = (
+    *_TRUE_LABELS,
+    *("correct", "right", "agree", "positive", "entailment", "valid", "accurate", "good"),
+    *("ja", "oui", "sí", "sì", "sim", "wahr", "vrai"),
+)
+_NO_WORDS = (
+    *_FALSE_LABELS,
+    *("incorrect", "wrong", "disagree", "negative", "untrue", "invalid", "inaccurate", "bad"),
+    *("nein", "nee", "non", "não", "falsch", "faux"),
+)
 _FILLERS = {"i", "it", "that", "this", "the", "is", "s", "do", "statement", "claim", "answer"}
 # "No, it is not" and "No it isn't" mean no. "No doubt" does not.
 _OPENING = re.compile(r"(yes|no)(\s*[,.;:!–—]|\s+(-|(i|it|he|she|we|you|they|that|this|there)\b))")

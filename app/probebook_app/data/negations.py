@@ -26,7 +26,7 @@ def likely_negations(source: Source, pairs: Sequence[Pair]) -> list[tuple[int, i
     recipe = source.recipe
     has_one_text = recipe.single or (recipe.templates and not recipe.answer_columns)
     is_recorded = source.origin == "bundled" or source.name.removesuffix(BANANA) in BENCHMARKS
-    if is_recorded or not has_one_text:
+    if is_recorded or recipe.negations:
         return []
     words = [_plain_words(pair) for pair in pairs]
     found = []
@@ -35,7 +35,7 @@ def likely_negations(source: Source, pairs: Sequence[Pair]) -> list[tuple[int, i
     index_of_row = {pair.row: k for k, pair in enumerate(pairs)}
     for one, pair in enumerate(pairs):
         other = index_of_row.get(pair.row + 1)
-        if other is not None and {pair.label, pairs[other].label} == {0, 1}:
+        if has_one_text and other is not None and {pair.label, pairs[other].label} == {0, 1}:
             shorter, longer = sorted([words[one], words[other]], key=len)
             if shorter < longer and len(longer - shorter) <= 2:
                 found.append((one, other))
@@ -56,4 +56,10 @@ def _plain_words(pair: Pair) -> frozenset[str]:
     for contraction, in_full in _CONTRACTIONS.items():
         text = re.sub(contraction, in_full, text)
     words = set(re.findall(r"\w+", text)) - _AUXILIARIES
-    return frozenset(word.removesuffix("s") for word in words)
+    return frozenset(word if word in _NEGATING_WORDS else _stem(word) for word in words)
+
+
+def _stem(word: str) -> str:
+    """Cut off what a verb loses after "does not" or "did not": "lives" and "lived" are "liv-"."""
+    word = "have" if word in ("has", "had") else word
+    return word[:2] + word[2:].rstrip("deisy") + "-"

@@ -3,6 +3,7 @@
 Stored files identify their pairs by hash, so the texts made here must not change by a character.
 """
 
+import ast
 import itertools
 import json
 import random
@@ -14,7 +15,7 @@ from dataclasses import asdict, dataclass, fields
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from probebook.errors import ProbebookError
+from probebook.errors import EmptyText, ProbebookError
 from probebook.extraction.chats import EXAMPLE_MESSAGE, check_chat, text_of, what_is_said
 from probebook.store.activations import EXTRACTOR_VERSION
 from probebook_app.data import labels
@@ -346,6 +347,8 @@ class Recipe:
         statement = required_text(row, self.statement)
         texts = [statement]
         if isinstance(row, NegatedRow):
+            if not row.negation.strip():
+                raise EmptyText(f"the column {self.statement!r} is empty in {self.negations}.")
             if row.negation == statement:
                 raise ProbebookError(f"the statement and its negation are both {statement[:40]!r}.")
             texts = [row.negation, statement]
@@ -469,6 +472,9 @@ def _messages_in(row: Row, name: str) -> Any:
     except RecursionError:
         raise ProbebookError(f"the column {name!r} is nested too deeply.") from None
     except json.JSONDecodeError:
+        # pandas writes a list to a CSV file as Python prints it. Reading that runs no code.
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            return ast.literal_eval(text)
         raise ProbebookError(
             f"the column {name!r} holds {text[:40]!r}, which is not JSON. Write each chat with "
             f"json.dumps, as in [{EXAMPLE_MESSAGE}], or save the rows as JSON Lines."

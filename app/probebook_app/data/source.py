@@ -26,6 +26,7 @@ from probebook_app.data.rows import (
     find_value,
     is_chat,
     join_accents,
+    optional_text,
     plain_name,
     required_text,
     why_missing,
@@ -380,7 +381,7 @@ def _open_with_negations(
     rows = []
     for index, (row, negated) in enumerate(zip(source.rows, negations.rows, strict=True)):
         place = row.place if isinstance(row, FileRow) else f"record {index + 1}"
-        rows.append(NegatedRow(row, place, required_text(negated, column)))
+        rows.append(NegatedRow(row, place, optional_text(negated, column)))
     return replace(source, rows=rows, recipe=replace(source.recipe, negations=negations.name))
 
 
@@ -392,16 +393,20 @@ def _check_negations(source: Source, negations: Source) -> None:
             f"{source.name} has {count:,} rows and {negations.name} has "
             f"{len(negations.rows):,}. {_NEGATIONS_RULE}"
         )
-    plain = list(source.pairs(0))
-    negated = list(negations.pairs(0))
+    # A row with an empty text is left out here. It gets null in `score`, and is refused elsewhere.
+    both = [source.pairs_to_score(k, 0) + negations.pairs_to_score(k, 0) for k in range(count)]
+    plain = [row[0] for row in both if len(row) == 2]
+    negated = [row[1] for row in both if len(row) == 2]
     same_label = [
-        k for k in range(count) if plain[k].label is not None and plain[k].label == negated[k].label
+        k
+        for k, pair in enumerate(plain)
+        if pair.label is not None and pair.label == negated[k].label
     ]
     if same_label:
         first = same_label[0]
         raise ProbebookError(
-            f"{negations.place(first)}: {negated[first].texts[0][0][:80]!r} has the same "
-            f"label as {plain[first].texts[0][0][:80]!r}, which it should negate "
+            f"{negations.place(negated[first].row)}: {negated[first].texts[0][0][:80]!r} has the "
+            f"same label as {plain[first].texts[0][0][:80]!r}, which it should negate "
             f"({len(same_label):,} of {count:,} rows do). {_NEGATIONS_RULE} Its label must be the "
             "opposite, or blank."
         )
@@ -411,8 +416,8 @@ def _check_negations(source: Source, negations: Source) -> None:
         in_a_run = all(k in better for k in range(start, start + _MISPLACED_IN_A_ROW))
         if in_a_run or len(better) > count / 2:
             raise ProbebookError(
-                f"{source.place(start)}: {plain[start].texts[0][0][:80]!r} is more like row "
-                f"{better[start] + 1} of {negations.name} than like its own "
+                f"{source.place(plain[start].row)}: {plain[start].texts[0][0][:80]!r} is more like "
+                f"row {negated[better[start]].row + 1} of {negations.name} than like its own "
                 f"({len(better):,} of {count:,} rows are out of step). {_NEGATIONS_RULE} If each "
                 "does, put them in one file, as the columns negative and positive."
             )

@@ -44,6 +44,11 @@ def export_arrays(probe: PairProbe) -> dict[str, Any]:
             "If that distance is less with the halves exchanged, read them so, and negate the "
             "margin."
         )
+    if means:
+        lines.append(
+            "Before applying `weights`, subtract from each half the row of `answer_means` for its "
+            "answer in `answers`, or their mean for a new answer."
+        )
     if hasattr(probe, "slope_"):
         arrays["slope"] = probe.slope_
         lines.append("The probability of true is 1 / (1 + exp(-slope * margin)).")

@@ -5,10 +5,12 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
 from probebook.errors import ProbebookError, notify
@@ -22,6 +24,7 @@ from probebook.probes.inputs import Labels
 from probebook.probes.protocol import METHOD_TABLE, Protocol
 from probebook.probes.steering_vector import class_difference
 from probebook.store.saved_probes import check_savable
+from probebook_app.data.source import IMBALANCED
 from probebook_app.data.word_counts import stored_word_counts
 from probebook_app.probing.chance import SIGNIFICANCE_LEVEL, chance_p_value
 from probebook_app.probing.merging import file_means, rows_of_each
@@ -72,6 +75,8 @@ def fit_for_saving(
     `sources` are the files' cells, which `cell` was merged from. Returns whether the sign is known.
     """
     cell.fit(probe, order)
+    if not isinstance(probe, Baseline):  # A baseline has a threshold of its own.
+        _centre_between_labels(cell, probe, order)
     if isinstance(probe, GPPProbe) and len(sources) > 1:
         _round_observations(probe)
     has_labels = bool((cell.y >= 0).any())
@@ -90,6 +95,22 @@ def fit_for_saving(
         gain = probe._normalisation.gain
         probe._file_means = FileMeans.of(file_means(sources), gain, either_order=either_order)
     return has_sign
+
+
+def _centre_between_labels(cell: Cell, probe: PairProbe, order: Labels | None) -> None:
+    """Where most pairs have one label, centre the probe midway between the two labels' means.
+
+    The plain mean lies among the commoner label's pairs, and many of those would be called wrong.
+    """
+    rows = cell.train & (cell.y >= 0)
+    X, y, order = cell.X[rows], cell.y[rows], select_rows(order, rows)
+    rarer, commoner = sorted(np.bincount(y, minlength=2))
+    if not rarer or commoner <= IMBALANCED * len(y) or binomtest(rarer, len(y)).pvalue > 0.01:
+        return
+    if chance_p_value(y, probe.predict(X, order)) < SIGNIFICANCE_LEVEL:
+        states = probe._check_and_centre(X.astype(np.float64), order)
+        middle = (states[y == 0].mean(0) + states[y == 1].mean(0)) / 2
+        probe._normalisation = replace(probe._normalisation, mean=middle)
 
 
 def _orient_by_model(

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from probebook.errors import ProbebookError, first_line, notify
 from probebook.evaluation.cells import Cell, Mask
@@ -30,6 +31,7 @@ _LIKELY_NAMES = {
     "y": r"ys?|y_.*|.*(label|target|truth).*|class(es)?|gold",
     "train": r"(is_|in_)?(train|training|test)(_mask|_idx|_indices)?|splits?",
     "groups": r"groups?(_ids?)?",
+    "answer_order": r"answers?_?(orders?|ids?|idx|indices)",
 }
 
 
@@ -186,7 +188,8 @@ def read_cell(path: Path, part: str | None, layer: int) -> Cell:
         if likely and ours not in arrays:
             raise ProbebookError(
                 f"{path} holds {likely[0]!r} but no {ours}. The labels are called y, the booleans "
-                "that mark training rows train, and the groups that stay together groups."
+                "that mark training rows train, the groups that stay together groups, and the "
+                "numbers of each pair's answers answer_order."
             )
     cell = _cell_from_arrays(path.stem, path.name, **arrays)
     if unread:
@@ -289,12 +292,28 @@ def _split(X: Floats, y: Labels, groups: Labels | None) -> tuple[Mask, Labels | 
     keys = state_keys(X)
     if len(set(keys)) == 1:  # As in layer 0. A probe will say that there is nothing to learn.
         keys = [str(row) for row in range(len(X))]
+    copies = join_groups(range(len(X)), keys, _near_copies(X)).tolist()
     if groups is not None:
-        groups = join_groups(groups.tolist(), keys)
+        groups = join_groups(groups.tolist(), copies)
         return split_groups(groups, y.tolist(), 0, "groups"), groups
-    if len(set(keys)) < len(keys):
-        groups = join_groups(range(len(keys)), keys)
-    return split_rows(keys, y.tolist(), 0), groups
+    groups = np.array(copies) if len(set(copies)) < len(X) else None
+    return split_rows(copies, y.tolist(), 0), groups
+
+
+def _near_copies(X: Floats) -> set[tuple[int, int]]:
+    """Find the rows that differ only by rounding, as after a second extraction or in float16.
+
+    In 16 random directions, they lie a hundred times nearer than a row does to other rows.
+    """
+    if X.shape[-1] < 16:  # In so few features, rows come close by chance.
+        return set()
+    rng = np.random.RandomState(0)
+    projected = (X @ rng.normal(size=(X.shape[-1], 16))).sum(1)
+    points = np.sort(projected, 1).reshape(len(X), -1) / (np.abs(projected).max() or 1)
+    points, rows = np.unique(points, axis=0, return_index=True)
+    distances = np.linalg.norm(points - rng.permutation(points), axis=1)
+    radius = np.quantile(distances, 0.25) / 100
+    return {(rows[one], rows[other]) for one, other in KDTree(points).query_pairs(radius)}
 
 
 def _checked_split(train: Any, X: Floats, groups: Labels | None) -> Mask:

@@ -41,7 +41,7 @@ def check_chat(messages: Any, *, legacy: bool = False) -> list[Message]:
             f"a chat must be a list of messages such as {EXAMPLE_MESSAGE}, not {messages!r:.60}."
         )
     if not messages:
-        raise ProbebookError("the chat has no messages.")
+        raise EmptyText("the chat has no messages.")
     chat = [_check_message(message, number) for number, message in enumerate(messages, 1)]
     if legacy:
         chat = [{"role": message["role"], "content": text_of(message)} for message in chat]

@@ -195,7 +195,10 @@ class PairProbe(ClassifierMixin, BaseEstimator):
         if self._answer_means is None:
             return states
         if answer_order is None:
-            raise ProbebookError("This probe was centred by answer, so it needs answer_order.")
+            raise ProbebookError(
+                "This probe was centred by answer, so it needs answer_order. That of a file is "
+                "pb.load_cells(datasets=FILE)[0].answer_order."
+            )
         return self._answer_means(states, as_answer_order(answer_order, len(states)))
 
 

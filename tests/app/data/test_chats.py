@@ -81,7 +81,7 @@ def test_a_statement_column_comes_before_chats(printed):
         (["Hi."], "message 1 must be like"),
         ([], "the chat has no messages"),
         (chat("Hi.")[0], "a chat must be a list"),
-        (str(chat("Hi.")), "which is not JSON"),
+        (str(chat("Hi."))[:-1], "which is not JSON"),
         (None, "the column 'messages' is empty"),
     ],
 )

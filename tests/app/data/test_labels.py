@@ -47,7 +47,7 @@ def test_a_word_picks_the_answer_that_means_it_in_either_order(picks, labels, ye
     ("labels", "answers"),
     [
         (["yes", "no"], ["cat", "dog"]),
-        (["yes", "no"], ["Oui", "Non"]),
+        (["yes", "no"], ["Tak", "Nie"]),
         (["yes", "no"], ["No doubt", "Yes, hardly"]),
         ([True, False], ["right", "left"]),
         (["F", "T"], ["male", "female"]),

@@ -97,7 +97,7 @@ def test_notes_on_negations_name_only_the_users_columns(run, tmp_path, caplog):
         (lambda rows: rows[10:] + rows[:10], 1, "40 of 40 rows are out of step"),
         (lambda rows: rows[:30] + rows[32:] + rows[30:32], 1, "a.csv, row 31 (line 32)"),
         (lambda rows: [row.replace(" not", "") for row in rows], 1, "its negation are both"),
-        (lambda rows: [",1,x", *rows[1:]], 1, "b.csv, row 1 (line 2): the column 'statement' is"),
+        (lambda rows: [",1,x", *rows[1:]], 1, "the column 'statement' is empty in b.csv"),
     ],
 )
 def test_negations_out_of_step_do_not_pass_unseen(run, tmp_path, caplog, change, status, message):
