@@ -60,8 +60,8 @@ def _difference_in_origin(first: Cell, second: Cell) -> str:
 
 def shared_with_training(source: Cell, target: Cell) -> Mask:
     """Mark the rows of `target` that `source` trains on, themselves or through their group."""
-    training_rows = itertools.compress(_row_keys(source), source.train)
-    return was_trained_on(_row_keys(target), itertools.chain.from_iterable(training_rows))
+    training_rows = itertools.compress(row_keys(source), source.train)
+    return was_trained_on(row_keys(target), itertools.chain.from_iterable(training_rows))
 
 
 def was_trained_on(rows: Iterable[Iterable[Hashable]], trained_keys: Iterable[Hashable]) -> Mask:
@@ -70,7 +70,7 @@ def was_trained_on(rows: Iterable[Iterable[Hashable]], trained_keys: Iterable[Ha
     return np.array([not trained.isdisjoint(keys) for keys in rows], bool)
 
 
-def _row_keys(cell: Cell) -> list[list[Hashable]]:
+def row_keys(cell: Cell) -> list[list[Hashable]]:
     """List the keys by which each row is known in other files."""
     if cell.activations is None:
         return [[key] for key in state_keys(cell.X)]

@@ -16,7 +16,7 @@ import pandas as pd
 from probebook.errors import ProbebookError
 from probebook.evaluation.cells import Cell, Mask
 from probebook.probes.inputs import Floats, Labels
-from probebook_app.probing.matching import check_same_model, shared_with_training
+from probebook_app.probing.matching import check_same_model, row_keys, was_trained_on
 
 
 def check_can_merge(cells: Sequence[Cell], paths: Sequence[Path], normalise: str) -> None:
@@ -116,9 +116,8 @@ def merge(cells: Sequence[Cell]) -> Cell:
     centre = means.mean(0)
     X = np.concatenate([cell.X - mean + centre for cell, mean in zip(cells, means, strict=True)])
     train = np.concatenate([cell.train for cell in cells])
-    seen = np.concatenate(
-        [np.any([shared_with_training(one, cell) for one in cells], axis=0) for cell in cells]
-    )
+    keys = [keys_of_row for cell in cells for keys_of_row in row_keys(cell)]
+    seen = was_trained_on(keys, itertools.chain.from_iterable(itertools.compress(keys, train)))
     orders = [cell.answer_order for cell in cells if cell.answer_order is not None]
     return Cell(
         model=cells[0].model_name,

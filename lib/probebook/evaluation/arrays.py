@@ -303,7 +303,7 @@ def _split(X: Floats, y: Labels, groups: Labels | None) -> tuple[Mask, Labels | 
 def _near_copies(X: Floats) -> set[tuple[int, int]]:
     """Find the rows that differ only by rounding, as after a second extraction or in float16.
 
-    In 16 random directions, they lie a hundred times nearer than a row does to other rows.
+    In 16 random directions, they lie 25 times nearer than a row does to other rows.
     """
     if X.shape[-1] < 16:  # In so few features, rows come close by chance.
         return set()
@@ -312,7 +312,7 @@ def _near_copies(X: Floats) -> set[tuple[int, int]]:
     points = np.sort(projected, 1).reshape(len(X), -1) / (np.abs(projected).max() or 1)
     points, rows = np.unique(points, axis=0, return_index=True)
     distances = np.linalg.norm(points - rng.permutation(points), axis=1)
-    radius = np.quantile(distances, 0.25) / 100
+    radius = np.quantile(distances, 0.25) / 25
     return {(rows[one], rows[other]) for one, other in KDTree(points).query_pairs(radius)}
 
 
