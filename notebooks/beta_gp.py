@@ -81,7 +81,7 @@ show(
     figure,
     caption="GPP's two kinds of doubt. Each mark is a held-out picture, as a small network embeds it. "
     "GPP saw 16 cylinders labelled no, 16 spheres labelled yes, 16 capsules with mixed labels, and no "
-    "cube. Higher up, on a logarithmic scale, GPP has seen less that is like the picture.",
+    "cube. Higher up, on a logarithmic scale, fewer observations resemble the picture.",
     alt="A scatter plot of judged probability against latent variance, with a cluster and a small "
     "picture for each of four shapes: cubes, spheres, cylinders and capsules.",
 )
@@ -133,16 +133,16 @@ finding(
 # {cite:p}`milios2018`. A draw from the Beta is $x_\alpha / (x_\alpha + x_\beta)$, where each $x$ is
 # a positive random number (a Gamma variable) whose mean and variance both equal its count $c$. GPP
 # keeps that mean and variance, but takes $\log x$ to be Gaussian. Call the two logarithms
-# $f_\alpha$ and $f_\beta$. Each has the variance and mean
+# $f_\alpha$ and $f_\beta$. Their variance $v$ and mean $t$ depend on the count:
 #
 # $$
 # \begin{aligned}
 # v(c) &= \log(1/c + 1), \\
-# t(c) &= \log c - v(c)/2 ,
+# t(c) &= \log c - v(c)/2 .
 # \end{aligned}
 # $$ (beta_gp-counts)
 #
-# and $g = \operatorname{sigmoid}(f_\alpha - f_\beta)$. To let one input inform another, $f_\alpha$
+# Then $g = \operatorname{sigmoid}(f_\alpha - f_\beta)$. To let one input inform another, $f_\alpha$
 # and $f_\beta$ are independent **Gaussian processes**: random functions whose values are jointly
 # Gaussian. Each has the mean $t(\varepsilon)$, and its covariance between two inputs is the
 # **kernel**
@@ -152,8 +152,8 @@ finding(
 # $$ (beta_gp-kernel)
 #
 # That is a multiple of the cosine between $[a, 1]$ and $[a', 1]$, so inputs that point the same way
-# get like probabilities. Each draw of $g$ parts the two labels by a **hyperplane**, a flat boundary,
-# as a linear probe does. This prior is the **Beta GP**.
+# get similar probabilities. Each draw of $g$ separates the two labels by a **hyperplane**, a flat
+# boundary, as a linear probe does. This prior is the **Beta GP**.
 
 # %% [markdown]
 # ## From prior to posterior, one observation at a time
@@ -202,8 +202,8 @@ show(
     forming,
     figure,
     caption="GPP is a distribution over linear probes. Each grey line is the boundary of one of 20 "
-    "probes drawn from it. The prior's run anywhere, and each observation makes those that disagree "
-    "with it rarer. Pale marks are the unobserved cylinders and spheres, as the network M2 embeds them.",
+    "probes drawn from it. Under the prior the lines run anywhere, and each observation makes those "
+    "that disagree with it rarer. Pale marks are the unobserved cylinders and spheres, as the network M2 embeds them.",
     alt="Six panels of points in a plane, with twenty lines in each, after 0, 1, 2, 3, 4 and 32 "
     "observations of cylinders and spheres.",
 )
@@ -251,8 +251,8 @@ show(
 # $$ (beta_gp-covariance)
 #
 # In words, the mean is a vote of the observations, each weighted by its likeness to the query. The
-# variance is the prior's, less what like observations explain. If none is like the query, $k_a$ is
-# near zero, and both stay as the prior had them.
+# variance is the prior's, less what similar observations explain. If none is like the query, $k_a$
+# is near zero, and both stay as the prior had them.
 
 # %% [markdown]
 # Here are those equations on twelve invented observations `A` and two queries `Q`. First the kernel,
@@ -327,7 +327,9 @@ both = {
     "pb.GPP": [*np.array(library)[:, 0], covariance[0, 1]],
 }
 table(
-    "gpp-by-hand", pd.DataFrame(both), "Both at the first query. The last row is C between the two."
+    "gpp-by-hand",
+    pd.DataFrame(both),
+    "Our lines and the library, at the first query. The last row is C between the two queries.",
 )
 
 # %% [markdown]
@@ -394,9 +396,9 @@ def observation_slider(frame: pd.DataFrame) -> dict:
             words.append(f"{row['share']:.0%}: {values}")
         steps.append(interactive.Step(str(count), "\n".join(words), moving))
     guide = (
-        "Add observations, and the three beliefs about g in the top panel part. A belief's mean is "
-        "the judged probability. Alea is high when the belief lies near one half, and episteme when "
-        "it is narrow."
+        "Add observations, and the three beliefs about g in the top panel move apart. A belief's "
+        "mean is the judged probability. Alea is high when the belief lies near one half, and "
+        "episteme when it is narrow."
     )
     return interactive.slider(figure, "observations", steps, guide)
 

@@ -128,8 +128,10 @@ show(
 # that one number has two parts:
 #
 # $$
-# H(\mathbb{E}[g]) = \underbrace{\mathbb{E}[H(g)]}_{\text{alea}}
-# + \underbrace{H(\mathbb{E}[g]) - \mathbb{E}[H(g)]}_{\text{not knowing } g} .
+# \begin{aligned}
+# H(\mathbb{E}[g]) &= \underbrace{\mathbb{E}[H(g)]}_{\text{alea}} \\
+# &+ \underbrace{H(\mathbb{E}[g]) - \mathbb{E}[H(g)]}_{\text{not knowing } g} .
+# \end{aligned}
 # $$ (disagreement-parts)
 #
 # **Alea** would remain even if $g$ were known, so it should be high where people disagree. The rest comes
@@ -324,7 +326,7 @@ rules = pd.DataFrame(
 table(
     "disagreement-rules",
     rules.round(3),
-    "The eight rules, with 95% intervals for the confirmation.",
+    "The eight rules, with 95% intervals for the confirmation. The column “above” is the threshold.",
 )
 
 # %% [markdown] tags=["published"]

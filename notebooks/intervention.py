@@ -178,8 +178,8 @@ def against_truth(table: pd.DataFrame, direction: str, sign: int = 1) -> pb.inte
 
 
 # %% [markdown]
-# We try five probes. Beside MD, [CCS and PCA](negation.ipynb) need no labels, and beside mass-mean,
-# logistic regression uses them. But perhaps any push this hard would upset the model. So twelve
+# We try five probes. Three need no labels: MD, [CCS and PCA](negation.ipynb). Mass-mean and
+# logistic regression use them. But perhaps any push this hard would upset the model. So twelve
 # **controls** have the same length: ten random directions, the shift that "not" gives to a state, and
 # the direction in which the output layer tells the word "True" from "False".
 #
@@ -263,7 +263,7 @@ toward_no = {
 # %% tags=["hide-input"]
 finding(
     "steering-reversed",
-    "A push up MD's direction moves the model toward “No”, by {md:.2f} logits. So the push is not mere "
+    "A push along MD's direction moves the model toward “No”, by {md:.2f} logits. So the push is not mere "
     "agreement. But the direction of the word “True” moves it that way too, by {word_true:.2f}, so "
     "this test alone does not single out truth.",
     md=toward_no["MD"],

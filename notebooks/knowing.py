@@ -113,8 +113,8 @@ show(
 # The share of statements that it then answers is its **coverage**.
 
 # %% [markdown]
-# We fixed the probe, the controls, the split and the 5% target before we saw any result of this
-# recording. But a pilot came first, on cities from the same list, which may overlap ours. What we added
+# We fixed the probe, the controls, the split and a target of 5% errors before we saw any result of
+# this recording. But a pilot came first, on cities from the same list, which may overlap ours. What we added
 # afterwards is marked. Brackets hold 95% intervals over the cities.
 #
 # ## Fewer answers, and better ones
@@ -236,8 +236,8 @@ finding(
 # %% [markdown]
 # A fixed, stricter threshold leaves more room. We added this table afterwards, with a second probe:
 # the [ready-made one](../book/manual/truth-probe.md) that you can run on your own statements. **It is not the
-# GPP of this chapter.** It is [mass-mean](negation.ipynb) on the same six topics, which carried better to a topic
-# left out, and these cities had no say in its choice or its probabilities.
+# GPP of this chapter.** It is [mass-mean](negation.ipynb) on the same six topics, a method that carried better
+# to a topic left out. These cities had no say in its choice or its probabilities.
 
 # %%
 probes = {"GPP": judged, "ready-made": pb.load_probe(ready_made_file).predict_proba(X)[:, 1]}
@@ -321,7 +321,7 @@ finding(
     "**The probe is nearly always right where it is surest.** Its accuracy is {all.value:.2f} on 400 real "
     "cities, and {surer.value:.3f} on the half of which it is surest. But simply asking the model gets "
     "{asking_all.value:.2f} and {asking_surer.value:.2f}. And a threshold that was tuned on 200 cities for "
-    "{target:.0%} of errors gave {error.value:.1%} on the other 200.",
+    "an error rate of {target:.0%} gave {error.value:.1%} on the other 200.",
     all=pb.intervals.share(by_probe[0]),
     surer=surer,
     asking_all=pb.intervals.share(by_asking[0]),

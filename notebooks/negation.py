@@ -205,7 +205,8 @@ show(
 # > **In the published run:** on statements the probe carries to every topic. On negations about Spanish
 # > words and elements it is almost exactly backwards, wherever it was trained. There it reads whether
 # > the two things named belong together, and not whether the sentence is true. Only for animals
-# > does $g$ win. The rule gets the side of ½ right for five topics, and facts are at chance.
+# > is $g$ longer than $p$. For five topics the rule foretells whether the AUROC on negations is above
+# > or below ½. The sixth, facts, is at chance.
 # > We chose Spanish for the opening picture because the reversal is plain there.
 
 # %% [markdown]
@@ -346,7 +347,7 @@ finding(
     "ranks a true statement above a false one {statements.value:.0%} of the time, but a true negation "
     "above a false one only {negations.value:.0%}. Training on both forms helps. MD, a probe that "
     "takes only its sign from labels, was fitted on five topics with each one's mean removed. On the "
-    "sixth it gets {md.value:.0%}, in the form that it reads worse.",
+    "sixth it gets {md.value:.0%}, on statements or negations, whichever it reads worse.",
     statements=over_topics(at_home[["statements"]]),
     negations=over_topics(at_home[["negations"]]),
     md=over_topics(centred["MD"]),

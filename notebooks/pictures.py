@@ -46,7 +46,8 @@ needs = Needs(only_with={"examples": "it is about pictures, and not about this m
 #
 # Folders are read with their sub-folders, and without hidden files. Each picture is taken as a viewer
 # shows it: turned upright, and over white where it is transparent. All are opened first, so a damaged
-# one is named before any model loads. The notebook replaces only a CSV or a probe of its own kind.
+# one is named before any model loads. When it saves results, the notebook overwrites only a CSV or a
+# probe of the kind that it writes itself.
 
 # %% tags=["summary", "hide-input"]
 csv, probe = own_pictures.destinations(csv, probe)
@@ -79,7 +80,7 @@ scores = pd.DataFrame({"file": pictures.names} | gpp.measures(Q)._asdict())
 # |---|---|
 # | `judged_probability` | The picture probably has the concept |
 # | `latent_variance` | No example is like the picture |
-# | `alea` | Like examples have mixed labels. Trust it only where the latent variance is low |
+# | `alea` | Similar examples have mixed labels. Trust it only where the latent variance is low |
 # | `episteme` | GPP is sure of the probability |
 #
 # Two of them sort the queries. To learn what variance is usual, we hold out some examples at a time, and
@@ -198,7 +199,7 @@ else:
 # ## Would more examples help?
 #
 # Give GPP the examples a few at a time, from the two classes in turn, and follow the first picture of
-# each row above. This is [the slides' Figure 1](beta_gp.ipynb) on these pictures.
+# each row of the opening figure. [The Beta GP](beta_gp.ipynb) does the same for one invented input.
 
 # %%
 shuffled = pd.Series(y).sample(frac=1, random_state=seed)
@@ -233,8 +234,8 @@ show(
     "picture-growth",
     growth,
     figure,
-    caption="GPP's three measures of one query from each row, as the examples arrive in one random order. "
-    "Where a judged probability still moves at the right, more examples may change the answer. Alea and "
+    caption="GPP's three measures of one query of each kind, as the examples arrive in one random order. "
+    "Where a judged probability still moves at the end, more examples may change the answer. Alea and "
     "episteme are in nats.",
     alt="Judged probability, alea and episteme against the number of examples, with a line for the "
     "first picture of each row of the contact sheet.",
@@ -264,8 +265,8 @@ if probe:
 # %% [markdown]
 # ## Limits
 #
-# - **GPP learns whatever parts your two folders.** If one holds outdoor pictures and the other indoor
-#   ones, that may be the concept. Near copies among the examples also flatter the accuracy.
+# - **GPP learns whatever separates your two folders.** If one holds outdoor pictures and the other
+#   indoor ones, that may be the concept. Near copies among the examples also flatter the accuracy.
 # - **"Unlike" means unlike to the model.** GPP cannot notice what the embedding leaves out, and
 #   [it can miss strange inputs](uncertainty.ipynb). Compare variances within one run only.
 # - **The probabilities are not calibrated to your queries.** They lean towards the class with more

@@ -61,8 +61,8 @@ show(
 )
 
 # %% [markdown]
-# Call five of the ten hues warm, and half of the sizes large. Three small convolutional networks,
-# the usual kind for pictures, of one design were trained to classify the scenes. **M3** had to say
+# Call five of the ten hues warm, and half of the sizes large. We trained three small convolutional
+# networks (the usual kind for pictures), all of one design, to classify the scenes. **M3** had to say
 # which surfaces are warm, **M2** the object's shape and whether it is large, and **M1** all of
 # that. (The slides call M1's task a colour task. In the replication it includes geometry too.) A
 # probe reads a network's last hidden layer, an **embedding** of 64 numbers.
@@ -103,8 +103,8 @@ show(
     "taught-planes",
     pd.DataFrame(points | flags),
     figure,
-    caption="The same 300 held-out scenes, as two networks embed them. Each column is one network, and "
-    "each row colours the scenes by one question. Where the colours lie apart, a few labels can find "
+    caption="The same 300 held-out scenes, as two networks embed them. Each panel shows one network, "
+    "and colours the scenes by one question. Where the colours lie apart, a few labels can find "
     "the answer. The plane shows two of the embedding's 64 dimensions.",
     alt="Four scatter plots of the embeddings of the networks M3 and M2, coloured by whether the "
     "floor is warm and by whether the object is large.",
@@ -165,7 +165,7 @@ show(
     curves,
     plots.curves(curves, "observations", "AUROC", "network", split=["task", "method"], level=0.5),
     caption="M2 was taught no colour and M3 no geometry, so their lines should stay low there. "
-    "Held-out scenes; the left column follows the slides' Figure 2. Bands are 95% intervals over "
+    "Held-out scenes; GPP's panels follow the slides' Figure 2. Bands are 95% intervals over "
     f"{repeats} draws of the observations, and the dotted line is guessing.",
     alt="Four panels of AUROC against the number of observations: GPP and logistic regression, on "
     "colour and on geometry, each with a line for the networks M1, M2 and M3.",
@@ -184,8 +184,9 @@ show(
 #
 # $$
 # \begin{aligned}
-# \text{gap} = \min\big(&\text{colour}_\text{M3} - \text{colour}_\text{M2}, \\
-# &\text{geometry}_\text{M2} - \text{geometry}_\text{M3}\big) .
+# &\text{gap} = \min\big( \\
+# &\quad \text{colour}_\text{M3} - \text{colour}_\text{M2}, \\
+# &\quad \text{geometry}_\text{M2} - \text{geometry}_\text{M3}\big) .
 # \end{aligned}
 # $$ (representations-gap)
 #

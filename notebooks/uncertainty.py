@@ -114,7 +114,10 @@ show(
 # whether there are any:
 #
 # $$
-# \operatorname{Var} f(a) = 2\,k(a, a) - \mathbf{k}^\top (K_\alpha^{-1} + K_\beta^{-1})\,\mathbf{k} .
+# \begin{aligned}
+# \operatorname{Var} f(a) &= 2\,k(a, a) \\
+# &\quad - \mathbf{k}^\top (K_\alpha^{-1} + K_\beta^{-1})\,\mathbf{k} .
+# \end{aligned}
 # $$ (uncertainty-variance)
 #
 # The first term is the prior's variance, the same for every query $a$. The observations take away the
@@ -208,10 +211,11 @@ finding(
 # > often put it. To ask how much GPP has seen, read the latent variance.
 
 # %% [markdown]
-# A correct mean can hide much scatter between images. So the card correlates the true and the judged
-# probability over single images. Only those with the concept count: with the others, a probe that found
-# the concept and ignored its fuzziness would already score well. The card is still a weak test, since a
-# baseline can pass it that ignores the image, and gives the share of positive labels. So we afterwards added
+# A correct mean can hide much scatter between images. So the **card** below, the box that tests the claim,
+# correlates the true and the judged probability over single images. We use only images that have the
+# concept: with the others, a probe that found the concept and ignored its fuzziness would already score
+# well. The card is still a weak test: a baseline that ignores the image, and always gives the share of
+# positive labels, can pass it. So we afterwards added
 # the **mean absolute error**, the mean distance from the true probability.
 
 
@@ -361,7 +365,7 @@ show(
 )
 
 # %% [markdown]
-# The card counts each of those tests once. It sets plain GPP against whichever of the authors' three
+# The next card counts each of those tests once. It sets plain GPP against whichever of the authors' three
 # baselines has the best mean, and takes "as well" to mean no more than 0.02 behind.
 
 # %%
@@ -474,7 +478,7 @@ table(
     "common-direction",
     geometry.join(on_noise[["GPP", "GPP, centred"]].add_prefix("AUROC: "), on="images"),
     "The mean cosine to the common direction, and the AUROC on noise. On ImageNet the cosines are those "
-    "of the animals' tests.",
+    "of the tests in which the probe observed animals.",
 )
 
 # %% tags=["hide-input"]
@@ -491,8 +495,8 @@ if imagenet:
     finding(
         "centring",
         "On ImageNet, centring costs {cost:.2f} in AUROC, and {classes.value:.2f} on the unseen classes "
-        "alone. Those are harder to notice for a probe that observed objects ({objects:.2f}) than for "
-        "one that observed animals ({animals:.2f}).",
+        "alone. Unseen classes are harder to notice for a probe that observed objects (AUROC "
+        "{objects:.2f}) than for one that observed animals ({animals:.2f}).",
         cost=lead(parts["ImageNet"], ["GPP, centred"]),
         classes=lead(unseen_classes, ["GPP, centred"]),
         objects=unseen_classes["AUROC"][is_gpp & among_objects].mean(),
@@ -537,7 +541,8 @@ finding(
 # ## Limits
 #
 # - The intervals cover only the draw of the observations. The tests differ far more than the draws do, so
-#   another mix of networks could turn the card. We added the photographs after GPP had failed it.
+#   another mix of networks could reverse the second card's verdict. We added the photographs after GPP
+#   had failed that card.
 # - The cards' thresholds are ours, and no method was tuned. We shrank Mahalanobis's spread after seeing
 #   the pseudo-inverse do badly, and scaled its inputs after seeing it fail on ResNet-50's noise. A stronger
 #   penalty makes LPE's probabilities scatter less, so the correlations do not rank LPE and GPP.
