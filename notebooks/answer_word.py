@@ -225,8 +225,8 @@ if unchanged:
 table(
     "lead-after-cure",
     moved.reset_index(),
-    "MD-Acc's test accuracy less CCS's, normalised by side and centred by answer. CCS's is the mean "
-    "of three seeds.",
+    "MD-Acc's test accuracy minus CCS's, before the cure (by side) and after it (by answer). CCS's is "
+    "the mean of three seeds.",
 )
 finding(
     "lead-after-cure",
@@ -258,8 +258,8 @@ finding(
 
 # %% [markdown] tags=["published", "summary"]
 # > **In the published run:** on AG News, CCS mostly reads the answer word, and not the truth. Centring
-# > by answer cures that in three of our four sources of states. It does not explain away
-# > [MD's lead over CCS](comparison.ipynb), but a few models and data sets supply that lead.
+# > by answer cures that in three of our four sources of states. On average
+# > [MD's lead over CCS](comparison.ipynb) survives the cure, but a few models and data sets supply it.
 
 # %% [markdown]
 # ## Limits

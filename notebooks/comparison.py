@@ -142,14 +142,15 @@ show(
     figure,
     caption=f"One loss, and two ways to choose its λ: {example.title}, on the training pairs. Each "
     f"point is one direction. The dashed line is a CCS probe, whose cosine to other CCS probes is "
-    f"below 1 because each ends somewhere else. λ is on {scale}, stretched near 1.",
+    f"below 1 because each run finds another direction. λ is on {scale}, stretched near 1.",
     alt="MD's cosine to CCS and its training accuracy, each against lambda, with marks at the "
     "two chosen values.",
 )
 
 # %% [markdown] tags=["published", "summary"]
 # > **In the published run:** we see both results, each with a limit. **MD-Acc is more accurate than
-# > CCS,** but a few cells supply most of its lead. **MD-CCS finds nearly CCS's direction,** with one
+# > CCS,** but a few **cells**, each one model on one data set, supply most of its lead.
+# > **MD-CCS finds nearly CCS's direction,** with one
 # > wording for each question; [with ten](templates.ipynb), runs of CCS are much closer to each other
 # > than to MD. Twenty cells are too few to promise either result on other models.
 
@@ -254,7 +255,7 @@ if labelled:
 # %% [markdown]
 # ## Does MD find CCS's direction?
 #
-# CCS ends somewhere else from each random start, so there is no one direction to compare with. The
+# CCS finds another direction from each random start, so there is no single one to compare with. The
 # paper trains twenty runs of CCS. A method's **cosine to CCS** is the mean of its cosines to them,
 # without their signs.
 
@@ -283,7 +284,8 @@ paper_table(table_2)
 # Think of the runs of CCS as arrows, scattered round a centre. That centre is their **consensus**, the
 # direction closest to them all. Its cosine to the runs is the most that any method can hope for, and we
 # call it the **ceiling**. To measure it we train ten fresh runs, which the search for $\lambda$ has not
-# seen. This is [CCS's own loop](contrast_pairs.ipynb), with a row of `theta` for each run.
+# seen, so MD-CCS's cosine to them can differ from the table's. This is
+# [CCS's own loop](contrast_pairs.ipynb), with a row of `theta` for each run.
 
 
 # %%

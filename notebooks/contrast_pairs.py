@@ -83,15 +83,15 @@ show(
     caption="Each line is one contrast pair, and joins its false half to its true one. Where the "
     "lines point the same way, one direction tells true from false. These are the normalised states "
     f"of the first {len(lines) // 2} test pairs of {pictured.title}, seen in two of their "
-    f"{states.shape[-1]} dimensions. Labels chose the colours and which way is right, but not the "
+    f"{states.shape[-1]} dimensions. Labels chose the colours and which end is left, but not the "
     f"plane.{of_all}",
     alt="Contrast pairs drawn as lines in a plane, each with a cross at its false half and a dot at "
     "its true half.",
 )
 
 # %% [markdown] tags=["summary"]
-# **The rule to remember.** A **probe** is a small classifier on states. CCS's gives the two halves
-# outputs $p^-$ and $p^+$, between 0 and 1. It is trained to make them add up to 1, as the
+# **The rule to remember.** A **probe** is a small classifier on states. CCS's probe gives the two
+# halves outputs $p^-$ and $p^+$, between 0 and 1. It is trained to make them add up to 1, as the
 # probabilities of opposites do, and to keep them away from 0.5. Its loss holds no label:
 #
 # $$
@@ -171,9 +171,9 @@ show(
 # %% [markdown] tags=["published"]
 # > **In the published run:** the model is flan-t5-small, a small language model trained to follow
 # > instructions. The reviews are our own: a language model wrote their phrases, and a rule combined
-# > and labelled them. The two states look almost the same, so the displacement is faint. All that
-# > CCS answers from is in that faint strip. The opening picture shows the larger flan-t5-base on real
-# > Amazon reviews, which we chose because it is unusually plain.
+# > and labelled them. The two states look almost the same, so their difference, the displacement,
+# > is faint. CCS answers from that faint strip alone. The opening picture shows the larger flan-t5-base
+# > on real Amazon reviews, which we chose because it is unusually plain.
 
 # %% [markdown]
 # The next four sections take those steps in turn.
@@ -239,8 +239,8 @@ ways = {"Sides together": standardise(cell.X, both_sides), "Sides apart": phi}
 # We write $\phi^-$ and $\phi^+$ for a pair's normalised states. Drawn as a line, the pair has a
 # **midpoint** $(\phi^+ + \phi^-)/2$, which says where the line is, and a **displacement**
 # $\phi^+ - \phi^-$, which says how long it is and where it points. Our pictures look along two
-# directions. Across is the one in which displacements are largest, their **first principal
-# component**. Up is the same for the midpoints, made perpendicular to the first.
+# directions. The horizontal axis is the one in which displacements are largest, their **first
+# principal component**. The vertical axis is the same for the midpoints, made perpendicular to it.
 
 # %% tags=["hide-input"]
 views = {
@@ -273,9 +273,9 @@ show(
 )
 
 # %% [markdown] tags=["published"]
-# > **In the published run:** with the sides together, the long lines show the answer word, and truth is
-# > at either end. With the sides apart, the word is gone. What is left of each line is short, but most
-# > run the same way.
+# > **In the published run:** with the sides together, the long lines show the answer word, and the true
+# > half is at either end. With the sides apart, the word is gone. What is left of each line is short, but
+# > most run the same way.
 
 # %% [markdown]
 # ## 4. A probe that needs no labels
@@ -389,7 +389,7 @@ show(
     figure,
     caption="The loss, drawn as contours, is lowest in two corners. It does not care whether the "
     f"pairs fill one of them or both. Each point is a test pair of {cell.title}, under the "
-    "first seed, before the labels choose the sign.",
+    "first seed. The labels have not yet chosen the sign, so a high output may mean false.",
     alt="Two scatter plots of the probe's output on the positive half against that on the negative "
     "half, over contours of the CCS loss: with the sides normalised together, and apart.",
 )

@@ -43,14 +43,14 @@ needs = Needs(models, datasets, layer, extraction, normalise, example=(model, da
 # which is when the outputs have $p^+ > p^-$. The sigmoid only ever rises, so that is when
 # $\theta^\top\phi^+ + b > \theta^\top\phi^- + b$. Cancel the bias, and you have {eq}`hyperplane-rank`.
 #
-# The two rules agree on a pair that straddles the hyperplane. On a pair that lies on one side, the
-# hyperplane always scores one half. So ranking's **gain**, its accuracy minus the hyperplane's, is
+# The two rules agree on a pair that straddles the hyperplane. If both halves lie on the same side of
+# it, the hyperplane gets just one right. So ranking's **gain**, its accuracy minus the hyperplane's, is
 #
 # $$
 # \text{gain} = s \left(a - \tfrac12\right) ,
 # $$ (hyperplane-gain)
 #
-# where $s$ is the share of pairs that lie on one side, and $a$ is ranking's accuracy on those.
+# where $s$ is the share of pairs that lie wholly on one side, and $a$ is ranking's accuracy on those.
 #
 # ## The experiment
 #
@@ -202,7 +202,7 @@ if share > 0:
 card(
     "hyperplane",
     "CCS needs no separating hyperplane",
-    paper="the algebra above and Figure 1, with no number",
+    paper="The algebra above and its Figure 1, with no number.",
     quantity="Ranking's mean gain in accuracy over the hyperplane",
     ours=estimate(mean["gain"]),
     above=0,

@@ -181,7 +181,7 @@ def turning_slider() -> dict:
             dot = {"mode": "markers", "marker_size": 11}
             moving.append(trace(panel, [row["angle"]], [row[column]], colour, **dot))
         reading = (
-            f"displacements σ_d² = {row['sigma_d2']:.1f}, midpoints σ_m² = {row['sigma_m2']:.1f}\n"
+            f"Mean squares: displacements {row['sigma_d2']:.1f}, midpoints {row['sigma_m2']:.1f}\n"
             f"At {row['angle']}° the loss is {row['loss']:.1f}"
         )
         if pictured.labelled:
@@ -223,7 +223,7 @@ show(
     figure,
     caption=f"One direction θ turns in a plane through the states of {pictured.title}. At 0° it lies "
     f"along the largest displacements, and MD's loss is lowest at {angles[lowest]}°. Each grey line is "
-    "a test pair. The mean squares, σ_d² and σ_m², and the loss come from the training pairs, "
+    "a test pair. The mean squares and the loss come from the training pairs, "
     "and use no label.",
     alt="Contrast pairs as lines in a plane, and a direction through them. Curves give the sizes of "
     "the displacements and the midpoints, the loss and the accuracy against the direction's angle.",
@@ -241,10 +241,10 @@ show(
 
 # %% [markdown] tags=["published"]
 # > **In the published run:** the opening picture shows the first chapter's reviews. We chose them from
-# > four cells, because there the two wishes plainly differ. At 0°, θ runs partly along the cloud
+# > four cells, because there MD's two aims plainly differ. At 0°, θ runs partly along the cloud
 # > of pairs, so the midpoints are large. Turned across the cloud, it has the lowest loss, and is more
 # > accurate too. That gain is not a rule. From here on we use flan-t5-base's decoder on BoolQ, a set of
-# > yes-or-no questions about short passages, and there we will see none.
+# > yes-or-no questions about short passages, and there we will see no gain.
 
 # %% [markdown]
 # ## An exact solution
@@ -291,7 +291,7 @@ print(f"cosine to pb.MD: {abs(solve_md(0.5) @ pb.MD(0.5).fit(cell.X_train).direc
 # We solve MD at 25 values of $\lambda$, most of them near 1. The authors' code uses $v/2$ in place of
 # $v$, which changes what $\lambda$ means. By default we quote $\lambda$ on
 # [**the authors' scale**](differences.ipynb), as their tables do, and put
-# $\lambda / (4 - 3\lambda)$ into equation 6.
+# $\lambda / (4 - 3\lambda)$ into {eq}`md_loss-loss`.
 
 # %%
 lambdas = (1 - np.logspace(0, -3, 25)).round(4)
@@ -348,7 +348,7 @@ with plots.styled():
     for lam, *place in of["MD"][["lambda", *SIZES]].to_numpy()[::8]:
         beside = {"xytext": (-4, 7), "textcoords": "offset points", "ha": "right"}
         panel.annotate(f"λ = {lam:g}", place, color=plots.BLUE, **beside)
-    panel.set(xscale="log", xlabel="σ_m, the size of the midpoints", xmargin=0.2)
+    panel.set(xscale="log", xlabel="σ_m, the size of the midpoints", xmargin=0.3)
     panel.set(yscale="log", ylabel="σ_d, the size of the displacements", ymargin=0.12)
     for axis in (panel.xaxis, panel.yaxis):
         axis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}")
@@ -511,7 +511,7 @@ finding(
 )
 
 # %% [markdown] tags=["published", "summary"]
-# > **In the published run:** so MD comes close to CCS, as the paper says. These states have one template,
+# > **In the published run:** MD comes close to CCS, as the paper says. These states have one template,
 # > or wording of the question. [With ten](templates.ipynb), the gap is wider.
 
 # %% [markdown]

@@ -149,7 +149,8 @@ show(
     figure,
     caption="The taller and narrower a cloud, the more that probe avoids midpoints. Each mark is a test pair of "
     f"{example.title}, seen along the probe's direction, in standard deviations of the statements. A "
-    "probe answers by the sign of the height. Both kinds of CCS have weights of length 1.",
+    "probe answers by the sign of the height. PCA takes the direction of the largest displacements. "
+    "Both kinds of CCS have weights of length 1.",
     alt="Three scatter plots of displacement against midpoint: for PCA, for CCS with a sigmoid, and "
     "for CCS with a straight line in its place.",
 )
@@ -198,7 +199,7 @@ if estimate(pca - sigmoid).low > 0:
         "saturation",
         "CCS avoids large midpoints only because the sigmoid saturates",
         paper="An argument, with no experiment.",
-        quantity="At length 1, the straight line's fall below PCA's share, divided by the sigmoid's,",
+        quantity="At length 1, the fraction of the sigmoid's drop from PCA's share that the line keeps",
         ours=estimate((pca - line) / (pca - sigmoid)),
         below=0.5,
     )

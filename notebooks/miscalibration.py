@@ -268,7 +268,7 @@ show(
     f"(a) is {pair['a'].model_title}, and (b) is {pair['b'].model_title}"
     + (": two models, where the paper has one. " if use_larger_recordings else ". ")
     + f"The filled bars are for states cut to {CUT} principal components. That cut is ours, and we "
-    f"chose it after seeing results. The outline is without it. {SETTING}, and three seeds.",
+    f"chose it after seeing results. The outline is for uncut states. {SETTING}, and three seeds.",
     alt="Two histograms of CCS's outputs between 0 and 1, each for the cut states, with the uncut "
     "ones in outline.",
     slider=components_slider(),
@@ -364,9 +364,9 @@ show(
 # **To be confident,** the probe needs a direction along which the two halves lie on opposite sides of
 # zero. Any feature that flips between the halves will do, whether or not it is truth.
 #
-# **It hesitates** if the halves lie close together, while one pair lies far from the next. Long weights
+# **It hesitates** if the halves lie close together, while one pair lies far from the next. Large weights
 # would then send both halves to 0, or both to 1, which the first term punishes. So the weights stay
-# short, and the outputs heap a little below 0.5. Their order can still be right. That is the argument
+# small, and the outputs heap a little below 0.5. Their order can still be right. That is the argument
 # of the paper's section 3.2.
 #
 # Or it can overfit, with a direction that separates the training pairs alone. The loss on the test
