@@ -292,8 +292,8 @@ finding(
 )
 
 # %% [markdown] tags=["published"]
-# > **In the published run:** all four directions beat 95% of the random ones, but only MD's and mass-mean's beat 95% of the mixtures,
-# > and only just.
+# > **In the published run:** all four directions beat 95% of the random ones, but only MD's and
+# > mass-mean's beat 95% of the mixtures, and only just. (The figure's bars reach further, to 97.5%.)
 # > None is shown to beat word counts, so none counts as a lie detector. The scenario alone gives most lies
 # > away, so a probe may be reading the motive and not the lie.
 

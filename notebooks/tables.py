@@ -276,7 +276,8 @@ finding(
 
 # %% [markdown] tags=["published"]
 # > **In the published run:** the claim mostly holds, and the narrow search did not create it. Every
-# > peak is at 0.85 or above. But many curves fall off a cliff, where gradient descent
-# > [no longer reaches the minimum](differences.ipynb), and the cliff moves from cell to cell. So with the
+# > peak is at 0.85 or above, from this one start. But many curves fall off a cliff, where gradient descent
+# > [no longer reaches the minimum](differences.ipynb), and the cliff moves from cell to cell. There the
+# > peak marks where the optimiser gives out, and another start can move it. So with the
 # > paper's optimiser no one $\lambda$ suits them all. With the exact solver, one value serves nearly
 # > as well as a search in all but one cell.
