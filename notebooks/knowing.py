@@ -113,7 +113,7 @@ show(
 # The share of statements that it then answers is its **coverage**.
 
 # %% [markdown]
-# We fixed the probe, the controls, the split and a target of 5% errors before we saw any result of
+# We fixed the probe, its rivals, the split and a target of 5% errors before we saw any result of
 # this recording. But a pilot came first, on cities from the same list, which may overlap ours. What we added
 # afterwards is marked. Brackets hold 95% intervals over the cities.
 #

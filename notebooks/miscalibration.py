@@ -434,8 +434,8 @@ table(
 
 # %% [markdown] tags=["published"]
 # > **In the published run:** our decoder is about as accurate as their stored run, and with 300
-# > components it has about their loss and their heap. Its accuracy dips there because one seed of the
-# > three, which each get a single start, stops at a worse loss.
+# > components it has about their loss and their heap. Each seed gets a single start. At 200 and 300, one
+# > of the three stops at a worse loss, which lowers the mean accuracy and raises the mean loss.
 
 # %% [markdown]
 # So their stored run has the heap, but not the printed 0.978, which probably comes from another run.

@@ -453,7 +453,7 @@ if imagenet:
 # %% [markdown] tags=["published"]
 # > **In the published run:** the photographs decide the card, which the other four tests alone would
 # > fail. And the lead there is the cosine's, and not the Gaussian process's. The authors' Mahalanobis
-# > depends on an embedding's length. Scaled to length 1, it catches up with GPP.
+# > depends on an embedding's length. Scaled to length 1, it overtakes GPP.
 
 # %% [markdown]
 # ## Where it fails, and what centring costs
