@@ -457,7 +457,7 @@ def test_a_parameter_file_stands_in_for_flags(run, tmp_path, monkeypatch):
     )
     run("build", "-f", tmp_path / "p.yaml", "-p", "seed", 2, "--pairs", 50)
     _, given, extraction = check_parameters(seen[0], chapters.all_chapters())
-    assert given == {"model": "007", "epochs": 5, "seed": 2, "eps": 0.001}
+    assert given == {"model": "007", "epochs": 5, "seed": 2, "eps": 0.001, "normalise": "auto"}
     assert extraction == {
         "template": ["{a}\nB:"],
         "answers": ["No", "Yes"],
