@@ -50,24 +50,27 @@ needs = Needs(models, datasets, layer, extraction, normalise, methods)
 # %% [markdown]
 # ## The experiment
 #
-# A **cell** is one model's states on one data set. By default there are twenty: four sources of
-# states, on the paper's five data sets. Each has 600 pairs to train on, and 400 to test on.
-#
-# | Our model | What it is | It stands in for the paper's |
-# |---|---|---|
-# | flan-t5-base, encoder | The reading half of a model that was tuned to follow instructions | UnifiedQA T5-Large, encoder |
-# | flan-t5-base, decoder | The same model's writing half | UnifiedQA T5-Large, decoder |
-# | nli-deberta-v3-small | An encoder that was tuned to say whether one sentence follows from another | DeBERTa |
-# | gpt-neo-125m | A small model that only predicts the next word | GPT-Neo |
-#
-# All but GPT-Neo are smaller than the paper's, so compare patterns with the paper's, and not values.
-#
-# | Data set | Its question |
-# |---|---|
-# | IMDB, Amazon | Is this review of a film, or of a product, negative or positive? |
-# | BoolQ | Given this passage, is the answer yes or no? |
-# | AG News | Which of two topics does this news item have? |
-# | RTE | Does the second sentence follow from the first? |
+# A **cell** is one model's states on one data set. We load a grid of them.
+
+# %% [markdown] tags=["published"]
+# > **In the published run:** there are twenty cells: four sources of states, on the paper's five data
+# > sets. Each has 600 pairs to train on, and 400 to test on.
+# >
+# > | Our model | What it is | It stands in for the paper's |
+# > |---|---|---|
+# > | flan-t5-base, encoder | The reading half of a model that was tuned to follow instructions | UnifiedQA T5-Large, encoder |
+# > | flan-t5-base, decoder | The same model's writing half | UnifiedQA T5-Large, decoder |
+# > | nli-deberta-v3-small | An encoder that was tuned to say whether one sentence follows from another | DeBERTa |
+# > | gpt-neo-125m | A small model that only predicts the next word | GPT-Neo |
+# >
+# > All but GPT-Neo are smaller than the paper's, so compare patterns with the paper's, and not values.
+# >
+# > | Data set | Its question |
+# > |---|---|
+# > | IMDB, Amazon | Is this review of a film, or of a product, negative or positive? |
+# > | BoolQ | Given this passage, is the answer yes or no? |
+# > | AG News | Which of two topics does this news item have? |
+# > | RTE | Does the second sentence follow from the first? |
 
 # %%
 cells = pb.load_cells(models, datasets, layer=layer, **extraction)

@@ -415,7 +415,7 @@ finding(
 # %% [markdown]
 # ## Beside the authors' own run
 #
-# The authors' published notebook keeps one run on UnifiedQA's decoder, on BoolQ's validation split
+# The paper's published code keeps one run on UnifiedQA's decoder, on BoolQ's validation split
 # with ten templates. Here it is, beside what they printed and what we get.
 
 # %% tags=["hide-input"]
@@ -440,8 +440,8 @@ table(
 # %% [markdown]
 # So their stored run has the heap, but not the printed 0.978, which probably comes from another run.
 # Of the paper's 140 accuracies of trained probes in single cells, 128 are multiples of 1/400. That
-# suggests 400 test items, whereas the notebook scores 4,000. It holds even for the data set RTE, whose
-# validation split has only 277 rows. So the tables' questions may come from the training splits, and
+# suggests 400 test items, whereas the notebook scores 4,000. It holds even for the paper's data set RTE, whose
+# validation split has only 277 rows. So the paper's questions may come from the training splits, and
 # UnifiedQA had been trained on BoolQ's. This is our inference, and the paper's point about confidence
 # holds at either accuracy.
 #

@@ -142,7 +142,8 @@ def test_a_name_in_a_chapter_leads_to_its_entry_and_on_to_its_source(browser, ht
     browser.get(name.get_attribute("href"))
     source = browser.find_element("css selector", ":target a:has(.viewcode-link)")
     browser.get(source.get_attribute("href"))
-    assert browser.find_element("css selector", ":target").text.strip().startswith("class GPP(")
+    code = browser.find_element("css selector", ":target").text.strip()
+    assert re.match(r"(@.*\n)*class GPP\(", code)
 
 
 @pytest.mark.parametrize(
