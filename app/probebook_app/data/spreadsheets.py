@@ -139,11 +139,11 @@ def _without_markdown(table: list[_RawRow]) -> list[_RawRow]:
     header, *rows = table
     kept = []
     prose = []
-    is_outside = any(FENCE.fullmatch("".join(row.fields)) for row in rows)
+    is_outside = any(map(_is_fence, rows))
     for row in reversed(rows):
         line = "".join(row.fields)
         fills_columns = len(row.fields) >= len(header.fields) > 1
-        if FENCE.fullmatch(line):
+        if _is_fence(row):
             is_outside = not is_outside
         elif is_outside and line.strip() and not fills_columns:
             prose.append(row)
@@ -152,6 +152,12 @@ def _without_markdown(table: list[_RawRow]) -> list[_RawRow]:
     if prose:
         notify(f"Skipped {count_rows(len(prose))} outside the fence, from line {prose[-1].number}.")
     return [header, *reversed(kept)]
+
+
+def _is_fence(row: _RawRow) -> bool:
+    """Tell whether a row holds a code fence and nothing else, not even a label."""
+    filled = [field for field in row.fields if field.strip()]
+    return len(filled) == 1 and bool(FENCE.fullmatch(filled[0]))
 
 
 def _without_bullets(table: list[_RawRow]) -> list[_RawRow]:

@@ -206,6 +206,14 @@ def test_a_fence_within_a_field_is_text(read):
     assert read("a.csv", f"```\n{table([HEADER, *lines])}```\n") == lines
 
 
+def test_a_labelled_row_whose_text_is_a_fence_is_kept(read):
+    assert read("a.csv", "statement,label\nA cat.,1\n```,0\nA dog.,1\n") == [
+        ["A cat.", 1],
+        ["```", 0],
+        ["A dog.", 1],
+    ]
+
+
 def test_unquoted_tabs_and_formatted_numbers(read):
     assert read("a.tsv", 'negative\tpositive\n"No" he said\tb\n') == [['"No" he said', "b", None]]
     book, content = (
