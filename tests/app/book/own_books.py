@@ -68,7 +68,8 @@ def words(markup):
 
 
 def _names_ours(sentence):
-    return OUR_NAMES.search(sentence) and not re.search(r"Their Figure|[Tt]he paper's", sentence)
+    is_of_the_paper = re.search(r"Their Figure|[Tt]he paper['’]s", sentence)
+    return OUR_NAMES.search(sentence) and not is_of_the_paper
 
 
 class Book:
